@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="session")
+def sample_data():
+    """The folder of real files made by others, which the project does not ship."""
+    folder = Path(os.environ.get("USJAX_SAMPLE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"no sample data in {folder}: set USJAX_SAMPLE_DATA")
+    return folder

@@ -1,0 +1,5 @@
+"""Ultrafast ultrasound in JAX. Names resolve on first use, from the list in `__init__.pyi`."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

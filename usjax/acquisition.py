@@ -1,0 +1,97 @@
+"""How channel data was recorded."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from usjax.geometry import Probe, Transmits
+from usjax.pytree import namespace, pytree, static, store
+from usjax.quantities import FREQUENCY, SPEED, TIME, Values
+
+
+@pytree
+class Acquisition:
+    """All that gives `(..., transmit, element, sample)` channel data its meaning.
+
+    Attributes:
+        probe: The array that receives.
+        transmits: The waves sent, in the order of the data.
+        sampling_frequency: In hertz.
+        start_time: When the first sample was taken, in seconds: one number, or one for each transmit.
+            Time runs from the moment that the pulse's peak crosses the origin.
+        sound_speed: In metres per second.
+        demodulation_frequency: For IQ data, the `f` of `analytic(t) · exp(−2πi f t)`. None for real data.
+    """
+
+    probe: Probe
+    transmits: Transmits
+    sampling_frequency: float = static()
+    start_time: Float[Values, "*transmit"]
+    sound_speed: Float[Values, ""]
+    demodulation_frequency: float | None = static()
+
+    def __init__(
+        self,
+        probe: Probe,
+        transmits: Transmits,
+        sampling_frequency: Any,
+        start_time: Any = 0.0,
+        sound_speed: Any = 1540.0,
+        demodulation_frequency: Any = None,
+    ) -> None:
+        if not isinstance(transmits, Transmits):
+            raise TypeError(f"transmits must be waves such as PlaneWaves(angles), not {type(transmits)}")
+        start_time = TIME.array("start_time", start_time)
+        if start_time.shape not in {(), (len(transmits),)}:
+            raise ValueError(
+                f"start_time must be one number or one for each of the {len(transmits)} transmits, "
+                f"but has shape {start_time.shape}"
+            )
+        if demodulation_frequency is not None and demodulation_frequency != 0:
+            FREQUENCY.number("demodulation_frequency", demodulation_frequency)
+        store(
+            self,
+            probe=probe,
+            transmits=transmits,
+            sampling_frequency=FREQUENCY.number("sampling_frequency", sampling_frequency),
+            start_time=start_time,
+            sound_speed=SPEED.array("sound_speed", sound_speed, ()),
+            demodulation_frequency=None if demodulation_frequency is None else float(demodulation_frequency),
+        )
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    def select(self, transmits: Any) -> Self:
+        """The acquisition of some of the transmits: an index, a list of them or a slice."""
+        chosen = np.atleast_1d(np.arange(len(self.transmits))[transmits])
+        start_time = self.start_time[chosen] if self.start_time.ndim else self.start_time
+        return self.replace(transmits=self.transmits[chosen], start_time=start_time)
+
+    @property
+    def wavelength(self) -> Any:
+        """At the centre frequency, in metres."""
+        return self.sound_speed / self.probe.center_frequency
+
+    @property
+    def start_times(self) -> Float[Values, " transmit"]:
+        """The start time of each transmit."""
+        return namespace(self.start_time).broadcast_to(self.start_time, (len(self.transmits),))
+
+    @property
+    def band(self) -> tuple[float, float]:
+        """The lowest and highest frequency that the samples stand for, in hertz.
+
+        For real data it is the Nyquist zone that holds the centre frequency, which covers band-pass
+        sampling. For IQ data it surrounds the demodulation frequency.
+        """
+        half = self.sampling_frequency / 2
+        if self.demodulation_frequency is None:
+            zone = math.ceil(self.probe.center_frequency / half) - 1
+            return zone * half, (zone + 1) * half
+        center = self.demodulation_frequency or self.probe.center_frequency
+        return max(center - half, 0.0), center + half

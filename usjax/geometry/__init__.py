@@ -1,0 +1,18 @@
+"""Probes, transmitted waves and image grids. A point is `(x, z)` in metres."""
+
+from usjax.geometry.grids import AnyGrid, Grid, PolarGrid
+from usjax.geometry.probes import PRESETS, Probe
+from usjax.geometry.transmits import DivergingWaves, FocusedWaves, PlaneWaves, SingleElements, Transmits
+
+__all__ = [
+    "PRESETS",
+    "AnyGrid",
+    "DivergingWaves",
+    "FocusedWaves",
+    "Grid",
+    "PlaneWaves",
+    "PolarGrid",
+    "Probe",
+    "SingleElements",
+    "Transmits",
+]

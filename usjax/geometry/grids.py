@@ -1,0 +1,62 @@
+"""The points at which an image is formed."""
+
+from typing import Any, TypeAlias
+
+from jaxtyping import Float
+
+from usjax.pytree import namespace, pytree, store
+from usjax.quantities import DIRECTION, POSITION, Values
+
+
+@pytree
+class Grid:
+    """A Cartesian grid from two axes in metres. Images on it are `(..., z, x)`."""
+
+    x: Float[Values, " x"]
+    z: Float[Values, " z"]
+
+    def __init__(self, x: Any, z: Any) -> None:
+        store(self, x=POSITION.array("grid x", x, ("x",)), z=POSITION.array("grid z", z, ("z",)))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.z), len(self.x)
+
+    def points(self) -> Float[Values, "z x 2"]:
+        xp = namespace(self)
+        return xp.stack(xp.meshgrid(self.x, self.z), axis=-1)
+
+
+@pytree
+class PolarGrid:
+    """A sector about `(0, apex)`. Images on it are `(..., radius, angle)`.
+
+    Attributes:
+        angles: From the `z` axis towards +x, in radians.
+        radii: From the apex, in metres.
+        apex: The apex's `z`. For a convex probe, minus its radius.
+    """
+
+    angles: Float[Values, " angle"]
+    radii: Float[Values, " radius"]
+    apex: Float[Values, ""]
+
+    def __init__(self, angles: Any, radii: Any, apex: Any = 0.0) -> None:
+        store(
+            self,
+            angles=DIRECTION.array("grid angles", angles, ("angle",)),
+            radii=POSITION.array("grid radii", radii, ("radius",)),
+            apex=POSITION.array("grid apex", apex, ()),
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.radii), len(self.angles)
+
+    def points(self) -> Float[Values, "radius angle 2"]:
+        xp = namespace(self)
+        angles, radii = xp.meshgrid(self.angles, self.radii)
+        return xp.stack([radii * xp.sin(angles), radii * xp.cos(angles) + self.apex], axis=-1)
+
+
+AnyGrid: TypeAlias = Grid | PolarGrid

@@ -1,0 +1,130 @@
+"""Transmitted waves. For every kind, time zero is when the wavefront crosses the origin."""
+
+import abc
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from usjax.pytree import is_concrete, namespace, pytree, store
+from usjax.quantities import LENGTH, POSITION, STEERING, Values
+
+
+class Transmits(abc.ABC):
+    """A sequence of waves of one kind. Every leaf has the transmit as its first axis.
+
+    The methods compute in NumPy's float64 when all their inputs are NumPy, and in JAX otherwise.
+    """
+
+    @abc.abstractmethod
+    def arrival(self, points: Float[Values, "point 2"]) -> Float[Values, "transmit point"]:
+        """How far each wavefront travels, in metres, between time zero and reaching each point.
+
+        At the elements, this over the sound speed is when they fire.
+        """
+
+    def coverage(
+        self, points: Float[Values, "point 2"], wavelength: Any
+    ) -> Float[Values, "transmit point"] | None:
+        """How fully each wave reaches each point, from 0 to 1, or None if all count everywhere."""
+        return None
+
+    def __len__(self) -> int:
+        return len(jax.tree.leaves(self)[0])
+
+    def __getitem__(self, index: Any) -> Self:
+        """The chosen waves. An integer gives a sequence of one."""
+        chosen = np.atleast_1d(np.arange(len(self))[index])
+        return jax.tree.map(lambda leaf: leaf[chosen], self)
+
+
+@pytree
+class PlaneWaves(Transmits):
+    """Plane waves steered by `angles`, in radians. A positive angle fires the lowest `x` first.
+
+    >>> PlaneWaves([0.0]).arrival(np.array([[0.01, 0.02]]))
+    array([[0.02]])
+    """
+
+    angles: Float[Values, " transmit"]
+
+    def __init__(self, angles: Any) -> None:
+        store(self, angles=STEERING.array("plane wave angles", angles, ("transmit",)))
+
+    def arrival(self, points: Float[Values, "point 2"]) -> Float[Values, "transmit point"]:
+        xp = namespace(self, points)
+        angles = self.angles[:, None]
+        return points[None, :, 0] * xp.sin(angles) + points[None, :, 1] * xp.cos(angles)
+
+
+@pytree
+class DivergingWaves(Transmits):
+    """Circular waves from virtual `sources` behind the array."""
+
+    sources: Float[Values, "transmit 2"]
+
+    def __init__(self, sources: Any) -> None:
+        store(self, sources=POSITION.array("sources", sources, ("transmit", 2)))
+
+    def arrival(self, points: Float[Values, "point 2"]) -> Float[Values, "transmit point"]:
+        return _distances(self.sources, points) - _distances(self.sources, np.zeros((1, 2)))
+
+
+@pytree
+class SingleElements(DivergingWaves):
+    """Synthetic aperture: each wave comes from the one element at its source.
+
+    An element at distance `d` from the origin fires at time `-d / c`.
+    """
+
+    def __init__(self, sources: Any) -> None:
+        DivergingWaves.__init__(self, sources)
+
+
+@pytree
+class FocusedWaves(Transmits):
+    """Beams that converge on a focus and diverge past it.
+
+    Attributes:
+        foci: Where each beam focuses.
+        apertures: The width of the elements that fire, in metres: one number, or one for each beam.
+        origins: The centre of those elements. By default, the centre of the array.
+    """
+
+    foci: Float[Values, "transmit 2"]
+    apertures: Float[Values, " transmit"]
+    origins: Float[Values, "transmit 2"]
+
+    def __init__(self, foci: Any, apertures: Any, origins: Any = None) -> None:
+        foci = POSITION.array("foci", foci, ("transmit", 2))
+        origins = POSITION.array("origins", np.zeros(foci.shape) if origins is None else origins, foci.shape)
+        apertures = LENGTH.array("apertures", apertures, foci.shape[:1] if np.ndim(apertures) else ())
+        if is_concrete(foci, origins) and (foci[:, 1] <= origins[:, 1]).any():
+            raise ValueError("foci must lie in front of the array; for sources behind it, use DivergingWaves")
+        store(self, foci=foci, apertures=apertures * np.ones(len(foci)), origins=origins)
+
+    def arrival(self, points: Float[Values, "point 2"]) -> Float[Values, "transmit point"]:
+        past_focus, _, _ = self._beam_coordinates(points)
+        side = namespace(self, points).sign(past_focus)
+        return _distances(self.foci, np.zeros((1, 2))) + side * _distances(self.foci, points)
+
+    def coverage(self, points: Float[Values, "point 2"], wavelength: Any) -> Float[Values, "transmit point"]:
+        """An hourglass from the aperture through the focus, whose waist is the beam's width there."""
+        xp = namespace(self, points, wavelength)
+        past_focus, off_axis, focal_length = self._beam_coordinates(points)
+        f_number = focal_length / self.apertures[:, None]
+        half_width = xp.hypot(past_focus / (2 * f_number), wavelength * f_number)
+        return xp.cos(xp.pi / 2 * xp.clip(2 * xp.abs(off_axis) / half_width - 1, 0, 1)) ** 2
+
+    def _beam_coordinates(self, points: Float[Values, "point 2"]) -> tuple[Values, Values, Values]:
+        """Distances past the focus and off the axis, and the length of the axis up to the focus."""
+        axis_x, axis_z = (self.foci - self.origins).T[..., None]
+        x, z = points.T[:, None] - self.foci.T[..., None]
+        length = (axis_x**2 + axis_z**2) ** 0.5
+        return (x * axis_x + z * axis_z) / length, (x * axis_z - z * axis_x) / length, length
+
+
+def _distances(a: Float[Values, "a 2"], b: Float[Values, "b 2"]) -> Float[Values, "a b"]:
+    """With a floor of a nanometre, which keeps the gradient finite where two points meet."""
+    return ((a[:, None, 0] - b[None, :, 0]) ** 2 + (a[:, None, 1] - b[None, :, 1]) ** 2 + 1e-18) ** 0.5
