@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -62,11 +62,11 @@ class Acquisition:
             demodulation_frequency=None if demodulation_frequency is None else float(demodulation_frequency),
         )
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> "Acquisition":
         """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)
 
-    def select(self, transmits: Any) -> Self:
+    def select(self, transmits: Any) -> "Acquisition":
         """The acquisition of some of the transmits: an index, a list of them or a slice."""
         chosen = np.atleast_1d(np.arange(len(self.transmits))[transmits])
         start_time = self.start_time[chosen] if self.start_time.ndim else self.start_time

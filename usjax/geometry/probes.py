@@ -1,7 +1,7 @@
 """Transducer arrays."""
 
 import difflib
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -68,7 +68,7 @@ class Probe:
         center_frequency: float,
         width: float | None = None,
         bandwidth: float = 0.75,
-    ) -> Self:
+    ) -> "Probe":
         """A linear or phased array along `x`. The width defaults to 90% of the pitch.
 
         >>> Probe.linear(elements=3, pitch=3e-4, center_frequency=5e6).positions[:, 0]
@@ -88,7 +88,7 @@ class Probe:
         center_frequency: float,
         width: float | None = None,
         bandwidth: float = 0.75,
-    ) -> Self:
+    ) -> "Probe":
         """An array on an arc about `(0, -radius)`, with `pitch` measured along the arc."""
         arc, width = _layout(elements, pitch, width)
         angles = arc / LENGTH.number("radius", radius)
@@ -96,7 +96,7 @@ class Probe:
         return cls(radius * (normals - np.array([[0, 1]])), normals, width, center_frequency, bandwidth)
 
     @classmethod
-    def preset(cls, name: str, **changes: float) -> Self:
+    def preset(cls, name: str, **changes: float) -> "Probe":
         """A probe from `PRESETS`, with any of its values changed.
 
         >>> Probe.preset("P4-2v", center_frequency=3e6).elements

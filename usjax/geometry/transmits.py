@@ -1,7 +1,7 @@
 """Transmitted waves. For every kind, time zero is when the wavefront crosses the origin."""
 
 import abc
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
@@ -33,7 +33,7 @@ class Transmits(abc.ABC):
     def __len__(self) -> int:
         return len(jax.tree.leaves(self)[0])
 
-    def __getitem__(self, index: Any) -> Self:
+    def __getitem__(self, index: Any) -> "Transmits":
         """The chosen waves. An integer gives a sequence of one."""
         chosen = np.atleast_1d(np.arange(len(self))[index])
         return jax.tree.map(lambda leaf: leaf[chosen], self)
