@@ -1,0 +1,34 @@
+"""Timing and reporting that the benchmarks share."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+
+class Timing(NamedTuple):
+    first: float
+    """Seconds for the first call, compilation included."""
+    warm: float
+    """The median of the later calls."""
+    result: Any
+
+
+def measure(job: Callable[[], Any], repeats: int = 5) -> Timing:
+    """Call `job` once cold and `repeats` times warm."""
+    seconds = []
+    for _ in range(1 + repeats):
+        start = time.perf_counter()
+        result = jax.block_until_ready(job())
+        seconds.append(time.perf_counter() - start)
+    return Timing(seconds[0], statistics.median(seconds[1:]), result)
+
+
+def report(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print a Markdown table, with numbers to three significant digits."""
+    print(f"\n{title} ({jax.devices()[0].device_kind}, JAX {jax.__version__})\n")
+    for row in [header, ["---"] * len(header), *rows]:
+        cells = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row)
+        print("|", " | ".join(cells), "|", flush=True)
