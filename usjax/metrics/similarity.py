@@ -1,0 +1,98 @@
+"""How close a B-mode image is to its target. Images are in dB, `(..., z, x)`, and give a value each."""
+
+import functools
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Shaped
+
+Image: TypeAlias = Shaped[Array | np.ndarray, "..."]
+Range: TypeAlias = tuple[float, float]
+
+RANGE_DB = (-40.0, 40.0)
+WINDOW, SIGMA = 11, 1.5
+
+
+@functools.partial(jax.jit, static_argnames="range_db")
+def psnr(prediction: Image, target: Image, *, range_db: Range = RANGE_DB) -> Float[Array, "..."]:
+    """The peak signal-to-noise ratio in dB, after clipping to `range_db`, whose width is the peak.
+
+    >>> round(float(psnr(jnp.full((4, 4), 8.0), jnp.zeros((4, 4)))), 3)
+    20.0
+    """
+    prediction, target = _clipped(range_db, prediction, target)
+    error = jnp.mean((prediction - target) ** 2, (-2, -1))
+    return 10 * jnp.log10((range_db[1] - range_db[0]) ** 2 / error)
+
+
+@functools.partial(jax.jit, static_argnames="range_db")
+def ssim(prediction: Image, target: Image, *, range_db: Range = RANGE_DB) -> Float[Array, "..."]:
+    """The structural similarity (Wang et al., IEEE TIP 13:600, 2004), after clipping to `range_db`.
+
+    The window is an 11 × 11 Gaussian with σ = 1.5 that stays inside the image, and covariances are those of
+    the population. The dB values keep their sign: shifting them to start at 0 gives another score.
+    """
+    a, b = _clipped(range_db, prediction, target)
+    if min(a.shape[-2:]) < WINDOW:
+        raise ValueError(f"SSIM needs images of at least {WINDOW} × {WINDOW} pixels, not {a.shape[-2:]}")
+    c1, c2 = ((k * (range_db[1] - range_db[0])) ** 2 for k in (0.01, 0.03))
+    mean_a, mean_b = _blur(a), _blur(b)
+    product, squares = mean_a * mean_b, mean_a**2 + mean_b**2
+    luminance = (2 * product + c1) / (squares + c1)
+    structure = (2 * (_blur(a * b) - product) + c2) / (_blur(a * a + b * b) - squares + c2)
+    return jnp.mean(luminance * structure, (-2, -1))
+
+
+@functools.partial(jax.jit, static_argnames=("range_db", "bins"))
+def histogram(image: Image, *, range_db: Range = RANGE_DB, bins: int = 80) -> Float[Array, "*batch bin"]:
+    """The share of an image's pixels in each of `bins` equal bins. The end bins take what lies beyond."""
+    (image,) = _clipped(range_db, image)
+    if bins < 1:
+        raise ValueError(f"bins must be at least 1, not {bins}")
+    low, high = range_db
+    pixels = image.reshape(-1, image.shape[-2] * image.shape[-1])
+    index = jnp.clip(((pixels - low) * (bins / (high - low))).astype(jnp.int32), 0, bins - 1)
+    shares = jax.vmap(functools.partial(jnp.bincount, length=bins))(index) / pixels.shape[1]
+    return jnp.where(jnp.isnan(pixels).any(1, keepdims=True), jnp.nan, shares).reshape(
+        *image.shape[:-2], bins
+    )
+
+
+@functools.partial(jax.jit, static_argnames=("range_db", "bins"))
+def histogram_kl(
+    prediction: Image, target: Image, *, range_db: Range = RANGE_DB, bins: int = 80
+) -> Float[Array, "..."]:
+    """KL(target ‖ prediction) between the images' `histogram`s, in nats.
+
+    A bin that the target fills and the prediction leaves empty counts as half a pixel, so the result is finite.
+    """
+    q, p = (
+        histogram(image, range_db=range_db, bins=bins) for image in _clipped(range_db, prediction, target)
+    )
+    q = jnp.maximum(q, 0.5 / (target.shape[-2] * target.shape[-1]))
+    return jnp.sum(p * jnp.log(jnp.where(p == 0, q, p) / q), -1)
+
+
+def _clipped(range_db: Range, *images: Image) -> list[Array]:
+    shapes = [image.shape for image in images]
+    if len(set(shapes)) > 1 or len(shapes[0]) < 2 or 0 in shapes[0][-2:]:
+        raise ValueError(f"images must share one shape (..., z, x), not {' and '.join(map(str, shapes))}")
+    if any(map(jnp.iscomplexobj, images)):
+        raise TypeError("these metrics take B-mode images in dB: pass usjax.bmode(image)")
+    if not range_db[0] < range_db[1]:
+        raise ValueError(f"range_db must be (low, high), not {range_db}")
+    return [
+        jnp.clip(image.astype(jnp.promote_types(image.dtype, jnp.float32)), *range_db) for image in images
+    ]
+
+
+def _blur(image: Float[Array, "*batch z x"]) -> Float[Array, "*batch inner_z inner_x"]:
+    taps = np.exp(-0.5 * ((np.arange(WINDOW) - WINDOW // 2) / SIGMA) ** 2)
+    for axis in (-2, -1):
+        length = image.shape[axis] - WINDOW + 1
+        shifted = [jax.lax.slice_in_dim(image, start, start + length, axis=axis) for start in range(WINDOW)]
+        image = functools.reduce(jnp.add, map(jnp.multiply, (taps / taps.sum()).tolist(), shifted))
+    return image
