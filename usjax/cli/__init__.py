@@ -1,0 +1,57 @@
+"""The `usjax` command. Modules here import JAX only once a command runs, which keeps `--help` instant."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import typer
+
+from usjax.cli import beamform, info, simulate
+from usjax.cli.groups import grouped
+from usjax.cli.text import printable
+
+app = typer.Typer(
+    help="Ultrafast ultrasound in JAX.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command()(grouped(info.info))
+app.command()(grouped(beamform.beamform))
+app.command()(grouped(simulate.simulate))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. If it fails, print one plain line on standard error and exit with a non-zero status."""
+    if "jax" not in sys.modules:  # The process is ours, rather than a program's that calls us.
+        _keep_compiled_code()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that unfinished outputs are removed.
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        status = typer.main.get_command(app).main(
+            list(arguments) or ["--help"], "usjax", standalone_mode=False
+        )
+    except typer.TyperException as error:
+        status = _complain(error.format_message(), 2)
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        status = _complain(str(error) or "out of memory", 1)
+    if isinstance(status, int) and status:
+        sys.exit(status)
+
+
+def _complain(message: str, status: int) -> int:
+    print(f"usjax: {printable(message)}", file=sys.stderr)
+    return status
+
+
+def _keep_compiled_code() -> None:
+    """Turn on JAX's compilation cache, unless the user has set it up or there is nowhere to keep it."""
+    with contextlib.suppress(OSError, RuntimeError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "usjax" / "jax"
+        folder.mkdir(parents=True, exist_ok=True)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -1,0 +1,16 @@
+"""Plain text for the terminal."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """One line, with no control characters: names from a file must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def print_table(rows: Iterable[Sequence[Any]]) -> None:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

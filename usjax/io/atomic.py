@@ -1,0 +1,57 @@
+"""Outputs that appear whole or not at all."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from usjax.io.errors import FileError, PathLike
+
+
+@contextlib.contextmanager
+def replacing(*outputs: PathLike, inputs: Iterable[PathLike | None] = ()) -> Iterator[list[Path]]:
+    """Yield a draft path for each output, and move the drafts into place once all are written.
+
+    On any error, Ctrl-C included, the drafts go and what was there before stays. An output that is one
+    of `inputs`, under any name, is refused before the block runs.
+    """
+    paths = [Path(output) for output in outputs]
+    _check(paths, [Path(source) for source in inputs if source is not None])
+    targets = [path.resolve() for path in paths]  # Write through a link, rather than replace it.
+    drafts = [
+        target.with_name(f".usjax-{secrets.token_hex(6)}{path.suffix}")
+        for path, target in zip(paths, targets, strict=True)
+    ]
+    folders = sorted({folder for target in targets for folder in target.parents if not folder.exists()})
+    try:
+        for draft in drafts:
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            draft.touch()
+        yield drafts
+        for draft in drafts:
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        for draft, target in zip(drafts, targets, strict=True):
+            draft.replace(target)
+    except OSError as error:
+        cause = os.strerror(error.errno).lower() if error.errno else str(error)
+        raise FileError(paths[0], f"cannot be written: {cause}") from error
+    except FileError as error:
+        if error.path in drafts:
+            raise FileError(paths[drafts.index(error.path)], error.cause) from error
+        raise
+    finally:
+        for remove in [draft.unlink for draft in drafts] + [folder.rmdir for folder in reversed(folders)]:
+            with contextlib.suppress(OSError):  # After success there is no draft, and no empty folder.
+                remove()
+
+
+def _check(outputs: list[Path], inputs: list[Path]) -> None:
+    for index, path in enumerate(outputs):
+        if path.resolve() in [other.resolve() for other in outputs[:index]]:
+            raise FileError(path, "two outputs would have this name: choose another for one of them")
+        if path.exists() and not path.is_file():
+            raise FileError(path, "is a folder or a device: name a file to write")
+        if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+            raise FileError(path, "is an input, and would be overwritten: choose another output name")

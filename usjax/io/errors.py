@@ -1,0 +1,48 @@
+"""One kind of error for every file that cannot be used."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike
+
+
+class FileError(ValueError):
+    """A file cannot be read or written. The message is one line that names it and the cause."""
+
+    def __init__(self, path: PathLike, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = Path(path), " ".join(cause.split())
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.cause}"
+
+
+@contextlib.contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    """Blame `path` for whatever goes wrong inside: parsers raise nearly anything on a damaged file."""
+    try:
+        yield
+    except FileError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            cause = os.strerror(error.errno).lower()
+        elif isinstance(error, ValueError | TypeError):
+            cause = str(error)
+        else:
+            cause = f"damaged or cut short ({error or type(error).__name__})"
+        raise FileError(path, cause) from error
+
+
+@contextlib.contextmanager
+def concerning(path: PathLike) -> Iterator[None]:
+    """Put the name of `path` to the library's refusals of what it holds."""
+    try:
+        yield
+    except FileError:
+        raise
+    except ValueError as error:
+        raise FileError(path, str(error)) from error

@@ -1,0 +1,83 @@
+"""Our own HDF5 files: one kind for channel data, and one for images."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import h5py
+import numpy as np
+
+from usjax.geometry import AnyGrid
+from usjax.io.atomic import replacing
+from usjax.io.errors import PathLike
+from usjax.io.recording import Recording
+from usjax.io.tree import Tree
+
+CHANNELS, IMAGES = "usjax channels", "usjax images"
+VERSION = 1
+
+
+def save(path: PathLike, recording: Recording, *, settings: Mapping[str, Any] | None = None) -> None:
+    """Write channel data that `usjax.load` reads back. `settings`, on how it was made, are kept as JSON."""
+    fields = dict(vars(recording.acquisition))
+    fields |= vars(fields.pop("probe")) | vars(fields.pop("transmits")) | {"times": recording.times}
+    dtype = np.complex64 if np.iscomplexobj(recording.channels) else np.float32
+    with _creating(path, CHANNELS, fields, settings) as file:
+        dataset = file.create_dataset("channels", recording.channels.shape, dtype)
+        for index, frame in enumerate(recording.channels):
+            dataset[index] = np.asarray(frame, dtype)
+
+
+@contextlib.contextmanager
+def writing_images(
+    path: PathLike,
+    grid: AnyGrid,
+    *,
+    times: np.ndarray | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Iterator[Callable[..., None]]:
+    """Yield a function that appends `(frame, z, x)` arrays by name, as in `write(image=..., envelope=...)`.
+
+    Args:
+        path: The file, which appears when the block ends.
+        grid: Stored as `x` and `z`, or as `angles`, `radii` and `apex`.
+        times: When each frame was taken.
+        settings: How the images were made, kept as JSON in the attribute `settings`.
+    """
+
+    def write(**blocks: Any) -> None:
+        for name, images in blocks.items():
+            if images.shape[1:] != grid.shape:
+                raise ValueError(f"{name} must be frames of shape {grid.shape}, but has shape {images.shape}")
+            if name not in file:
+                layout = {"maxshape": (None, *grid.shape), "chunks": (1, *grid.shape)}
+                file.create_dataset(name, (0, *grid.shape), images.dtype, **layout)
+            file[name].resize(len(file[name]) + len(images), axis=0)
+            file[name][-len(images) :] = np.asarray(images)
+
+    with _creating(path, IMAGES, dataclasses.asdict(grid) | {"times": times}, settings) as file:
+        yield write
+
+
+def check_format(tree: Tree, wanted: str) -> None:
+    if (found := tree.text("format")) != wanted:
+        raise ValueError(f"holds {found}, where {wanted} are needed")
+    if (version := tree.number("version")) > VERSION:
+        raise ValueError(f"has version {version:g} of the format, and we read up to {VERSION}: upgrade usjax")
+
+
+@contextlib.contextmanager
+def _creating(
+    path: PathLike, kind: str, fields: dict[str, Any], settings: Mapping[str, Any] | None
+) -> Iterator[Any]:
+    with replacing(path) as (draft,), h5py.File(draft, "w") as file:
+        text = json.dumps(dict(settings or {}), default=_plain)
+        file.attrs.update(format=kind, version=VERSION, settings=text)
+        file.update({name: np.asarray(value) for name, value in fields.items() if value is not None})
+        yield file
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)

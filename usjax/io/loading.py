@@ -1,0 +1,166 @@
+"""From a file to a `Recording`. Every format's time zero and IQ phase become ours here."""
+
+from typing import Any
+
+import numpy as np
+
+import usjax
+from usjax.acquisition import Acquisition
+from usjax.geometry import Probe
+from usjax.io import readers
+from usjax.io.containers import open_tree
+from usjax.io.errors import PathLike, reading
+from usjax.io.geometry import build_probe, build_transmits
+from usjax.io.parameters import Parameters
+from usjax.io.recording import Channels, Recording
+from usjax.quantities import FREQUENCY, SPEED, TIME, Quantity
+
+FRAME_RATE = Quantity("hertz", 1e-4, 1e6, "another unit")
+
+
+def load(
+    path: PathLike,
+    *,
+    describe: PathLike | None = None,
+    frames: Any = None,
+    transmits: Any = None,
+    probe: str | None = None,
+    sound_speed: Any = None,
+    center_frequency: Any = None,
+    sampling_frequency: Any = None,
+    demodulation_frequency: Any = None,
+    start_time: Any = None,
+    pulse_delay: Any = None,
+    pitch: Any = None,
+    angles: Any = None,
+    frame_rate: Any = None,
+) -> Recording:
+    """Open channel data in any format that `usjax.io.readers` knows. Frames are read when indexed.
+
+    Args:
+        path: The file. Its content decides the format.
+        describe: A TOML descriptor, for any other layout.
+        frames, transmits: Which to keep: an index, a list of them or a slice.
+        probe: The name of a preset, in place of the file's elements.
+        start_time: As an `Acquisition` counts it.
+        pulse_delay: How long after its travel time an echo peaks. It is taken off the file's start time.
+        angles: Of plane waves, one for each transmit in the file.
+
+    The other arguments replace the file's values. All are in SI units.
+
+    Raises:
+        FileError: If the file is missing, damaged or of an unknown layout, or a value cannot be right.
+    """
+    options = {
+        "probe": probe,
+        "sound_speed": sound_speed,
+        "center_frequency": center_frequency,
+        "sampling_frequency": sampling_frequency,
+        "demodulation_frequency": demodulation_frequency,
+        "start_time": start_time,
+        "pulse_delay": pulse_delay,
+        "pitch": pitch,
+        "angles": angles,
+        "frame_rate": frame_rate,
+    }
+    with reading(path):
+        name, contents = readers.read(open_tree(path), path, describe)
+        given = Parameters(contents, options, _choose("transmits", transmits, contents.channels.shape[1]))
+        return _assemble(path, name, given, _choose("frames", frames, contents.channels.shape[0]))
+
+
+def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) -> Recording:
+    def stored(frame: int) -> np.ndarray:
+        with reading(path):
+            block = given.contents.channels.read(int(frames[frame]))[given.transmits]
+            if not np.abs(block).max() < 1e30:
+                raise ValueError(f"frame {frames[frame]} holds NaN, infinity or absurdly large samples")
+            return block
+
+    first = stored(0)
+    offset = given.get("offset", _offset(first), "estimate") or 0.0
+    dtype = np.complex64 if np.iscomplexobj(first) else np.float32
+    acquisition, phase_zero = _acquisition(given, first.astype(dtype) - offset)
+    turn = np.exp(-2j * np.pi * (acquisition.demodulation_frequency or 0) * phase_zero).astype(np.complex64)
+
+    def read(frame: int) -> np.ndarray:
+        block = np.subtract(stored(frame), offset, dtype=dtype, order="C")
+        return block * turn[:, None, None] if (turn != 1).any() else block
+
+    channels = Channels((len(frames), *first.shape), dtype, read)
+    times = _times(given)
+    return Recording(
+        channels, acquisition, None if times is None else times[frames], name, offset, given.provenance
+    )
+
+
+def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.ndarray]:
+    """The acquisition, and the time in each transmit from which the file counts IQ phase."""
+    if (sampling := given.get("sampling_frequency")) is None:
+        raise ValueError("does not give the sampling frequency")
+    FREQUENCY.number("sampling_frequency", sampling)
+    speed = SPEED.number("sound_speed", given.get("sound_speed", 1540.0))
+    preset = Probe.preset(name).center_frequency if (name := given.get("probe")) else None
+    center = given.get("center_frequency", preset, "preset")
+
+    demodulation = None
+    if np.iscomplexobj(frame):
+        demodulation = given.get("demodulation_frequency", center, "default: the centre frequency")
+        if demodulation is None:
+            raise ValueError("holds IQ data, but does not give the demodulation frequency")
+    elif "demodulation_frequency" in given.options:
+        raise ValueError("holds real samples, which have no demodulation frequency")
+    if center is None:
+        center = given.get("center_frequency", _estimate_center(frame, sampling, demodulation), "estimate")
+
+    probe = build_probe(given, FREQUENCY.number("center_frequency", center))
+    transmits, clock_zero = build_transmits(given, probe, speed)
+    stated = (
+        0.0 if given.stated("start_time") is None else TIME.array("start_time", given.stated("start_time"))
+    )
+    start = given.get("start_time", 0.0)
+    if "start_time" not in given.options:
+        start = start + clock_zero + given.get("clock_zero", 0.0) - given.get("pulse_delay", 0.0)
+    start = TIME.array("start_time", start)
+    phase_zero = start - (0.0 if given.contents.phase_zero == "first_sample" else stated)
+    start = start[0] if np.ptp(start) == 0 else start
+    return Acquisition(probe, transmits, sampling, start, speed, demodulation), phase_zero
+
+
+def _estimate_center(frame: np.ndarray, sampling: float, demodulation: float | None) -> float:
+    if not frame.any():
+        raise ValueError("gives no centre frequency, and its first frame is blank: give one")
+    return float(f"{usjax.signal.estimate_center_frequency(frame[:8], sampling, demodulation):.4g}")
+
+
+def _offset(frame: np.ndarray) -> float | None:
+    """Echoes average to nothing, so the mean of a converter's counts is its offset, if it has one."""
+    if frame.dtype.kind not in "iu":
+        return None
+    mean = float(frame.mean())
+    return mean if frame.dtype.kind == "u" or abs(mean) > frame[0].std() / 4 else None
+
+
+def _times(given: Parameters) -> np.ndarray | None:
+    frames, transmits = given.contents.channels.shape[:2]
+    if "frame_rate" not in given.options and (times := given.get("times")) is not None:
+        if times.shape != (frames,) or not np.isfinite(times).all():
+            raise ValueError(f"its {frames} frames need as many finite times, not an array of {times.shape}")
+        return times
+    rate = given.get(
+        "frame_rate", prf / transmits if (prf := given.get("prf")) else None, "file, from the PRF"
+    )
+    if rate is None:
+        return None
+    given.provenance["times"] = given.provenance["frame_rate"]
+    return np.arange(frames) / FRAME_RATE.number("frame_rate", rate)
+
+
+def _choose(name: str, selection: Any, count: int) -> np.ndarray:
+    try:
+        chosen = np.atleast_1d(np.arange(count)[slice(None) if selection is None else selection])
+    except IndexError:
+        chosen = np.empty(0)
+    if chosen.ndim != 1 or not chosen.size:
+        raise ValueError(f"has {name} 0 to {count - 1}, so {selection} cannot be selected")
+    return chosen

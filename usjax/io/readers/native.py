@@ -1,0 +1,21 @@
+"""Our own channel data, as `usjax.io.save` writes it."""
+
+import dataclasses
+
+from usjax.io import hdf5
+from usjax.io.contents import Contents
+from usjax.io.frames import AXES, arrange
+from usjax.io.tree import Tree
+
+NAME = "usjax"
+
+
+def matches(tree: Tree) -> bool:
+    return tree.text("format") in (hdf5.CHANNELS, hdf5.IMAGES)
+
+
+def read(tree: Tree) -> Contents:
+    hdf5.check_format(tree, hdf5.CHANNELS)
+    fields = {field.name for field in dataclasses.fields(Contents)} - {"channels"}
+    values: dict = {name: tree.array(name) for name in tree.names if name in fields}
+    return Contents(arrange(tree.stored("channels"), AXES), **values)

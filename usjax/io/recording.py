@@ -1,0 +1,80 @@
+"""What loading a file gives."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from usjax.acquisition import Acquisition
+
+
+class Channels:
+    """`(frame, transmit, element, sample)` data that reads from its file only the frames asked for.
+
+    Index it like a NumPy array. The values are float32 or complex64, with any offset removed.
+    """
+
+    ndim = 4
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any, read: Callable[[int], np.ndarray]) -> None:
+        self.shape, self.dtype, self._read = shape, np.dtype(dtype), read
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(self._read, range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        first, *rest = (key or (...,)) if isinstance(key, tuple) else (key,)
+        if first is None or first is ... or (np.ndim(first) > 1 and np.asarray(first).dtype == bool):
+            return self[:][key]
+        chosen = np.arange(len(self))[first]
+        if not isinstance(first, slice):
+            chosen, places = np.unique(chosen, return_inverse=True)
+            first = places.reshape(np.shape(np.arange(len(self))[first]))
+        block = np.empty((len(chosen), *self.shape[1:]), self.dtype)
+        for place, frame in enumerate(chosen):
+            block[place] = self._read(int(frame))
+        return block[(slice(None) if isinstance(first, slice) else first, *rest)]
+
+    def __repr__(self) -> str:
+        return f"Channels(shape={self.shape}, dtype={self.dtype})"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Recording:
+    """Channel data with its meaning.
+
+    Attributes:
+        channels: `(frame, transmit, element, sample)`: an array, or `Channels` that stay in their file.
+        acquisition: How it was recorded.
+        times: When each frame was taken, in seconds, if that is known.
+        format: The name of the file's format.
+        offset: What was subtracted from the stored samples.
+        provenance: Where each parameter came from: the file, an option, an estimate or a default.
+    """
+
+    channels: Any
+    acquisition: Acquisition
+    times: np.ndarray | None = None
+    format: str | None = None
+    offset: float = 0.0
+    provenance: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        shape, counts = (
+            self.channels.shape,
+            (len(self.acquisition.transmits), self.acquisition.probe.elements),
+        )
+        if len(shape) != 4 or shape[1:3] != counts:
+            raise ValueError(
+                f"{counts[0]} transmits and {counts[1]} elements need channel data of shape "
+                f"(frame, {counts[0]}, {counts[1]}, sample), but it has {shape}"
+            )
+        if self.times is not None and np.shape(self.times) != shape[:1]:
+            raise ValueError(f"there are {shape[0]} frames, but frame times of shape {np.shape(self.times)}")
