@@ -5,6 +5,7 @@ from . import io as io
 from . import losses as losses
 from . import metrics as metrics
 from . import models as models
+from . import normalization as normalization
 from . import plots as plots
 from . import signal as signal
 from . import simulation as simulation
@@ -18,6 +19,7 @@ from .geometry import DivergingWaves as DivergingWaves
 from .geometry import FocusedWaves as FocusedWaves
 from .geometry import Grid as Grid
 from .geometry import PlaneWaves as PlaneWaves
+from .geometry import Points as Points
 from .geometry import PolarGrid as PolarGrid
 from .geometry import Probe as Probe
 from .geometry import SingleElements as SingleElements

@@ -1,6 +1,6 @@
 """Probes, transmitted waves and image grids. A point is `(x, z)` in metres."""
 
-from usjax.geometry.grids import AnyGrid, Grid, PolarGrid
+from usjax.geometry.grids import AnyGrid, Grid, Points, PolarGrid
 from usjax.geometry.probes import PRESETS, Probe
 from usjax.geometry.transmits import DivergingWaves, FocusedWaves, PlaneWaves, SingleElements, Transmits
 
@@ -11,6 +11,7 @@ __all__ = [
     "FocusedWaves",
     "Grid",
     "PlaneWaves",
+    "Points",
     "PolarGrid",
     "Probe",
     "SingleElements",

@@ -59,4 +59,21 @@ class PolarGrid:
         return xp.stack([radii * xp.sin(angles), radii * xp.cos(angles) + self.apex], axis=-1)
 
 
-AnyGrid: TypeAlias = Grid | PolarGrid
+@pytree
+class Points:
+    """Any `(x, z)` positions. Images on them have one row: `(..., 1, point)`."""
+
+    positions: Float[Values, "point 2"]
+
+    def __init__(self, positions: Any) -> None:
+        store(self, positions=POSITION.array("points", positions, ("point", 2)))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, len(self.positions)
+
+    def points(self) -> Float[Values, "1 point 2"]:
+        return self.positions[None]
+
+
+AnyGrid: TypeAlias = Grid | PolarGrid | Points

@@ -1,0 +1,87 @@
+"""The physics in plain float64 NumPy, sharing no code with the package."""
+
+import numpy as np
+import scipy.signal
+
+
+def error_db(actual, expected):
+    return 20 * np.log10(np.linalg.norm(np.asarray(actual) - expected) / np.linalg.norm(expected))
+
+
+def band_limited_noise(rng, shape, center, rate, bandwidth=0.75):
+    """Real channel data with a probe's spectrum, fading in and out."""
+    frequencies = np.fft.rfftfreq(shape[-1], 1 / rate)
+    gain = 0.5 ** (((frequencies - center) / (bandwidth * center / 2)) ** 2)
+    noise = np.fft.irfft(np.fft.rfft(rng.standard_normal(shape)) * gain, shape[-1])
+    return noise * scipy.signal.windows.tukey(shape[-1], 8 * rate / center / shape[-1])
+
+
+def outward_path(waves, index, x, z):
+    """The distance that a wave travels to (x, z), from when it crosses the origin."""
+    if hasattr(waves, "angles"):
+        return x * np.sin(waves.angles[index]) + z * np.cos(waves.angles[index])
+    if hasattr(waves, "sources"):
+        source = waves.sources[index]
+        return np.hypot(x - source[0], z - source[1]) - np.hypot(*source)
+    focus = waves.foci[index]
+    axis = focus - waves.origins[index]
+    side = np.sign((x - focus[0]) * axis[0] + (z - focus[1]) * axis[1])
+    return np.hypot(*focus) + side * np.hypot(x - focus[0], z - focus[1])
+
+
+def receive_weight(acquisition, element, x, z, f_number=None, window="tukey"):
+    probe = acquisition.probe
+    position, normal = probe.positions[element], probe.normals[element]
+    angle = np.arctan2(x - position[0], z - position[1]) - np.arctan2(*normal)
+    if f_number is None:
+        wavelength = acquisition.sound_speed / probe.center_frequency
+        return np.maximum(np.cos(angle), 0) * np.sinc(probe.width * np.sin(angle) / wavelength)
+    name = {"tukey": ("tukey", 0.25), "rectangular": "boxcar"}.get(window, window)
+    table = scipy.signal.get_window(name, 4001, fftbins=False)
+    return (np.cos(angle) > 0) * np.interp(
+        2 * f_number * np.tan(angle), np.linspace(-1, 1, 4001), table, 0, 0
+    )
+
+
+def delayed_signals(channels, acquisition, x, z, **aperture):
+    """(element, *x.shape): each element's weighted analytic signal at its travel time, summed over waves."""
+    probe, rate, samples = acquisition.probe, acquisition.sampling_frequency, channels.shape[-1]
+    starts = np.broadcast_to(acquisition.start_time, len(channels))
+    terms = np.zeros((probe.elements, *np.shape(x)), complex)
+    for element, position in enumerate(probe.positions):
+        spectrum = np.fft.rfft(channels[:, element], 2 * samples)
+        spectrum[:, 1:-1] *= 2
+        fine = 32 * np.fft.ifft(spectrum, 64 * samples)[:, : 32 * samples]
+        back = np.hypot(x - position[0], z - position[1])
+        for index, signal in enumerate(fine):
+            time = (outward_path(acquisition.transmits, index, x, z) + back) / acquisition.sound_speed
+            terms[element] += np.interp(
+                32 * rate * (time - starts[index]), np.arange(len(signal)), signal, 0, 0
+            )
+        terms[element] *= receive_weight(acquisition, element, x, z, **aperture)
+    return terms
+
+
+def delay_and_sum(channels, acquisition, x, z, **aperture):
+    """The analytic image of RF data at the points (x, z)."""
+    return delayed_signals(channels, acquisition, x, z, **aperture).sum(axis=0)
+
+
+def point_echoes(acquisition, samples, points, amplitudes=1.0):
+    """Gaussian pulses from (x, z) points in closed form, sampled as the acquisition says."""
+    probe, (x, z) = acquisition.probe, np.atleast_2d(points).T
+    sigma = np.sqrt(8 * np.log(2)) / (2 * np.pi * probe.bandwidth * probe.center_frequency)
+    starts = np.broadcast_to(acquisition.start_time, len(acquisition.transmits))
+    times = starts[:, None] + np.arange(samples) / acquisition.sampling_frequency
+    echoes = np.zeros((len(starts), probe.elements, samples), complex)
+    for index, element in np.ndindex(echoes.shape[:2]):
+        back = np.hypot(x - probe.positions[element, 0], z - probe.positions[element, 1])
+        lag = (
+            times[index, :, None]
+            - (outward_path(acquisition.transmits, index, x, z) + back) / acquisition.sound_speed
+        )
+        pulses = np.exp(-(lag**2) / (2 * sigma**2) + 2j * np.pi * probe.center_frequency * lag)
+        echoes[index, element] = pulses @ (amplitudes * receive_weight(acquisition, element, x, z))
+    if acquisition.demodulation_frequency is None:
+        return echoes.real
+    return echoes * np.exp(-2j * np.pi * acquisition.demodulation_frequency * times[:, None])

@@ -1,0 +1,63 @@
+"""How much an element counts, given the angle φ between its normal and a point."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from usjax.acquisition import Acquisition
+from usjax.beamforming.numerics import chebyshev, phasor
+
+# The share of the aperture that is a raised cosine, and the height at which it ends.
+_WINDOWS = {"tukey": (0.25, 0.0), "hann": (1.0, 0.0), "hamming": (1.0, 0.08), "rectangular": (1.0, 1.0)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Aperture:
+    """A `window` over `|tan φ| ≤ 1 / (2 · f_number)`, or the element's directivity with no F-number."""
+
+    f_number: float | None = None
+    window: str = "tukey"
+
+    def __post_init__(self) -> None:
+        if self.window not in _WINDOWS:
+            raise ValueError(f"window must be one of {', '.join(_WINDOWS)}, not {self.window!r}")
+        if self.f_number is None and self.window != "tukey":
+            raise ValueError(f"the {self.window} window needs an f_number to set its width")
+        if self.f_number is not None and not 0 < self.f_number < math.inf:
+            raise ValueError(f"f_number must be above 0, not {self.f_number}. Leave it out for all elements")
+
+    def weight(self, acquisition: Acquisition) -> Callable[[Array, Array], Array]:
+        """The weight as a function of sin φ and cos φ."""
+        if self.f_number is None:
+            sinc = fit_over_angles(lambda sine: element_factor(acquisition, sine), acquisition)
+            return lambda sine, cosine: jnp.maximum(cosine, 0) * sinc(sine**2)
+        taper, floor = _WINDOWS[self.window]
+        width = 2 * self.f_number
+
+        def window(sine: Array, cosine: Array) -> Array:
+            to_edge = 1 - width * jnp.abs(sine) / jnp.maximum(cosine, 1e-6)
+            rise = (1 - phasor(jnp.clip(to_edge / taper, 0, 1) / 2).real) / 2
+            return jnp.where((to_edge >= 0) & (cosine > 0), floor + (1 - floor) * rise, 0)
+
+        return window
+
+
+def element_factor(acquisition: Acquisition, sine: Any) -> Array:
+    """The directivity without its cos φ."""
+    return jnp.sinc(acquisition.probe.width * sine / acquisition.wavelength)
+
+
+def fit_over_angles(function: Callable[[Array], Array], acquisition: Acquisition) -> Callable[[Array], Array]:
+    """An even function of sin φ, as smooth as `element_factor`, as a quick function of sin² φ.
+
+    The degree is static, so it allows for sound as slow as in silicone. Slower media, such as air, get
+    more terms through their low frequencies.
+    """
+    probe = acquisition.probe
+    slowest = 950 if probe.center_frequency > 1e6 else 300
+    degree = 2 + math.ceil(1.6 * probe.width * probe.center_frequency / slowest)
+    return chebyshev(lambda square: function(jnp.sqrt(square)), degree)

@@ -1,0 +1,193 @@
+"""Delay-and-sum, for any probe, transmit and grid.
+
+Elements are taken a few at a time. Their signals are upsampled into a table with the frames innermost, so
+that each delay is computed once for all frames, and read by linear interpolation.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Complex, Float, Inexact
+
+from usjax.acquisition import Acquisition
+from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.numerics import fast_length, phasor, take
+from usjax.beamforming.tiles import Tiling
+
+GROUP = 8
+"""Elements that share a pass over the image."""
+_POINTS_PER_CYCLE = 24  # Linear interpolation at this rate errs by −52 dB.
+_PADDING = 16  # Silent samples at each end, so that the FFT does not join the two.
+
+
+def delay_and_sum(
+    channels: Inexact[Array, "frame transmit element sample"],
+    acquisition: Acquisition,
+    points: Float[Array, "row column 2"],
+    aperture: Aperture,
+    *,
+    analytic: bool,
+) -> Inexact[Array, "frame row column"]:
+    """The weighted sum over transmits and elements. Tiles that a group does not see are skipped."""
+    lanes = len(channels) * (1 + analytic)
+    tiling = Tiling.of(points.shape[:2], pixels=max(2048, 2**15 // lanes))
+    tiles = tiling.split(points)
+
+    @jax.checkpoint
+    def add_group(image: Array, group: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        signals, positions, normals = group
+        table = _upsample(signals, acquisition, analytic)
+
+        @jax.checkpoint
+        def add_tile(tile: tuple[Array, Array]) -> Array:
+            points, total = tile
+            paths = _return_paths(points, positions, normals, aperture.weight(acquisition))
+
+            def add(total: Array) -> Array:
+                return _compound(table, signals.shape[-1], acquisition, points, paths, sum, total)
+
+            if aperture.f_number is None:
+                return add(total)
+            return jax.lax.cond(sum(weight for _, weight in paths).any(), add, lambda total: total, total)
+
+        return jax.lax.map(add_tile, (tiles, image)), None
+
+    blank = jnp.zeros((*tiles.shape[:2], lanes), channels.real.dtype)
+    image, _ = jax.lax.scan(add_group, blank, _groups(channels, acquisition))
+    return jnp.moveaxis(_from_lanes(tiling.join(image), analytic), -1, 0)
+
+
+def delayed_signals(
+    channels: Inexact[Array, "transmit element sample"],
+    acquisition: Acquisition,
+    points: Float[Array, "point 2"],
+    aperture: Aperture,
+) -> tuple[Complex[Array, "element point"], Float[Array, "element point"]]:
+    """The terms of the sum over elements, with the transmits compounded, and the weights they hold."""
+
+    @jax.checkpoint
+    def delay_group(group: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        signals, positions, normals = group
+        table = _upsample(signals, acquisition, analytic=True)
+        paths = _return_paths(points, positions, normals, aperture.weight(acquisition))
+        blank = jnp.zeros((GROUP, len(points), 2), table.dtype)
+        terms = _compound(table, signals.shape[-1], acquisition, points, paths, jnp.stack, blank)
+        return _from_lanes(terms, analytic=True)[..., 0], jnp.stack([weight for _, weight in paths])
+
+    terms, weights = jax.lax.map(delay_group, _groups(channels[None], acquisition))
+    elements = acquisition.probe.elements
+    return terms.reshape(-1, len(points))[:elements], weights.reshape(-1, len(points))[:elements]
+
+
+def table_lengths(acquisition: Acquisition, samples: int) -> tuple[int, int]:
+    """The length of a padded channel, before and after upsampling."""
+    rate = max(_POINTS_PER_CYCLE * acquisition.probe.center_frequency, 8 * acquisition.band[1])
+    coarse = fast_length(samples + 2 * _PADDING)
+    return coarse, fast_length(coarse * rate / acquisition.sampling_frequency)
+
+
+def _groups(
+    channels: Inexact[Array, "frame transmit element sample"], acquisition: Acquisition
+) -> tuple[Array, Array, Array]:
+    """Signals, positions and normals by group, with silent elements to fill the last."""
+    probe = acquisition.probe
+    spare = -probe.elements % GROUP
+    signals = jnp.pad(channels, [(0, 0), (0, 0), (0, spare), (0, 0)])
+    signals = signals.reshape(*channels.shape[:2], -1, GROUP, channels.shape[-1])
+    positions, normals = (
+        jnp.pad(vectors, [(0, spare), (0, 0)], mode="edge").reshape(-1, GROUP, 2)
+        for vectors in (probe.positions, probe.normals)
+    )
+    return jnp.moveaxis(signals, 2, 0), positions, normals
+
+
+def _upsample(
+    signals: Inexact[Array, "frame transmit element sample"], acquisition: Acquisition, analytic: bool
+) -> Float[Array, "transmit element fine lane"]:
+    """RF, IQ or band-pass samples as the analytic signal at a high rate, zero outside the record.
+
+    The lanes are the frames' real parts and then, if `analytic`, their imaginary parts.
+    """
+    samples = signals.shape[-1]
+    coarse, fine = table_lengths(acquisition, samples)
+    step = acquisition.sampling_frequency / coarse
+    carrier = acquisition.demodulation_frequency or 0.0
+    low, high = ((edge - carrier) / step for edge in acquisition.band)
+    bins = np.arange(round(low), round(high) + 1)
+    turns = (carrier / step + bins) / fine  # Per step of the table.
+    gain = np.clip(bins - low + 0.5, 0, 1) * np.clip(high - bins + 0.5, 0, 1)
+    gain *= (1 if jnp.iscomplexobj(signals) else 2) * fine / coarse
+    gain /= np.sinc(turns) ** 2  # Undo the droop of linear interpolation.
+    gain = gain * np.exp(-2j * np.pi * bins * _PADDING / coarse)
+    spectrum = jnp.fft.fft(signals, coarse)[..., bins % coarse] * gain[None, None, None]
+
+    sample = jnp.arange(fine) * (coarse / fine) - _PADDING
+    start = carrier * (acquisition.start_times - _PADDING / acquisition.sampling_frequency)
+    mixer = phasor(start[:, None] + turns[0] * jnp.arange(fine)[None])
+    mixer = jnp.where(((sample > -1) & (sample < samples))[None], mixer, 0)
+    table = jnp.moveaxis(jnp.fft.ifft(spectrum, fine) * mixer[None, :, None], 0, -1)
+    return jnp.concatenate([table.real, table.imag], axis=-1) if analytic else table.real
+
+
+def _from_lanes(lanes: Array, analytic: bool) -> Array:
+    return jax.lax.complex(*jnp.split(lanes, 2, axis=-1)) if analytic else lanes
+
+
+def _return_paths(
+    points: Float[Array, "point 2"],
+    positions: Float[Array, "element 2"],
+    normals: Float[Array, "element 2"],
+    weight: Callable[[Array, Array], Array],
+) -> list[tuple[Array, Array]]:
+    """For each element, its distance from the points and its weight there."""
+    paths = []
+    for position, normal in zip(positions, normals, strict=True):
+        x, z = points[:, 0] - position[0], points[:, 1] - position[1]
+        distance = jnp.sqrt(x**2 + z**2 + 1e-18)
+        sine, cosine = (x * normal[1] - z * normal[0]) / distance, (x * normal[0] + z * normal[1]) / distance
+        paths.append((distance, weight(sine, cosine)))
+    return paths
+
+
+def _compound(
+    table: Float[Array, "transmit element fine lane"],
+    samples: int,
+    acquisition: Acquisition,
+    points: Float[Array, "point 2"],
+    paths: list[tuple[Array, Array]],
+    merge: Callable[[list[Array]], Any],
+    total: Array,
+) -> Array:
+    """Add to `total`, for every transmit, the `merge` of the elements' weighted echoes from the points."""
+    coarse, fine = table_lengths(acquisition, samples)
+    rate = acquisition.sampling_frequency * fine / coarse
+    rows_per_metre = rate / acquisition.sound_speed
+    rows = table.reshape(-1, table.shape[-1])
+
+    @jax.checkpoint
+    def add_transmit(index: Array, total: Array) -> Array:
+        wave = jax.tree.map(lambda leaf: leaf[index][None], acquisition.transmits)
+        first_row = acquisition.start_times[index] * rate - _PADDING * fine / coarse
+        coverage = wave.coverage(points, acquisition.wavelength)
+
+        def add(total: Array) -> Array:
+            outward = wave.arrival(points)[0] * rows_per_metre - first_row
+            echoes = []
+            for element, (distance, weight) in enumerate(paths):
+                position = jnp.clip(outward + distance * rows_per_metre, 0, fine - 2)
+                row = position.astype(jnp.int32)
+                offset = (index * len(paths) + element) * fine
+                before, after = take(rows, offset + row), take(rows, offset + row + 1)
+                weight = weight if coverage is None else weight * coverage[0]
+                echoes.append(weight[:, None] * (before + (position - row)[:, None] * (after - before)))
+            return total + merge(echoes)
+
+        if coverage is None:
+            return add(total)
+        return jax.lax.cond(coverage.any(), add, lambda total: total, total)
+
+    return jax.lax.fori_loop(0, len(table), add_transmit, total)

@@ -1,0 +1,53 @@
+"""Fourier transforms evaluated between the points of an FFT.
+
+Dividing a signal by the transform of a short kernel, and then interpolating its FFT with that kernel,
+gives its Fourier transform anywhere. Four Kaiser–Bessel taps reach about −55 dB.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Complex, Float
+
+from usjax.beamforming.numerics import fast_length, phasor, polynomial
+
+TAPS = 4
+OVERSAMPLING = 1.4
+"""The FFT's length over the signal's."""
+_SHAPE = np.pi * np.sqrt((TAPS * (1 - 0.5 / OVERSAMPLING)) ** 2 - 0.8)  # Beatty et al., IEEE TMI 2005
+
+
+def taps(fraction: Float[Array, "*shape"]) -> list[Float[Array, "*shape"]]:
+    """The weights of bins `j − 1` to `j + 2` at position `j + fraction`."""
+    return [polynomial(lambda f, bin=bin: _kernel(f - bin), 4)(fraction) for bin in range(-1, TAPS - 1)]  # type: ignore[misc]
+
+
+def compensation(offset: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The gain for a sample that is `offset` FFT lengths from the middle of the signal."""
+    end = (0.5 / OVERSAMPLING) ** 2
+    return polynomial(lambda square: 1 / _kernel_transform(square), 4, end)(jnp.minimum(offset**2, end))
+
+
+def fourier_series(
+    coefficients: Complex[Array, "*batch harmonic"], first: int, position: Float[Array, " point"]
+) -> Complex[Array, "*batch point"]:
+    """`Σ coefficients[n] · exp(2πi · (first + n) · position)`, for positions in periods."""
+    count = coefficients.shape[-1]
+    length, middle = fast_length(OVERSAMPLING * count), count // 2
+    gain = length * compensation((jnp.arange(count) - middle) / length)
+    table = jnp.fft.ifft(coefficients * jnp.broadcast_to(gain, coefficients.shape), length)
+    nearest = jnp.floor(position * length)
+    total = jnp.zeros((*coefficients.shape[:-1], len(position)), table.dtype)
+    for step, tap in enumerate(taps(position * length - nearest), -1):
+        weight = tap * phasor((first + middle) * position - middle / length * (nearest + step))
+        total += table[..., (nearest.astype(int) + step) % length] * jnp.broadcast_to(weight, total.shape)
+    return total
+
+
+def _kernel(distance: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    return np.i0(_SHAPE * np.sqrt(1 - (2 * distance / TAPS) ** 2)) / np.i0(_SHAPE)
+
+
+def _kernel_transform(offset_squared: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    root = np.sqrt(_SHAPE**2 - (np.pi * TAPS) ** 2 * offset_squared)
+    return TAPS * np.sinh(root) / root / np.i0(_SHAPE)

@@ -1,0 +1,74 @@
+"""Checking channel data, and feeding it to a kernel a bounded number of frames at a time."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from usjax.acquisition import Acquisition
+
+_TRANSFER_BYTES = 2**28
+
+
+def checked(channels: Any, acquisition: Acquisition) -> Any:
+    """`channels`, still unread if lazy, once its shape and kind agree with the acquisition."""
+    if not hasattr(channels, "shape"):
+        channels = np.asarray(channels)
+    wanted = len(acquisition.transmits), acquisition.probe.elements
+    if len(channels.shape) < 3 or channels.shape[-3:-1] != wanted or 0 in channels.shape:
+        raise ValueError(
+            f"channels must have shape (..., transmit={wanted[0]}, element={wanted[1]}, sample) for this "
+            f"acquisition, but has shape {channels.shape}. Transpose it, or add an axis for a single transmit"
+        )
+    if jnp.issubdtype(channels.dtype, jnp.unsignedinteger) or not jnp.issubdtype(channels.dtype, jnp.number):
+        raise TypeError(
+            f"channels must be signed numbers, not {channels.dtype}: convert them, less any offset"
+        )
+    is_iq = jnp.issubdtype(channels.dtype, jnp.complexfloating)
+    if is_iq and acquisition.demodulation_frequency is None:
+        raise ValueError(
+            "complex channels are IQ data: give the acquisition their demodulation_frequency "
+            "(0 for an analytic signal)"
+        )
+    if not is_iq and acquisition.demodulation_frequency is not None:
+        raise ValueError("real channels are RF data: set the acquisition's demodulation_frequency to None")
+    return channels
+
+
+def over_frames(kernel: Callable[[Array], Array], channels: Any) -> Array:
+    """Apply a kernel of `(frame, transmit, element, sample)` to data with any leading axes.
+
+    Data on the host, lazy or not, is read and transferred in pieces of one shape.
+    """
+    leading, frame = channels.shape[:-3], channels.shape[-3:]
+    count = channels.shape[0] if leading else 1
+    pieces = min(count, math.ceil(8 * math.prod(channels.shape) / _TRANSFER_BYTES))
+    if isinstance(channels, Array) or pieces == 1:
+        images = kernel(_as_frames(channels, frame))
+    else:
+        size, per_index, parts = math.ceil(count / pieces), math.prod(leading[1:]), []
+        for start in range(0, count, size):
+            overlap = max(0, start + size - count)
+            part = kernel(_as_frames(channels[start - overlap : start - overlap + size], frame))
+            parts.append(jax.block_until_ready(part[overlap * per_index :]))
+        images = jnp.concatenate(parts)
+    return images.reshape(*leading, *images.shape[1:])
+
+
+def in_batches(kernel: Callable[[Array], Array], items: Array, most: int) -> Array:
+    """Apply `kernel` to equal batches of at most `most` items, under one traced loop."""
+    batches = math.ceil(len(items) / max(1, most))
+    if batches == 1:
+        return kernel(items)
+    spare = [(0, -len(items) % batches)] + [(0, 0)] * (items.ndim - 1)
+    results = jax.lax.map(kernel, jnp.pad(items, spare, mode="edge").reshape(batches, -1, *items.shape[1:]))
+    return results.reshape(-1, *results.shape[2:])[: len(items)]
+
+
+def _as_frames(channels: Any, frame: tuple[int, ...]) -> Array:
+    frames = (channels if isinstance(channels, Array) else np.asarray(channels)).reshape(-1, *frame)
+    return jnp.asarray(frames, jax.dtypes.canonicalize_dtype(jnp.promote_types(frames.dtype, jnp.float32)))

@@ -1,0 +1,91 @@
+"""The choice of method and sizes, which needs the geometry's values and so happens before tracing."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from usjax.acquisition import Acquisition
+from usjax.beamforming import das
+from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.layout import Layout, lay_out, obstacle
+from usjax.geometry import AnyGrid, Grid
+from usjax.pytree import is_concrete
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """How to beamform. It is hashable and has no leaves, so it passes through `jit` either way.
+
+    Attributes:
+        method: "spectral" or "das".
+        aperture: The receive weights.
+        samples: The length of the record.
+        layout: The spectral path's sizes, where the geometry allows that path.
+    """
+
+    method: str
+    aperture: Aperture
+    samples: int
+    layout: Layout | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in ("spectral", "das"):
+            raise ValueError(f"method must be 'auto', 'spectral' or 'das', not {self.method!r}")
+
+
+def plan(
+    acquisition: Acquisition,
+    grid: AnyGrid,
+    samples: int,
+    *,
+    method: str = "auto",
+    f_number: float | None = None,
+    window: str = "tukey",
+    speed_margin: float = 0.06,
+) -> Plan:
+    """Plan `beamform` for a geometry whose values are known, so that it can later run on traced ones.
+
+    The plan holds for sound speeds within `speed_margin` (a fraction) of the acquisition's, and for
+    angles, start times and grids within the ranges given here. The other options are `beamform`'s.
+
+    >>> import usjax
+    >>> acquisition = usjax.Acquisition(usjax.Probe.preset("9L-D"), usjax.PlaneWaves([0.0]), 20.833e6)
+    >>> plan(acquisition, usjax.default_grid(acquisition, 2133), 2133).method
+    'spectral'
+    """
+    if not is_concrete(acquisition, grid):
+        raise TypeError("plan needs the geometry's values: call it outside jit, vmap and grad")
+    if not 0 <= speed_margin < 0.5:
+        raise ValueError(f"speed_margin is a fraction from 0 to 0.5, not {speed_margin}")
+    acquisition, grid = jax.tree.map(lambda leaf: np.asarray(leaf, float), (acquisition, grid))
+    aperture = Aperture(None if f_number is None else float(f_number), window)
+    needed = obstacle(acquisition, grid)
+    if needed and method == "spectral":
+        raise ValueError(f"the spectral method needs {needed}: use method='auto'")
+    if needed or not isinstance(grid, Grid):
+        return Plan("das" if method == "auto" else method, aperture, samples)
+    layout = lay_out(acquisition, grid, samples, speed_margin)
+    if method == "auto":
+        better = _is_accurate(acquisition, grid, aperture) and _is_faster(acquisition, grid, samples, layout)
+        method = "spectral" if better else "das"
+    return Plan(method, aperture, samples, layout)
+
+
+def _is_accurate(acquisition: Acquisition, grid: Grid, aperture: Aperture) -> bool:
+    """Whether the spectral path's stationary-phase kernel is within −40 dB of the exact one."""
+    wavelength = acquisition.wavelength
+    return bool(
+        aperture.f_number is None
+        and acquisition.probe.width < 2.1 * wavelength
+        and grid.z.max() > 14 * wavelength
+    )
+
+
+def _is_faster(acquisition: Acquisition, grid: Grid, samples: int, layout: Layout) -> bool:
+    """From the nanoseconds that each inner loop takes on a CPU."""
+    waves, spectrum = len(acquisition.transmits), len(layout.rows) * len(layout.columns)
+    spectral = waves * (3.5 * spectrum + 1.5 * layout.time_length * layout.element_length) + 30 * spectrum
+    per_channel = 0.8 * grid.x.size * grid.z.size + 4 * das.table_lengths(acquisition, samples)[1]
+    return spectral < waves * acquisition.probe.elements * per_channel

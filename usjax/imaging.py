@@ -1,0 +1,131 @@
+"""From a beamformed image to a picture: the grid to use, envelope, B-mode and scan conversion."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import ArrayLike, Float, Inexact
+
+from usjax.acquisition import Acquisition
+from usjax.geometry import DivergingWaves, FocusedWaves, Grid, PolarGrid, SingleElements
+from usjax.signal import analytic_signal
+
+
+def default_grid(acquisition: Acquisition, samples: int) -> Grid | PolarGrid:
+    """The field of view of a record, sampled finely enough that the RF image does not alias.
+
+    It is a sector for a convex probe, diverging waves or steered beams. Otherwise it spans the aperture,
+    with steps of at most λ/4 in x and λ/8 in z.
+    """
+    wavelength, probe = float(acquisition.wavelength), acquisition.probe
+    start = np.asarray(acquisition.start_times)
+    # Echoes from a depth are timed from the wave's passage, which for a single element is not time zero.
+    if isinstance(acquisition.transmits, SingleElements):
+        start = start + np.linalg.norm(acquisition.transmits.sources, axis=-1) / acquisition.sound_speed
+    end = start.min() + (samples - 1) / acquisition.sampling_frequency
+    top, bottom = (
+        max(start.max() * acquisition.sound_speed / 2, 3 * wavelength),
+        end * acquisition.sound_speed / 2,
+    )
+    if bottom <= top:
+        raise ValueError(
+            f"the record ends at a depth of {bottom * 1e3:.3g} mm, before an image could start at "
+            f"{top * 1e3:.3g} mm: check the start time and the sampling frequency"
+        )
+    depths = _axis(top, bottom, wavelength / 8)
+    x, z = np.asarray(probe.positions).T
+    facing = np.arctan2(*np.asarray(probe.normals).T)
+    if np.ptp(facing) > 0.05:
+        radius = np.ptp(x) / np.ptp(np.sin(facing))
+        angles = _axis(facing.min(), facing.max(), wavelength / 4 / radius)
+        return PolarGrid(angles, depths + radius, z.max() - radius)
+    if sector := _sector(acquisition):
+        return PolarGrid(_axis(*sector, wavelength / (8 * max(np.ptp(x), wavelength))), depths)
+    return Grid(x=_axis(x.min(), x.max(), wavelength / 4), z=depths)
+
+
+@jax.jit
+def envelope(image: Inexact[ArrayLike, "*frame z x"]) -> Float[Array, "*frame z x"]:
+    """The modulus of a complex image, or of a real one's analytic signal along z.
+
+    A real image must be sampled at λ/4 or finer in z. For any grid, beamform with `analytic=True`.
+
+    >>> envelope(3 * jnp.cos(jnp.arange(8) * jnp.pi / 2)[:, None])[:3, 0].round(3)
+    Array([3., 3., 3.], dtype=float32)
+    """
+    return jnp.abs(image if jnp.iscomplexobj(image) else analytic_signal(image, axis=-2))
+
+
+@jax.jit
+def bmode(
+    image: Inexact[ArrayLike, "*frame z x"], reference: Any = None, dynamic_range: Any = None
+) -> Float[Array, "*frame z x"]:
+    """The envelope in decibels.
+
+    Args:
+        image: Real or complex.
+        reference: The amplitude that reads 0 dB. By default, each image's peak.
+        dynamic_range: Values are held above minus this many decibels. By default the floor is −300 dB.
+    """
+    amplitude = envelope(image)
+    if reference is None:
+        peak = amplitude.max(axis=(-2, -1), keepdims=True)
+        reference = jnp.where(peak == 0, 1, peak)
+    floor = 10 ** (-(300 if dynamic_range is None else dynamic_range) / 20)
+    return 20 * jnp.log10(jnp.maximum(amplitude / jnp.broadcast_to(reference, amplitude.shape), floor))
+
+
+def scan_convert(
+    image: Float[ArrayLike, "*frame radius angle"],
+    sector: PolarGrid,
+    grid: Grid | None = None,
+    fill: float = 0.0,
+) -> tuple[Float[Array, "*frame z x"], Grid]:
+    """Resample an envelope or a B-mode from a sector onto a Cartesian grid, bilinearly.
+
+    By default the grid holds the whole sector in square pixels, two radial steps wide. Pixels outside the
+    sector get `fill`. For RF or phase on a Cartesian grid, beamform onto it instead.
+    """
+    if jnp.shape(image)[-2:] != sector.shape:
+        raise ValueError(f"the image has shape {jnp.shape(image)}, but the sector has shape {sector.shape}")
+    if grid is None:
+        corners = np.asarray(sector.points())[[0, -1]].reshape(-1, 2)
+        step = 2 * np.ptp(sector.radii) / max(len(sector.radii) - 1, 1)
+        grid = Grid(*(_axis(axis.min(), axis.max(), step) for axis in corners.T))
+    return _resample(jnp.asarray(image), sector, grid, fill), grid
+
+
+@jax.jit
+def _resample(image: Array, sector: PolarGrid, grid: Grid, fill: Any) -> Array:
+    x, z = grid.x[None], grid.z[:, None] - sector.apex
+    indices = []
+    for values, axis in (jnp.hypot(x, z), sector.radii), (jnp.arctan2(x, z), sector.angles):
+        order = jnp.argsort(axis)
+        indices.append(jnp.interp(values, axis[order], order, left=-1.0, right=-1.0))
+    inside = (indices[0] >= 0) & (indices[1] >= 0)
+
+    def resample(frame: Array) -> Array:
+        return jnp.where(inside, jax.scipy.ndimage.map_coordinates(frame, indices, 1, "nearest"), fill)
+
+    return jnp.vectorize(resample, signature="(r,a)->(z,x)")(image)
+
+
+def _sector(acquisition: Acquisition) -> tuple[float, float] | None:
+    """The directions that a straight array's waves fan out over, if they do."""
+    waves, ends = acquisition.transmits, np.asarray(acquisition.probe.positions)[[0, -1]]
+    if isinstance(waves, FocusedWaves):
+        directions = np.arctan2(*np.asarray(waves.foci - waves.origins).T)
+    elif isinstance(waves, DivergingWaves) and not isinstance(waves, SingleElements):
+        directions = np.clip(
+            np.arctan2(*(ends[:, None] - np.asarray(waves.sources)[None]).T), -np.pi / 4, np.pi / 4
+        )
+    else:
+        return None
+    return (directions.min(), directions.max()) if np.ptp(directions) > 0.3 else None
+
+
+def _axis(first: Any, last: Any, step: Any) -> Float[np.ndarray, " point"]:
+    return np.linspace(first, last, math.ceil((last - first) / step) + 1)

@@ -1,0 +1,146 @@
+"""Operations on `(..., transmit, element, sample)` channel data before beamforming."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jax import Array
+from jaxtyping import ArrayLike, Complex, Float, Inexact
+
+from usjax.acquisition import Acquisition
+
+
+def analytic_signal(signal: Float[ArrayLike, "*shape"], axis: int = -1) -> Complex[Array, "*shape"]:
+    """The signal plus i times its Hilbert transform. Like `scipy.signal.hilbert`, it joins the two ends."""
+    signal = jnp.moveaxis(jnp.asarray(signal, jnp.result_type(signal, jnp.float32)), axis, -1)
+    hilbert = jnp.fft.irfft(-1j * jnp.fft.rfft(signal), signal.shape[-1])
+    return jnp.moveaxis(signal + 1j * hilbert, -1, axis)
+
+
+def demodulate(
+    channels: Any, acquisition: Acquisition, *, frequency: float | None = None, decimation: int = 1
+) -> tuple[Complex[Array, "*frame transmit element sample"], Acquisition]:
+    """IQ data, `analytic(t) · exp(−2πi · frequency · t)`, and the acquisition that describes it.
+
+    Args:
+        channels: RF, band-pass sampled or IQ data.
+        acquisition: How they were recorded.
+        frequency: By default, the probe's centre frequency.
+        decimation: Keep one sample in this many, and the band that the new rate can hold.
+    """
+    if decimation < 1:
+        raise ValueError(f"decimation must be 1 or more, not {decimation}")
+    iq = acquisition.replace(
+        demodulation_frequency=acquisition.probe.center_frequency if frequency is None else frequency,
+        sampling_frequency=acquisition.sampling_frequency / decimation,
+    )
+    channels = _as_float(channels)
+    (low, high), (new_low, new_high) = acquisition.band, iq.band
+    frequencies = _frequencies(acquisition, channels.shape[-1])
+    kept = (frequencies > max(low, new_low)) & (frequencies < min(high, new_high))
+    baseband = _filter(channels, kept * (1.0 if jnp.iscomplexobj(channels) else 2.0))
+
+    # The filtered samples are those of the analytic signal, mixed down only by any earlier demodulation.
+    shift = (iq.demodulation_frequency or 0.0) - (acquisition.demodulation_frequency or 0.0)
+    along = np.exp(-2j * np.pi * shift * np.arange(channels.shape[-1]) / acquisition.sampling_frequency)
+    mixer = jnp.exp(-2j * jnp.pi * (shift * acquisition.start_times % 1))[:, None, None] * along[None, None]
+    return (baseband * jnp.broadcast_to(mixer, baseband.shape))[..., ::decimation], iq
+
+
+def bandpass(
+    channels: Any, acquisition: Acquisition, band: tuple[float, float] | None = None, *, order: int = 5
+) -> Inexact[Array, "*frame transmit element sample"]:
+    """Filter with no delay, by the gain of a Butterworth filter run forwards and backwards.
+
+    Args:
+        channels: RF, band-pass sampled or IQ data. The result is of the same kind.
+        acquisition: How they were recorded.
+        band: The acoustic frequencies at which the gain is −6 dB, in hertz. By default the centre
+            frequency times 1 ± the probe's bandwidth, which spares the pulse.
+        order: Of the Butterworth filter.
+    """
+    probe = acquisition.probe
+    low, high = band or probe.center_frequency * (1 + np.array([-1, 1]) * min(probe.bandwidth, 0.9))
+    if not (low < high and low < acquisition.band[1] and high > max(acquisition.band[0], 1e3)):
+        raise ValueError(
+            f"a band of {low:g} to {high:g} Hz leaves nothing of data that spans {acquisition.band[0]:g} to "
+            f"{acquisition.band[1]:g} Hz. Give the lower edge first, in hertz"
+        )
+    channels = _as_float(channels)
+    distance = (2 * _acoustic_frequencies(acquisition, channels.shape[-1]) - low - high) / (high - low)
+    filtered = _filter(channels, 1 / (1 + distance ** (2 * order)))
+    return filtered if jnp.iscomplexobj(channels) else filtered.real
+
+
+def pulse_filter(channels: Any, acquisition: Acquisition) -> Inexact[Array, "*frame transmit element sample"]:
+    """Convolve with the probe's pulse: a Gaussian of its bandwidth at −6 dB, with a peak of 1 and no delay."""
+    channels, probe = _as_float(channels), acquisition.probe
+    sigma = probe.bandwidth * probe.center_frequency / math.sqrt(8 * math.log(2))
+    offsets = (_acoustic_frequencies(acquisition, channels.shape[-1]) - probe.center_frequency) / sigma
+    gain = np.exp(-(offsets**2) / 2) * acquisition.sampling_frequency / (sigma * math.sqrt(2 * math.pi))
+    filtered = _filter(channels, gain)
+    return filtered if jnp.iscomplexobj(channels) else filtered.real / 2
+
+
+def time_gain(
+    channels: Any, acquisition: Acquisition, attenuation: Any = 0.5
+) -> Inexact[Array, "*frame transmit element sample"]:
+    """Undo an `attenuation` in dB/(cm·MHz), at the centre frequency, over the path travelled since time zero."""
+    channels = _as_float(channels)
+    elapsed = np.arange(channels.shape[-1]) / acquisition.sampling_frequency
+    centimetres = (
+        100 * acquisition.sound_speed * jnp.maximum(acquisition.start_times[:, None] + elapsed[None], 0)
+    )
+    gain = 10 ** (attenuation * acquisition.probe.center_frequency / 1e6 * centimetres / 20)
+    return channels * jnp.broadcast_to(gain[:, None], channels.shape)
+
+
+def estimate_center_frequency(channels: Any, sampling_frequency: float) -> float:
+    """The centroid of the spectrum's peak in hertz, for RF data sampled above twice its centre frequency.
+
+    For IQ data it is the offset from the demodulation frequency.
+    """
+    channels = np.asarray(channels)
+    traces = channels.reshape(-1, channels.shape[-1])
+    traces = traces[:: math.ceil(len(traces) / 512)]
+    is_iq = np.iscomplexobj(traces)
+    frequencies, power = scipy.signal.welch(
+        traces,
+        sampling_frequency,
+        nperseg=min(128, traces.shape[-1]),
+        detrend=False if is_iq else "constant",
+        return_onesided=not is_iq,
+    )
+    power = power.mean(axis=0)
+    if not power.max() > 0:
+        raise ValueError("the data holds no signal to estimate the centre frequency from")
+    above_noise = np.maximum(power - power.max() / 10, 0)
+    return float(frequencies @ above_noise / above_noise.sum())
+
+
+def _acoustic_frequencies(acquisition: Acquisition, samples: int) -> Float[np.ndarray, " bin"]:
+    """The acoustic frequency that each bin of `_filter`'s FFT stands for. Real data holds each one twice."""
+    frequencies = _frequencies(acquisition, samples)
+    if acquisition.demodulation_frequency is not None:
+        return frequencies
+    high = acquisition.band[1]
+    return high - np.abs(frequencies - high)
+
+
+def _frequencies(acquisition: Acquisition, samples: int) -> Float[np.ndarray, " bin"]:
+    """Of each bin's aliases, the first at or above the start of the data's band."""
+    rate, low = acquisition.sampling_frequency, acquisition.band[0]
+    offsets = np.fft.fftfreq(scipy.fft.next_fast_len(samples + 64), 1 / rate)
+    return low + (offsets + (acquisition.demodulation_frequency or 0) - low) % rate
+
+
+def _filter(channels: Inexact[Array, "*channel sample"], gain: Any) -> Complex[Array, "*channel sample"]:
+    spectrum = jnp.fft.fft(channels, len(gain))
+    return jnp.fft.ifft(spectrum * jnp.broadcast_to(gain, spectrum.shape))[..., : channels.shape[-1]]
+
+
+def _as_float(channels: Any) -> Array:
+    channels = jnp.asarray(channels if isinstance(channels, Array) else np.asarray(channels))
+    return channels.astype(jnp.result_type(channels, jnp.float32))
