@@ -17,13 +17,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
+
+from usjax.losses.pixels import Pair, compare, isolated, sum_over_tiles
 
 CELL = 1 / 16  # A cell's width, times the logistic's growth rate.
 TAIL = 14  # This far outside the bins, in the same unit, every response is a pure exponential.
 NEAR = 1 / 4  # Two pixels this close, in cells, are expanded about the same centre.
 BLOCK = 4096  # Pixels added into one accumulator: longer float32 sums drift.
-TILE = 16  # Blocks in flight, which bounds the scratch memory.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,14 +42,15 @@ class Bins:
 
     @property
     def cells(self) -> range:
-        """Cell `i` is centred on `i * cell_db`."""
+        """Cell `i` is centred `i * cell_db` above the floor."""
         top = self.limit_db + TAIL / self.steepness
-        return range(math.floor(max(self.floor_db, -top) / self.cell_db), math.ceil(top / self.cell_db) + 1)
+        low, high = (max(0, level - self.floor_db) / self.cell_db for level in (-top, top))
+        return range(math.floor(low), math.ceil(high) + 1)
 
     def responses(self) -> tuple[Float[np.ndarray, "cell bin"], Float[np.ndarray, "4 cell bin"]]:
         """The log of each bin's response at each centre, and the Taylor series of the response over that."""
         edges = np.linspace(-self.limit_db, self.limit_db, self.count + 1)
-        beyond = CELL * np.array(self.cells)[:, None] - self.steepness * edges
+        beyond = CELL * np.array(self.cells)[:, None] - self.steepness * (edges - self.floor_db)
         # σ(a) − σ(b) is σ(a)·σ(−b) times a constant, which normalising removes.
         logs = -np.logaddexp(0, [-beyond[:, :-1], beyond[:, 1:]])
         rise, fall = sigmoids = np.exp(logs)
@@ -60,7 +62,7 @@ class Bins:
     def locate(
         self, level: Float[Array, "*pixel"], change: Float[Array, "*pixel"] | float = 0.0
     ) -> tuple[Int[Array, "*pixel"], Float[Array, "*pixel"], Float[Array, "*pixel"]]:
-        """The cell of `level + change`, the offset from its centre, and the decay past the last cell."""
+        """The cell of `level + change` (dB above the floor), the offset in it, and the decay past the ends."""
         start = jnp.round(level / self.cell_db)
         offset = (level / self.cell_db - start) + change / self.cell_db  # keeps a small change's digits
         cell = start + jnp.round(offset)
@@ -70,72 +72,73 @@ class Bins:
         return inside.astype(jnp.int32) - self.cells[0], offset - jnp.round(offset), decay
 
 
-def histogram(bins: Bins, level: Float[Array, " pixel"], keep: Bool[Array, " pixel"]) -> Float[Array, " bin"]:
-    """The normalised soft histogram of the levels (dB) that `keep` selects."""
-    moments, _, _ = _moments(bins, level, jnp.zeros_like(level), keep)
-    return jnp.where(keep.any(), jax.nn.softmax(_log_mass(bins, moments)), 0)
+def histogram(bins: Bins, pair: Pair) -> Float[Array, " bin"]:
+    """The normalised soft histogram of a flattened target."""
+    moments, _, _ = sum_over_tiles(functools.partial(_moments, bins), pair)
+    return jnp.where(pair.keep.any(), jax.nn.softmax(_log_mass(bins, moments)), 0)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def divergence(
-    bins: Bins, level: Float[Array, " pixel"], change: Float[Array, " pixel"], keep: Bool[Array, " pixel"]
-) -> Float[Array, ""]:
-    """KL(p ‖ q), where p is the soft histogram of `level` and q that of `level + change`."""
-    return _compare(bins, *_moments(bins, level, change, keep))[0]
+def divergence(bins: Bins, pair: Pair) -> Float[Array, ""]:
+    """KL(target ‖ prediction) between the soft histograms of a flattened pair."""
+    return _kl(bins, *sum_over_tiles(functools.partial(_moments, bins), pair))[0]
 
 
 @divergence.defjvp
 def _divergence_jvp(bins: Bins, primals: Any, tangents: Any) -> tuple[Array, Array]:
     # A pixel's derivative depends on its own level alone, so it is read from a table of cubics.
-    (level, change, keep), (level_dot, change_dot, _) = primals, tangents
-    target, prediction, difference = _moments(bins, level, change, keep)
-    value, by_log_p, by_log_q = _compare(bins, target, prediction, difference)
+    target, prediction, difference = sum_over_tiles(functools.partial(_moments, bins), *primals)
+    value, by_log_p, by_log_q = _kl(bins, target, prediction, difference)
 
-    def slope(moments: Array, by_log_mass: Array, change: Array | float) -> Array:
+    def slope(moments: Array, by_log_mass: Array, level: Array) -> Array:
         (cubics,) = jax.vjp(functools.partial(_log_mass, bins), moments)[1](by_log_mass)
-        cell, offset, decay = bins.locate(level, change)
-        a, b, c = (cubics[:, power].at[cell].get(mode="clip") for power in (1, 2, 3))
-        return jnp.where(keep, decay / bins.cell_db * (a + offset * (2 * b + 3 * c * offset)), 0)
 
-    by_target, by_prediction = slope(target, by_log_p, 0.0), slope(prediction, by_log_q, change)
-    return value, jnp.sum(by_target * level_dot + by_prediction * (level_dot + change_dot))
+        def read(cubics: Array, level: Array) -> Array:
+            cell, offset, _ = bins.locate(level)
+            a, b, c = (cubics[n].at[cell].get(mode="clip", wrap_negative_indices=False) for n in (1, 2, 3))
+            return a + offset * (2 * b + 3 * c * offset)
+
+        return isolated(read, cubics.T / bins.cell_db, level) * bins.locate(level)[2]
+
+    (predicted, wanted, _), (predicted_dot, wanted_dot, _) = jax.jvp(
+        functools.partial(compare, floor_db=bins.floor_db), primals, tangents
+    )
+    return value, jnp.sum(
+        slope(prediction, by_log_q, predicted.above_floor) * predicted_dot.above_floor
+        + slope(target, by_log_p, wanted.above_floor) * wanted_dot.above_floor
+    )
 
 
-def _moments(
-    bins: Bins, level: Float[Array, " pixel"], change: Float[Array, " pixel"], keep: Bool[Array, " pixel"]
-) -> Float[Array, "3 cell 4"]:
+def _moments(bins: Bins, pair: Pair) -> Float[Array, "3 cell 4"]:
     """Sums of the powers of the offsets in each cell: the target's, the prediction's, and the difference."""
-    cells = len(bins.cells)
+    _, target, change = compare(pair, bins.floor_db)
+    cell, t, decay = bins.locate(target.above_floor)
+    moved_cell, u, moved_decay = bins.locate(target.above_floor, change)
+    step = change / bins.cell_db
+    near = jnp.abs(step) < NEAR
+    cells, blocks = len(bins.cells), math.ceil(t.size / BLOCK)
 
-    def add_block(level: Array, change: Array, keep: Array) -> Array:
-        cell, t, decay = bins.locate(level)
-        moved_cell, u, moved_decay = bins.locate(level, change)
-        step = change / bins.cell_db
-        near = jnp.abs(step) < NEAR
-        before = [decay * power for power in (1, t, t * t, t**3)]
-        # (t + step)ⁿ − tⁿ, with no cancellation.
-        growth = (0, step, step * (2 * t + step), step * (3 * t * (t + step) + step * step))
-        after = [
-            jnp.where(near, decay * grown, moved_decay * power)
-            for grown, power in zip(growth, (1, u, u * u, u**3), strict=True)
-        ]
+    def add(cell: Array, terms: list[Array]) -> Array:
+        """Sum each term by cell, the far pixels apart from the near ones."""
+        row = jnp.where(pair.keep, (jnp.arange(t.size) // BLOCK * 2 + near) * cells + cell, -1)
 
-        def add(cell: Array, powers: list[Array]) -> Array:
-            row = jnp.where(keep, cell + cells * near, 2 * cells)
-            return jnp.zeros((2 * cells, 4), level.dtype).at[row].add(jnp.stack(powers, -1), mode="drop")
+        def scatter(values: Array) -> Array:
+            sums = jnp.zeros((blocks * 2 * cells, *values.shape[1:]), values.dtype)
+            sums = sums.at[row].add(values, mode="drop", wrap_negative_indices=False)
+            return sums.reshape(blocks, -1).sum(0).reshape(2, cells, -1)
 
-        return jnp.stack([add(cell, before), add(jnp.where(near, cell, moved_cell), after)])
+        if jax.default_backend() != "cpu":
+            return scatter(jnp.stack(terms, -1))
+        # Complex numbers are the one interleaved layout that XLA writes quickly on a CPU.
+        low, high = scatter(jax.lax.complex(*terms[:2])), scatter(jax.lax.complex(*terms[2:]))
+        return jnp.concatenate([low.real, low.imag, high.real, high.imag], -1)
 
-    def add_tile(tile: tuple[Array, ...]) -> Array:
-        (far, near), (far_moved, growth) = jax.vmap(add_block)(*tile).sum(0).reshape(2, 2, cells, 4)
-        return jnp.stack([far + near, far_moved + near + growth, (far_moved - far) + growth])
-
-    tiles = math.ceil(level.size / (TILE * BLOCK))
-    blocks = math.ceil(level.size / (tiles * BLOCK))
-    block = math.ceil(level.size / (tiles * blocks))
-    padding = (0, tiles * blocks * block - level.size)
-    tiled = tuple(jnp.pad(each, padding).reshape(tiles, blocks, block) for each in (level, change, keep))
-    return jax.lax.map(add_tile, tiled).sum(0)
+    # A near pixel adds (t + step)ⁿ − tⁿ, written so that nothing cancels.
+    growth = (0, step, step * (2 * t + step), step * (3 * t * (t + step) + step * step))
+    moved = [jnp.where(near, decay * growth[n], moved_decay * u**n) for n in range(4)]
+    far, close = add(cell, [decay * t**n for n in range(4)])
+    far_moved, grown = add(jnp.where(near, cell, moved_cell), moved)
+    return jnp.stack([far + close, far_moved + close + grown, (far_moved - far) + grown])
 
 
 def _masses(
@@ -153,7 +156,7 @@ def _log_mass(bins: Bins, moments: Float[Array, "cell 4"]) -> Float[Array, " bin
     return jnp.log(jnp.where(mass == 0, 1, mass)) + scale  # zero only if every pixel is masked
 
 
-def _compare(
+def _kl(
     bins: Bins,
     target: Float[Array, "cell 4"],
     prediction: Float[Array, "cell 4"],

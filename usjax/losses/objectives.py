@@ -13,13 +13,13 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Inexact, Shaped
 
 from usjax.losses import binning
+from usjax.losses.pixels import Pair, compare, per_image, polar, sum_over_tiles
 from usjax.pytree import is_concrete
 
 Image: TypeAlias = Shaped[Array | np.ndarray, "..."]
 Axis: TypeAlias = int | Sequence[int] | None
 
 FLOOR_DB, LIMIT_DB, BINS, STEEPNESS, KL_WEIGHT = -60.0, 60.0, 40, 0.5, 0.5
-DB_PER_NEPER = 20 / math.log(10)
 
 
 def signed_log(
@@ -32,11 +32,9 @@ def signed_log(
     >>> signed_log(jnp.array([0.0, 1.0, -1000.0])).round(3).tolist()
     [0.0, 1.0, -2.0]
     """
-    floor_db = _floor(floor_db)
-    image = _floating(image)
-    floor = _reference(reference, image) * 10 ** (floor_db / 20)
-    magnitude = _magnitude(image, floor)
-    return _sign(image, magnitude) * _above(magnitude, floor) * (DB_PER_NEPER / -floor_db)
+    floor_db, pair = _floor(floor_db), _pair(image, image, reference, None)
+    pixels = polar(pair.target, pair.reference, pair.keep, floor_db)
+    return pixels.sign * pixels.above_floor / -floor_db
 
 
 def soft_histogram(
@@ -59,8 +57,7 @@ def soft_histogram(
     [0.5, 0.5]
     """
     layout = checked_bins(floor_db, limit_db, bins, steepness)
-    image = _floating(image)
-    return _histogram(image, _reference(reference, image), _mask(where, image), layout, _axes(axis, image))
+    return _reduce(binning.histogram, layout, _pair(image, image, reference, where), _axes(axis, image))
 
 
 def mslae(
@@ -79,7 +76,7 @@ def mslae(
     >>> round(float(mslae(jnp.full((8, 8), 10.0), jnp.ones((8, 8)))), 3)  # 20 dB of 60
     0.333
     """
-    return _mslae(*_pair(prediction, target, reference, where), _floor(floor_db), _axes(axis, target))
+    return _reduce(_mslae, _floor(floor_db), _pair(prediction, target, reference, where), _axes(axis, target))
 
 
 def echogenicity_kl(
@@ -103,7 +100,8 @@ def echogenicity_kl(
     0.0
     """
     layout = checked_bins(floor_db, limit_db, bins, steepness)
-    return _divergence(*_pair(prediction, target, reference, where), layout, _axes(axis, target))
+    pair = _pair(prediction, target, reference, where)
+    return _reduce(binning.divergence, layout, pair, _axes(axis, target))
 
 
 def kld_mslae(
@@ -144,81 +142,38 @@ def kld_mslae(
     """
     layout = checked_bins(floor_db, limit_db, bins, steepness)
     pair, axes = _pair(prediction, target, reference, where), _axes(axis, target)
-    return _mslae(*pair, layout.floor_db, axes) + kl_weight * _divergence(*pair, layout, axes)
+    divergence = _reduce(binning.divergence, layout, pair, axes)
+    return _reduce(_mslae, layout.floor_db, pair, axes) + kl_weight * divergence
 
 
-@functools.partial(jax.jit, static_argnames=("floor_db", "axes"))
-def _mslae(
-    prediction: Array, target: Array, reference: Array, keep: Array, floor_db: float, axes: tuple[int, ...]
-) -> Array:
-    prediction, target = jnp.where(keep, prediction, 0), jnp.where(keep, target, 0)
-    floor = jnp.where(keep, reference, 1) * 10 ** (floor_db / 20)
-    predicted, wanted = _magnitude(prediction, floor), _magnitude(target, floor)
-    sign = _sign(prediction, predicted)
-    # The difference of the signed logs, arranged to keep its digits when the images nearly agree.
-    error = sign * _log_ratio(predicted, wanted) + (sign - _sign(target, wanted)) * _above(wanted, floor)
-    total = jnp.where(error == 0, 0, jnp.abs(error)).sum(axes)  # no gradient at a perfect match
-    count = jnp.broadcast_to(keep, error.shape).sum(axes)
-    return total / jnp.maximum(count, 1) * (DB_PER_NEPER / -floor_db)
+@functools.partial(jax.jit, static_argnames=("function", "setting", "axes"))
+def _reduce(function: Callable[..., Array], setting: Any, pair: Pair, axes: tuple[int, ...]) -> Array:
+    return per_image(functools.partial(function, setting), pair, axes)
 
 
-@functools.partial(jax.jit, static_argnames=("bins", "axes"))
-def _divergence(
-    prediction: Array, target: Array, reference: Array, keep: Array, bins: binning.Bins, axes: tuple[int, ...]
-) -> Array:
-    predicted, _ = _levels(prediction, reference, keep, bins.floor_db)
-    wanted, level = _levels(target, reference, keep, bins.floor_db)
-    change = DB_PER_NEPER * _log_ratio(predicted, wanted)
-    return _per_image(functools.partial(binning.divergence, bins), axes, level, change, keep)
+def _mslae(floor_db: float, pair: Pair) -> Float[Array, ""]:
+    count = jnp.broadcast_to(pair.keep, pair.target.shape).sum()
+    return _tiled_error(floor_db, pair) / jnp.maximum(count, 1) / -floor_db
 
 
-@functools.partial(jax.jit, static_argnames=("bins", "axes"))
-def _histogram(
-    image: Array, reference: Array, keep: Array, bins: binning.Bins, axes: tuple[int, ...]
-) -> Array:
-    _, level = _levels(image, reference, keep, bins.floor_db)
-    return _per_image(functools.partial(binning.histogram, bins), axes, level, keep)
+def _error(floor_db: float, pair: Pair) -> Float[Array, ""]:
+    """The summed distance between the signed logs (dB), arranged to keep its digits when it is small."""
+    prediction, target, change = compare(pair, floor_db)
+    error = prediction.sign * change + (prediction.sign - target.sign) * target.above_floor
+    return jnp.where(error == 0, 0, jnp.abs(error)).sum()  # no gradient at a perfect match
 
 
-def _per_image(function: Callable[..., Array], axes: tuple[int, ...], *arrays: Array) -> Array:
-    """Apply a function of flattened images to each image."""
-    shape = arrays[0].shape
-    batch = tuple(length for axis, length in enumerate(shape) if axis not in axes)
-    rows = [
-        jnp.moveaxis(jnp.broadcast_to(array, shape), axes, range(-len(axes), 0)).reshape(math.prod(batch), -1)
-        for array in arrays
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _tiled_error(floor_db: float, pair: Pair) -> Float[Array, ""]:
+    return sum_over_tiles(functools.partial(_error, floor_db), pair)
+
+
+@_tiled_error.defjvp
+def _tiled_error_jvp(floor_db: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # Untiled, the gradient is one fused pass, and the loop has nothing to store for it.
+    return _tiled_error(floor_db, *primals), jax.jvp(functools.partial(_error, floor_db), primals, tangents)[
+        1
     ]
-    result = jax.lax.map(lambda row: function(*row), rows, batch_size=16)
-    return result.reshape(batch + result.shape[1:])
-
-
-def _levels(image: Array, reference: Array, keep: Array, floor_db: float) -> tuple[Array, Array]:
-    """Magnitudes raised to the floor, and the same in dB. Masking comes first, or a NaN reaches the gradient."""
-    reference = jnp.where(keep, reference, 1)
-    magnitude = _magnitude(jnp.where(keep, image, 0), reference * 10 ** (floor_db / 20))
-    return magnitude, DB_PER_NEPER * (jnp.log(magnitude) - jnp.log(reference))
-
-
-def _magnitude(image: Array, floor: Array) -> Array:
-    return jnp.where(jnp.abs(image) <= floor, floor, jnp.abs(image))
-
-
-def _sign(image: Array, magnitude: Array) -> Array:
-    return image / magnitude if jnp.iscomplexobj(image) else jnp.sign(image)
-
-
-def _above(magnitude: Array, floor: Array) -> Array:
-    return jnp.where(magnitude == floor, 0, jnp.log(magnitude) - jnp.log(floor))
-
-
-@jax.custom_jvp
-def _log_ratio(a: Array, b: Array) -> Array:
-    """`log(a / b)`, to full precision near 1 and with no overflow far from it."""
-    excess = (a - b) / b
-    return jnp.where(jnp.abs(excess) < 0.5, jnp.log1p(excess), jnp.log(a) - jnp.log(b))
-
-
-_log_ratio.defjvps(lambda dot, _, a, b: dot / a, lambda dot, _, a, b: -dot / b)
 
 
 def checked_bins(floor_db: Any, limit_db: Any, bins: Any, steepness: Any) -> binning.Bins:
@@ -259,7 +214,7 @@ def _floating(image: Image) -> Inexact[Array, "..."]:
     return image.astype(jnp.promote_types(image.dtype, jnp.float32))
 
 
-def _pair(prediction: Image, target: Image, reference: Any, where: Any) -> tuple[Array, Array, Array, Array]:
+def _pair(prediction: Image, target: Image, reference: Any, where: Any) -> Pair:
     prediction, target = _floating(prediction), _floating(target)
     if prediction.shape != target.shape:
         raise ValueError(
@@ -269,7 +224,9 @@ def _pair(prediction: Image, target: Image, reference: Any, where: Any) -> tuple
         raise TypeError("one image is RF and the other IQ: pass the real part of the complex one")
     dtype = jnp.result_type(prediction, target)
     prediction, target = prediction.astype(dtype), target.astype(dtype)
-    return prediction, target, _reference(reference, target), _mask(where, target)
+    reference, keep = _reference(reference, target), _mask(where, target)
+    used = keep.any([axis for axis, length in enumerate(reference.shape) if length == 1], keepdims=True)
+    return Pair(prediction, target, jnp.where(used, reference, 1), keep)
 
 
 def _reference(reference: Any, image: Array) -> Float[Array, "..."]:
