@@ -1,46 +1,109 @@
 """`usjax beamform`."""
 
+import contextlib
 import dataclasses
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from typer import Option
+from typer import BadParameter, Option
 
 import usjax
 from usjax.cli.frames import in_blocks
-from usjax.cli.grid import GridOptions
+from usjax.cli.grid import GridOptions, Span
+from usjax.cli.info import parameters
+from usjax.cli.outputs import with_picture, writing
 from usjax.cli.recording import File, RecordingOptions
+from usjax.cli.text import printable
+
+
+@dataclasses.dataclass(frozen=True)
+class Processing:
+    band: Annotated[Span | None, Option(metavar="HZ HZ", help="Keep only these frequencies.")] = None
+    tgc: Annotated[
+        float | None,
+        Option(metavar="DB/CM/MHZ", min=0, max=20, help="Undo this attenuation. Tissue has 0.5."),
+    ] = None
+    f_number: Annotated[
+        float | None, Option(help="Depth over aperture. By default each element counts by its directivity.")
+    ] = None
+    window: Annotated[
+        Literal["tukey", "hann", "hamming", "rectangular"],
+        Option(help="The aperture's shape, with --f-number."),
+    ] = "tukey"
+    beamformer: Annotated[
+        Literal["das", "coherence-factor", "dmas", "minimum-variance", "least-squares"],
+        Option(help="Delay-and-sum, an adaptive method, or the regularised inverse."),
+    ] = "das"
+    method: Annotated[Literal["auto", "das", "spectral"], Option(help="How to compute delay-and-sum.")] = (
+        "auto"
+    )
+
+    def __post_init__(self) -> None:
+        if self.method == "spectral" and self.beamformer != "das":
+            raise BadParameter(f"--method spectral cannot compute --beamformer {self.beamformer}")
+
+    def images(self, channels: Any, acquisition: "usjax.Acquisition", grid: Any) -> Any:
+        """The analytic image of each frame."""
+        if self.band:
+            channels = usjax.signal.bandpass(channels, acquisition, self.band)
+        if self.tgc:
+            channels = usjax.signal.time_gain(channels, acquisition, self.tgc)
+        aperture: dict[str, Any] = {"f_number": self.f_number, "window": self.window}
+        if self.beamformer == "das":
+            return usjax.beamform(channels, acquisition, grid, method=self.method, analytic=True, **aperture)
+        name = "reconstruct" if self.beamformer == "least-squares" else self.beamformer.replace("-", "_")
+        return getattr(usjax.beamforming, name)(channels, acquisition, grid, **aperture)
 
 
 def beamform(
     file: File,
-    out: Annotated[Path, Option("--out", "-o", help="The HDF5 file to write. A PNG goes beside it.")],
+    out: Annotated[
+        list[Path],
+        Option(
+            "--out", "-o", help="A .h5, .uff, .png, .mp4 or .gif to write. Repeat it. A PNG goes beside it."
+        ),
+    ],
     reading: RecordingOptions,
     where: GridOptions,
+    processing: Processing,
     dynamic_range: Annotated[float, Option(metavar="DB", min=1, help="Of the pictures.")] = 60.0,
 ) -> None:
     """Form images from channel data."""
-    picture = out.with_suffix(".png")
-    recording = reading.load(file)
-    with (
-        usjax.io.concerning(file),
-        usjax.io.replacing(out, picture, inputs=[file, reading.describe]) as (data_draft, picture_draft),
-    ):
-        acquisition = recording.acquisition
+    import numpy as np
+
+    outputs, recording = with_picture(out), reading.load(file)
+    acquisition, used = recording.acquisition, list(parameters(recording))
+    settings = {
+        "file": file.name,
+        "parameters": {name: f"{value} ({source})" for name, value, source in used},
+    }
+    settings |= dataclasses.asdict(reading) | dataclasses.asdict(processing)
+    settings["sound_speed"] = float(acquisition.sound_speed)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(usjax.io.concerning(file))
+        drafts = stack.enter_context(usjax.io.replacing(*outputs, inputs=[file, reading.describe]))
         grid = where.grid(acquisition, recording.channels.shape[-1])
-        settings = {"file": file.name} | dataclasses.asdict(reading)
-        blocks = in_blocks(
-            lambda block: usjax.beamform(block, acquisition, grid, analytic=True),
+        writers = [
+            stack.enter_context(writing(draft, grid, recording.times, settings, dynamic_range))
+            for draft in drafts
+        ]
+        pixels = math.prod(grid.shape)
+        for images in in_blocks(
+            lambda block: processing.images(block, acquisition, grid),
             recording.channels,
-            math.prod(grid.shape),
+            pixels,
             "Beamforming",
-        )
-        with usjax.io.writing_images(data_draft, grid, times=recording.times, settings=settings) as write:
-            for index, images in enumerate(blocks):
-                write(image=images.real, envelope=abs(images))
-                if index == 0:
-                    usjax.plots.save_bmode(
-                        picture_draft, {file.name: images[0]}, grid, dynamic_range=dynamic_range
-                    )
-    print(f"Wrote {out} and {picture}")
+        ):
+            if not np.isfinite(images).all():
+                raise ValueError("the image overflows: scale the samples down, or use less --tgc")
+            for write in writers:
+                write(images)
+    if assumed := [
+        f"{name} {value} ({source})" for name, value, source in used if source.startswith(_ASSUMED)
+    ]:
+        print(f"Not from the file: {'; '.join(assumed)}")
+    print(printable(f"Wrote {', '.join(map(str, outputs))}"))
+
+
+_ASSUMED = ("default", "estimate")

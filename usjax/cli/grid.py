@@ -37,22 +37,26 @@ class GridOptions:
         """The default grid, changed as the options say. It is Cartesian unless they ask for a sector."""
         import numpy as np
 
-        default = usjax.default_grid(acquisition, samples)
+        default: Any = usjax.default_grid(acquisition, samples)
         wavelength, was_polar = float(acquisition.wavelength), isinstance(default, usjax.PolarGrid)
         polar = self.polar or self.sector_deg is not None
         if polar == was_polar and dataclasses.replace(self, polar=False) == GridOptions():
             _check_size(*default.shape)
             return default
 
-        apex = float(default.apex) if was_polar else 0.0
-        near, far = default.radii[[0, -1]] + apex if was_polar else default.z[[0, -1]]
+        if isinstance(default, usjax.PolarGrid):
+            apex, sector = float(default.apex), default.angles[[0, -1]]
+            near, far = default.radii[[0, -1]] + apex
+        else:
+            apex, sector, (near, far) = 0.0, (-math.pi / 4, math.pi / 4), default.z[[0, -1]]
+        if was_polar and not polar:  # The ends of a convex probe lie above its middle.
+            near = (near - apex) * np.cos(sector).min() + apex
         near, far = _scaled(self.z_mm, 1e-3) or (near, 1e-3 * self.depth_mm if self.depth_mm else far)
         steps = [1e-3 * self.pixel_mm] * 2 if self.pixel_mm else [wavelength / 8, wavelength / 4]
-        sector = default.angles[[0, -1]] if was_polar else (-math.pi / 4, math.pi / 4)
         if polar:
             sides = _scaled(self.sector_deg, math.pi / 180) or sector
             by_default = was_polar and not self.pixel_mm
-            steps[1] = np.diff(default.angles).min() if by_default else steps[1] / (far - apex)
+            steps[1] = np.diff(default.angles).min() if by_default else steps[1] / max(far - apex, wavelength)
         else:
             widest = (far - apex) * np.sin(sector) if was_polar else default.x[[0, -1]]
             sides = _scaled(self.x_mm, 1e-3) or widest

@@ -4,13 +4,22 @@ from collections.abc import Iterator
 from typing import Any
 
 import usjax
+from usjax.cli.outputs import frame_rate
 from usjax.cli.recording import File, RecordingOptions
-from usjax.cli.text import print_table
+from usjax.cli.text import print_table, printable
 
 
 def info(file: File, reading: RecordingOptions) -> None:
-    """Show a recording's parameters, and where each came from."""
-    print_table([("parameter", "value", "from"), *parameters(reading.load(file))])
+    """Show a recording's parameters, and where each came from.
+
+    For an unknown layout, list what the file holds and print a descriptor to fill in.
+    """
+    try:
+        recording = reading.load(file)
+    except usjax.io.UnknownLayoutError:
+        print(*map(printable, usjax.io.draft_descriptor(file).splitlines()), sep="\n")
+        return
+    print_table([("parameter", "value", "from"), *parameters(recording)])
 
 
 def parameters(recording: "usjax.Recording") -> Iterator[tuple[str, str, str]]:
@@ -42,8 +51,8 @@ def parameters(recording: "usjax.Recording") -> Iterator[tuple[str, str, str]]:
     ]:
         if value is not None:
             yield name.replace("_", " "), f"{_span(scale * value)} {unit}", source[name]
-    if recording.times is not None and np.ptp(recording.times):
-        yield "frame rate", f"{(len(recording.times) - 1) / np.ptp(recording.times):.5g} Hz", source["times"]
+    if rate := frame_rate(recording.times):
+        yield "frame rate", f"{rate:.5g} Hz", source["times"]
 
 
 def _waves(transmits: Any) -> str:

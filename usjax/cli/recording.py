@@ -16,6 +16,7 @@ _SELECTION = "counted from 0: one (3), a list (0,2,5) or a range (10:20, ::2)."
 @dataclasses.dataclass(frozen=True)
 class RecordingOptions:
     describe: Annotated[Path | None, Option(help="A TOML descriptor, for a layout of your own.")] = None
+    part: Annotated[str | None, Option(help="Which recording, if the file holds several.")] = None
     frames: Annotated[str | None, Option(help=f"The frames to use, {_SELECTION}")] = None
     transmits: Annotated[str | None, Option(help="The transmits to use, likewise.")] = None
     probe: Annotated[str | None, Option(help="A preset, such as L11-5v, in place of the file's probe.")] = (

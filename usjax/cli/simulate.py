@@ -74,7 +74,7 @@ def simulate(
     def frame(index: int) -> Any:
         phantom_key, noise_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), index))
         if phantom == "points":
-            medium = usjax.simulation.point_phantom(np.array(points), grid)
+            medium = usjax.simulation.point_phantom(np.array(points))
         else:
             make = (
                 usjax.simulation.random_phantom if phantom == "random" else usjax.simulation.uniform_phantom

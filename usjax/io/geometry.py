@@ -49,6 +49,10 @@ def build_transmits(given: Parameters, probe: Probe, sound_speed: float) -> tupl
     transmits: Transmits
     if name == "delays":
         if (apodizations := given.get("apodizations")) is not None:
+            if ((apodizations > 0).any(axis=1) & (apodizations < 0).any(axis=1)).any():
+                raise ValueError(
+                    "has elements firing in opposite polarities: coded transmits are not supported"
+                )
             values = np.where(apodizations == 0, np.nan, values)
         given.provenance["transmits"] += ", fitted to the delays"
         return fit_transmits(probe, values, sound_speed)

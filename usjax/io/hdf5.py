@@ -24,7 +24,7 @@ def save(path: PathLike, recording: Recording, *, settings: Mapping[str, Any] | 
     fields = dict(vars(recording.acquisition))
     fields |= vars(fields.pop("probe")) | vars(fields.pop("transmits")) | {"times": recording.times}
     dtype = np.complex64 if np.iscomplexobj(recording.channels) else np.float32
-    with _creating(path, CHANNELS, fields, settings) as file:
+    with _ours(path, CHANNELS, fields, settings) as file:
         dataset = file.create_dataset("channels", recording.channels.shape, dtype)
         for index, frame in enumerate(recording.channels):
             dataset[index] = np.asarray(frame, dtype)
@@ -51,14 +51,27 @@ def writing_images(
         for name, images in blocks.items():
             if images.shape[1:] != grid.shape:
                 raise ValueError(f"{name} must be frames of shape {grid.shape}, but has shape {images.shape}")
-            if name not in file:
-                layout = {"maxshape": (None, *grid.shape), "chunks": (1, *grid.shape)}
-                file.create_dataset(name, (0, *grid.shape), images.dtype, **layout)
-            file[name].resize(len(file[name]) + len(images), axis=0)
-            file[name][-len(images) :] = np.asarray(images)
+            append(file, name, np.asarray(images))
 
-    with _creating(path, IMAGES, dataclasses.asdict(grid) | {"times": times}, settings) as file:
+    with _ours(path, IMAGES, dataclasses.asdict(grid) | {"times": times}, settings) as file:
         yield write
+
+
+@contextlib.contextmanager
+def creating(path: PathLike) -> Iterator[Any]:
+    """A new HDF5 file that appears when the block ends."""
+    with replacing(path) as (draft,), h5py.File(draft, "w", rdcc_nbytes=0) as file:
+        yield file
+
+
+def append(group: Any, name: str, frames: np.ndarray) -> None:
+    """Add to the end of a dataset, which the first call creates."""
+    if name not in group:
+        shape = frames.shape[1:]
+        group.create_dataset(name, (0, *shape), frames.dtype, maxshape=(None, *shape), chunks=(1, *shape))
+    dataset = group[name]
+    dataset.resize(len(dataset) + len(frames), axis=0)
+    dataset[len(dataset) - len(frames) :] = frames
 
 
 def check_format(tree: Tree, wanted: str) -> None:
@@ -69,10 +82,10 @@ def check_format(tree: Tree, wanted: str) -> None:
 
 
 @contextlib.contextmanager
-def _creating(
+def _ours(
     path: PathLike, kind: str, fields: dict[str, Any], settings: Mapping[str, Any] | None
 ) -> Iterator[Any]:
-    with replacing(path) as (draft,), h5py.File(draft, "w") as file:
+    with creating(path) as file:
         text = json.dumps(dict(settings or {}), default=_plain)
         file.attrs.update(format=kind, version=VERSION, settings=text)
         file.update({name: np.asarray(value) for name, value in fields.items() if value is not None})

@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
-import usjax
 from usjax.acquisition import Acquisition
 from usjax.geometry import Probe
 from usjax.io import readers
 from usjax.io.containers import open_tree
+from usjax.io.descriptor import read_described
 from usjax.io.errors import PathLike, reading
 from usjax.io.geometry import build_probe, build_transmits
 from usjax.io.parameters import Parameters
 from usjax.io.recording import Channels, Recording
 from usjax.quantities import FREQUENCY, SPEED, TIME, Quantity
+from usjax.signal import estimate_center_frequency
 
 FRAME_RATE = Quantity("hertz", 1e-4, 1e6, "another unit")
 
@@ -22,6 +23,7 @@ def load(
     path: PathLike,
     *,
     describe: PathLike | None = None,
+    part: str | None = None,
     frames: Any = None,
     transmits: Any = None,
     probe: str | None = None,
@@ -40,6 +42,7 @@ def load(
     Args:
         path: The file. Its content decides the format.
         describe: A TOML descriptor, for any other layout.
+        part: Which recording, if the file holds several. By default, the first.
         frames, transmits: Which to keep: an index, a list of them or a slice.
         probe: The name of a preset, in place of the file's elements.
         start_time: As an `Acquisition` counts it.
@@ -63,17 +66,20 @@ def load(
         "angles": angles,
         "frame_rate": frame_rate,
     }
-    with reading(path):
-        name, contents = readers.read(open_tree(path), path, describe)
+    with reading(path), np.errstate(all="ignore"):
+        tree = open_tree(path)
+        name, contents = (
+            ("described", read_described(tree, describe)) if describe else readers.read(tree, path, part)
+        )
         given = Parameters(contents, options, _choose("transmits", transmits, contents.channels.shape[1]))
         return _assemble(path, name, given, _choose("frames", frames, contents.channels.shape[0]))
 
 
 def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) -> Recording:
     def stored(frame: int) -> np.ndarray:
-        with reading(path):
+        with reading(path), np.errstate(all="ignore"):
             block = given.contents.channels.read(int(frames[frame]))[given.transmits]
-            if not np.abs(block).max() < 1e30:
+            if block.dtype.kind in "fc" and not float(np.abs(block).max()) < 1e30:
                 raise ValueError(f"frame {frames[frame]} holds NaN, infinity or absurdly large samples")
             return block
 
@@ -115,14 +121,12 @@ def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.
 
     probe = build_probe(given, FREQUENCY.number("center_frequency", center))
     transmits, clock_zero = build_transmits(given, probe, speed)
-    stated = (
-        0.0 if given.stated("start_time") is None else TIME.array("start_time", given.stated("start_time"))
-    )
     start = given.get("start_time", 0.0)
     if "start_time" not in given.options:
         start = start + clock_zero + given.get("clock_zero", 0.0) - given.get("pulse_delay", 0.0)
     start = TIME.array("start_time", start)
-    phase_zero = start - (0.0 if given.contents.phase_zero == "first_sample" else stated)
+    stated = given.stated("start_time") if given.contents.phase_zero == "clock" else None
+    phase_zero = start if stated is None else start - np.nan_to_num(stated)
     start = start[0] if np.ptp(start) == 0 else start
     return Acquisition(probe, transmits, sampling, start, speed, demodulation), phase_zero
 
@@ -130,7 +134,7 @@ def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.
 def _estimate_center(frame: np.ndarray, sampling: float, demodulation: float | None) -> float:
     if not frame.any():
         raise ValueError("gives no centre frequency, and its first frame is blank: give one")
-    return float(f"{usjax.signal.estimate_center_frequency(frame[:8], sampling, demodulation):.4g}")
+    return float(f"{(demodulation or 0) + estimate_center_frequency(frame, sampling):.4g}")
 
 
 def _offset(frame: np.ndarray) -> float | None:

@@ -63,6 +63,7 @@ class Tree:
         self, names: Iterable[str], open_entry: Callable[[str], Any], attributes: Any = None
     ) -> None:
         self.names, self._open = dict.fromkeys(names), open_entry
+        self._groups: dict[str, Tree] = {}
         self._attributes = {} if attributes is None else attributes
 
     @classmethod
@@ -73,7 +74,9 @@ class Tree:
         """The entry at `key`, or None. An HDF5 attribute of a group counts as an entry."""
         name, _, rest = key.strip("/").partition("/")
         if name in self.names:
-            entry = self._open(name)
+            entry = self._groups.get(name) or self._open(name)
+            if isinstance(entry, Tree):  # Listing a long group again for each of its entries is slow.
+                self._groups[name] = entry
             if rest:
                 return entry.get(rest) if isinstance(entry, Tree) else None
             return entry

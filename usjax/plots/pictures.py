@@ -1,5 +1,6 @@
 """B-mode pictures with millimetre axes."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,19 +24,25 @@ def save_bmode(
     Each value is one `(z, x)` envelope or analytic image. A polar one is scan-converted.
     """
     peak = max(float(np.abs(envelope).max()) for envelope in envelopes.values())
-    panels = [decibels(envelope, grid, peak, dynamic_range) for envelope in envelopes.values()]
-    left, right, bottom, top = _extent(panels[0][1])
-    width, height = np.array([abs(right - left), abs(bottom - top)])
-    width, height = np.maximum(PANEL_INCHES * np.array([width, height]) / max(width, height), 1.5)
+    panels = {title: decibels(envelope, grid, peak, dynamic_range) for title, envelope in envelopes.items()}
+    with replacing(path) as (draft,), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # A title in a script that the font lacks.
+        bmode_figure(panels, dynamic_range)[0].savefig(draft, format="png", bbox_inches="tight")
+
+
+def bmode_figure(panels: Mapping[str, tuple[np.ndarray, Grid]], dynamic_range: float) -> tuple[Figure, list]:
+    """A row of titled images in dB with a colour bar, and the artist of each."""
+    left, right, bottom, top = _extent(next(iter(panels.values()))[1])
+    sides = np.abs([right - left, bottom - top])
+    width, height = np.maximum(PANEL_INCHES * sides / sides.max(), 1.5)
     figure = Figure((len(panels) * (width + 0.3) + 1.3, height + 0.9), dpi=150, layout="compressed")
-    row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
-    for axes, title, panel in zip(row, envelopes, panels, strict=True):
-        picture = draw_bmode(axes, *panel, range_db=(-dynamic_range, 0.0))
-        axes.set_title(title, parse_math=False, wrap=False, fontsize="medium")
+    row, pictures = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], []
+    for axes, (title, panel) in zip(row, panels.items(), strict=True):
+        pictures.append(draw_bmode(axes, *panel, range_db=(-dynamic_range, 0.0)))
+        axes.set_title(title, parse_math=False, fontsize="medium")
         axes.label_outer()
-    figure.colorbar(picture, ax=row, label="dB")
-    with replacing(path) as (draft,):
-        figure.savefig(draft, format="png", bbox_inches="tight")
+    figure.colorbar(pictures[0], ax=row, label="dB")
+    return figure, pictures
 
 
 def draw_bmode(axes: Axes, image_db: Any, grid: Grid, *, range_db: tuple[float, float] = (-60.0, 0.0)) -> Any:

@@ -11,18 +11,20 @@ from usjax.io.tree import Stored, Tree
 NAME = "MUST"
 
 
-def matches(tree: Tree) -> bool:
-    return bool(_structs(tree))
+def parts(tree: Tree) -> list[str]:
+    """The structs of parameters."""
+    return [
+        name
+        for name in tree.ordered()
+        if isinstance(entry := tree.get(name), Tree) and {"fs", "pitch"} <= set(map(str.lower, entry.names))
+    ]
 
 
-def read(tree: Tree) -> Contents:
+def read(tree: Tree, part: str) -> Contents:
     """Time zero is the first element's firing, and IQ phase is counted from it."""
-    structs = _structs(tree)
-    if len(structs) > 1:
-        raise ValueError(f"holds several sets of parameters ({', '.join(structs)}): pick one in a descriptor")
     # MUST ignores the case of fields, and scripts often save the delays beside the struct.
     keys = {name.lower(): name for name in tree.names}
-    keys |= {name.lower(): f"{structs[0]}/{name}" for name in tree[structs[0]].names}
+    keys |= {name.lower(): f"{part}/{name}" for name in tree[part].names}
 
     def field(*names: str) -> np.ndarray | None:
         return next((tree.optional(keys[name]) for name in names if name in keys), None)
@@ -33,7 +35,7 @@ def read(tree: Tree) -> Contents:
         raise ValueError("is from a matrix array, which is not supported")
     delays = field("txdelay", "txdelays", "txdel", "delays", "dels")
     angles = field("txangle") if delays is None else None
-    channels = _channels(tree, delays, angles)
+    channels = _channels(tree, _data_name(tree, part), delays, angles)
     if (count := field("nelements")) is not None and count.item() != channels.shape[2]:
         raise ValueError(f"Nelements is {count.item():g}, but the data has {channels.shape[2]} channels")
 
@@ -59,17 +61,8 @@ def read(tree: Tree) -> Contents:
     )
 
 
-def _structs(tree: Tree) -> list[str]:
-    return [
-        name
-        for name in tree.names
-        if isinstance(entry := tree.get(name), Tree) and {"fs", "pitch"} <= set(map(str.lower, entry.names))
-    ]
-
-
-def _channels(tree: Tree, delays: np.ndarray | None, angles: np.ndarray | None) -> Frames:
+def _channels(tree: Tree, name: str, delays: np.ndarray | None, angles: np.ndarray | None) -> Frames:
     """A third axis holds waves if the delays or angles count several, and otherwise frames."""
-    name = _data_name(tree)
     if isinstance(cells := tree[name], Tree):
         pieces = [arrange(cells.stored(cell), ["sample", "element"]) for cell in cells.ordered()]
         elements = pieces[0].shape[2]
@@ -82,7 +75,7 @@ def _channels(tree: Tree, delays: np.ndarray | None, angles: np.ndarray | None) 
     return arrange(tree.stored(name), ["sample", "element", *later][: len(cells.shape)])
 
 
-def _data_name(tree: Tree) -> str:
+def _data_name(tree: Tree, part: str) -> str:
     """The one array named like `RF`, or else like `IQ`, or else the only table or stack of them."""
     entries = {name: tree.get(name) for name in tree.names if not re.search("del|apod", name, re.IGNORECASE)}
     names = [
@@ -91,9 +84,11 @@ def _data_name(tree: Tree) -> str:
         if (isinstance(entry, Stored) and len(entry.shape) > 1 and min(entry.shape[:2]) > 1)
         or (isinstance(entry, Tree) and isinstance(entry.get("1"), Stored))
     ]
+    if len(parts(tree)) > 1:  # RF2 goes with param2.
+        names = [name for name in names if re.findall(r"\d+", name) == re.findall(r"\d+", part)]
     for prefix in ("rf", "iq", ""):
         if found := [name for name in names if name.lower().startswith(prefix)]:
             if len(found) > 1:
                 raise ValueError(f"holds several arrays ({', '.join(found)}): pick one in a descriptor")
             return found[0]
-    raise ValueError("holds MUST's parameters, but no (sample, element) array beside them")
+    raise ValueError(f"holds no (sample, element) array that goes with {part}: name one in a descriptor")

@@ -10,12 +10,12 @@ from usjax.io.tree import Tree
 NAME = "usjax"
 
 
-def matches(tree: Tree) -> bool:
-    return tree.text("format") in (hdf5.CHANNELS, hdf5.IMAGES)
+def parts(tree: Tree) -> list[str]:
+    return ["channels"] if tree.text("format") in (hdf5.CHANNELS, hdf5.IMAGES) else []
 
 
-def read(tree: Tree) -> Contents:
+def read(tree: Tree, part: str) -> Contents:
     hdf5.check_format(tree, hdf5.CHANNELS)
     fields = {field.name for field in dataclasses.fields(Contents)} - {"channels"}
     values: dict = {name: tree.array(name) for name in tree.names if name in fields}
-    return Contents(arrange(tree.stored("channels"), AXES), **values)
+    return Contents(arrange(tree.stored(part), AXES), **values)

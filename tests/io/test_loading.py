@@ -1,0 +1,172 @@
+import pickle
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+
+import usjax
+from tests.io import writers
+from tests.io.scenes import Scene
+from tests.io.test_readers import FIXTURES
+from usjax.io import FileError
+from usjax.io.containers import open_tree
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *(2, -1, np.s_[::-2], np.s_[1:1], np.s_[..., 3], np.s_[None, 1], (), [3, 0, 3]),
+        *(np.s_[[0, 2], :, [1, 3]], np.s_[1, :, [0, 2]], np.arange(5) > 2, np.array([[0, 1], [4, 4]])),
+    ],
+    ids=str,
+)
+def test_channels_index_like_numpy(key):
+    data = np.random.default_rng(0).normal(size=(5, 2, 4, 6)).astype(np.float32)
+    channels = usjax.io.Channels(data.shape, data.dtype, data.__getitem__)
+    np.testing.assert_array_equal(channels[key], data[key], strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [("u1", 128), ("u2", 2048), ("i2", 2048), ("i2", 0)])
+def test_integers_lose_their_offset(dtype, offset, tmp_path):
+    variables = writers.must_variables(Scene())
+    counts = np.round(100 * variables["RF"])
+    recording = usjax.load(
+        writers.save_mat(tmp_path / "a", variables | {"RF": (counts + offset).astype(dtype)})
+    )
+    assert recording.channels.dtype == recording.channels[0].dtype == np.float32
+    np.testing.assert_allclose(recording.channels[0], counts.T, atol=0.05)
+
+
+def test_selection_and_options(tmp_path):
+    path = writers.verasonics(tmp_path / "a", Scene(), rounds=2)
+    whole = usjax.load(path)
+    part = usjax.load(path, frames=[3, 1], transmits=slice(1, None), frame_rate=10)
+    np.testing.assert_array_equal(part.channels, whole.channels[[3, 1], 1:])
+    np.testing.assert_allclose(part.acquisition.start_time, whole.acquisition.start_time[1:])
+    np.testing.assert_allclose(part.times, [0.3, 0.1])
+    slower = usjax.load(path, sound_speed=1450)
+    assert (slower.acquisition.sound_speed, slower.provenance["sound_speed"]) == (1450, "option")
+    with pytest.raises(FileError, match="has frames 0 to 3"):
+        usjax.load(path, frames=4)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"fs": 16.0}, "sampling_frequency of 16 .* megahertz"),
+        ({"c": 1.5}, "sound_speed of 1.5"),
+        ({"pitch": 0.25}, "pitch of 0.25 .* millimetres"),
+        ({"t0": 11.0}, "start_time of 11 .* microseconds"),
+        ({"fc": np.nan}, "center_frequency holds NaN"),
+        ({"Nelements": 64}, "Nelements is 64, but the data has 32"),
+        ({"TXdelay": None}, "does not say which waves"),
+        ({"TXdelay": None, "TXangle": [-5.0, 0.0, 5.0]}, "degrees"),
+        ({"TXdelay": None, "TXangle": [0.0, 0.1]}, "3 transmits, but angles has shape"),
+    ],
+)
+def test_impossible_values_are_refused_by_name(change, message, tmp_path):
+    with pytest.raises(FileError, match=message):
+        usjax.load(writers.must(tmp_path / "a", Scene(), **change))
+
+
+def test_an_option_rescues_a_wrong_value(tmp_path):
+    path = writers.must(tmp_path / "a", Scene(), fs=16.0, t0=11.0)
+    assert usjax.load(path, sampling_frequency=16e6, start_time=11e-6).acquisition.start_time == 11e-6
+
+
+def test_matlab_files_read_as_scipy_reads_them(sample_data):
+    for name, key in [("PWI_disk", "RF"), ("RFdata1", "RF1"), ("bmode_PWI_disk", "I")]:
+        path = sample_data / "channels" / f"{name}.mat"
+        np.testing.assert_array_equal(open_tree(path).stored(key).whole(), scipy.io.loadmat(path)[key])
+
+
+@pytest.fixture
+def ours(tmp_path):
+    usjax.io.save(tmp_path / "ours.h5", usjax.load(FIXTURES / "linear-plane-iq.uff"))
+    return tmp_path / "ours.h5"
+
+
+def test_a_newer_version_is_refused(ours):
+    with h5py.File(ours, "r+") as file:
+        file.attrs["version"] = 2
+    with pytest.raises(FileError, match="version 2 of the format"):
+        usjax.load(ours)
+
+
+@pytest.mark.parametrize("trick", ["link", "external", "virtual", "huge", "huge parameter"])
+def test_a_file_cannot_open_another_or_exhaust_memory(trick, ours, tmp_path):
+    shape, other = (1, 3, 32, 48), str(writers.save_hdf5(tmp_path / "other", {"x": np.ones((1, 3, 32, 48))}))
+    with h5py.File(ours, "r+") as file:
+        del file["angles" if trick == "huge parameter" else "channels"]
+        if trick == "link":
+            file["door"], file["channels"] = h5py.ExternalLink(other, "/"), h5py.SoftLink("/door/x")
+        elif trick == "external":
+            file.create_dataset("channels", shape, "u1", external=[(other, 0, 4608)])
+        elif trick == "virtual":
+            layout = h5py.VirtualLayout(shape, "f8")
+            layout[:] = h5py.VirtualSource(other, "x", shape)
+            file.create_virtual_dataset("channels", layout)
+        else:
+            file.create_dataset(
+                "channels" if trick == "huge" else "angles", (1, 3, 32, 2**40), "f4", chunks=True
+            )
+    with pytest.raises(FileError, match="past the limit" if "huge" in trick else "another file"):
+        usjax.load(ours)
+
+
+def test_pickles_are_never_loaded(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    np.savez(tmp_path / "a.npz", data=np.array([Touch()]), body_region="arm")
+    (tmp_path / "b.npy").write_bytes(pickle.dumps(Touch()))
+    for name in ("a.npz", "b.npy"):
+        with pytest.raises(FileError):
+            usjax.load(tmp_path / name)
+    assert not (tmp_path / "ran").exists()
+
+
+SAMPLES = {
+    "must": lambda path: writers.must(path, Scene(signal="iq")),
+    "must-7": lambda path: writers.must(path, Scene(), "7"),
+    "must-7.3": lambda path: writers.must(path, Scene(), "7.3"),
+    "picmus": lambda path: writers.picmus(path, Scene(signal="iq")),
+    "verasonics": lambda path: writers.verasonics(path, Scene(signal="bandpass")),
+    "described": lambda path: writers.described(path, Scene(signal="iq")),
+    "epfl": lambda path: np.savez_compressed(path, data=np.ones((1, 87, 192, 4), "f2"), body_region="arm"),
+    "uff": lambda path: path.write_bytes((FIXTURES / "one-wave.uff").read_bytes()),
+    "zea": lambda path: path.write_bytes((FIXTURES / "linear-plane-iq.zea.h5").read_bytes()),
+    "usjax": lambda path: usjax.io.save(path, usjax.load(FIXTURES / "linear-plane-iq.uff")),
+}
+
+
+def damaged(whole, seed):
+    """Cut short, with a run blanked, or with bytes changed where the file has content."""
+    rng, data = np.random.default_rng(seed), np.frombuffer(whole, np.uint8).copy()
+    places = rng.choice(np.flatnonzero(data), 12)
+    if seed % 4 == 0:
+        return whole[: places[0]]
+    if seed % 4 == 1:
+        data[places[0] :][:64] = 0
+    else:
+        data[places if seed % 4 == 2 else places % min(len(data), 4096)] = rng.integers(256, size=12)
+    return data.tobytes()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", SAMPLES)
+def test_damage_ends_in_a_result_or_our_error(name, tmp_path):
+    SAMPLES[name](tmp_path / "a.npz")
+    whole, refusals = (tmp_path / "a.npz").read_bytes(), 0
+    for seed in range(16):
+        path = tmp_path / str(seed)
+        path.write_bytes(damaged(whole, seed))
+        try:
+            recording = usjax.load(path, describe=tmp_path / "a.toml" if name == "described" else None)
+            assert np.isfinite(recording.channels).all()
+        except FileError as error:
+            refusals += 1
+            assert str(error).startswith(f"{path}: ") and "\n" not in str(error)
+    assert refusals >= 4

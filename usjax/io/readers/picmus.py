@@ -1,0 +1,32 @@
+"""Channel data of the Plane-wave Imaging Challenge in Medical UltraSound, whose conventions are ours."""
+
+from usjax.io.contents import Contents
+from usjax.io.frames import AXES, arrange
+from usjax.io.tree import Tree
+
+NAME = "PICMUS"
+GROUP = "US/US_DATASET0000"
+
+
+def parts(tree: Tree) -> list[str]:
+    if GROUP in tree and f"{GROUP}/angles" not in tree:
+        raise ValueError("is a PICMUS image, scan or phantom, where channel data is needed")
+    return [GROUP] if GROUP in tree else []
+
+
+def read(tree: Tree, part: str) -> Contents:
+    """The layout has no centre frequency, and others reuse it for probes of their own."""
+    group = tree[part]
+    modulation = group.number("modulation_frequency", 0.0)
+    data = group.stored("data" if modulation else "data/real")  # RF comes with a blank imaginary part.
+    prf = group.number("PRF", 0.0)
+    return Contents(
+        arrange(data, AXES[-len(data.shape) :]),
+        sampling_frequency=group.array("sampling_frequency"),
+        demodulation_frequency=modulation or None,
+        sound_speed=group.optional("sound_speed"),
+        positions=group.array("probe_geometry"),
+        angles=group.array("angles"),
+        start_time=group.optional("initial_time"),
+        prf=prf or None,
+    )

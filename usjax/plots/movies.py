@@ -1,0 +1,69 @@
+"""B-mode movies, as MP4 or GIF."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+from usjax.geometry import AnyGrid
+from usjax.io.atomic import replacing
+from usjax.io.errors import PathLike
+from usjax.plots.pictures import bmode_figure, decibels
+
+ENCODINGS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "gray")}
+
+
+@contextlib.contextmanager
+def writing_movie(
+    path: PathLike, grid: AnyGrid, *, title: str = "", dynamic_range: float = 60.0, fps: float = 20.0
+) -> Iterator[Callable[[Any], None]]:
+    """Yield a function that appends `(frame, z, x)` envelopes or analytic images.
+
+    All frames share one 0 dB, the brightest pixel of any, so they wait on disk until the last is in.
+    """
+    if (suffix := Path(path).suffix.lower()) not in ENCODINGS:
+        raise ValueError(f"a movie's name must end in {' or '.join(ENCODINGS)}, unlike {path}")
+    peaks: list[float] = []
+
+    def write(images: Any) -> None:
+        for envelope in np.abs(images):
+            np.save(spool, envelope)
+            peaks.append(float(envelope.max()))
+
+    with replacing(path) as (draft,), tempfile.TemporaryFile(dir=draft.parent) as spool:
+        yield write
+        spool.seek(0)
+        peak = max(peaks)
+        panels = (decibels(np.load(spool), grid, peak, dynamic_range) for _ in peaks)
+        _encode(draft, _render(panels, title, dynamic_range), fps, *ENCODINGS[suffix])
+
+
+def _encode(path: Path, pictures: Iterator[np.ndarray], fps: float, codec: str, pixel_format: str) -> None:
+    import av
+
+    with path.open("wb") as file, av.open(file, "w", format=path.suffix[1:].lower()) as movie:
+        stream: Any = movie.add_stream(codec, Fraction(fps).limit_denominator(1001))
+        for index, picture in enumerate(pictures):
+            if index == 0:
+                (stream.height, stream.width), stream.pix_fmt = picture.shape, pixel_format
+            movie.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "gray")))
+        movie.mux(stream.encode())
+
+
+def _render(panels: Iterator[Any], title: str, dynamic_range: float) -> Iterator[np.ndarray]:
+    """Grey pictures with even sides. The axes are drawn once, and only the image for each frame."""
+    figure, (picture,) = bmode_figure({title: next(panels)}, dynamic_range)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    while True:
+        pixels = np.asarray(canvas.buffer_rgba())[..., 0]
+        yield np.ascontiguousarray(pixels[: pixels.shape[0] // 2 * 2, : pixels.shape[1] // 2 * 2])
+        if (panel := next(panels, None)) is None:
+            return
+        picture.set_array(panel[0])
+        picture.axes.draw_artist(picture)
