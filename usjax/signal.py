@@ -75,7 +75,7 @@ def bandpass(
 
 
 def pulse_filter(channels: Any, acquisition: Acquisition) -> Inexact[Array, "*frame transmit element sample"]:
-    """Convolve with the probe's pulse: a Gaussian of its bandwidth at −6 dB, with a peak of 1 and no delay."""
+    """Convolve with the probe's pulse: a Gaussian of its bandwidth, with a peak of 1 and no delay."""
     channels, probe = _as_float(channels), acquisition.probe
     sigma = probe.bandwidth * probe.center_frequency / math.sqrt(8 * math.log(2))
     offsets = (_acoustic_frequencies(acquisition, channels.shape[-1]) - probe.center_frequency) / sigma
@@ -87,7 +87,7 @@ def pulse_filter(channels: Any, acquisition: Acquisition) -> Inexact[Array, "*fr
 def time_gain(
     channels: Any, acquisition: Acquisition, attenuation: Any = 0.5
 ) -> Inexact[Array, "*frame transmit element sample"]:
-    """Undo an `attenuation` in dB/(cm·MHz), at the centre frequency, over the path travelled since time zero."""
+    """Undo an `attenuation` in dB/(cm·MHz), at the centre frequency, over the path since time zero."""
     channels = _as_float(channels)
     elapsed = np.arange(channels.shape[-1]) / acquisition.sampling_frequency
     centimetres = (

@@ -67,7 +67,7 @@ def delayed_signals(
     points: Float[Array, "point 2"],
     aperture: Aperture,
 ) -> tuple[Complex[Array, "element point"], Float[Array, "element point"]]:
-    """The terms of the sum over elements, with the transmits compounded, and the weights they hold."""
+    """Each element's analytic signal from each point, summed over transmits, and its weight there."""
 
     @jax.checkpoint
     def delay_group(group: tuple[Array, Array, Array]) -> tuple[Array, Array]:
@@ -75,7 +75,8 @@ def delayed_signals(
         table = _upsample(signals, acquisition, analytic=True)
         paths = _return_paths(points, positions, normals, aperture.weight(acquisition))
         blank = jnp.zeros((GROUP, len(points), 2), table.dtype)
-        terms = _compound(table, signals.shape[-1], acquisition, points, paths, jnp.stack, blank)
+        unweighted = [(distance, jnp.ones_like(distance)) for distance, _ in paths]
+        terms = _compound(table, signals.shape[-1], acquisition, points, unweighted, jnp.stack, blank)
         return _from_lanes(terms, analytic=True)[..., 0], jnp.stack([weight for _, weight in paths])
 
     terms, weights = jax.lax.map(delay_group, _groups(channels[None], acquisition))

@@ -14,7 +14,9 @@ from usjax.beamforming.numerics import fast_length, phasor, polynomial
 TAPS = 4
 OVERSAMPLING = 1.4
 """The FFT's length over the signal's."""
-_SHAPE = np.pi * np.sqrt((TAPS * (1 - 0.5 / OVERSAMPLING)) ** 2 - 0.8)  # Beatty et al., IEEE TMI 2005
+_SHAPE = np.pi * np.sqrt(
+    (TAPS * (1 - 0.5 / OVERSAMPLING)) ** 2 - 0.8
+)  # Puts the main lobe's edge at the first alias.
 
 
 def taps(fraction: Float[Array, "*shape"]) -> list[Float[Array, "*shape"]]:

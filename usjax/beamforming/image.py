@@ -88,8 +88,8 @@ def _settle(
     plan = dataclasses.replace(plan, method=method, aperture=aperture)
     if plan.layout is None or not isinstance(grid, Grid) or not isinstance(acquisition.transmits, PlaneWaves):
         raise ValueError(
-            "the spectral method needs a plan when the geometry is traced: call usjax.plan(acquisition, grid, "
-            "samples) outside jit, for plane waves on a linear array and a Cartesian grid, and pass it as plan="
+            "the spectral method needs a plan when the geometry is traced: pass plan=usjax.plan(acquisition, "
+            "grid, samples), made outside jit for plane waves on a linear array and a Cartesian grid"
         )
     checks = plan.layout.covers(acquisition, grid) | {"number of samples": samples == plan.samples}
     for name, holds in checks.items():

@@ -1,0 +1,184 @@
+"""Beamformers that choose how to combine the elements from the delayed signals themselves.
+
+Each takes `beamform`'s arguments and returns an analytic image. Transmits are compounded first. Below,
+`s` is an element's delayed signal and `w` its receive weight.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from jaxtyping import Complex, Float
+
+from usjax.acquisition import Acquisition
+from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.das import delayed_signals
+from usjax.beamforming.frames import checked, in_batches, over_frames
+from usjax.geometry import AnyGrid
+
+_BLOCK = 2**22
+"""Delayed samples held at once."""
+
+
+def coherence_factor(
+    channels: Any,
+    acquisition: Acquisition,
+    grid: AnyGrid,
+    *,
+    f_number: float | None = None,
+    window: str = "tukey",
+) -> Complex[Array, "*frame z x"]:
+    """Delay-and-sum times the coherence factor, `|Σ w s|² / (Σ |w| · Σ |w| |s|²)`."""
+    return _adapt(Partial(_coherence_factor), channels, acquisition, grid, Aperture(f_number, window))
+
+
+def dmas(
+    channels: Any,
+    acquisition: Acquisition,
+    grid: AnyGrid,
+    *,
+    f_number: float | None = None,
+    window: str = "tukey",
+) -> Complex[Array, "*frame z x"]:
+    """Delay-multiply-and-sum: `Σ r_i r_j` over pairs `i < j`, where `r = w s / √|w s|`.
+
+    Products of analytic signals hold only the band at twice the centre frequency, which the RF form of the
+    method has to filter out. So it needs no filter, and works on any grid.
+    """
+    return _adapt(Partial(_dmas), channels, acquisition, grid, Aperture(f_number, window))
+
+
+def minimum_variance(
+    channels: Any,
+    acquisition: Acquisition,
+    grid: AnyGrid,
+    *,
+    f_number: float | None = None,
+    window: str = "tukey",
+    parts: int = 32,
+    subarray: int | None = None,
+    loading: float = 0.01,
+    averaging: int = 1,
+) -> Complex[Array, "*frame z x"]:
+    """Capon's beamformer, with weights `R⁻¹1 / 1ᴴR⁻¹1`, scaled to match delay-and-sum on a coherent echo.
+
+    Args:
+        channels, acquisition, grid, f_number, window: As in `beamform`.
+        parts: At each pixel the aperture is summed into this many parts of equal weight, so the cost and
+            the subarray's share of the aperture are the same at every depth. With equal weights and as many
+            parts as elements, this is the method in its plain form.
+        subarray: The parts in each of the subarrays over which `R` is averaged. By default, half.
+        loading: Added to the diagonal of `R`, as a fraction of its mean.
+        averaging: `R` is also averaged over this many steps of λ/2 above and below the pixel, which keeps
+            the brightness of speckle.
+    """
+    parts = min(parts, acquisition.probe.elements)
+    subarray = max(1, parts // 2) if subarray is None else subarray
+    if not (1 <= subarray <= parts and loading > 0 and averaging >= 0):
+        raise ValueError(f"subarray must be from 1 to {parts}, loading above 0, and averaging 0 or more")
+    subarrays = np.arange(parts - subarray + 1)[:, None] + np.arange(subarray)[None]
+    combine = Partial(_minimum_variance, subarrays, loading)
+    return _adapt(combine, channels, acquisition, grid, Aperture(f_number, window), averaging)
+
+
+def coherent_and_total_power(
+    signals: Complex[Array, "element point"], weights: Float[Array, "element point"]
+) -> tuple[Float[Array, " point"], Float[Array, " point"]]:
+    """The numerator and denominator of the coherence factor."""
+    total = jnp.abs(weights).sum(axis=0) * (jnp.abs(weights) * _power(signals)).sum(axis=0)
+    return _power((weights * signals).sum(axis=0)), total
+
+
+def _coherence_factor(
+    signals: Complex[Array, "1 element point"], weights: Float[Array, "element point"]
+) -> Complex[Array, " point"]:
+    coherent, total = coherent_and_total_power(signals[0], weights)
+    return (weights * signals[0]).sum(axis=0) * coherent / _nonzero(total)
+
+
+def _dmas(
+    signals: Complex[Array, "1 element point"], weights: Float[Array, "element point"]
+) -> Complex[Array, " point"]:
+    terms = weights * signals[0]
+    roots = terms * jax.lax.rsqrt(jnp.sqrt(_nonzero(_power(terms))))
+    return (roots.sum(axis=0) ** 2 - (roots**2).sum(axis=0)) / 2
+
+
+def _minimum_variance(
+    subarrays: Array,
+    loading: Any,
+    signals: Complex[Array, "depth element point"],
+    weights: Float[Array, "element point"],
+) -> Complex[Array, " point"]:
+    count, length = subarrays.shape
+    parts = count + length - 1
+
+    def one_point(signals: Complex[Array, "depth element"], weights: Float[Array, " element"]) -> Array:
+        weight_so_far = jnp.cumulative_sum(jnp.abs(weights), include_initial=True)
+        sum_so_far = jnp.cumulative_sum(weights[None] * signals, axis=1, include_initial=True)
+        edges = jnp.linspace(0, weight_so_far[-1], parts + 1)
+        sums = jnp.diff(jax.vmap(lambda sums: jnp.interp(edges, weight_so_far, sums))(sum_so_far))
+        snapshots = sums[:, subarrays].reshape(-1, length)
+        covariance = jnp.matmul(snapshots.T, snapshots.conj(), precision="highest")
+        covariance = covariance / _nonzero(jnp.trace(covariance).real / length) + loading * jnp.eye(length)
+        steer = jnp.linalg.solve(covariance, jnp.ones(length, covariance.dtype))
+        return parts * ((steer / steer.sum()).conj() * sums[len(sums) // 2, subarrays].mean(axis=0)).sum()
+
+    return jax.lax.map(
+        lambda point: one_point(*point), (signals.transpose(2, 0, 1), weights.T), batch_size=512
+    )
+
+
+def _adapt(
+    combine: Partial,
+    channels: Any,
+    acquisition: Acquisition,
+    grid: AnyGrid,
+    aperture: Aperture,
+    averaging: int = 0,
+) -> Array:
+    kernel = functools.partial(_images, combine, acquisition, grid, aperture, averaging)
+    return over_frames(kernel, checked(channels, acquisition))
+
+
+@functools.partial(jax.jit, static_argnames=("aperture", "averaging"))
+def _images(
+    combine: Callable[[Array, Array], Array],
+    acquisition: Acquisition,
+    grid: AnyGrid,
+    aperture: Aperture,
+    averaging: int,
+    frames: Array,
+) -> Array:
+    depths = jnp.arange(-averaging, averaging + 1) * acquisition.wavelength / 2
+    shifts = jnp.stack([jnp.zeros_like(depths), depths], axis=-1)
+    elements = acquisition.probe.elements
+
+    def form_frame(frame: Array) -> Array:
+        scale = _nonzero(jnp.abs(frame).max())  # Powers of very large or small data would leave float32.
+
+        def form_block(points: Array) -> Array:
+            shifted = (shifts[:, None] + points[None]).reshape(-1, 2)
+            signals, weights = (
+                terms.reshape(elements, len(depths), -1).swapaxes(0, 1)
+                for terms in delayed_signals(frame / scale, acquisition, shifted, aperture)
+            )
+            return combine(signals, weights[averaging])
+
+        points = grid.points().reshape(-1, 2)
+        return scale * in_batches(form_block, points, _BLOCK // (elements * len(depths))).reshape(grid.shape)
+
+    return jax.lax.map(form_frame, frames)
+
+
+def _power(signal: Array) -> Array:
+    return signal.real**2 + signal.imag**2
+
+
+def _nonzero(divisor: Array) -> Array:
+    return jnp.where(divisor == 0, 1, divisor)

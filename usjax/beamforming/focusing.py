@@ -1,0 +1,120 @@
+"""Finding the sound speed that focuses a recording."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jax import Array
+from jaxtyping import Float, Inexact
+
+from usjax.acquisition import Acquisition
+from usjax.beamforming.adaptive import coherent_and_total_power
+from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.das import delayed_signals
+from usjax.beamforming.frames import checked
+from usjax.geometry import AnyGrid, FocusedWaves, PlaneWaves
+from usjax.imaging import default_grid
+from usjax.pytree import namespace
+
+_WAVES = 7
+_REGION = 256, 96
+"""Rows and columns of the points that are scored, about λ/2 apart."""
+_STEP = 0.01
+_CLEAR_PEAK = 0.04
+"""Speckle with no focus to find moves the score by less than this."""
+
+
+def autofocus(
+    channels: Any, acquisition: Acquisition, grid: AnyGrid | None = None, *, margin: float = 0.1
+) -> Acquisition:
+    """The acquisition with the sound speed at which the first frame is sharpest.
+
+    A coarse scan finds the peak, and the image's derivative in the sound speed refines it. A scanner steers
+    by delays worked out for its own sound speed, so plane waves really leave at other angles; a simulation
+    usually states the true ones. Both are tried, and the sharper is returned.
+
+    Args:
+        channels: As in `beamform`. Pure speckle needs several waves or a focused one.
+        acquisition: With the sound speed to start from.
+        grid: The region to focus, whose middle is used. By default, the field of view.
+        margin: How far to search, as a fraction of the starting speed.
+
+    Raises:
+        ValueError: If no speed in that range stands out.
+    """
+    channels = checked(channels, acquisition)
+    waves = len(acquisition.transmits)
+    chosen = np.linspace(0, waves - 1, min(waves, _WAVES)).round().astype(int)
+    if isinstance(acquisition.transmits, FocusedWaves):
+        chosen = (waves - len(chosen)) // 2 + np.arange(len(chosen))
+    frame = np.asarray(channels[(0,) * (len(channels.shape) - 3)])[chosen]
+    points = _middle(grid or default_grid(acquisition, frame.shape[-1]), acquisition.wavelength)
+    data = jnp.asarray(frame / (np.abs(frame).max() or 1)), acquisition.select(chosen), points
+
+    steered = isinstance(acquisition.transmits, PlaneWaves) and bool(np.any(acquisition.transmits.angles))
+    ratios = 1 + _STEP * np.arange(-math.ceil(margin / _STEP), math.ceil(margin / _STEP) + 1)
+    scores = np.array(
+        [[_score(ratio, float(turn), *data) for ratio in ratios] for turn in range(1 + steered)]
+    )
+    turn, best = np.unravel_index(scores.argmax(), scores.shape)
+    if not (0 < best < len(ratios) - 1 and scores.max() - np.median(scores) > _CLEAR_PEAK):
+        low, high = ratios[[0, -1]] * acquisition.sound_speed
+        raise ValueError(
+            f"no sound speed from {low:.0f} to {high:.0f} m/s focuses this data clearly. It needs several "
+            "waves, or bright targets. Give the sound speed as a number"
+        )
+
+    def slope(ratio: float) -> float:
+        return float(_slope(np.float64(ratio), float(turn), *data))
+
+    ratio = ratios[best]
+    neighbour = ratio + math.copysign(_STEP, slope(ratio))
+    if slope(ratio) * slope(neighbour) < 0:
+        ratio = scipy.optimize.brentq(slope, ratio, neighbour, xtol=1e-4)
+    return _rescaled(acquisition, ratio, float(turn))
+
+
+def _rescaled(acquisition: Acquisition, ratio: Any, turn: Any) -> Acquisition:
+    """At `ratio` times the sound speed. With `turn` at 1, plane waves keep their delays, not their angles."""
+    waves = acquisition.transmits
+    if isinstance(waves, PlaneWaves):
+        xp = namespace(waves, ratio)
+        waves = PlaneWaves(xp.arcsin(xp.clip(xp.sin(waves.angles) * ratio**turn, -0.96, 0.96)))
+    return acquisition.replace(sound_speed=acquisition.sound_speed * ratio, transmits=waves)
+
+
+@jax.jit
+def _score(
+    ratio: Any,
+    turn: Any,
+    frame: Inexact[Array, "transmit element sample"],
+    acquisition: Acquisition,
+    points: Float[Array, "row column 2"],
+) -> Float[Array, ""]:
+    """Coherence across the elements, which speckle shows, plus the peakedness that bright targets show."""
+    # The same echoes and elements stay in view at every speed, or fewer elements would pass for coherence.
+    flat, aperture = points.reshape(-1, 2), Aperture(f_number=1.0)
+    trial = _rescaled(acquisition, ratio, turn)
+    signals, _ = delayed_signals(frame, trial, flat * jnp.array([[1, ratio]]), aperture)
+    _, weights = delayed_signals(frame, acquisition, flat, aperture)
+    coherent, total = (
+        power.reshape(points.shape[:2]) for power in coherent_and_total_power(signals, weights)
+    )
+    coherent /= total.mean(axis=1, keepdims=True) + 1e-6 * total.mean()  # Every depth counts alike.
+    return jnp.log(coherent.mean()) + jnp.log((coherent**2).mean() / coherent.mean() ** 2) / 4
+
+
+_slope = jax.jit(jax.jacfwd(_score))
+
+
+def _middle(grid: AnyGrid, wavelength: Any) -> Float[np.ndarray, "row column 2"]:
+    points = np.asarray(grid.points())
+    for axis, most in enumerate(_REGION):
+        count = points.shape[axis]
+        spacing = np.linalg.norm(np.diff(points, axis=axis), axis=-1).mean() if count > 1 else wavelength
+        kept = np.arange(0, count, max(1, round(wavelength / 2 / spacing)))
+        points = points.take(kept[max(0, len(kept) - most) // 2 :][:most], axis=axis)
+    return points

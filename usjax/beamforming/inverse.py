@@ -1,0 +1,108 @@
+"""Imaging as the inverse problem y = Hθ + ε, for a reflectivity θ and channel data y."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Inexact
+
+from usjax.acquisition import Acquisition
+from usjax.beamforming.frames import checked, over_frames
+from usjax.beamforming.image import beamform
+from usjax.beamforming.planning import Plan, plan
+from usjax.geometry import AnyGrid
+from usjax.pytree import is_concrete, pytree, static
+from usjax.signal import pulse_filter
+
+
+@pytree
+class Measurement:
+    """H and its exact adjoint. Make one with `measurement`.
+
+    Each scatterer returns the probe's pulse, times its reflectivity and the element's directivity. For IQ
+    data the adjoint is that of the real inner product, `Re Σ conj(a) b`.
+    """
+
+    acquisition: Acquisition
+    grid: AnyGrid
+    samples: int = static()
+    plan: Plan | None = static()
+
+    @jax.jit
+    def forward(self, reflectivity: Any) -> Inexact[Array, "*frame transmit element sample"]:
+        """Hθ: the channel data of a real `(..., z, x)` reflectivity."""
+        if jnp.shape(reflectivity)[-2:] != self.grid.shape or jnp.iscomplexobj(reflectivity):
+            raise ValueError(f"reflectivity must be real and end in the grid's shape, {self.grid.shape}")
+        acquisition = self.acquisition
+        shape = *reflectivity.shape[:-2], len(acquisition.transmits), acquisition.probe.elements, self.samples
+        silence = jnp.zeros(shape, float if acquisition.demodulation_frequency is None else complex)
+        image, transpose = jax.vjp(self.adjoint, silence)
+        return transpose(reflectivity.astype(image.dtype))[0].conj()
+
+    @jax.jit
+    def adjoint(self, channels: Any) -> Float[Array, "*frame z x"]:
+        """Hᵀy: the RF image of the data after the pulse's matched filter."""
+        matched = pulse_filter(checked(channels, self.acquisition), self.acquisition)
+        return beamform(matched, self.acquisition, self.grid, analytic=False, plan=self.plan)
+
+
+def measurement(
+    acquisition: Acquisition, grid: AnyGrid, samples: int, *, method: str = "auto"
+) -> Measurement:
+    """The operator from a reflectivity on `grid` to records of `samples`. `method` is `beamform`'s."""
+    traced = method != "spectral" and not is_concrete(acquisition, grid)
+    return Measurement(
+        acquisition, grid, samples, None if traced else plan(acquisition, grid, samples, method=method)
+    )
+
+
+def reconstruct(
+    channels: Any,
+    acquisition: Acquisition,
+    grid: AnyGrid,
+    *,
+    regularization: float = 0.01,
+    iterations: int = 20,
+    method: str = "auto",
+) -> Float[Array, "*frame z x"]:
+    """The reflectivity that minimises `‖Hθ − y‖² + λ‖θ‖²`, by conjugate gradients.
+
+    The grid should hold all that scatters, in steps of λ/6 or less in z.
+
+    Args:
+        channels, acquisition, grid, method: As in `beamform`.
+        regularization: λ as a fraction of the largest eigenvalue of HᵀH, which a few power iterations
+            estimate. Lower is sharper and noisier.
+        iterations: Each applies H and its adjoint once.
+    """
+    if regularization < 0 or iterations < 1:
+        raise ValueError("regularization must be 0 or more, and iterations 1 or more")
+    channels = checked(channels, acquisition)
+    operator = measurement(acquisition, grid, channels.shape[-1], method=method)
+    return over_frames(functools.partial(_solve, operator, regularization, iterations), channels)
+
+
+@jax.jit
+def _solve(operator: Measurement, regularization: Any, iterations: Any, frames: Array) -> Array:
+    def normal(image: Array) -> Array:
+        return operator.adjoint(operator.forward(image))
+
+    start = jax.random.normal(jax.random.key(0), operator.grid.shape)
+    largest = jnp.linalg.norm(
+        jax.lax.fori_loop(0, 5, lambda _, image: normal(image / jnp.linalg.norm(image)), start)
+    )
+
+    def solve(frame: Array) -> Array:
+        scale = jnp.maximum(jnp.abs(frame).max(), 1e-30)  # Keeps the squares of any data within float32.
+        return (
+            scale
+            * jax.scipy.sparse.linalg.cg(
+                lambda image: normal(image) / largest + regularization * image,
+                operator.adjoint(frame / scale) / largest,
+                maxiter=iterations,
+            )[0]
+        )
+
+    return jax.lax.map(solve, frames)
