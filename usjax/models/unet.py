@@ -32,11 +32,12 @@ class Conv(nn.Module):
             bound = (self.size**2 * x.shape[-1]) ** -0.5
             kernel_init = bias_init = functools.partial(jax.random.uniform, minval=-bound, maxval=bound)
         shape = (self.size, self.size, x.shape[-1], self.features)
-        kernel = self.param("kernel", kernel_init, shape, jnp.float32).astype(x.dtype)
-        bias = self.param("bias", bias_init, shape[-1:], jnp.float32).astype(x.dtype)[None, None, None]
+        kernel = jnp.asarray(self.param("kernel", kernel_init, shape, jnp.float32), x.dtype)
+        bias = jnp.asarray(self.param("bias", bias_init, shape[-1:], jnp.float32), x.dtype)[None, None, None]
         if self.size == 1:
             return x @ kernel[0, 0] + bias
-        return nn.selu(convolutions.plain(x, kernel, self.resample) + bias)
+        layer = convolutions.phased if jax.default_backend() == "cpu" else convolutions.plain
+        return layer(x, kernel, bias, self.resample)
 
 
 class Block(nn.Module):
