@@ -67,7 +67,7 @@ def histogram_kl(
 ) -> Float[Array, "..."]:
     """KL(target ‖ prediction) between the images' `histogram`s, in nats.
 
-    A bin that the target fills and the prediction leaves empty counts as half a pixel, so the result is finite.
+    A bin that the prediction leaves empty counts as half a pixel, so the result is finite.
     """
     q, p = (
         histogram(image, range_db=range_db, bins=bins) for image in _clipped(range_db, prediction, target)
