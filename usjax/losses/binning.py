@@ -62,7 +62,7 @@ class Bins:
     def locate(
         self, level: Float[Array, "*pixel"], change: Float[Array, "*pixel"] | float = 0.0
     ) -> tuple[Int[Array, "*pixel"], Float[Array, "*pixel"], Float[Array, "*pixel"]]:
-        """The cell of `level + change` (dB above the floor), the offset in it, and the decay past the ends."""
+        """The cell of `level + change` (dB above the floor), the offset in it, and its decay outside."""
         start = jnp.round(level / self.cell_db)
         offset = (level / self.cell_db - start) + change / self.cell_db  # keeps a small change's digits
         cell = start + jnp.round(offset)

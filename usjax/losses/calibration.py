@@ -18,7 +18,7 @@ def calibrate(targets: Image | Iterable[Image]) -> dict[str, Any]:
     """Propose `reference`, `floor_db`, `limit_db` and `bins` for images like `targets`.
 
     `reference` puts speckle of the median brightness at 0 dB. The others stay the paper's unless that would
-    leave more than 1% of the pixels under the floor or 0.01% over the limit. Exact zeros are taken as padding.
+    leave more than 1% of the pixels under the floor or 0.01% over the limit. Exact zeros count as padding.
 
     Args:
         targets: An image, a batch, or any number of either.
@@ -59,8 +59,8 @@ def check_range(
         proposal["reference"] *= float(np.median(reference))
         keywords = ", ".join(f"{name}={value:.3g}" for name, value in proposal.items())
         raise ValueError(
-            f"{outside:.0%} of the targets' pixels lie outside the loss's range of {low:g} to {limit_db:g} dB "
-            f"(their median is {np.median(levels):.0f} dB), where it goes flat. Normalise the images so that "
+            f"{outside:.0%} of the target pixels lie outside the loss's range of {low:g} to {limit_db:g} dB "
+            f"(their median is {np.median(levels):.0f} dB), where it goes flat. Normalise the images until "
             f"speckle is near 0 dB, or use what usjax.losses.calibrate(targets) proposes: {keywords}"
         )
 
@@ -68,7 +68,8 @@ def check_range(
 def _sample(targets: Image | Iterable[Image], reference: Any) -> tuple[Float[np.ndarray, " pixel"], float]:
     """The levels (dB) of the pixels that are not zero, and the median magnitude of such images at 0 dB."""
     levels, speckle = [np.empty(0, np.float32)], RF_MEDIAN
-    for images in [targets] if hasattr(targets, "shape") else targets:
+    batches: Any = [targets] if hasattr(targets, "shape") else targets
+    for images in batches:
         speckle = IQ_MEDIAN if np.iscomplexobj(images) else RF_MEDIAN
         magnitude = (
             np.abs(np.asarray(images, np.complex64 if np.iscomplexobj(images) else np.float32)) / reference

@@ -119,7 +119,7 @@ def kld_mslae(
 ) -> Float[Array, "..."]:
     """`mslae + β · echogenicity_kl`, from Viñals and Thiran, J. Imaging 9:256, 2023.
 
-    The defaults are the paper's, and suit images in which speckle lies near 0 dB. For others, see `calibrate`.
+    The defaults are the paper's, and suit images in which speckle lies near 0 dB. See `calibrate`.
 
     Args:
         prediction: An RF or IQ image, or a batch of them.
