@@ -4,12 +4,13 @@ import contextlib
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import typer
 
-from usjax.cli import beamform, info, simulate
+from usjax.cli import beamform, dataset, demo, enhance, evaluate, info, measure, simulate, train
 from usjax.cli.groups import grouped
 from usjax.cli.text import printable
 
@@ -22,7 +23,13 @@ app = typer.Typer(
 )
 app.command()(grouped(info.info))
 app.command()(grouped(beamform.beamform))
+app.command()(grouped(measure.measure))
 app.command()(grouped(simulate.simulate))
+app.command()(grouped(enhance.enhance))
+app.command()(train.train)
+app.command()(evaluate.evaluate)
+app.command()(demo.demo)
+app.add_typer(dataset.app, name="dataset")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -39,6 +46,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         status = _complain(error.format_message(), 2)
     except (ValueError, OSError, ImportError, MemoryError) as error:
         status = _complain(str(error) or "out of memory", 1)
+    except RuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        status = _complain("out of memory: use a smaller grid or batch, or fewer transmits", 1)
     if isinstance(status, int) and status:
         sys.exit(status)
 
@@ -50,6 +61,8 @@ def _complain(message: str, status: int) -> int:
 
 def _keep_compiled_code() -> None:
     """Turn on JAX's compilation cache, unless the user has set it up or there is nowhere to keep it."""
+    # An entry that a full disk cut short only costs a compilation.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     with contextlib.suppress(OSError, RuntimeError):
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "usjax" / "jax"
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,69 @@
+import chex
+import jax
+import numpy as np
+import pytest
+
+from tests.training import pairs
+from usjax.training import EnhancerTask, load_config
+from usjax.training.steps import batch_layout, initial_state, replicate, shard, train_step
+
+SMALL = {"model.width": 2, "model.depth": 1, "model.initialization": "pytorch", "augmentation.crop": [12, 8]}
+
+
+def task(examples=None, **changes):
+    return EnhancerTask(load_config(overrides=SMALL | changes), examples or pairs.examples(), pairs.setup())
+
+
+@pytest.fixture(scope="module")
+def start():
+    plain = task()
+    examples = [plain.prepare(example, np.random.default_rng(0)) for example in pairs.examples()]
+    state = jax.jit(lambda: initial_state(plain, plain.config.optimizer, 0))()
+    return state, jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
+
+
+def one_step(start, devices, microbatch=None, **changes):
+    (state, batch), enhancer, chosen = start, task(**changes), jax.local_devices()[:devices]
+    step = train_step(enhancer, enhancer.config.optimizer, 0, chosen)
+    result = step(replicate(state, chosen), shard(batch, batch_layout(8, devices, microbatch)))
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[0], result)
+
+
+def test_the_update_is_the_same_on_one_device_and_on_four_with_accumulation_and_remat(start):
+    one, four = one_step(start, 1), one_step(start, 4, microbatch=1, **{"model.remat": True})
+    chex.assert_trees_all_close(one, four, rtol=1e-3, atol=1e-7)  # Adam's moments hold the raw gradient.
+    assert all(jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), one[0].params, start[0].params)))
+
+
+def test_the_bfloat16_step_lowers_for_accelerators_and_keeps_float32_weights(start):
+    enhancer = task(**{"model.dtype": "bfloat16"})
+    step = train_step(enhancer, enhancer.config.optimizer, 0, jax.local_devices())
+    state, batch = jax.tree.map(lambda leaf: np.stack([leaf] * 4), start[0]), shard(start[1], (4, 1, 2))
+    exported = jax.export.export(jax.jit(lambda: step(state, batch)[0].params), platforms=["cuda", "tpu"])()
+    assert "bf16" in exported.mlir_module()
+    assert {str(leaf.dtype) for leaf in exported.out_avals} == {"float32"}
+
+
+def test_crops_and_flips_keep_the_pair_aligned_and_the_right_way_up():
+    image = np.arange(1, 48 * 32 + 1, dtype="f").reshape(48, 32)
+    enhancer, rng, seen = task(), np.random.default_rng(0), set()
+    for _ in range(40):
+        crop = enhancer.prepare({"input": image, "target": 2 * image}, rng)
+        chex.assert_shape(crop["input"], (12, 8))
+        np.testing.assert_array_equal(crop["target"], 2 * crop["input"])
+        assert (np.diff(abs(crop["input"]), axis=0) == 32).all()
+        seen.add((np.sign(crop["input"][0, 0]), np.diff(abs(crop["input"][0]))[0]))
+    assert len(seen) == 4
+    whole = task(**{"augmentation.crop": [], "augmentation.flip": False})
+    np.testing.assert_array_equal(whole.prepare({"input": image, "target": image}, rng)["input"], image)
+
+
+def test_the_gain_is_fitted_on_the_training_data():
+    assert task().gain_db == pytest.approx(20 * np.log10(0.5), abs=0.01)
+
+
+def test_data_out_of_the_losses_range_is_refused_until_the_reference_is_set():
+    counts = pairs.examples(scale=1e5)
+    with pytest.raises(ValueError, match="reference="):
+        task(counts)
+    task(counts, **{"loss.reference": 1e5})

@@ -1,0 +1,136 @@
+"""Building and opening datasets.
+
+TFDS reuses whatever has the right name, and deletes a dataset before it rebuilds it. Here a dataset is reused
+only if its fingerprint matches, and is replaced only by one that is whole.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tensorflow_datasets as tfds
+
+from tfds_builders.base import Builder
+from tfds_builders.simulated_rf import SimulatedRf
+from usjax.training.task import Dataset
+
+BUILDERS = {builder.name: builder for builder in (SimulatedRf,)}
+RECORD, VERSION = "usjax.json", 1
+Folder = str | os.PathLike[str] | None
+
+
+def data_root(data_dir: Folder = None) -> Path:
+    """The absolute data folder. As in TFDS, the default is `$TFDS_DATA_DIR` or `~/tensorflow_datasets`."""
+    return Path(data_dir or tfds.core.constants.get_default_data_dir()).expanduser().resolve()
+
+
+def build(
+    name: str,
+    data_dir: Folder = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    on_progress: Callable[[int, int], Any] = lambda done, total: None,
+) -> Dataset:
+    """Open the dataset `builder/config`, first building it if it is missing or stale.
+
+    Args:
+        name: Such as `simulated_rf/demo`. Without a config, the builder's first.
+        data_dir: See `data_root`.
+        settings: Changes to the config's settings. None keeps those of the stored dataset, if there is one.
+        on_progress: Called with the work done and the work in all, only if there is any.
+    """
+    folder = _folder(name, data_dir)
+    # Neither name is a version, so TFDS never takes these folders for datasets.
+    staging, old = folder.with_name(".building"), folder.with_name(".replaced")
+    _builder(name, staging, settings or {}).fingerprint()  # Refuse bad settings before making any folder.
+    with filelock.FileLock(folder.with_name(".lock")):  # A second build waits, and finds its work done.
+        if old.exists() and not folder.exists():  # Killed between the two renames below.
+            old.rename(folder)
+        _remove(staging, old)
+        record = _record(folder)
+        changes = record.get("changes", {}) if settings is None else settings
+        builder = _builder(name, staging, changes)
+        if record.get("fingerprint") != builder.fingerprint():
+            try:
+                _generate(builder, on_progress)
+                if folder.exists():
+                    folder.rename(old)
+                Path(builder.data_dir).rename(folder)
+                _remove(old)
+            finally:
+                _remove(staging)
+        return _open(folder)
+
+
+def load(name: str, data_dir: Folder = None) -> Dataset | None:
+    """The dataset as it was last built, or None."""
+    folder = _folder(name, data_dir)
+    return _open(folder) if _record(folder) else None
+
+
+def _generate(builder: Builder, on_progress: Callable[[int, int], Any]) -> None:
+    units, size = builder.workload()
+    root = Path(builder.data_dir_root).parent
+    if size > (free := shutil.disk_usage(root).free):
+        raise OSError(
+            f"{root} has {free / 1e9:.1f} GB free and needs {size / 1e9:.1f}: choose another --data-dir"
+        )
+    done = iter(range(units + 1))
+    builder.advance = lambda: on_progress(next(done), units)
+    builder.advance()
+    tfds.disable_progress_bar()
+    with contextlib.redirect_stdout(None):  # TFDS announces a download.
+        builder.download_and_prepare()
+    record = {"version": VERSION, "fingerprint": builder.fingerprint(), "changes": builder.changes}
+    (Path(builder.data_dir) / RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")
+    shutil.copytree(
+        Path(builder.data_dir).parents[1] / ".config", root.parent / ".config", dirs_exist_ok=True
+    )
+
+
+def _open(folder: Path) -> Dataset:
+    splits = tfds.builder_from_directory(folder).as_data_source()
+    return Dataset(
+        {str(name): source for name, source in splits.items()}, _record(folder)["fingerprint"], folder
+    )
+
+
+def _record(folder: Path) -> dict[str, Any]:
+    record = json.loads((folder / RECORD).read_bytes()) if (folder / RECORD).exists() else {}
+    if record.get("version", VERSION) > VERSION:
+        raise ValueError(
+            f"{folder} is a dataset of version {record['version']}, and this usjax reads {VERSION}: upgrade it"
+        )
+    return record
+
+
+def _lookup(name: str) -> tuple[type[Builder], Any]:
+    known = {
+        f"{key}/{config.name}": (kind, config)
+        for key, kind in BUILDERS.items()
+        for config in kind.BUILDER_CONFIGS
+    }
+    for full_name, found in known.items():
+        if name in (full_name, found[0].name):
+            return found
+    raise ValueError(f"unknown dataset {name!r}: choose from {', '.join(known)}")
+
+
+def _folder(name: str, data_dir: Folder) -> Path:
+    kind, config = _lookup(name)
+    return data_root(data_dir) / kind.name / config.name / str(kind.VERSION)
+
+
+def _builder(name: str, root: Path, changes: Mapping[str, Any]) -> Builder:
+    kind, config = _lookup(name)
+    return kind(data_dir=root, config=config.name, changes=changes)
+
+
+def _remove(*folders: Path) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,180 @@
+"""The settings of a run: a preset, then a TOML file, then overrides."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import pydantic
+import tomli_w
+from flax import traverse_util
+from pydantic import Field, NegativeFloat, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from usjax.losses import objectives
+
+DEFAULT_STEPS = 800
+
+
+class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """Checked values. A misspelt name is an error."""
+
+
+class Data(Settings, frozen=True):
+    name: str = "simulated_rf/demo"
+    dir: str | None = None
+
+
+class Augmentation(Settings, frozen=True):
+    crop: Annotated[tuple[PositiveInt, ...], Field(max_length=2)] = (96, 64)
+    flip: bool = True
+
+
+class Network(Settings, frozen=True):
+    name: Literal["unet"] = "unet"
+    width: PositiveInt = 8
+    depth: PositiveInt = 3
+    initialization: Literal["identity", "pytorch"] = "identity"
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    remat: bool = False
+
+
+class Loss(Settings, frozen=True):
+    kl_weight: NonNegativeFloat = objectives.KL_WEIGHT
+    floor_db: NegativeFloat = objectives.FLOOR_DB
+    limit_db: PositiveFloat = objectives.LIMIT_DB
+    bins: PositiveInt = objectives.BINS
+    steepness: PositiveFloat = objectives.STEEPNESS
+    reference: PositiveFloat = 1.0
+
+
+class Optimizer(Settings, frozen=True):
+    learning_rate: PositiveFloat = 2e-3
+    warmup: NonNegativeInt = 30
+    weight_decay: NonNegativeFloat = 0.0
+    coupled_decay: bool = False
+    clip: NonNegativeFloat = 1.0
+    average: Annotated[float, Field(ge=0, lt=1)] = 0.99
+
+
+class Config(Settings, frozen=True):
+    """Every setting of a run; `docs/training.md` explains each. The defaults are the demo's.
+
+    Nothing depends on the length of the run, so a finished run can be made longer.
+    """
+
+    steps: PositiveInt | None = None
+    epochs: PositiveInt | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    batch: PositiveInt = 8
+    microbatch: PositiveInt | None = None
+    checkpoint_every: PositiveInt = 100
+    validate_every: PositiveInt = 200
+    data: Data = Data()
+    augmentation: Augmentation = Augmentation()
+    model: Network = Network()
+    loss: Loss = Loss()
+    optimizer: Optimizer = Optimizer()
+
+    def length(self, examples: int) -> int:
+        """How many steps to take on a training set of this size."""
+        if self.steps is None and self.epochs is not None:
+            return -(-self.epochs * examples // self.batch)
+        return self.steps or DEFAULT_STEPS
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide the weights at a given step, by dotted name."""
+        free = {"steps", "epochs", "microbatch", "checkpoint_every", "validate_every"}
+        free |= {"data.dir", "model.remat"}
+        values = traverse_util.flatten_dict(self.model_dump(mode="json"), sep=".")
+        return {name: value for name, value in values.items() if name not in free}
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "demo": {},
+    "paper": {
+        "epochs": 20,
+        "batch": 16,
+        "microbatch": 1,
+        "validate_every": 1000,
+        "data": {"name": "simulated_rf/paper"},
+        "augmentation": {"crop": [], "flip": False},
+        "model": {"width": 16, "depth": 4, "initialization": "pytorch", "dtype": "float32"},
+        "optimizer": {
+            "learning_rate": 3e-4,
+            "warmup": 0,
+            "weight_decay": 0.005,
+            "coupled_decay": True,
+            "clip": 0,
+            "average": 0,
+        },
+    },
+}
+
+
+def load_config(
+    file: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    preset: str = "demo",
+) -> Config:
+    """A preset, changed by a TOML file and then by `overrides`, whose names are dotted.
+
+    >>> load_config(overrides={"model.width": 4}, preset="paper").model.depth
+    4
+    """
+    if preset not in PRESETS:
+        raise ValueError(f"unknown preset {preset!r}: choose {' or '.join(PRESETS)}")
+    try:
+        stored = {} if file is None else tomllib.loads(Path(file).read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise ValueError(f"{file} is not valid TOML: {error}") from error
+    values: dict[str, Any] = {}
+    for layer in PRESETS[preset], stored, dict(overrides or {}):
+        if "epochs" in layer:  # The later of the two ways to give a length wins.
+            values.pop("steps", None)
+        values |= traverse_util.flatten_dict(layer, sep=".")
+    for name in values:
+        if (section := name.rpartition(".")[0]) in values:
+            raise ValueError(f"cannot set both {section} and {name}: give settings as section.name=value")
+    return checked(Config, traverse_util.unflatten_dict(values, sep="."))
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read `name=value` pairs. A value is TOML, where a string needs no quotes.
+
+    >>> parse_overrides(["augmentation.crop=[64, 32]", "model.dtype=bfloat16"])
+    {'augmentation.crop': [64, 32], 'model.dtype': 'bfloat16'}
+    """
+    overrides = {}
+    for assignment in assignments:
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (name and equals):
+            raise ValueError(f"cannot read the setting {assignment!r}: write it as name=value")
+        try:
+            overrides[name] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            overrides[name] = text
+    return overrides
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def checked(kind: type[S], values: Mapping[str, Any]) -> S:
+    """Settings from `values`, or a one-line error that names each bad one."""
+    try:
+        return kind.model_validate(values)
+    except pydantic.ValidationError as error:
+        known = ", ".join(traverse_util.flatten_dict(kind.model_construct().model_dump(), sep="."))
+        faults = [
+            f"unknown setting {name!r}: the settings are {known}"
+            if fault["type"] == "extra_forbidden"
+            else f"{name} cannot be {fault['input']!r}: {fault['msg'].lower()}"
+            for fault in error.errors()
+            for name in [".".join(map(str, fault["loc"]))]
+        ]
+        raise ValueError("; ".join(faults)) from None

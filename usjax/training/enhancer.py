@@ -1,0 +1,94 @@
+"""The task of turning one plane wave's image into the compound of many."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import optimize
+
+from usjax import losses
+from usjax.enhancement import build_network, mean_level
+from usjax.evaluation.scores import compare, decibels, pair
+from usjax.io.models import Enhancer, Setup, save_enhancer
+from usjax.metrics.similarity import RANGE_DB
+from usjax.training.config import Config
+from usjax.training.task import Arrays, Params, Source
+
+SURVEYED_IMAGES, SURVEYED_PIXELS = 64, 2**15
+
+
+class EnhancerTask:
+    """Train on examples with `input` and `target`: RF images, divided by the maps of `setup`.
+
+    It surveys the training `examples` once, and refuses them if the loss would be flat on them.
+    """
+
+    score = "psnr"
+    validation_batch = 1
+
+    def __init__(self, config: Config, examples: Source, setup: Setup) -> None:
+        self.config, self.setup = config, setup
+        self.architecture = config.model.model_dump()
+        self.network = build_network(self.architecture)
+        inputs, targets, self.levels_db = _survey(examples, config)
+        self.gain_db = matching_gain(inputs, targets)
+
+    def init(self, key: jax.Array) -> Params:
+        return self.network.init(key, jnp.zeros((1, 1, 1)))
+
+    def prepare(self, example: Arrays, rng: np.random.Generator | None = None) -> Arrays:
+        images = pair(example)
+        if rng is None:
+            return images
+        crop, flip = self.config.augmentation.crop, self.config.augmentation.flip
+        window = []
+        for full, wanted in zip(images["input"].shape, crop, strict=False):
+            start = rng.integers(max(full - wanted, 0) + 1)
+            window.append(slice(start, start + wanted))
+        # A mirrored scene, or one of the opposite polarity, is as likely. One upside down is not.
+        side, polarity = rng.choice([-1, 1], 2).tolist() if flip else (1, 1)
+        return {name: polarity * image[tuple(window)][:, ::side] for name, image in images.items()}
+
+    def loss(self, params: Params, batch: Arrays, keys: jax.Array) -> jax.Array:
+        prediction = self.network.apply(params, batch["input"], train=True)
+        return losses.kld_mslae(prediction, batch["target"], axis=(-2, -1), **self.config.loss.model_dump())
+
+    def measure(self, params: Params, batch: Arrays) -> Arrays:
+        prediction = self.network.apply(params, batch["input"])
+        return compare(decibels(prediction), decibels(batch["target"]))
+
+    def summarize(self, measures: Arrays) -> dict[str, float]:
+        return {name: float(np.mean(values)) for name, values in measures.items()}
+
+    def export(self, params: Params, workdir: Path) -> None:
+        save_enhancer(workdir, Enhancer(self.architecture, params, self.setup, self.gain_db, self.levels_db))
+
+
+def matching_gain(inputs: np.ndarray, targets: np.ndarray) -> float:
+    """The gain in dB that gives pixels `inputs` the mean echogenicity of `targets`, as the metrics clip it.
+
+    >>> round(matching_gain(np.array([0.0, 10.0]), np.array([-4.0, 0.0])), 3)
+    -7.0
+    """
+    wanted = np.clip(targets, *RANGE_DB).mean(dtype=float)
+    return optimize.brentq(
+        lambda gain: np.clip(inputs + gain, *RANGE_DB).mean(dtype=float) - wanted, -1e3, 1e3, xtol=1e-6
+    )
+
+
+def _survey(examples: Source, config: Config) -> tuple[np.ndarray, np.ndarray, tuple[float, float]]:
+    """B-mode pixels of inputs and targets, and the range of the inputs' mean levels."""
+    rng = np.random.default_rng(0)
+    inputs, targets, amplitudes, levels = [], [], [], []
+    for index in rng.permutation(len(examples))[:SURVEYED_IMAGES].tolist():
+        example = examples[index]
+        if not (np.isfinite(example["input"]).all() and np.isfinite(example["target"]).all()):
+            raise ValueError(f"training example {index} holds NaN or infinity: remove it from the dataset")
+        pixels = rng.integers(example["input"].size, size=SURVEYED_PIXELS)
+        inputs.append(np.take(np.asarray(decibels(example["input"])), pixels))
+        targets.append(np.take(np.asarray(decibels(example["target"])), pixels))
+        amplitudes.append(np.take(example["target"], pixels))
+        levels.append(float(mean_level(example["input"])))
+    losses.check_range(amplitudes, **config.loss.model_dump())
+    return np.concatenate(inputs), np.concatenate(targets), (min(levels), max(levels))

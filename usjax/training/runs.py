@@ -1,0 +1,51 @@
+"""Which run a folder holds."""
+
+import json
+from pathlib import Path
+
+from usjax.training.config import Config, load_config
+
+VERSION = 1
+RECORD, CONFIG, LOG, CHECKPOINTS = "run.json", "config.toml", "metrics.jsonl", "checkpoints"
+
+
+def has_run(path: Path) -> bool:
+    return (path / RECORD).is_file()
+
+
+def saved_config(path: Path) -> Config:
+    """The settings that the run in `path` last ran with."""
+    if not has_run(path):
+        raise FileNotFoundError(f"{path} holds no run: make one with `usjax train --workdir {path}`")
+    _record(path)
+    return load_config(path / CONFIG)
+
+
+def check_same_run(path: Path, config: Config, fingerprint: str | None = None) -> None:
+    """Refuse other settings, or other data, than the run in `path` began with."""
+    record = _record(path)
+    # A setting that is newer than the run had its default there.
+    before, now = Config().identity() | record["settings"], config.identity()
+    if changes := [f"{name} is {before[name]}, not {now[name]}" for name in now if now[name] != before[name]]:
+        raise ValueError(
+            f"{path} holds a different run, whose {' and '.join(changes)}. "
+            f"Choose another workdir, or go on with that run through --config {path / CONFIG}"
+        )
+    if fingerprint not in (None, record["data"]):
+        raise ValueError(
+            f"{path} holds a run on other data: {config.data.name} has changed since it began. "
+            "Give the --data-dir that has the old data, or train in another workdir"
+        )
+
+
+def _record(path: Path) -> dict:
+    try:
+        record = json.loads((path / RECORD).read_bytes())
+        version = int(record["version"])
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(
+            f"{path / RECORD} is not the record of a usjax run: choose another workdir"
+        ) from None
+    if version > VERSION:
+        raise ValueError(f"{path} is a run of version {version}, and this usjax reads {VERSION}: upgrade it")
+    return record

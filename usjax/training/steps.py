@@ -1,0 +1,115 @@
+"""The work on the devices: one update, and one pass over a split."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from usjax.training.config import Optimizer
+from usjax.training.task import Arrays, Params, Source, Task
+
+
+class State(NamedTuple):
+    """All that a checkpoint holds. `average` is the running mean of `params` that validation scores."""
+
+    step: Any
+    params: Params
+    average: Params
+    optimizer: Any
+
+
+def adam(config: Optimizer) -> optax.GradientTransformation:
+    """Adam. Coupled decay joins the gradient, as in PyTorch's `Adam`; the other kind is AdamW's."""
+    decay = optax.add_decayed_weights(config.weight_decay)
+    moments = optax.scale_by_adam()
+    return optax.chain(
+        optax.clip_by_global_norm(config.clip) if config.clip else optax.identity(),
+        *((decay, moments) if config.coupled_decay else (moments, decay)),
+        optax.scale_by_learning_rate(
+            lambda step: config.learning_rate * jnp.minimum((step + 1) / (config.warmup + 1), 1)
+        ),
+    )
+
+
+def initial_state(task: Task, config: Optimizer, seed: int) -> State:
+    params = task.init(jax.random.key(seed))
+    return State(jnp.zeros((), jnp.int32), params, params, adam(config).init(params))
+
+
+def batch_layout(batch: int, devices: int, microbatch: int | None) -> tuple[int, int, int]:
+    """Split a batch evenly into `(device, microbatch, example)`, using as many devices as divide it.
+
+    >>> batch_layout(16, devices=4, microbatch=2)
+    (4, 2, 2)
+    """
+
+    def largest_divisor(number: int, limit: int) -> int:
+        return max(divisor for divisor in range(1, limit + 1) if number % divisor == 0)
+
+    devices = largest_divisor(batch, devices)
+    examples = largest_divisor(batch // devices, microbatch or batch)
+    return devices, batch // devices // examples, examples
+
+
+def replicate(state: State, devices: Sequence[Any]) -> State:
+    """Copies laid out as the step's own results are. With Flax's, the step would compile twice."""
+    copy = jax.pmap(lambda state, _: state, "device", in_axes=(None, 0), devices=devices)
+    return copy(jax.device_get(state), np.arange(len(devices)))
+
+
+def shard(batch: Arrays, layout: tuple[int, ...]) -> Arrays:
+    return jax.tree.map(lambda leaf: leaf.reshape(*layout, *leaf.shape[1:]), batch)
+
+
+def train_step(task: Task, config: Optimizer, seed: int, devices: Sequence[Any]) -> Callable[..., Any]:
+    """The `pmap` step from a replicated state and a sharded batch to the next state and its metrics."""
+    optimizer = adam(config)
+
+    def step(state: State, batch: Arrays) -> tuple[State, dict[str, jax.Array]]:
+        layout = (len(devices), *jax.tree.leaves(batch)[0].shape[:2])
+        key = jax.random.fold_in(jax.random.key(seed), state.step)
+        keys = jax.random.split(key, int(np.prod(layout))).reshape(layout)[jax.lax.axis_index("device")]
+
+        def accumulate(total: Any, part: Any) -> tuple[Any, None]:
+            share = jax.value_and_grad(lambda params: task.loss(params, *part).mean() / layout[1])
+            return optax.tree.add(total, share(state.params)), None
+
+        zero = jnp.zeros(()), optax.tree.zeros_like(state.params)
+        if layout[1] == 1:  # XLA runs convolutions slower inside a loop.
+            total, _ = accumulate(zero, jax.tree.map(lambda leaf: leaf[0], (batch, keys)))
+        else:
+            total, _ = jax.lax.scan(accumulate, zero, (batch, keys))
+        loss, gradient = jax.lax.pmean(total, "device")
+        updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
+        params = optax.apply_updates(state.params, updates)
+        # The average's memory grows with the run, so that a short run is not held back by its start.
+        memory = jnp.minimum(config.average, state.step / (state.step + 10))
+        average = optax.incremental_update(params, state.average, 1 - memory)
+        metrics = {"loss": loss, "gradient_norm": optax.tree.norm(gradient)}
+        return State(state.step + 1, params, average, optimizer_state), metrics
+
+    return jax.pmap(step, "device", devices=devices, donate_argnums=0)
+
+
+def measure_all(
+    measure: Callable[[Params, Arrays], Arrays], prepare: Callable[[Any], Arrays], batch: int = 1
+) -> Callable[[Params, Source], Arrays]:
+    """A function that measures every example of a source exactly once, on all local devices."""
+    parallel = jax.pmap(measure, in_axes=(None, 0))
+
+    def run(params: Params, source: Source) -> Arrays:
+        count = len(source)
+        layout = min(jax.local_device_count(), -(-count // batch)), batch
+        size = layout[0] * batch
+        parts = []
+        for start in range(0, count, size):
+            examples = [prepare(source[index]) for index in range(start, min(start + size, count))]
+            examples += examples[-1:] * (size - len(examples))
+            stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
+            parts.append(jax.device_get(parallel(params, shard(stacked, layout))))
+        return jax.tree.map(lambda *leaves: np.concatenate(np.concatenate(leaves))[:count], *parts)
+
+    return run

@@ -1,0 +1,76 @@
+"""A run's folder: whose it is, its log and its checkpoints."""
+
+import contextlib
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import orbax.checkpoint as ocp
+
+from usjax.io import replacing
+from usjax.io.models import MODEL_FILE
+from usjax.training.config import Config
+from usjax.training.runs import CHECKPOINTS, CONFIG, LOG, RECORD, VERSION, check_same_run, has_run
+from usjax.training.steps import State
+
+
+class Workdir:
+    """The log and checkpoints of a claimed folder. The log is never behind the newest checkpoint.
+
+    Attributes:
+        rows: The log so far, one row for each step.
+    """
+
+    def __init__(self, path: Path, manager: ocp.CheckpointManager, log: Any) -> None:
+        self.path, self._manager, self._log = path, manager, log
+        step = manager.latest_step() or 0
+        log.seek(0)
+        lines = list(itertools.islice(log, step))
+        if len(lines) < step:
+            raise ValueError(f"{path / LOG} has lost rows: restore it, or train in another workdir")
+        log.truncate(sum(map(len, lines)))  # Later steps will be taken again.
+        self.rows: list[dict[str, Any]] = [json.loads(line) for line in lines]
+
+    def log(self, row: dict[str, Any]) -> None:
+        self.rows.append(row)
+        self._log.write(json.dumps(row).encode() + b"\n")
+        self._log.flush()
+
+    def save(self, state: State) -> None:
+        """Save NumPy arrays in the background. They restore on any number of devices."""
+        os.fsync(self._log.fileno())
+        self._manager.save(int(state.step), args=ocp.args.StandardSave(state))
+
+    def restore(self, like: State) -> State:
+        return self._manager.restore(len(self.rows), args=ocp.args.StandardRestore(like))
+
+
+@contextlib.contextmanager
+def claim(folder: str | os.PathLike[str], config: Config, fingerprint: str) -> Iterator[Workdir]:
+    """Open a folder that is new or holds this same run, and keep other processes out of it."""
+    path = Path(folder).resolve()  # Orbax fails on a relative path, and only in a background thread.
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(path / ".lock", blocking=False))
+        except filelock.Timeout:
+            raise ValueError(f"{path} is in use by a live run: stop it, or choose another workdir") from None
+        if has_run(path):
+            check_same_run(path, config, fingerprint)
+        elif taken := [name for name in (CONFIG, LOG, CHECKPOINTS, MODEL_FILE) if (path / name).exists()]:
+            raise ValueError(f"{path} already holds {taken[0]}, which is not ours: choose another workdir")
+        else:
+            record = {"version": VERSION, "data": fingerprint, "settings": config.identity()}
+            _write(path / RECORD, json.dumps(record, indent=2))
+        _write(path / CONFIG, config.to_toml())
+        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
+        manager = stack.enter_context(ocp.CheckpointManager(path / CHECKPOINTS, options=options))
+        yield Workdir(path, manager, stack.enter_context((path / LOG).open("a+b")))
+
+
+def _write(path: Path, text: str) -> None:
+    with replacing(path) as (draft,):
+        draft.write_text(text, encoding="utf-8")
