@@ -74,14 +74,17 @@ def point_echoes(acquisition, samples, points, amplitudes=1.0):
     starts = np.broadcast_to(acquisition.start_time, len(acquisition.transmits))
     times = starts[:, None] + np.arange(samples) / acquisition.sampling_frequency
     echoes = np.zeros((len(starts), probe.elements, samples), complex)
+    reach = np.ceil(5 * sigma * acquisition.sampling_frequency).astype(int)
     for index, element in np.ndindex(echoes.shape[:2]):
         back = np.hypot(x - probe.positions[element, 0], z - probe.positions[element, 1])
-        lag = (
-            times[index, :, None]
-            - (outward_path(acquisition.transmits, index, x, z) + back) / acquisition.sound_speed
+        delay = (outward_path(acquisition.transmits, index, x, z) + back) / acquisition.sound_speed
+        near = np.searchsorted(times[index], delay) + np.arange(-reach, reach + 1)[:, None]
+        recorded, near = (near >= 0) & (near < samples), near.clip(0, samples - 1)
+        lag = times[index, near] - delay
+        pulses = recorded * np.exp(-(lag**2) / (2 * sigma**2) + 2j * np.pi * probe.center_frequency * lag)
+        np.add.at(
+            echoes[index, element], near, pulses * amplitudes * receive_weight(acquisition, element, x, z)
         )
-        pulses = np.exp(-(lag**2) / (2 * sigma**2) + 2j * np.pi * probe.center_frequency * lag)
-        echoes[index, element] = pulses @ (amplitudes * receive_weight(acquisition, element, x, z))
     if acquisition.demodulation_frequency is None:
         return echoes.real
     return echoes * np.exp(-2j * np.pi * acquisition.demodulation_frequency * times[:, None])

@@ -53,7 +53,7 @@ def envelope(image: Inexact[ArrayLike, "*frame z x"]) -> Float[Array, "*frame z 
 
     A real image must be sampled at λ/4 or finer in z. For any grid, beamform with `analytic=True`.
 
-    >>> envelope(3 * jnp.cos(jnp.arange(8) * jnp.pi / 2)[:, None])[:3, 0].round(3)
+    >>> envelope(jnp.array([[3.0], [0.0], [-3.0], [0.0]]))[:3, 0]
     Array([3., 3., 3.], dtype=float32)
     """
     return jnp.abs(image if jnp.iscomplexobj(image) else analytic_signal(image, axis=-2))

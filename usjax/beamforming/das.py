@@ -11,15 +11,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Complex, Float, Inexact
+from jaxtyping import Complex, Float, Inexact, Int
 
 from usjax.acquisition import Acquisition
 from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.frames import slots
 from usjax.beamforming.numerics import fast_length, phasor, take
 from usjax.beamforming.tiles import Tiling
+from usjax.geometry import Probe
 
 GROUP = 8
 """Elements that share a pass over the image."""
+WAVES = 16
+"""Transmits whose upsampled signals are held at once."""
 _POINTS_PER_CYCLE = 24  # Linear interpolation at this rate errs by −52 dB.
 _PADDING = 16  # Silent samples at each end, so that the FFT does not join the two.
 
@@ -36,19 +40,20 @@ def delay_and_sum(
     lanes = len(channels) * (1 + analytic)
     tiling = Tiling.of(points.shape[:2], pixels=max(2048, 2**15 // lanes))
     tiles = tiling.split(points)
+    weight = aperture.weight(acquisition)
 
     @jax.checkpoint
-    def add_group(image: Array, group: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        signals, positions, normals = group
-        table = _upsample(signals, acquisition, analytic)
+    def add_piece(image: Array, piece: tuple[Array, Array]) -> tuple[Array, None]:
+        signals, part = _piece(channels, acquisition, *piece)
+        table = _upsample(signals, part, analytic)
 
         @jax.checkpoint
         def add_tile(tile: tuple[Array, Array]) -> Array:
             points, total = tile
-            paths = _return_paths(points, positions, normals, aperture.weight(acquisition))
+            paths = _return_paths(points, part.probe, weight)
 
             def add(total: Array) -> Array:
-                return _compound(table, signals.shape[-1], acquisition, points, paths, sum, total)
+                return _compound(table, channels.shape[-1], part, points, paths, sum, total)
 
             if aperture.f_number is None:
                 return add(total)
@@ -56,8 +61,9 @@ def delay_and_sum(
 
         return jax.lax.map(add_tile, (tiles, image)), None
 
-    blank = jnp.zeros((*tiles.shape[:2], lanes), channels.real.dtype)
-    image, _ = jax.lax.scan(add_group, blank, _groups(channels, acquisition))
+    waves, groups = slots(channels.shape[1], WAVES), slots(channels.shape[2], GROUP)
+    pieces = np.repeat(waves, len(groups), axis=0), np.tile(groups, (len(waves), 1))
+    image, _ = jax.lax.scan(add_piece, jnp.zeros((*tiles.shape[:2], lanes), channels.real.dtype), pieces)
     return jnp.moveaxis(_from_lanes(tiling.join(image), analytic), -1, 0)
 
 
@@ -68,20 +74,25 @@ def delayed_signals(
     aperture: Aperture,
 ) -> tuple[Complex[Array, "element point"], Float[Array, "element point"]]:
     """Each element's analytic signal from each point, summed over transmits, and its weight there."""
+    weight = aperture.weight(acquisition)
 
-    @jax.checkpoint
-    def delay_group(group: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        signals, positions, normals = group
-        table = _upsample(signals, acquisition, analytic=True)
-        paths = _return_paths(points, positions, normals, aperture.weight(acquisition))
-        blank = jnp.zeros((GROUP, len(points), 2), table.dtype)
+    def delay_group(group: Array) -> tuple[Array, Array]:
+        paths = _return_paths(points, _elements(acquisition.probe, group), weight)
         unweighted = [(distance, jnp.ones_like(distance)) for distance, _ in paths]
-        terms = _compound(table, signals.shape[-1], acquisition, points, unweighted, jnp.stack, blank)
-        return _from_lanes(terms, analytic=True)[..., 0], jnp.stack([weight for _, weight in paths])
 
-    terms, weights = jax.lax.map(delay_group, _groups(channels[None], acquisition))
+        @jax.checkpoint
+        def add_waves(total: Array, waves: Array) -> tuple[Array, None]:
+            signals, part = _piece(channels[None], acquisition, waves, group)
+            table = _upsample(signals, part, analytic=True)
+            return _compound(table, channels.shape[-1], part, points, unweighted, jnp.stack, total), None
+
+        blank = jnp.zeros((len(group), len(points), 2), channels.real.dtype)
+        total, _ = jax.lax.scan(add_waves, blank, slots(len(channels), WAVES))
+        return _from_lanes(total, analytic=True)[..., 0], jnp.stack([weight for _, weight in paths])
+
     elements = acquisition.probe.elements
-    return terms.reshape(-1, len(points))[:elements], weights.reshape(-1, len(points))[:elements]
+    signals, weights = jax.lax.map(delay_group, slots(elements, GROUP))
+    return signals.reshape(-1, len(points))[:elements], weights.reshape(-1, len(points))[:elements]
 
 
 def table_lengths(acquisition: Acquisition, samples: int) -> tuple[int, int]:
@@ -91,19 +102,23 @@ def table_lengths(acquisition: Acquisition, samples: int) -> tuple[int, int]:
     return coarse, fast_length(coarse * rate / acquisition.sampling_frequency)
 
 
-def _groups(
-    channels: Inexact[Array, "frame transmit element sample"], acquisition: Acquisition
-) -> tuple[Array, Array, Array]:
-    """Signals, positions and normals by group, with silent elements to fill the last."""
-    probe = acquisition.probe
-    spare = -probe.elements % GROUP
-    signals = jnp.pad(channels, [(0, 0), (0, 0), (0, spare), (0, 0)])
-    signals = signals.reshape(*channels.shape[:2], -1, GROUP, channels.shape[-1])
-    positions, normals = (
-        jnp.pad(vectors, [(0, spare), (0, 0)], mode="edge").reshape(-1, GROUP, 2)
-        for vectors in (probe.positions, probe.normals)
+def _piece(
+    channels: Inexact[Array, "frame transmit element sample"],
+    acquisition: Acquisition,
+    waves: Int[Array, " wave"],
+    group: Int[Array, " member"],
+) -> tuple[Inexact[Array, "frame wave member sample"], Acquisition]:
+    """The signals of some waves and elements, and their acquisition. Indices past the end are silent."""
+    signals = channels.at[:, waves[:, None], group[None]].get(mode="fill", fill_value=0)
+    transmits, start_time = jax.tree.map(
+        lambda leaf: jnp.take(leaf, waves, 0, mode="clip"), (acquisition.transmits, acquisition.start_times)
     )
-    return jnp.moveaxis(signals, 2, 0), positions, normals
+    probe = _elements(acquisition.probe, group)
+    return signals, acquisition.replace(probe=probe, transmits=transmits, start_time=start_time)
+
+
+def _elements(probe: Probe, group: Int[Array, " member"]) -> Probe:
+    return jax.tree.map(lambda leaf: jnp.take(leaf, group, 0, mode="clip"), probe)
 
 
 def _upsample(
@@ -140,13 +155,12 @@ def _from_lanes(lanes: Array, analytic: bool) -> Array:
 
 def _return_paths(
     points: Float[Array, "point 2"],
-    positions: Float[Array, "element 2"],
-    normals: Float[Array, "element 2"],
+    probe: Probe,
     weight: Callable[[Array, Array], Array],
 ) -> list[tuple[Array, Array]]:
     """For each element, its distance from the points and its weight there."""
     paths = []
-    for position, normal in zip(positions, normals, strict=True):
+    for position, normal in zip(probe.positions, probe.normals, strict=True):
         x, z = points[:, 0] - position[0], points[:, 1] - position[1]
         distance = jnp.sqrt(x**2 + z**2 + 1e-18)
         sine, cosine = (x * normal[1] - z * normal[0]) / distance, (x * normal[0] + z * normal[1]) / distance

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Int
 
 from usjax.acquisition import Acquisition
 
@@ -60,13 +61,25 @@ def over_frames(kernel: Callable[[Array], Array], channels: Any) -> Array:
 
 
 def in_batches(kernel: Callable[[Array], Array], items: Array, most: int) -> Array:
-    """Apply `kernel` to equal batches of at most `most` items, under one traced loop."""
-    batches = math.ceil(len(items) / max(1, most))
+    """Apply `kernel` to equal batches of at most `most` items, under one traced loop. The last overlaps."""
+    batches, size = slots(len(items), most).shape
     if batches == 1:
         return kernel(items)
-    spare = [(0, -len(items) % batches)] + [(0, 0)] * (items.ndim - 1)
-    results = jax.lax.map(kernel, jnp.pad(items, spare, mode="edge").reshape(batches, -1, *items.shape[1:]))
-    return results.reshape(-1, *results.shape[2:])[: len(items)]
+    kernel = jax.jit(kernel)  # Traced once, for the shape and for the loop.
+    result = jax.eval_shape(kernel, items[:size])
+
+    def fill(results: Array, start: Array) -> tuple[Array, None]:
+        batch = kernel(jax.lax.dynamic_slice_in_dim(items, start, size))
+        return jax.lax.dynamic_update_slice_in_dim(results, batch, start, 0), None
+
+    blank = jnp.zeros((len(items), *result.shape[1:]), result.dtype)
+    return jax.lax.scan(fill, blank, np.minimum(np.arange(batches) * size, len(items) - size))[0]
+
+
+def slots(count: int, most: int) -> Int[np.ndarray, "batch size"]:
+    """Indices in the fewest equal batches of at most `most`. The last few may lie past `count`."""
+    batches = math.ceil(count / max(1, most))
+    return np.arange(batches * math.ceil(count / batches)).reshape(batches, -1)
 
 
 def _as_frames(channels: Any, frame: tuple[int, ...]) -> Array:

@@ -107,7 +107,7 @@ def _form(
     tiled: bool = True,
 ) -> Inexact[Array, "frame z x"]:
     if plan.method == "das":
-        table = das.GROUP * frames.shape[1] * das.table_lengths(acquisition, plan.samples)[1]
+        table = das.GROUP * min(frames.shape[1], das.WAVES) * das.table_lengths(acquisition, plan.samples)[1]
         kernel = functools.partial(
             das.delay_and_sum, acquisition=acquisition, points=grid.points(), aperture=plan.aperture
         )

@@ -20,6 +20,7 @@ from jaxtyping import Bool, Complex, Float, Inexact
 from usjax.acquisition import Acquisition
 from usjax.beamforming import fourier
 from usjax.beamforming.aperture import Aperture, element_factor, fit_over_angles
+from usjax.beamforming.frames import slots
 from usjax.beamforming.layout import Layout
 from usjax.beamforming.numerics import phasor, take
 from usjax.beamforming.tiles import Tiling
@@ -48,13 +49,12 @@ def spectral_sum(
 
     # Waves go in batches, so that the image's spectrum passes through memory once for each batch.
     table_bytes = 8 * len(_bins(acquisition, layout)) * layout.element_length
-    batches = math.ceil(len(channels) / max(1, _BATCH_BYTES // table_bytes if tiled else 1))
-    slots = np.arange(batches * math.ceil(len(channels) / batches)).reshape(batches, -1)
+    batches = slots(len(channels), _BATCH_BYTES // table_bytes if tiled else 1)
     angles = jnp.asarray(acquisition.transmits.angles)  # type: ignore[attr-defined]
 
     @jax.checkpoint
-    def add_batch(spectrum: list[Array], slots: Array) -> tuple[list[Array], None]:
-        waves = jnp.minimum(slots, len(channels) - 1)
+    def add_batch(spectrum: list[Array], batch: Array) -> tuple[list[Array], None]:
+        waves = jnp.minimum(batch, len(channels) - 1)
         sines, cosines = jnp.sin(angles[waves]), jnp.cos(angles[waves])
         tables = _tables(channels[waves], sines, acquisition.start_times[waves], acquisition, layout)
 
@@ -64,7 +64,7 @@ def spectral_sum(
             column = corner[1] + across
             Kx, Kz = column / width, (corner[0] + down) / layout.depth_period
             column = column % layout.element_length
-            wanted = (slots == waves) & _occupied(Kx[0], Kx[-1], Kz[0], Kz[-1], sines, cosines, acquisition)
+            wanted = (batch == waves) & _occupied(Kx[0], Kx[-1], Kz[0], Kz[-1], sines, cosines, acquisition)
 
             def add_wave(index: Array, terms: list[Array]) -> list[Array]:
                 def add(terms: list[Array]) -> list[Array]:
@@ -79,7 +79,7 @@ def spectral_sum(
         return jax.lax.map(add_tile, (corners, spectrum)), None
 
     blank = jnp.zeros((len(corners), math.prod(tiling.size)), jnp.result_type(channels, 1j))
-    spectrum, _ = jax.lax.scan(add_batch, [blank] * len(amplitudes), slots)
+    spectrum, _ = jax.lax.scan(add_batch, [blank] * len(amplitudes), batches)
 
     first_element = -layout.pitch * (acquisition.probe.elements - 1) / 2
     depth = jnp.maximum(grid.z, 1e-12)

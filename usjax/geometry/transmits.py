@@ -115,7 +115,8 @@ class FocusedWaves(Transmits):
         past_focus, off_axis, focal_length = self._beam_coordinates(points)
         f_number = focal_length / self.apertures[:, None]
         half_width = xp.hypot(past_focus / (2 * f_number), wavelength * f_number)
-        return xp.cos(xp.pi / 2 * xp.clip(2 * xp.abs(off_axis) / half_width - 1, 0, 1)) ** 2
+        rise = xp.clip(2 - 2 * xp.abs(off_axis) / half_width, 0, 1)
+        return rise**2 * (3 - 2 * rise)
 
     def _beam_coordinates(self, points: Float[Values, "point 2"]) -> tuple[Values, Values, Values]:
         """Distances past the focus and off the axis, and the length of the axis up to the focus."""

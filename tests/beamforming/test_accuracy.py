@@ -1,0 +1,131 @@
+"""Both methods against exact float64 delay-and-sum, and against points whose places are known."""
+
+import numpy as np
+import pytest
+
+import usjax
+from tests.reference import band_limited_noise, delay_and_sum, error_db, point_echoes
+
+LINEAR = usjax.Probe.linear(elements=45, pitch=3e-4, center_frequency=5e6, bandwidth=0.6)
+PHASED = usjax.Probe.linear(elements=45, pitch=1.5e-4, center_frequency=5e6, bandwidth=0.6)
+CONVEX = usjax.Probe.convex(elements=45, pitch=3e-4, radius=0.02, center_frequency=5e6, bandwidth=0.6)
+POINT = np.array([2.3e-3, 14.1e-3])
+
+
+def random_geometry(seed):
+    rng = np.random.default_rng(seed)
+    frequency, speed = rng.uniform(2e6, 20e6), rng.uniform(1400, 1650)
+    wavelength, elements = speed / frequency, int(rng.integers(16, 64))
+    pitch = wavelength * [0.45, 0.78, 1.0, 1.4, 2.0][seed % 5]
+    acquisition = usjax.Acquisition(
+        usjax.Probe.linear(elements=elements, pitch=pitch, center_frequency=frequency),
+        usjax.PlaneWaves(rng.uniform(-0.5, 0.5, 2)),
+        sampling_frequency=frequency * rng.uniform(3.5, 6),
+        start_time=rng.uniform(-10, 10, 2) / frequency,
+        sound_speed=speed,
+    )
+    left, right = np.sort(rng.uniform(-0.9, 0.9, 2)) * elements * pitch
+    depths = wavelength * np.geomspace(3, rng.uniform(25, 90), 60)
+    shape = 2, elements, int(rng.integers(500, 900))
+    channels = band_limited_noise(rng, shape, frequency, acquisition.sampling_frequency)
+    return channels, acquisition, usjax.Grid(x=np.linspace(left, right, 30), z=depths)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_both_methods_match_the_exact_sum(seed):
+    channels, acquisition, grid = random_geometry(seed)
+    exact = delay_and_sum(channels, acquisition, *np.meshgrid(grid.x, grid.z))
+    deep = grid.z >= 14 * acquisition.wavelength
+    for method in ("das", "spectral"):
+        image = np.asarray(usjax.beamform(channels, acquisition, grid, method=method, analytic=True))
+        assert error_db(image[deep], exact[deep]) < -40
+        assert error_db(image[~deep], exact[~deep]) < -25
+
+
+def test_the_papers_geometry_takes_the_spectral_path_and_is_exact():
+    rng = np.random.default_rng(0)
+    waves = usjax.PlaneWaves(np.radians([-16.34, 0, 16.34]))
+    acquisition = usjax.Acquisition(
+        usjax.Probe.preset("9L-D"), waves, 250e6 / 12, start_time=-89 * 12 / 250e6
+    )
+    step = acquisition.wavelength / 8
+    grid = usjax.Grid(x=(np.arange(1189) - 594) * step, z=1e-3 + np.arange(1483) * step)
+    channels = band_limited_noise(rng, (3, 192, 2133), 5.208e6, 250e6 / 12)
+    assert usjax.plan(acquisition, grid, 2133).method == "spectral"
+    image = np.asarray(usjax.beamform(channels, acquisition, grid))[::19, ::22]
+    exact = delay_and_sum(channels, acquisition, *np.meshgrid(grid.x[::22], grid.z[::19])).real
+    assert image.dtype == np.float32
+    assert error_db(image[5:], exact[5:]) < -45
+    assert error_db(image[:5], exact[:5]) < -30
+
+
+@pytest.mark.parametrize("window", ["tukey", "hann", "hamming", "rectangular"])
+def test_auto_is_exact_with_an_f_number(window):
+    channels, acquisition, grid = random_geometry(2)
+    exact = delay_and_sum(channels, acquisition, *np.meshgrid(grid.x, grid.z), f_number=1.3, window=window)
+    image = usjax.beamform(channels, acquisition, grid, f_number=1.3, window=window)
+    assert error_db(image, exact.real) < -40
+
+
+@pytest.mark.parametrize("method", ["das", "spectral"])
+def test_rf_iq_and_band_pass_samples_give_one_image(method):
+    probe = usjax.Probe.linear(elements=24, pitch=3e-4, center_frequency=5e6, bandwidth=0.13)
+    rf = usjax.Acquisition(probe, usjax.PlaneWaves([-0.1, 0.2]), 20e6, start_time=[7.03e-6, 8.11e-6])
+    grid = usjax.Grid(x=np.linspace(0, 4e-3, 20), z=np.linspace(12e-3, 16e-3, 30))
+    exact = delay_and_sum(point_echoes(rf, 480, POINT), rf, *np.meshgrid(grid.x, grid.z))
+    iq = rf.replace(sampling_frequency=4e6, demodulation_frequency=4.9e6)
+    for acquisition in iq, rf.replace(sampling_frequency=20e6 / 3), rf.replace(sampling_frequency=4e6):
+        channels = point_echoes(acquisition, int(24e-6 * acquisition.sampling_frequency), POINT)
+        analytic = None if acquisition is iq else True
+        image = usjax.beamform(channels, acquisition, grid, method=method, analytic=analytic)
+        assert error_db(image, exact) < -40
+
+
+@pytest.mark.parametrize(
+    ("probe", "waves"),
+    [
+        (LINEAR, usjax.PlaneWaves([-0.3, 0.1, 0.2])),
+        (CONVEX, usjax.PlaneWaves([-0.3, 0.1, 0.2])),
+        (PHASED, usjax.DivergingWaves([[-2e-3, -5e-3], [1e-3, -6e-3], [3e-3, -4e-3]])),
+        (CONVEX, usjax.DivergingWaves([[-2e-3, -0.02], [0, -0.02], [4e-3, -0.015]])),
+        (PHASED, usjax.FocusedWaves([[1e-3, 9e-3], [1.5e-3, 9e-3], [3.5e-3, 0.02]], 6.6e-3)),
+        (
+            LINEAR,
+            usjax.FocusedWaves(
+                [[x, 8e-3] for x in (1e-3, 2e-3, 3e-3)], 5e-3, [[1e-3, 0], [2e-3, 0], [3e-3, 0]]
+            ),
+        ),
+        (
+            CONVEX,
+            usjax.FocusedWaves([[2e-3, 0.02], [3e-3, 0.02], [4e-3, 0.02]], 8e-3, CONVEX.positions[24:27]),
+        ),
+        (LINEAR, usjax.SingleElements(LINEAR.positions[[3, 20, 40]])),
+        (CONVEX, usjax.SingleElements(CONVEX.positions[[3, 20, 40]])),
+    ],
+)
+def test_every_geometry_finds_a_point(probe, waves):
+    acquisition = usjax.Acquisition(probe, waves, 20e6, start_time=5.3e-6)
+    channels = point_echoes(acquisition, 400, POINT)
+    grid = usjax.PolarGrid(np.linspace(0.04, 0.16, 61), np.linspace(23e-3, 25.5e-3, 81), apex=-0.01)
+    image = np.asarray(usjax.beamform(channels, acquisition, grid, analytic=True))
+    peak = np.unravel_index(np.abs(image).argmax(), grid.shape)
+    assert np.linalg.norm(grid.points()[peak] - POINT) < acquisition.wavelength / 4
+    if not isinstance(waves, usjax.FocusedWaves):
+        assert error_db(image, delay_and_sum(channels, acquisition, *np.moveaxis(grid.points(), -1, 0))) < -40
+
+
+def test_a_focused_beam_counts_only_where_it_reaches():
+    acquisition = usjax.Acquisition(LINEAR, usjax.FocusedWaves([[0, 0.01]], 5e-3), 20e6)
+    channels = band_limited_noise(np.random.default_rng(0), (1, 45, 600), 5e6, 20e6)
+    points = np.array([[0.5e-3, 16e-3], [0, 5e-3], [3e-3, 10.5e-3], [4e-3, 16e-3]])
+    image = usjax.beamform(channels, acquisition, usjax.Points(points), analytic=True)[0]
+    assert error_db(image[:2], delay_and_sum(channels, acquisition, *points[:2].T)) < -40
+    np.testing.assert_array_equal(image[2:], 0)
+
+
+def test_nothing_comes_from_outside_the_record_or_behind_the_array():
+    acquisition = usjax.Acquisition(LINEAR, usjax.PlaneWaves([0.0]), 20e6, start_time=15e-6)
+    points = usjax.Points([[0, 2e-3], [0, 0.05], [0, -0.015], [0, 0.0], [0, 0.015]])
+    image = usjax.beamform(np.ones((1, 45, 200), np.int16), acquisition, points)[0]
+    np.testing.assert_array_equal(image[:4], 0)
+    assert image[4] > 20

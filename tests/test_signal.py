@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import scipy.signal
+
+import usjax
+from tests.reference import error_db, point_echoes
+from usjax import signal
+
+PROBE = usjax.Probe.linear(elements=4, pitch=3e-4, center_frequency=5e6, bandwidth=0.2)
+RF = usjax.Acquisition(PROBE, usjax.PlaneWaves([0.0, 0.1]), 20e6, start_time=[1.03e-6, 2.31e-6])
+BAND_PASS = RF.replace(sampling_frequency=20e6 / 3)
+IQ = RF.replace(sampling_frequency=10e6, demodulation_frequency=4.5e6)
+
+
+def tone(acquisition, frequency):
+    times = np.broadcast_to(np.arange(600) / acquisition.sampling_frequency, (2, 4, 600))
+    wave = np.exp(2j * np.pi * (frequency - (acquisition.demodulation_frequency or 0)) * times)
+    return wave if acquisition.demodulation_frequency else wave.real
+
+
+@pytest.mark.parametrize("length", [64, 65])
+def test_the_analytic_signal_matches_scipy(length):
+    data = np.random.default_rng(0).standard_normal((length, 3))
+    assert error_db(signal.analytic_signal(data, axis=0), scipy.signal.hilbert(data, axis=0)) < -110
+
+
+@pytest.mark.parametrize(("acquisition", "decimation"), [(RF, 1), (RF, 5), (BAND_PASS, 2), (IQ, 2)])
+def test_demodulation_gives_the_iq_data_of_the_same_echo(acquisition, decimation):
+    channels = point_echoes(acquisition, 400, [1e-3, 8e-3])
+    iq, described = signal.demodulate(channels, acquisition, decimation=decimation)
+    assert described.demodulation_frequency == 5e6
+    assert error_db(iq, point_echoes(described, 400 // decimation, [1e-3, 8e-3])) < -55
+
+
+@pytest.mark.parametrize("acquisition", [RF, BAND_PASS, IQ])
+@pytest.mark.parametrize(("frequency", "gain"), [(4.6e6, 1), (4e6, 0.5), (5.2e6, 0.5), (6.2e6, 0)])
+def test_the_band_is_in_acoustic_frequencies_for_every_sampling(acquisition, frequency, gain):
+    data = tone(acquisition, frequency)
+    filtered = signal.bandpass(data, acquisition, (4e6, 5.2e6))
+    np.testing.assert_allclose(filtered[..., 200:400], gain * data[..., 200:400], atol=2e-3)
+
+
+def test_a_band_in_megahertz_is_refused():
+    with pytest.raises(ValueError, match="in hertz"):
+        signal.bandpass(tone(RF, 5e6), RF, (3, 7))
+
+
+def test_time_gain_undoes_the_two_way_loss():
+    acquisition = RF.replace(start_time=2 * 0.02 / 1540)
+    gain = signal.time_gain(np.ones((2, 4, 10), np.int16), acquisition, 0.5)
+    np.testing.assert_allclose(20 * np.log10(gain[..., 0]), 0.5 * 5 * 4, rtol=1e-5)
+
+
+def test_the_centre_frequency_is_found_under_noise_and_an_offset():
+    rng = np.random.default_rng(0)
+    echoes = point_echoes(
+        RF, 800, rng.uniform([-5e-3, 2e-3], [5e-3, 0.03], (3000, 2)), rng.standard_normal(3000)
+    )
+    data = echoes + echoes.std() * (5 + 0.5 * rng.standard_normal(echoes.shape))
+    assert signal.estimate_center_frequency(data, 20e6) == pytest.approx(5e6, rel=0.02)
