@@ -51,6 +51,7 @@ def test_as_people_save_it(load, change):
         (', unit = "mm"', "", "pitch of 0.25 .* millimetres"),
         ('"mm"', '"MHz"', "pitch cannot be in 'MHz'"),
         ("= 1500", "= nan", "sound_speed holds NaN"),
+        ("= 1500", '= "1500"', "sound_speed is in quotes"),
         ("= 1500", "= true", "sound_speed must be numbers"),
         ("= 1500", "= 1,500", "is not TOML .* line 7"),
         ('"first_firing"', '"first"', "time_zero must be 'origin' or 'first_firing'"),

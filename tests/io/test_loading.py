@@ -160,7 +160,7 @@ def damaged(whole, seed):
 def test_damage_ends_in_a_result_or_our_error(name, tmp_path):
     SAMPLES[name](tmp_path / "a.npz")
     whole, refusals = (tmp_path / "a.npz").read_bytes(), 0
-    for seed in range(16):
+    for seed in [*range(16), 49]:  # The last blanks part of the heap of strings in the UFF file.
         path = tmp_path / str(seed)
         path.write_bytes(damaged(whole, seed))
         try:

@@ -16,6 +16,8 @@ from usjax.cli.outputs import with_picture, writing
 from usjax.cli.recording import File, RecordingOptions
 from usjax.cli.text import printable
 
+_ASSUMED = ("default", "estimate")
+
 
 @dataclasses.dataclass(frozen=True)
 class Processing:
@@ -40,8 +42,10 @@ class Processing:
     )
 
     def __post_init__(self) -> None:
-        if self.method == "spectral" and self.beamformer != "das":
+        if self.method == "spectral" and self.beamformer not in ("das", "least-squares"):
             raise BadParameter(f"--method spectral cannot compute --beamformer {self.beamformer}")
+        if self.beamformer == "least-squares" and (self.f_number, self.window) != (None, "tukey"):
+            raise BadParameter("--beamformer least-squares takes no --f-number or --window")
 
     def images(self, channels: Any, acquisition: "usjax.Acquisition", grid: Any) -> Any:
         """The analytic image of each frame."""
@@ -52,8 +56,18 @@ class Processing:
         aperture: dict[str, Any] = {"f_number": self.f_number, "window": self.window}
         if self.beamformer == "das":
             return usjax.beamform(channels, acquisition, grid, method=self.method, analytic=True, **aperture)
-        name = "reconstruct" if self.beamformer == "least-squares" else self.beamformer.replace("-", "_")
-        return getattr(usjax.beamforming, name)(channels, acquisition, grid, **aperture)
+        if self.beamformer == "least-squares":
+            return _reconstruct(channels, acquisition, grid, self.method)
+        adaptive = getattr(usjax.beamforming, self.beamformer.replace("-", "_"))
+        return adaptive(channels, acquisition, grid, **aperture)
+
+
+def _reconstruct(channels: Any, acquisition: "usjax.Acquisition", grid: Any, method: str) -> Any:
+    depths = grid.z if isinstance(grid, usjax.Grid) else grid.radii
+    if len(depths) < 2 or depths[1] - depths[0] > acquisition.wavelength / 6:
+        raise ValueError(f"least-squares needs rows at most {1e3 * acquisition.wavelength / 6:.3g} mm apart")
+    reflectivity = usjax.beamforming.reconstruct(channels, acquisition, grid, method=method)
+    return usjax.signal.analytic_signal(reflectivity, axis=-2)
 
 
 def beamform(
@@ -74,7 +88,7 @@ def beamform(
 
     outputs, recording = with_picture(out), reading.load(file)
     acquisition, used = recording.acquisition, list(parameters(recording))
-    settings = {
+    settings: dict[str, Any] = {
         "file": file.name,
         "parameters": {name: f"{value} ({source})" for name, value, source in used},
     }
@@ -99,11 +113,10 @@ def beamform(
                 raise ValueError("the image overflows: scale the samples down, or use less --tgc")
             for write in writers:
                 write(images)
+    if ", part " in str(recording.format):
+        print(printable(f"Read {recording.format}: choose another with --part"))
     if assumed := [
         f"{name} {value} ({source})" for name, value, source in used if source.startswith(_ASSUMED)
     ]:
         print(f"Not from the file: {'; '.join(assumed)}")
     print(printable(f"Wrote {', '.join(map(str, outputs))}"))
-
-
-_ASSUMED = ("default", "estimate")

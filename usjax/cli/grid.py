@@ -44,7 +44,7 @@ class GridOptions:
             _check_size(*default.shape)
             return default
 
-        if isinstance(default, usjax.PolarGrid):
+        if was_polar:
             apex, sector = float(default.apex), default.angles[[0, -1]]
             near, far = default.radii[[0, -1]] + apex
         else:
@@ -61,7 +61,7 @@ class GridOptions:
             widest = (far - apex) * np.sin(sector) if was_polar else default.x[[0, -1]]
             sides = _scaled(self.x_mm, 1e-3) or widest
 
-        spans = [(near, far), tuple(sides)]
+        spans: list[Any] = [(near, far), tuple(sides)]
         for (low, high), unit in zip(spans, (1e3, 180 / math.pi if polar else 1e3), strict=True):
             if not 0 < high - low < math.inf:
                 raise ValueError(f"the grid would run from {low * unit:g} to {high * unit:g}: it must rise")
@@ -71,7 +71,9 @@ class GridOptions:
             math.ceil((high - low) / step - 1e-6) + 1 for (low, high), step in zip(spans, steps, strict=True)
         ]
         _check_size(*counts)
-        down, across = (np.linspace(*span, count) for span, count in zip(spans, counts, strict=True))
+        down, across = (
+            np.linspace(low, high, count) for (low, high), count in zip(spans, counts, strict=True)
+        )
         return usjax.PolarGrid(across, down - apex, apex) if polar else usjax.Grid(across, down)
 
 

@@ -9,7 +9,9 @@ from typing import Any
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Present each dataclass parameter of `command` to Typer as that class's fields."""
     parameters = inspect.signature(command).parameters.values()
-    groups = {each.name: each.annotation for each in parameters if dataclasses.is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {
+        each.name: each.annotation for each in parameters if dataclasses.is_dataclass(each.annotation)
+    }
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
     flat = [each for each in parameters if each.name not in groups]
     flat += [field for members in fields.values() for field in members.values()]

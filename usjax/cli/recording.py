@@ -39,12 +39,18 @@ class RecordingOptions:
     def load(self, file: Path) -> "usjax.Recording":
         options = dataclasses.asdict(self)
         angles, speed = options.pop("angles_deg"), options.pop("sound_speed")
-        return usjax.load(
+        recording = usjax.load(
             file,
-            **options | {name: _selection(f"--{name}", options[name]) for name in ("frames", "transmits")},
+            **options | {name: selection(f"--{name}", options[name]) for name in ("frames", "transmits")},
             angles=None if angles is None else [*map(math.radians, numbers("--angles-deg", angles))],
             sound_speed=None if speed in (None, "auto") else numbers("--sound-speed", speed, 1)[0],
         )
+        if speed != "auto":
+            return recording
+        with usjax.io.concerning(file):
+            focused = usjax.beamforming.autofocus(recording.channels, recording.acquisition)
+        provenance = recording.provenance | {"sound_speed": "estimate, by autofocus"}
+        return dataclasses.replace(recording, acquisition=focused, provenance=provenance)
 
 
 def numbers(option: str, text: str, count: int | None = None) -> list[float]:
@@ -59,7 +65,8 @@ def numbers(option: str, text: str, count: int | None = None) -> list[float]:
     return values
 
 
-def _selection(option: str, text: str | None) -> Any:
+def selection(option: str, text: str | None) -> Any:
+    """A slice or a list of indices."""
     if text is None:
         return None
     try:

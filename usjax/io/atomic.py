@@ -29,9 +29,11 @@ def replacing(*outputs: PathLike, inputs: Iterable[PathLike | None] = ()) -> Ite
             draft.parent.mkdir(parents=True, exist_ok=True)
             draft.touch()
         yield drafts
-        for draft in drafts:
+        for draft, target in zip(drafts, targets, strict=True):
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
         for draft, target in zip(drafts, targets, strict=True):
             draft.replace(target)
     except OSError as error:

@@ -99,6 +99,9 @@ def _hdf5_entry(node: Any, matlab: bool) -> Any:
     if node.shape is None or (matlab and node.attrs.get("MATLAB_empty")):
         return Stored.holding(np.empty((0, 0)))
 
+    if node.dtype.kind == "O" and not (matlab and h5py.check_ref_dtype(node.dtype)):
+        return "(text)"  # Of variable length: if it is damaged, the HDF5 library can loop for ever on it.
+
     stored = Stored(node.shape, node.dtype, node.__getitem__)
     if node.dtype.names == ("real", "imag"):
         parts = (
@@ -106,7 +109,7 @@ def _hdf5_entry(node: Any, matlab: bool) -> Any:
         )
         stored = Stored.complex(*parts)
     if not matlab:
-        text = node.dtype.kind in "SO" and node.size == 1 and node.dtype.itemsize < MAX_PARAMETER_VALUES
+        text = node.dtype.kind == "S" and node.size == 1 and node.dtype.itemsize < MAX_PARAMETER_VALUES
         return leaf(stored.whole()) if text else stored
     if h5py.check_ref_dtype(node.dtype):
         cells = {str(index): cell for index, cell in enumerate(stored.whole().ravel(), 1)}

@@ -61,7 +61,7 @@ def _parse(path: Path) -> dict[str, Any]:
         raise ValueError(f"has version {version} of the descriptor format, and we read version {VERSION}")
     _check_keys(entries, ["data", "imaginary", "axes", *PARAMETERS])
     axes = entries.get("axes")
-    if not isinstance(entries.get("data"), str) or not isinstance(axes, list):
+    if not (entries.get("data") and isinstance(entries["data"], str)) or not isinstance(axes, list):
         raise ValueError(
             'needs the array\'s name and its axes, as in data = "rf", axes = ["sample", "element"]'
         )
@@ -80,6 +80,8 @@ def _quantity(name: str, entry: Any) -> dict[str, Any]:
     _check_keys(entry, ["key", "value", "unit", "scale"])
     if ("key" in entry) == ("value" in entry):
         raise ValueError(f"{name} needs either a key or a value")
+    if re.fullmatch(r"[-+]?[\d.]+([eE][-+]?\d+)?", str(entry.get("key"))):
+        raise ValueError(f"{name} is in quotes, which makes it a key of the file: write the number bare")
     if any(np.asarray(entry.get(part, 1)).dtype.kind not in "iuf" for part in ("value", "scale")):
         raise ValueError(f"{name} must be numbers, or a key of the file in quotes")
     units = next((units for pattern, units in _UNITS.items() if re.search(pattern, name)), {})

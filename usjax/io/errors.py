@@ -1,6 +1,7 @@
 """One kind of error for every file that cannot be used."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,7 +29,9 @@ def reading(path: PathLike) -> Iterator[None]:
     except FileError:
         raise
     except Exception as error:
-        if isinstance(error, OSError) and error.errno:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+            cause = "there is no room to unpack it in the temporary folder: set TMPDIR to another"
+        elif isinstance(error, OSError) and error.errno:
             cause = os.strerror(error.errno).lower()
         elif isinstance(error, ValueError | TypeError):
             cause = str(error)

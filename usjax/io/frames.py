@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from usjax.io.tree import MAX_VALUES, Stored, suggest
 
 AXES = ("frame", "transmit", "element", "sample")
 MAX_FRAMES = 10**7
+MAX_COUNT = 2**13
+"""The most transmits, and the most elements."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Frames:
         shape = f"the channel data has shape {self.shape} as ({', '.join(AXES)})"
         if min(self.shape) < 1 or self.shape[-1] < 2:
             raise ValueError(f"{shape}, which is empty")
+        if max(self.shape[1:3]) > MAX_COUNT:
+            raise ValueError(f"{shape}, past the limit of {MAX_COUNT:,} transmits or elements")
         if self.shape[0] > MAX_FRAMES or math.prod(self.shape[1:]) > MAX_VALUES:
             raise ValueError(f"{shape}, past the limit of {MAX_FRAMES:,} frames of {MAX_VALUES:,} samples")
 
@@ -73,3 +78,14 @@ def concatenate(pieces: Sequence[Frames], axis: str) -> Frames:
         (frames, len(pieces), elements, samples),
         lambda at: np.concatenate([padded(piece.read(at)) for piece in pieces]),
     )
+
+
+def choose(name: str, selection: Any, count: int) -> np.ndarray:
+    """The indices that `selection` picks from `count` frames or transmits. None picks all."""
+    try:
+        chosen = np.atleast_1d(np.arange(count)[slice(None) if selection is None else selection])
+    except IndexError:
+        chosen = np.arange(0)
+    if chosen.ndim != 1 or not chosen.size:
+        raise ValueError(f"has {name} 0 to {count - 1}, so {selection} cannot be selected")
+    return chosen

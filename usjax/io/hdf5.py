@@ -60,8 +60,22 @@ def writing_images(
 @contextlib.contextmanager
 def creating(path: PathLike) -> Iterator[Any]:
     """A new HDF5 file that appears when the block ends."""
-    with replacing(path) as (draft,), h5py.File(draft, "w", rdcc_nbytes=0) as file:
-        yield file
+    # Without buffers, a full disk fails the write that meets it. With them, it crashes a later clean-up.
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_sieve_buf_size(0)
+    access.set_cache(0, 0, 0, 0.0)
+    with replacing(path) as (draft,):
+        file = h5py.File(h5py.h5f.create(bytes(draft), fapl=access))
+        try:
+            yield file
+        except BaseException:
+            with contextlib.suppress(OSError, RuntimeError):  # On a full disk, closing fails as well.
+                file.close()
+            raise
+        try:
+            file.close()
+        except RuntimeError as error:
+            raise OSError(str(error)) from error
 
 
 def append(group: Any, name: str, frames: np.ndarray) -> None:
@@ -87,7 +101,7 @@ def _ours(
 ) -> Iterator[Any]:
     with creating(path) as file:
         text = json.dumps(dict(settings or {}), default=_plain)
-        file.attrs.update(format=kind, version=VERSION, settings=text)
+        file.attrs.update(format=np.bytes_(kind), version=VERSION, settings=text)
         file.update({name: np.asarray(value) for name, value in fields.items() if value is not None})
         yield file
 

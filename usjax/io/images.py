@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from usjax.geometry import AnyGrid, Grid, PolarGrid
+from usjax.geometry import Grid, PolarGrid
 from usjax.imaging import envelope
 from usjax.io import hdf5
 from usjax.io.containers import open_tree
 from usjax.io.errors import PathLike, reading
+from usjax.io.frames import MAX_FRAMES, choose
 from usjax.io.readers.picmus import GROUP
 from usjax.io.tree import MAX_VALUES, Tree
 
@@ -20,23 +22,23 @@ class Images:
 
     Attributes:
         grid: Where their pixels are.
-        count: How many frames there are. PICMUS has one for each number of waves.
+        frames: The indices of the chosen frames. PICMUS has one for each number of waves.
         envelope: Reads one frame's `(z, x)` envelope.
     """
 
-    grid: AnyGrid
-    count: int
+    grid: Grid | PolarGrid
+    frames: list[int]
     envelope: Callable[[int], np.ndarray]
 
 
-def load_images(path: PathLike) -> Images:
+def load_images(path: PathLike, *, frames: Any = None) -> Images:
     """Open the output of `usjax beamform` or `usjax enhance`, or a PICMUS image."""
     with reading(path):
         tree = open_tree(path)
         picmus = f"{GROUP}/scan" in tree
         if picmus:
             data, is_rf = tree.stored(f"{GROUP}/data"), False
-            grid: AnyGrid = Grid(*(tree.array(f"{GROUP}/scan/{axis}_axis").ravel() for axis in "xz"))
+            grid: Grid | PolarGrid = Grid(*(tree.array(f"{GROUP}/scan/{axis}_axis").ravel() for axis in "xz"))
         elif tree.text("format") is None:
             raise ValueError("holds neither usjax's nor PICMUS's images")
         else:
@@ -46,21 +48,19 @@ def load_images(path: PathLike) -> Images:
         shape = grid.shape[::-1] if picmus else grid.shape
         if data.shape[-2:] != shape or len(data.shape) > 3 or shape[0] * shape[1] > MAX_VALUES:
             raise ValueError(f"its images of shape {data.shape} do not fit axes of {shape}, or are too large")
-    count = data.shape[0] if len(data.shape) == 3 else 1
+        chosen = choose("frames", frames, min(data.shape[0], MAX_FRAMES) if len(data.shape) == 3 else 1)
 
     def read(frame: int) -> np.ndarray:
         with reading(path):
-            if not -count <= frame < count:
-                raise ValueError(f"has frames 0 to {count - 1}, but no frame {frame}")
-            image = data.read((frame % count, slice(None), slice(None))[-len(data.shape) :])
+            image = data.read((frame, slice(None), slice(None))[-len(data.shape) :])
             if not np.isfinite(image).all():
                 raise ValueError(f"frame {frame} holds NaN or infinity")
         return np.asarray(envelope(image)) if is_rf else np.abs(image.T if picmus else image)
 
-    return Images(grid, count, read)
+    return Images(grid, chosen.tolist(), read)
 
 
-def _grid(tree: Tree) -> AnyGrid:
+def _grid(tree: Tree) -> Grid | PolarGrid:
     if "radii" in tree:
         return PolarGrid(tree.array("angles"), tree.array("radii"), tree.number("apex"))
     return Grid(tree.array("x"), tree.array("z"))

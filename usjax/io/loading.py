@@ -10,6 +10,7 @@ from usjax.io import readers
 from usjax.io.containers import open_tree
 from usjax.io.descriptor import read_described
 from usjax.io.errors import PathLike, reading
+from usjax.io.frames import choose
 from usjax.io.geometry import build_probe, build_transmits
 from usjax.io.parameters import Parameters
 from usjax.io.recording import Channels, Recording
@@ -71,14 +72,16 @@ def load(
         name, contents = (
             ("described", read_described(tree, describe)) if describe else readers.read(tree, path, part)
         )
-        given = Parameters(contents, options, _choose("transmits", transmits, contents.channels.shape[1]))
-        return _assemble(path, name, given, _choose("frames", frames, contents.channels.shape[0]))
+        given = Parameters(contents, options, choose("transmits", transmits, contents.channels.shape[1]))
+        return _assemble(path, name, given, choose("frames", frames, contents.channels.shape[0]))
 
 
 def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) -> Recording:
     def stored(frame: int) -> np.ndarray:
         with reading(path), np.errstate(all="ignore"):
-            block = given.contents.channels.read(int(frames[frame]))[given.transmits]
+            block = given.contents.channels.read(int(frames[frame]))
+            if not np.array_equal(given.transmits, np.arange(len(block))):
+                block = block[given.transmits]
             if block.dtype.kind in "fc" and not float(np.abs(block).max()) < 1e30:
                 raise ValueError(f"frame {frames[frame]} holds NaN, infinity or absurdly large samples")
             return block
@@ -158,13 +161,3 @@ def _times(given: Parameters) -> np.ndarray | None:
         return None
     given.provenance["times"] = given.provenance["frame_rate"]
     return np.arange(frames) / FRAME_RATE.number("frame_rate", rate)
-
-
-def _choose(name: str, selection: Any, count: int) -> np.ndarray:
-    try:
-        chosen = np.atleast_1d(np.arange(count)[slice(None) if selection is None else selection])
-    except IndexError:
-        chosen = np.empty(0)
-    if chosen.ndim != 1 or not chosen.size:
-        raise ValueError(f"has {name} 0 to {count - 1}, so {selection} cannot be selected")
-    return chosen

@@ -101,7 +101,7 @@ def _entry(matrix: _Element) -> Any:
         return _cells(parts)
     if kind == _STRUCT:
         length, packed, values = int(parts[0].values()[0]), parts[1].values().tobytes(), parts[2:]
-        names = np.frombuffer(packed, f"S{length}") if packed else []
+        names = [packed[start : start + length] for start in range(0, len(packed), length or 1)]
         fields = {
             name.partition(b"\0")[0].decode("latin-1"): values[index :: len(names)]
             for index, name in enumerate(names)

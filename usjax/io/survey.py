@@ -45,8 +45,8 @@ def draft_descriptor(path: PathLike) -> str:
         lines = ["# No reader knows this layout. The file holds:"]
         for keys in list(families.values())[:_LISTED]:
             shown = keys if len(keys) <= 3 else keys[:1]
-            lines += [f"#   {key}  {_summary(entries[key])}" for key in shown]
-            lines += [f"#   ... and more like it, up to {keys[-1]}"] * (shown != keys)
+            lines += [f"#   {key!r}  {_summary(entries[key])}" for key in shown]
+            lines += [f"#   ... and more like it, up to {keys[-1]!r}"] * (shown != keys)
         lines += [f"#   ... and {len(families) - _LISTED} more"] * (len(families) > _LISTED)
 
     largest = max(arrays, key=lambda key: arrays[key].size)

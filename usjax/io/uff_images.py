@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from usjax.geometry import AnyGrid, Grid
+from usjax.geometry import Grid, PolarGrid
 from usjax.io.errors import PathLike
 from usjax.io.hdf5 import append, creating
 
 
 @contextlib.contextmanager
 def writing_uff(
-    path: PathLike, grid: AnyGrid, *, frame_rate: float | None = None
+    path: PathLike, grid: Grid | PolarGrid, *, frame_rate: float | None = None
 ) -> Iterator[Callable[[Any], None]]:
     """Yield a function that appends `(frame, z, x)` analytic images.
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from usjax.geometry import AnyGrid
+from usjax.geometry import Grid, PolarGrid
 from usjax.io.atomic import replacing
 from usjax.io.errors import PathLike
 from usjax.plots.pictures import bmode_figure, decibels
@@ -20,7 +20,7 @@ ENCODINGS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "gray")}
 
 @contextlib.contextmanager
 def writing_movie(
-    path: PathLike, grid: AnyGrid, *, title: str = "", dynamic_range: float = 60.0, fps: float = 20.0
+    path: PathLike, grid: Grid | PolarGrid, *, title: str = "", dynamic_range: float = 60.0, fps: float = 20.0
 ) -> Iterator[Callable[[Any], None]]:
     """Yield a function that appends `(frame, z, x)` envelopes or analytic images.
 
@@ -48,6 +48,7 @@ def _encode(path: Path, pictures: Iterator[np.ndarray], fps: float, codec: str, 
 
     with path.open("wb") as file, av.open(file, "w", format=path.suffix[1:].lower()) as movie:
         stream: Any = movie.add_stream(codec, Fraction(fps).limit_denominator(1001))
+        stream.options = {"preset": "veryfast", "crf": "20"} if codec == "libx264" else {}
         for index, picture in enumerate(pictures):
             if index == 0:
                 (stream.height, stream.width), stream.pix_fmt = picture.shape, pixel_format
@@ -59,6 +60,7 @@ def _render(panels: Iterator[Any], title: str, dynamic_range: float) -> Iterator
     """Grey pictures with even sides. The axes are drawn once, and only the image for each frame."""
     figure, (picture,) = bmode_figure({title: next(panels)}, dynamic_range)
     canvas = FigureCanvasAgg(figure)
+    picture.set_interpolation_stage("data")  # Several times quicker than resampling colours.
     canvas.draw()
     while True:
         pixels = np.asarray(canvas.buffer_rgba())[..., 0]

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from usjax.geometry import AnyGrid, Grid, PolarGrid
+from usjax.geometry import Grid, PolarGrid
 from usjax.imaging import bmode, scan_convert
 from usjax.io.atomic import replacing
 from usjax.io.errors import PathLike
@@ -17,7 +17,7 @@ PANEL_INCHES = 5.5
 
 
 def save_bmode(
-    path: PathLike, envelopes: Mapping[str, Any], grid: AnyGrid, *, dynamic_range: float = 60.0
+    path: PathLike, envelopes: Mapping[str, Any], grid: Grid | PolarGrid, *, dynamic_range: float = 60.0
 ) -> None:
     """Write a PNG with one panel for each title in `envelopes`, all in dB below their common peak.
 
@@ -59,7 +59,9 @@ def draw_bmode(axes: Axes, image_db: Any, grid: Grid, *, range_db: tuple[float, 
     return picture
 
 
-def decibels(envelope: Any, grid: AnyGrid, peak: float, dynamic_range: float) -> tuple[np.ndarray, Grid]:
+def decibels(
+    envelope: Any, grid: Grid | PolarGrid, peak: float, dynamic_range: float
+) -> tuple[np.ndarray, Grid]:
     """An envelope in dB below `peak`, on a Cartesian grid."""
     if not 0 < dynamic_range < np.inf:
         raise ValueError(f"the dynamic range must be a positive number of decibels, not {dynamic_range}")

@@ -15,14 +15,16 @@ _ON_ARRAY = (-1e-3, 1e-6)
 
 
 def parts(tree: Tree, depth: int = 2) -> list[str]:
-    """A channel-data group may have any name, and may sit in a folder or a list."""
+    """A channel-data group may have any name, and may sit in a folder or a list.
+
+    Its fields identify it, because reading its `class` from a damaged file can hang the HDF5 library.
+    """
     found = []
     for name in tree.ordered()[:100]:
-        if isinstance(group := tree.get(name), Tree):
-            kind = group.text("class")
-            if kind == "uff.channel_data" and "data" in group.names:
+        if isinstance(group := tree.get(name), Tree) and "scan" not in group.names:
+            if {"data", "sequence", "probe"} <= set(group.names):
                 found.append(name)
-            elif depth and kind in (None, "uff.channel_data"):
+            elif depth:
                 found += [f"{name}/{inner}" for inner in parts(group, depth - 1)]
     return found
 

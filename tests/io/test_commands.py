@@ -1,0 +1,255 @@
+"""The commands, run in this process unless the process itself is under test."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import av
+import h5py
+import numpy as np
+import pytest
+import pyuff_ustb
+from PIL import Image
+
+import usjax
+from tests.io import writers
+from tests.io.scenes import POINT, WAVELENGTH, Scene
+from tests.io.test_readers import FIXTURES
+from usjax.cli import main
+
+NEAR = "--x-mm 1 3.5 --z-mm 11 13 --shape 65 49"
+UFF = FIXTURES / "one-wave.uff"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(capsys):
+    def run(options, *paths):
+        main([*options.split(), *map(str, paths)])
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def fails(capsys, tmp_path):
+    """The one line that a failing command prints, having changed nothing in the folder."""
+
+    def fails(options, *paths):
+        before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+        with pytest.raises(SystemExit) as stop:
+            main([*options.split(), *map(str, paths)])
+        assert stop.value.code != 0
+        assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+        lines = capsys.readouterr().err.splitlines()
+        assert len(lines) == (stop.value.code != 130)
+        return "".join(lines)
+
+    return fails
+
+
+def assert_peak_at(path, point=POINT):
+    images = usjax.io.load_images(path)
+    peak = images.grid.points().reshape(-1, 2)[images.envelope(0).argmax()]
+    assert np.linalg.norm(peak - point) < WAVELENGTH / 4
+
+
+def test_every_output_holds_the_same_images(run):
+    run(f"beamform {NEAR} -o a.h5 -o a.uff -o a.mp4 -o a.gif", UFF)
+    assert_peak_at("a.h5")
+    with h5py.File("a.h5") as file:
+        image, envelope, x, z = (file[name][()] for name in ("image", "envelope", "x", "z"))
+        assert image.shape == (2, 65, 49) and image.dtype == np.float32
+        np.testing.assert_allclose(file["times"], [0, 1 / 3000])
+        assert json.loads(file.attrs["settings"])["sound_speed"] == 1500
+
+    theirs = pyuff_ustb.Uff("a.uff").read("beamformed_data")
+    pixels = theirs.data.reshape(2, len(x), len(z)).swapaxes(1, 2)
+    np.testing.assert_allclose([pixels.real, abs(pixels)], [image, envelope], atol=1e-4)
+    np.testing.assert_array_equal(theirs.scan.x_axis.ravel(), x)
+    brightest = abs(theirs.data[0]).argmax()
+    place = [theirs.scan.x.ravel()[brightest], theirs.scan.z.ravel()[brightest]]
+    assert np.linalg.norm(place - POINT) < WAVELENGTH / 4
+
+    assert Image.open("a.gif").n_frames == 2
+    assert Image.open("a.png").format == "PNG"
+    with av.open("a.mp4") as movie:
+        frames = [frame.to_ndarray(format="gray") for frame in movie.decode()]
+    assert len(frames) == 2
+    assert np.abs(frames[0] - np.asarray(Image.open("a.gif").convert("L"), float)).mean() < 3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        f"{NEAR} --beamformer coherence-factor",
+        f"{NEAR} --beamformer dmas",
+        f"{NEAR} --beamformer minimum-variance",
+        f"{NEAR} --beamformer least-squares --method das",
+        f"{NEAR} --f-number 1.5 --window hann --tgc 0.5 --band 3e6 5e6 --frames 1",
+        "--sector-deg 5 15 --z-mm 11 13 --shape 65 49",
+    ],
+)
+def test_options_keep_the_point_in_place(run, options):
+    run(f"beamform {options} -o a.h5", UFF)
+    assert_peak_at("a.h5")
+
+
+def test_a_convex_probe_gets_x_and_z_unless_a_sector_is_asked_for():
+    acquisition = usjax.load(FIXTURES / "convex-diverging-rf.uff").acquisition
+    grid = usjax.cli.grid.GridOptions().grid(acquisition, 192)
+    sector = usjax.cli.grid.GridOptions(polar=True).grid(acquisition, 192).points().reshape(-1, 2)
+    np.testing.assert_allclose(grid.points()[[0, -1], [0, -1]], [sector.min(0), sector.max(0)], atol=1e-5)
+    assert np.diff(grid.x).max() <= WAVELENGTH / 4 * 1.001 and np.diff(grid.z).max() <= WAVELENGTH / 8 * 1.001
+
+
+def test_autofocus_finds_the_speed_in_simulated_speckle(run):
+    run("simulate --probe P4-2v --waves 3 --depth-mm 30 --phantom uniform --sound-speed 1480 -o s.h5")
+    with h5py.File("s.h5", "r+") as file:
+        file["sound_speed"][()] = 1540
+    said = run("info s.h5 --sound-speed auto")
+    assert float(re.search(r"sound speed +(\S+) m/s +estimate", said)[1]) == pytest.approx(1480, abs=5)
+
+
+def test_a_simulated_point_is_found_and_measured(run):
+    run("simulate --probe P4-2v --waves 3 --depth-mm 20 --point-mm 2,14 --sound-speed 1480 -o s.h5")
+    run("beamform s.h5 --x-mm -1 5 --z-mm 12 16 --method das -o a.h5")
+    assert_peak_at("a.h5", [2e-3, 14e-3])
+    (point,) = json.loads(run("measure a.h5 --point-mm 2,14 --json"))["points"]
+    # A Gaussian pulse's envelope lasts 4·ln 2 / (π · bandwidth), and depth is half the path.
+    assert point["axial_fwhm_mm"] == pytest.approx(1480e3 * 2 * np.log(2) / (np.pi * 0.74 * 2.72e6), rel=0.2)
+
+
+def test_measure_gives_picmus_published_contrast(run, sample_data):
+    images = sample_data / "images"
+    report = run("measure --json --phantom", images / "picmus_phantom_4.hdf5", images / "DAS_4.hdf5")
+    scores = np.reshape([row["picmus_contrast_db"] for row in json.loads(report)["lesions"]], (4, 2))
+    np.testing.assert_allclose(scores.mean(axis=1)[[0, 3]], [8.15, 12.05], atol=0.02)
+    assert "points" not in report
+    table = run("measure --frames 3 --phantom", images / "picmus_phantom_1.hdf5", images / "DAS_1.hdf5")
+    np.testing.assert_allclose([*map(float, table.split()[-2:])], [0.38, 0.56], atol=0.01)
+
+
+def test_info_gives_units_and_sources(run, sample_data):
+    said = run("info --sound-speed 1500", sample_data / "channels/RFdata1.mat")
+    for line in (
+        r"center frequency +\S+ MHz +estimate",
+        "sound speed +1500 m/s +option",
+        "pitch +0.298 mm +file",
+    ):
+        assert re.search(line, said)
+
+
+def test_info_drafts_a_descriptor_that_names_from_the_file_cannot_alter(run, tmp_path):
+    writers.save_hdf5(tmp_path / "a.h5", {"rf": np.ones((8, 64)), "x\npitch = 1\x1b[2J": 1.0})
+    said = run("info a.h5")
+    assert 'data = "rf"' in said and "\npitch" not in said and "\x1b" not in said
+
+
+@pytest.mark.parametrize("command", ["info", "beamform -o new/a.h5", "measure --point-mm 0,10"])
+def test_unusable_files_get_one_line(command, fails, tmp_path):
+    whole = writers.must(tmp_path / "whole", Scene()).read_bytes()
+    for name, content in {
+        "empty": b"",
+        "cut": whole[:3000],
+        "text": b"1,2\n",
+        "half": UFF.read_bytes()[:9000],
+    }.items():
+        (tmp_path / name).write_bytes(content)
+    for name in ("missing", "empty", "cut", "text", "half", "."):
+        assert fails(command, name).startswith(f"usjax: {name}: ")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--sound-speed 1.5", "sound_speed of 1.5 cannot be right"),
+        ("--sound-speed fast", "--sound-speed.* not a number"),
+        ("--frames 1-2", "--frames.* a range"),
+        ("--probe L11-5", "Did you mean L11-5v"),
+        ("--pixel-mm 0.0001", "past the limit"),
+        ("--z-mm 0.01 0.02", "given in metres"),
+        ("--x-mm 3 1", "it must rise"),
+        ("--band 3 5", "in hertz"),
+        ("--window hann", "needs an f_number"),
+        ("--fnumber 1", "--f-number"),
+        ("-o a.jpg", "must end in"),
+        ("-o a.h5", "two outputs"),
+    ],
+)
+def test_wrong_options_get_one_line(options, message, fails):
+    assert re.search(message, fails(f"beamform -o a.h5 {options}", UFF))
+
+
+def test_an_input_is_never_overwritten(fails, tmp_path):
+    for name in ("scan.h5", "other.png"):
+        (tmp_path / name).write_bytes(UFF.read_bytes())
+    (tmp_path / "link.h5").symlink_to("scan.h5")
+    for options in ("scan.h5 -o scan.h5", "scan.h5 -o link.h5", "other.png -o other.h5"):
+        assert "is an input" in fails(f"beamform {options}")
+
+
+def test_an_old_output_outlives_a_bad_frame_or_ctrl_c(fails, tmp_path, monkeypatch):
+    (tmp_path / "a.h5").write_text("old")
+    variables = writers.must_variables(Scene(signal="iq", angles=(0.19,)))
+    writers.save_mat(tmp_path / "nan.mat", variables | {"RF": variables["RF"] * np.array([[[1, np.nan]]])})
+    assert "nan.mat: frame 1 holds NaN" in fails(f"beamform nan.mat {NEAR} -o a.h5 -o a.gif")
+
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(usjax.plots, "save_bmode", interrupt)
+    fails(f"beamform {NEAR} -o a.h5", UFF)
+
+
+@pytest.mark.parametrize("room", [100, 3000, 20000])
+def test_an_old_output_outlives_a_full_disk(room, fails, tmp_path):
+    resource = pytest.importorskip("resource")
+    (tmp_path / "a.h5").write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        said = fails(f"beamform {NEAR} -o a.h5", UFF)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "a.h5: cannot be written" in said
+
+
+def test_help_imports_nothing_heavy():
+    script = (
+        "import sys, usjax.cli; usjax.cli.main(['--help']); assert not {'jax', 'numpy'} & set(sys.modules)"
+    )
+    assert (
+        b"beamform" in subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_memory_does_not_grow_with_the_frames(tmp_path):
+    """Read whole, the longer file or its images would each double the peak."""
+    script = "import sys, usjax.cli; usjax.cli.main(sys.argv[1:]); print(open('/proc/self/status').read())"
+    options = "beamform a.mat -o a.h5 --transmits 0 --method das --z-mm 9 12 --shape 256 256"
+    peaks = []
+    for frames in (100, 1000):
+        param = {"fs": 16e6, "fc": 4e6, "pitch": 3e-4, "TXangle": np.zeros(64)}
+        writers.save_mat(
+            tmp_path / "a.mat", {"RF": np.zeros((512, 4, 64, frames), "i2", "F"), "param": param}
+        )
+        command, cache = (
+            [sys.executable, "-c", script, *options.split()],
+            {"XDG_CACHE_HOME": str(tmp_path / str(frames))},
+        )
+        status = subprocess.run(
+            command, capture_output=True, check=True, text=True, env=os.environ | cache
+        ).stdout
+        peaks.append(int(re.search(r"VmHWM:\s+(\d+)", status)[1]))
+        assert len(usjax.io.load_images("a.h5").frames) == frames
+    for name in ("a.mat", "a.h5"):
+        (tmp_path / name).unlink()
+    assert peaks[1] < 1.5 * peaks[0]

@@ -1,0 +1,16 @@
+from .atomic import replacing as replacing
+from .errors import FileError as FileError
+from .errors import concerning as concerning
+from .errors import reading as reading
+from .hdf5 import save as save
+from .hdf5 import writing_images as writing_images
+from .images import Images as Images
+from .images import load_images as load_images
+from .loading import load as load
+from .readers import UnknownLayoutError as UnknownLayoutError
+from .recording import Channels as Channels
+from .recording import Recording as Recording
+from .survey import draft_descriptor as draft_descriptor
+from .targets import Targets as Targets
+from .targets import load_targets as load_targets
+from .uff_images import writing_uff as writing_uff
