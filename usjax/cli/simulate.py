@@ -68,7 +68,7 @@ def simulate(
     path = depth + math.hypot(depth, np.ptp(acquisition.probe.positions[:, 0]) / 2)
     samples = math.ceil(path / scanner.sound_speed * acquisition.sampling_frequency)
     grid = GridOptions(depth_mm=scanner.depth_mm).grid(acquisition, samples)
-    points = [[x * grid.x[-1], z * depth] for z in (0.25, 0.5, 0.75) for x in (-0.5, 0, 0.5)]
+    points = [[x * z * grid.x[-1], z * depth] for z in (0.25, 0.5, 0.75) for x in (-0.75, 0, 0.75)]
     points = [[1e-3 * value for value in numbers("--point-mm", text, 2)] for text in point_mm or []] or points
 
     def frame(index: int) -> Any:
