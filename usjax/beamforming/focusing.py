@@ -23,7 +23,7 @@ _WAVES = 7
 _REGION = 256, 96
 """Rows and columns of the points that are scored, about λ/2 apart."""
 _STEP = 0.01
-_CLEAR_PEAK = 0.04
+_CLEAR_PEAK = 0.06
 """Speckle with no focus to find moves the score by less than this."""
 
 
@@ -103,7 +103,7 @@ def _score(
     coherent, total = (
         power.reshape(points.shape[:2]) for power in coherent_and_total_power(signals, weights)
     )
-    coherent /= total.mean(axis=1, keepdims=True) + 1e-6 * total.mean()  # Every depth counts alike.
+    coherent /= total.mean(axis=1, keepdims=True) + total.mean()  # Bright depths count little more.
     return jnp.log(coherent.mean()) + jnp.log((coherent**2).mean() / coherent.mean() ** 2) / 4
 
 
