@@ -19,7 +19,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from usjax.losses.pixels import Pair, compare, isolated, sum_over_tiles
+from usjax.fusion import isolated
+from usjax.losses.pixels import Pair, compare, sum_over_tiles
 
 CELL = 1 / 16  # A cell's width, times the logistic's growth rate.
 TAIL = 14  # This far outside the bins, in the same unit, every response is a pure exponential.

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Inexact
 
-T = TypeVar("T")
+from usjax.fusion import isolated
 
 DB_PER_NEPER = 20 / math.log(10)
 CPU_TILE, ACCELERATOR_TILE = 2**16, 2**21  # Pixels: what fits the cache, and what fills the device.
@@ -57,19 +57,6 @@ def compare(pair: Pair, floor_db: float) -> tuple[Pixels, Pixels, Float[Array, "
         target,
         jnp.where(jnp.abs(s) < 0.15, fine + (rough - jax.lax.stop_gradient(rough)), rough),
     )
-
-
-def isolated(function: Callable[..., T], *arguments: Any) -> T:
-    """`function(*arguments)`, compiled apart from its surroundings.
-
-    XLA's CPU compiler fuses arithmetic into slices, gathers and scatters, where it then runs one element at a
-    time. It fuses through an optimisation barrier too, but not through a branch.
-    """
-    if jax.default_backend() != "cpu":
-        return function(*arguments)
-    shapes = jax.eval_shape(function, *arguments)
-    always = jax.lax.optimization_barrier(True)
-    return jax.lax.cond(always, function, lambda *_: jax.tree.map(jnp.zeros_like, shapes), *arguments)
 
 
 def sum_over_tiles(function: Callable[[Pair], Array], pair: Pair) -> Array:
