@@ -30,7 +30,7 @@ def burst(grid):
 
 
 def error_db(found, wanted):
-    return 20 * np.log10(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
+    return 20 * np.log10(np.linalg.norm(found - wanted) / np.linalg.norm(wanted) + 1e-12)
 
 
 def test_with_its_own_probe_the_network_sees_what_it_saw_in_training(model, tmp_path):
@@ -61,7 +61,7 @@ def test_the_scanners_gain_does_not_matter_and_frames_are_independent(model, acq
 
 def test_normalising_is_undone_and_analytic_images_stay_analytic():
     image = burst(GRID)
-    found = jax.jit(lambda rf: usjax.enhance(rf, OTHER, GRID, pairs.model("identity")))(image)
+    found = jax.jit(lambda rf: usjax.enhance(rf, OTHER, GRID, pairs.model(spread=0)))(image)
     chex.assert_type(found, np.complex64)
     assert error_db(found, image) < -50
 

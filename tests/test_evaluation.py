@@ -9,7 +9,7 @@ from usjax.evaluation import evaluate
 
 def test_scores_match_an_independent_computation():
     examples = pairs.examples(count=5)  # Four devices do not divide five.
-    summary = evaluate(pairs.model("identity"), examples).summary()
+    summary = evaluate(pairs.model(spread=0), examples).summary()
     inputs, targets = (
         20 * np.log10(abs(hilbert([example[name] for example in examples], axis=1)))
         for name in ("input", "target")

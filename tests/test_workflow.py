@@ -26,7 +26,7 @@ TINY = {
     "rows": 96,
     "columns": 48,
 }
-SMALL = ["--set=model.width=2", "--set=model.depth=1", "--set=augmentation.crop=[16,16]"]
+SMALL = ["--set=model.width=2", "--set=model.depth=0", "--set=augmentation.crop=[16,16]"]
 
 
 def command(*arguments):
@@ -88,6 +88,8 @@ def test_it_is_rebuilt_only_when_settings_or_code_change(copy, monkeypatch):
     assert list(targets(new)) == [b"train-0", b"train-1", b"validation-0"]
     np.testing.assert_array_equal(targets(new)[b"validation-0"], before[b"validation-0"])
     monkeypatch.setattr(SimulatedRf, "sources", lambda self: "another simulator")
+    with pytest.raises(ValueError, match="stale"):
+        SimulatedRf(data_dir=copy, config="demo").download_and_prepare()
     assert store.build(NAME, copy).fingerprint != new.fingerprint
 
 
@@ -132,10 +134,11 @@ def test_enhancing_a_scanners_file(run, sample_data, tmp_path, capsys, name, tra
     assert f"Used transmit {transmit} of" in capsys.readouterr().out
     with h5py.File(out) as stored:
         before, after, x, z = (stored[name][:] for name in ("input", "image", "x", "z"))
-    recording = usjax.load(file, transmits=transmit)
-    np.testing.assert_allclose(recording.acquisition.wavelength / np.diff(z), 8)
+    recording = usjax.load(file, frames=slice(len(before)))
+    acquisition = recording.acquisition.select(transmit)
+    np.testing.assert_allclose(acquisition.wavelength / np.diff(z), 8)
     expected = usjax.beamform(
-        recording.channels[0], recording.acquisition, usjax.Grid(x, z), analytic=True
+        recording.channels[0][[transmit]], acquisition, usjax.Grid(x, z), analytic=True
     ).real
     np.testing.assert_allclose(before[0], expected, atol=1e-3 * abs(expected).max())
     assert after.shape == before.shape and not np.array_equal(after, before)

@@ -71,12 +71,12 @@ class SimulatedRf(Builder):
     BUILDER_CONFIGS = (
         BuilderConfig(
             name="demo",
-            description="Part of the paper's probe and a shallow, coarser grid: builds in about a minute.",
+            description="Part of the paper's probe and a shallow, coarser grid, for a CPU.",
             settings=Simulation(
-                train=32,
-                validation=4,
-                test=8,
-                speckle_frames=4,
+                train=16,
+                validation=2,
+                test=6,
+                speckle_frames=2,
                 elements=96,
                 rows=576,
                 columns=288,

@@ -5,7 +5,6 @@ only if its fingerprint matches, and is replaced only by one that is whole.
 """
 
 import contextlib
-import json
 import os
 import shutil
 from collections.abc import Callable, Mapping
@@ -15,12 +14,11 @@ from typing import Any
 import filelock
 import tensorflow_datasets as tfds
 
-from tfds_builders.base import Builder
+from tfds_builders.base import Builder, read_record
 from tfds_builders.simulated_rf import SimulatedRf
 from usjax.training.task import Dataset
 
 BUILDERS = {builder.name: builder for builder in (SimulatedRf,)}
-RECORD, VERSION = "usjax.json", 1
 Folder = str | os.PathLike[str] | None
 
 
@@ -52,7 +50,7 @@ def build(
         if old.exists() and not folder.exists():  # Killed between the two renames below.
             old.rename(folder)
         _remove(staging, old)
-        record = _record(folder)
+        record = read_record(folder)
         changes = record.get("changes", {}) if settings is None else settings
         builder = _builder(name, staging, changes)
         if record.get("fingerprint") != builder.fingerprint():
@@ -70,7 +68,7 @@ def build(
 def load(name: str, data_dir: Folder = None) -> Dataset | None:
     """The dataset as it was last built, or None."""
     folder = _folder(name, data_dir)
-    return _open(folder) if _record(folder) else None
+    return _open(folder) if read_record(folder) else None
 
 
 def _generate(builder: Builder, on_progress: Callable[[int, int], Any]) -> None:
@@ -86,8 +84,7 @@ def _generate(builder: Builder, on_progress: Callable[[int, int], Any]) -> None:
     tfds.disable_progress_bar()
     with contextlib.redirect_stdout(None):  # TFDS announces a download.
         builder.download_and_prepare()
-    record = {"version": VERSION, "fingerprint": builder.fingerprint(), "changes": builder.changes}
-    (Path(builder.data_dir) / RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")
+    # Where TFDS looks up the default config of a builder that it has no code for.
     shutil.copytree(
         Path(builder.data_dir).parents[1] / ".config", root.parent / ".config", dirs_exist_ok=True
     )
@@ -96,17 +93,8 @@ def _generate(builder: Builder, on_progress: Callable[[int, int], Any]) -> None:
 def _open(folder: Path) -> Dataset:
     splits = tfds.builder_from_directory(folder).as_data_source()
     return Dataset(
-        {str(name): source for name, source in splits.items()}, _record(folder)["fingerprint"], folder
+        {str(name): source for name, source in splits.items()}, read_record(folder)["fingerprint"], folder
     )
-
-
-def _record(folder: Path) -> dict[str, Any]:
-    record = json.loads((folder / RECORD).read_bytes()) if (folder / RECORD).exists() else {}
-    if record.get("version", VERSION) > VERSION:
-        raise ValueError(
-            f"{folder} is a dataset of version {record['version']}, and this usjax reads {VERSION}: upgrade it"
-        )
-    return record
 
 
 def _lookup(name: str) -> tuple[type[Builder], Any]:

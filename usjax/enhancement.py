@@ -28,6 +28,7 @@ COARSEST = {"z": 6, "x": 3}
 MAX_STEERING_DEG = 10
 TOLERANCE = 0.02
 """Sizes this close count as the same: the speed of sound in tissue varies by more."""
+GRID_FIX = "beamform on usjax.default_grid(acquisition, samples)"
 NO_MODEL = (
     "no weights ship with usjax, so a model is needed: train one with `usjax demo` or `usjax train`, "
     "then give its folder, as in --model runs/demo or model='runs/demo'"
@@ -54,8 +55,11 @@ def enhance(
     if model is None:
         raise ValueError(NO_MODEL)
     model = model if isinstance(model, Enhancer) else load_enhancer(model)
-    shape = _network_shape(model.setup, acquisition, grid)
+    if not is_concrete(acquisition, grid):
+        raise TypeError("enhance reads the acquisition and the grid: close over them instead of tracing them")
     straightest_wave(acquisition)
+    grid = _even(grid)
+    shape = _network_shape(model.setup, acquisition, grid)
     if rf.shape[-2:] != grid.shape:
         raise ValueError(f"the images must be (..., z, x) on their grid of {grid.shape}, not {rf.shape}")
     if is_concrete(rf) and not np.isfinite(rf).all():
@@ -86,7 +90,7 @@ def straightest_wave(acquisition: Acquisition) -> int:
     steering = np.abs(np.rad2deg(acquisition.transmits.angles))
     if steering.min() > MAX_STEERING_DEG:
         raise ValueError(
-            f"the enhancer is trained on the 0° wave, and the nearest here is steered by {steering.min():.3g}°: "
+            f"the enhancer is for the 0° wave, and the nearest is steered by {steering.min():.3g}°: "
             f"give it a wave within {MAX_STEERING_DEG}°"
         )
     return int(steering.argmin())
@@ -114,6 +118,7 @@ def has_map(setup: Setup, acquisition: Acquisition, grid: Grid) -> bool:
         and np.allclose(
             [ours.pitch, ours.center_frequency], [theirs.pitch, theirs.center_frequency], TOLERANCE, 0
         )
+        and isinstance(acquisition.transmits, PlaneWaves)
         and len(acquisition.transmits) == 1
         and abs(acquisition.transmits.angles[0]) < np.deg2rad(0.5)
         and all(
@@ -166,20 +171,22 @@ def _density(grid: Grid, wavelength: Any) -> dict[str, float]:
     return {name: float(wavelength / np.diff(getattr(grid, name)).mean()) for name in COARSEST}
 
 
-def _network_shape(setup: Setup, acquisition: Acquisition, grid: AnyGrid) -> tuple[int, int]:
+def _even(grid: AnyGrid) -> Grid:
+    if isinstance(grid, Grid) and all(
+        len(steps) and steps.min() > max(0, 0.99 * steps.max()) for steps in map(np.diff, (grid.z, grid.x))
+    ):
+        return grid
+    raise ValueError(f"the enhancer needs a Cartesian grid whose axes rise in even steps: {GRID_FIX}")
+
+
+def _network_shape(setup: Setup, acquisition: Acquisition, grid: Grid) -> tuple[int, int]:
     """The grid's shape at the model's pixel size."""
-    fix = "beamform on usjax.default_grid(acquisition, samples)"
-    if not is_concrete(acquisition, grid):
-        raise TypeError("enhance reads the acquisition and the grid: close over them instead of tracing them")
-    steps = [np.diff(axis) for axis in (grid.z, grid.x)] if isinstance(grid, Grid) else []
-    if not steps or not all(len(step) and step.min() > max(0, 0.99 * step.max()) for step in steps):
-        raise ValueError(f"the enhancer needs a Cartesian grid whose axes rise in even steps: {fix}")
     ours, trained = _density(grid, acquisition.wavelength), _trained_density(setup)
     for name, fewest in COARSEST.items():
         if ours[name] < fewest * (1 - TOLERANCE):
             raise ValueError(
                 f"pixels of λ/{ours[name]:.3g} in {name} are too coarse to hold the RF image, "
-                f"which needs λ/{fewest} or finer: {fix}"
+                f"which needs λ/{fewest} or finer: {GRID_FIX}"
             )
     rows, columns = (
         count if abs(ratio - 1) <= TOLERANCE else max(round(count * ratio), 1)

@@ -27,7 +27,14 @@ def examples(count=8, scale=1.0):
     return [{"input": image, "target": image / 2} for image in images]
 
 
-def model(initialization="pytorch"):
-    architecture = {"name": "unet", "width": 2, "depth": 1, "initialization": initialization}
-    params = jax.jit(build_network(architecture).init)(jax.random.key(0), np.zeros((1, 2, 2), "f"))
+def weights(init, spread):
+    """Drawn in NumPy, since compiling an initialiser takes seconds."""
+    rng, shapes = np.random.default_rng(0), jax.eval_shape(init, jax.random.key(0))
+    return jax.tree.map(lambda leaf: rng.normal(0, spread, leaf.shape).astype("f"), shapes)
+
+
+def model(spread=0.3):
+    """With no spread, the identity."""
+    architecture = {"name": "unet", "width": 2, "depth": 0}
+    params = weights(lambda key: build_network(architecture).init(key, np.zeros((1, 2, 2), "f")), spread)
     return Enhancer(architecture, params, setup(), gain_db=-4.0, levels_db=(-10.0, 5.0))

@@ -5,9 +5,9 @@ import pytest
 
 from tests.training import pairs
 from usjax.training import EnhancerTask, load_config
-from usjax.training.steps import batch_layout, initial_state, replicate, shard, train_step
+from usjax.training.steps import State, adam, batch_layout, replicate, shard, train_step
 
-SMALL = {"model.width": 2, "model.depth": 1, "model.initialization": "pytorch", "augmentation.crop": [12, 8]}
+SMALL = {"model.width": 2, "model.depth": 1, "augmentation.crop": [12, 8]}
 
 
 def task(examples=None, **changes):
@@ -18,7 +18,8 @@ def task(examples=None, **changes):
 def start():
     plain = task()
     examples = [plain.prepare(example, np.random.default_rng(0)) for example in pairs.examples()]
-    state = jax.jit(lambda: initial_state(plain, plain.config.optimizer, 0))()
+    params = pairs.weights(plain.init, 0.3)
+    state = State(np.int32(0), params, params, adam(plain.config.optimizer).init(params))
     return state, jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
 
 

@@ -90,7 +90,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(tmp_path):
     data = toy.dataset()
     for example in data.splits["train"]:
         example["y"] = np.float32("nan")
-    with pytest.raises(FloatingPointError, match="not finite at step 4. The checkpoint of step 3"):
+    with pytest.raises(FloatingPointError, match=r"not finite at step 4\. The checkpoint of step 3"):
         run(tmp_path, data=data)
     assert checkpoints(tmp_path) == [3]
     assert len(log(tmp_path).splitlines()) == 3

@@ -13,7 +13,7 @@ from pydantic import Field, NegativeFloat, NonNegativeFloat, NonNegativeInt, Pos
 
 from usjax.losses import objectives
 
-DEFAULT_STEPS = 800
+DEFAULT_STEPS = 3000
 
 
 class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -26,21 +26,21 @@ class Data(Settings, frozen=True):
 
 
 class Augmentation(Settings, frozen=True):
-    crop: Annotated[tuple[PositiveInt, ...], Field(max_length=2)] = (96, 64)
+    crop: Annotated[tuple[PositiveInt, ...], Field(max_length=2)] = (64, 64)
     flip: bool = True
 
 
 class Network(Settings, frozen=True):
     name: Literal["unet"] = "unet"
-    width: PositiveInt = 8
-    depth: PositiveInt = 3
+    width: PositiveInt = 12
+    depth: NonNegativeInt = 2
     initialization: Literal["identity", "pytorch"] = "identity"
     dtype: Literal["float32", "bfloat16"] = "float32"
     remat: bool = False
 
 
 class Loss(Settings, frozen=True):
-    kl_weight: NonNegativeFloat = objectives.KL_WEIGHT
+    kl_weight: NonNegativeFloat = 0.1
     floor_db: NegativeFloat = objectives.FLOOR_DB
     limit_db: PositiveFloat = objectives.LIMIT_DB
     bins: PositiveInt = objectives.BINS
@@ -49,7 +49,7 @@ class Loss(Settings, frozen=True):
 
 
 class Optimizer(Settings, frozen=True):
-    learning_rate: PositiveFloat = 2e-3
+    learning_rate: PositiveFloat = 3e-3
     warmup: NonNegativeInt = 30
     weight_decay: NonNegativeFloat = 0.0
     coupled_decay: bool = False
@@ -66,10 +66,10 @@ class Config(Settings, frozen=True):
     steps: PositiveInt | None = None
     epochs: PositiveInt | None = None
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    batch: PositiveInt = 8
+    batch: PositiveInt = 4
     microbatch: PositiveInt | None = None
-    checkpoint_every: PositiveInt = 100
-    validate_every: PositiveInt = 200
+    checkpoint_every: PositiveInt = 250
+    validate_every: PositiveInt = 250
     data: Data = Data()
     augmentation: Augmentation = Augmentation()
     model: Network = Network()
@@ -103,6 +103,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "data": {"name": "simulated_rf/paper"},
         "augmentation": {"crop": [], "flip": False},
         "model": {"width": 16, "depth": 4, "initialization": "pytorch", "dtype": "float32"},
+        "loss": {"kl_weight": objectives.KL_WEIGHT},
         "optimizer": {
             "learning_rate": 3e-4,
             "warmup": 0,

@@ -1,6 +1,7 @@
 """The task of turning one plane wave's image into the compound of many."""
 
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -51,7 +52,7 @@ class EnhancerTask:
         return {name: polarity * image[tuple(window)][:, ::side] for name, image in images.items()}
 
     def loss(self, params: Params, batch: Arrays, keys: jax.Array) -> jax.Array:
-        prediction = self.network.apply(params, batch["input"], train=True)
+        prediction: Any = self.network.apply(params, batch["input"], train=True)
         return losses.kld_mslae(prediction, batch["target"], axis=(-2, -1), **self.config.loss.model_dump())
 
     def measure(self, params: Params, batch: Arrays) -> Arrays:
