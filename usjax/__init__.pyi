@@ -9,6 +9,7 @@ from . import normalization as normalization
 from . import plots as plots
 from . import signal as signal
 from . import simulation as simulation
+from . import tracking as tracking
 from . import training as training
 from .acquisition import Acquisition as Acquisition
 from .beamforming import Plan as Plan
@@ -27,8 +28,12 @@ from .imaging import bmode as bmode
 from .imaging import default_grid as default_grid
 from .imaging import envelope as envelope
 from .imaging import scan_convert as scan_convert
+from .io import Cine as Cine
 from .io import Recording as Recording
 from .io import load as load
+from .io import load_cine as load_cine
 from .normalization import normalization_map as normalization_map
 from .simulation import Phantom as Phantom
 from .simulation import simulate as simulate
+from .tracking import Tracks as Tracks
+from .tracking import track as track

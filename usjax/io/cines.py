@@ -1,0 +1,88 @@
+"""Cines: a scanner's DICOM, a video, NIfTI, a folder of pictures, or our own images."""
+
+import dataclasses
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from usjax.io.errors import PathLike, reading
+from usjax.io.tree import MAX_VALUES
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Cine:
+    """Frames with their geometry and timing, and nothing else from the file's header.
+
+    Attributes:
+        frames: `(frame, row, column)`. Grey levels, with colour reduced to its luma, or real RF.
+        spacing: Metres between rows and between columns, if the file says.
+        times: Seconds from the first frame, if the file says.
+        aspect: A pixel's height over its width. A file may give this and no spacing.
+        region: The rows and columns that the file says hold the picture, if it does.
+    """
+
+    frames: np.ndarray
+    spacing: tuple[float, float] | None = None
+    times: np.ndarray | None = None
+    aspect: float = 1.0
+    region: tuple[slice, slice] | None = None
+
+    def __post_init__(self) -> None:
+        if self.frames.ndim != 3 or not self.frames.size:
+            raise ValueError(f"holds an array of shape {self.frames.shape}, not frames of rows and columns")
+        if self.frames.dtype.kind in "fc" and not np.isfinite(self.frames).all():
+            raise ValueError("holds NaN or infinity")
+        spacing, times = _if_positive(self.spacing), self.times
+        if times is not None and (len(times) != len(self.frames) or not _increasing(times)):
+            times = None
+        vars(self).update(
+            spacing=spacing,
+            times=None if times is None else np.asarray(times, float) - times[0],
+            aspect=spacing[0] / spacing[1] if spacing else (_if_positive([self.aspect]) or [1.0])[0],
+        )
+
+
+def load_cine(path: PathLike) -> Cine:
+    """Read ultrasound DICOM, MP4, AVI, GIF, NIfTI, a folder of pictures or usjax's HDF5 images.
+
+    The format is told from the content. Spacing and times are None unless the file states them.
+    """
+    from usjax.io import dicom, videos, volumes
+
+    path = Path(path)
+    with reading(path):
+        if path.is_dir():
+            return videos.read_folder(path)
+        if path.exists() and not path.is_file():
+            raise ValueError("is not a regular file")
+        with path.open("rb") as file:
+            head = file.read(352)
+        if not head:
+            raise ValueError("is empty")
+        if dicom.recognises(head):
+            return dicom.read(path)
+        if h5py.is_hdf5(path):
+            return volumes.read_images(path)
+        if path.name.lower().endswith((".nii", ".nii.gz")):
+            return volumes.read_nifti(path)
+        return videos.read(path)
+
+
+def luma(colour: np.ndarray) -> np.ndarray:
+    """Grey levels of `(..., 3)` RGB, in its own type."""
+    return np.rint(colour @ np.float32([0.299, 0.587, 0.114])).astype(colour.dtype)
+
+
+def check_size(*shape: int) -> None:
+    if np.prod(shape, dtype=float) > 4 * MAX_VALUES:
+        raise ValueError(f"is too large, at {' × '.join(map(str, shape))} pixels: cut it into shorter clips")
+
+
+def _if_positive(values: object) -> tuple | None:
+    array = np.array(values if values is not None else np.nan, float)
+    return tuple(array.tolist()) if (np.isfinite(array) & (array > 0)).all() else None
+
+
+def _increasing(times: np.ndarray) -> bool:
+    return bool(np.isfinite(times).all() and (np.diff(times) > 0).all())

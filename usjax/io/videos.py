@@ -1,0 +1,90 @@
+"""Videos, animated pictures and folders of pictures."""
+
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from PIL import Image, ImageSequence
+
+from usjax.io.cines import Cine, check_size, luma
+from usjax.io.errors import reading
+from usjax.io.tree import Tree
+
+PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm")
+# Not playlists, which name other files and URLs.
+_CONTAINERS = "mov,avi,matroska,asf,mpeg,mpegts,mpegvideo,h264,hevc,ogg"
+_UNKNOWN = "is not DICOM, a video, NIfTI, a picture or usjax's images, or is cut short"
+
+
+def read(path: Path) -> Cine:
+    try:
+        picture = Image.open(path, formats=("GIF", "PNG", "JPEG", "TIFF", "BMP", "PPM"))
+    except Image.UnidentifiedImageError:
+        with path.open("rb") as file:
+            return decode(file)
+    with picture:
+        frames, durations = [], []
+        for page in ImageSequence.Iterator(picture):
+            check_size(len(frames) + 1, page.height, page.width)
+            frames.append(_grey(page))
+            durations.append(page.info.get("duration", 0) / 1e3)
+        if picture.format == "GIF" and path.read_bytes().rstrip(b"\0")[-2:] != b"\0;":
+            raise ValueError("is cut short")
+    return Cine(_stack(frames), times=np.cumsum([0, *durations[:-1]]) if len(frames) > 1 else None)
+
+
+def decode(file: Any) -> Cine:
+    """The first video stream of an open file."""
+    try:
+        container = av.open(file, options={"format_whitelist": _CONTAINERS})
+    except (av.FFmpegError, OSError) as error:
+        raise ValueError(_UNKNOWN) from error
+    with container:
+        if not container.streams.video:
+            raise ValueError("holds no video")
+        stream, frames, times, packets = container.streams.video[0], [], [], 0
+        try:
+            for packet in container.demux(stream):
+                if packet.is_corrupt:
+                    raise ValueError("is damaged or cut short")
+                packets += packet.size > 0
+                for frame in packet.decode():
+                    check_size(len(frames) + 1, frame.height, frame.width)
+                    frames.append(np.array(frame.to_ndarray(format="gray")))
+                    times.append(frame.time)
+        except av.FFmpegError as error:
+            raise ValueError("is damaged or cut short") from error
+        # An AVI counts the empty slots between its frames too.
+        slots = round((times[-1] or 0) * (stream.average_rate or 0)) + 1 if times else 0
+        if not frames or max(packets, slots) < stream.frames:
+            raise ValueError(f"is cut short: it holds {len(frames)} of its {stream.frames} frames")
+        # A bare stream has no clock, and FFmpeg would make one up.
+        timed = None not in times and container.format.name not in ("h264", "hevc")
+        aspect = 1 / float(stream.sample_aspect_ratio or 1)
+    return Cine(_stack(frames), times=np.sort(np.array(times, float)) if timed else None, aspect=aspect)
+
+
+def read_folder(folder: Path) -> Cine:
+    """One frame from each picture, with `frame_2` before `frame_10`."""
+    files = {file.name: file for file in folder.iterdir() if file.suffix.lower() in PICTURES}
+    frames = []
+    for name in Tree.of({name: file for name, file in files.items() if not name.startswith(".")}).ordered():
+        with reading(files[name]), Image.open(files[name]) as picture:
+            check_size(len(files), picture.height, picture.width)
+            frames.append(_grey(picture))
+    if not frames:
+        raise ValueError(f"holds no pictures ({', '.join(PICTURES)}). For DICOM, name one file")
+    return Cine(_stack(frames))
+
+
+def _grey(picture: Image.Image) -> np.ndarray:
+    if picture.mode in ("L", "F") or picture.mode.startswith("I"):
+        return np.array(picture)
+    return luma(np.asarray(picture.convert("RGB")))
+
+
+def _stack(frames: list[np.ndarray]) -> np.ndarray:
+    if len(sizes := sorted({frame.shape for frame in frames})) > 1:
+        raise ValueError(f"its frames differ in size, from {sizes[0]} to {sizes[-1]}")
+    return np.stack(frames)
