@@ -1,5 +1,6 @@
 """Networks, in Flax linen."""
 
+from usjax.models.speckle import SpeckleDNet
 from usjax.models.unet import UNet
 
-__all__ = ["UNet"]
+__all__ = ["SpeckleDNet", "UNet"]

@@ -1,0 +1,132 @@
+"""SpeckleDNet, of Shiri et al., Asian Journal of Medical Technology, 2022."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Shaped
+
+POOL = 0
+MAIN_PATHS = {
+    "published": ((2, 8), (16, 16, POOL)),
+    "three": ((2, 4), (16,)),
+    "four": ((2, 4), (8, 16, POOL)),
+    "five": ((2, 4), (8, 8, POOL, 16, POOL)),
+}
+"""Filters, in units of `width`, before and after the paths merge. All but the first are the paper's Table 2."""
+
+
+class SpeckleDNet(nn.Module):
+    """The logit that a window's speckle can be tracked. The defaults give 3,063,489 parameters.
+
+    It takes the window, and the window twice its size about the same centre in the next frame. Both are
+    resized to `input_sizes`, with grey levels from 0 to 1.
+
+    Attributes:
+        main: The layers of the authors' code, or the paper's candidate of three, four or five convolutions.
+        width: The paper's w for the main path.
+        size: Of the resized target window.
+        complementary_layers: The paper searches 2, 4 and 6. With 0, the network has a single path.
+        complementary_width: The paper's w for that path.
+        correlation: Add a path, not in the paper, that starts from the two windows' normalised
+            cross-correlation. Convolutions are slow to learn that comparison by themselves.
+        dropout: The share of features dropped in training, which needs a `dropout` key.
+    """
+
+    main: str = "published"
+    width: int = 16
+    size: int = 30
+    complementary_layers: int = 4
+    complementary_width: int = 4
+    correlation: bool = False
+    dropout: float = 0.3
+
+    @property
+    def input_sizes(self) -> tuple[int, int]:
+        """The sides of the target and complementary inputs. The second makes the paths meet at one size."""
+        return self.size, 2 * ((self.size - 4) // 2 + 2 * max(self.complementary_layers, 1)) - 2
+
+    def check(self) -> None:
+        """Refuse options that make no network."""
+        if self.main not in MAIN_PATHS:
+            raise ValueError(f"main must be one of {', '.join(MAIN_PATHS)}, not {self.main!r}")
+        if min(self.width, self.complementary_width) < 1 or self.complementary_layers < 0:
+            raise ValueError("widths must be at least 1, and complementary_layers at least 0")
+        if self.correlation and self.complementary_layers < 2:
+            raise ValueError("correlation needs the next frame: set complementary_layers to 2 or more")
+        side = (self.size - 4) // 2
+        for filters in MAIN_PATHS[self.main][1]:
+            side = max(side // 2, 1) if filters == POOL else side - 2
+            if side < 1:
+                raise ValueError(f"size {self.size} is too small for the {self.main!r} layers: raise it")
+
+    @nn.compact
+    def __call__(
+        self,
+        target: Shaped[Array | np.ndarray, "..."],
+        complementary: Shaped[Array | np.ndarray, "..."] | None = None,
+        train: bool = False,
+    ) -> Float[Array, " batch"]:
+        self.check()
+        given = [target, complementary][: 2 if self.complementary_layers else 1]
+        shapes = [getattr(patches, "shape", None) for patches in given]
+        if shapes != [(*target.shape[:1], side, side) for side in self.input_sizes[: len(given)]]:
+            wanted = " and ".join(f"(batch, {side}, {side})" for side in self.input_sizes[: len(given)])
+            raise ValueError(f"this SpeckleDNet takes {wanted}, not {' and '.join(map(str, shapes))}")
+        if not all(jnp.issubdtype(jnp.result_type(patches), jnp.floating) for patches in given):
+            raise TypeError("SpeckleDNet takes grey levels from 0 to 1: divide 8-bit patches by 255")
+
+        def conv(x: Array, filters: int, name: str, drop: bool = False) -> Array:
+            layer = nn.Conv(
+                filters, (3, 3), padding="VALID", kernel_init=nn.initializers.he_normal(), name=name
+            )
+            return nn.Dropout(self.dropout, deterministic=not (train and drop))(nn.relu(layer(x)))
+
+        primary, merge = MAIN_PATHS[self.main]
+        x = jnp.asarray(target)[..., None]
+        for index, filters in enumerate(primary):
+            x = conv(x, filters * self.width, f"main_{index}", drop=True)
+        paths = [_pool(x)]
+        if complementary is not None and self.complementary_layers:
+            width = self.complementary_width
+            x = _pool(conv(jnp.asarray(complementary)[..., None], 2 * width, "complementary_0"))
+            for index in range(1, self.complementary_layers):
+                x = conv(x, 4 * width, f"complementary_{index}", drop=True)
+            paths.append(x)
+            if self.correlation:
+                x = conv(_similarity(target, complementary, x.shape[1] + 4), 4 * width, "correlation_0")
+                paths.append(conv(x, 4 * width, "correlation_1"))
+        x = jnp.concatenate(paths, axis=-1)
+        for index, filters in enumerate(merge):
+            x = _pool(x) if filters == POOL else conv(x, filters * self.width, f"merge_{index}")
+        x = nn.relu(nn.Dense(32 * self.width, name="hidden")(jax.lax.collapse(x, 1)))
+        return nn.Dense(1, name="logit")(x)[:, 0]
+
+
+def _pool(x: Float[Array, "batch _ _ channel"]) -> Float[Array, "batch _ _ channel"]:
+    """The maximum of 2×2 pixels. Unlike `nn.max_pool`, its gradient is quick on a CPU."""
+    batch, side, _, channels = x.shape
+    if (half := side // 2) == 0:
+        return x
+    return x[:, : 2 * half, : 2 * half].reshape(batch, half, 2, half, 2, channels).max(axis=(2, 4))
+
+
+def _similarity(target: Any, complementary: Any, shifts: int) -> Float[Array, "batch shift shift 2"]:
+    """The correlation at the central shifts, with a logarithm of it that tells 0.99 from 0.9."""
+    batch, side, _ = complementary.shape
+    half = side // 2
+    template = jax.image.resize(target, (batch, half, half), "linear")  # To the other window's scale.
+    template, region = (x - x.mean((1, 2), keepdims=True) for x in (template, jnp.asarray(complementary)))
+    first = (side - half + 1 - shifts) // 2
+    lag = np.arange(side)[None] - first - np.arange(shifts)[:, None]
+    box = ((lag >= 0) & (lag < half)).astype(np.float32)
+    spectrum = jnp.fft.rfft2(region) * jnp.fft.rfft2(template, (side, side)).conj()
+    product = jnp.fft.irfft2(spectrum, (side, side))[:, first : first + shifts, first : first + shifts]
+    total, squares = (jnp.einsum("ir,brc,jc->bij", box, x, box) for x in (region, region**2))
+    floor = half**2 * (0.5 / 255) ** 2  # Half a grey level of noise, so that flat windows match nothing.
+    energy = jnp.sum(template**2, (1, 2), keepdims=True) + floor
+    correlation = product / jnp.sqrt(energy * (jnp.maximum(squares - total**2 / half**2, 0) + floor))
+    return jnp.stack([correlation, -jnp.log(1.003 - jnp.clip(correlation, 0, 1))], axis=-1)
