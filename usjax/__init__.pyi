@@ -32,6 +32,7 @@ from .io import Cine as Cine
 from .io import Recording as Recording
 from .io import load as load
 from .io import load_cine as load_cine
+from .node_selection import select_nodes as select_nodes
 from .normalization import normalization_map as normalization_map
 from .simulation import Phantom as Phantom
 from .simulation import simulate as simulate

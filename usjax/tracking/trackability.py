@@ -1,0 +1,53 @@
+"""Choosing where to track: windows for SpeckleDNet, corner strength, and spreading nodes out."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int, Real
+from scipy import ndimage
+
+
+def cut_windows(
+    frame: Real[np.ndarray, "row column"], centres: Real[np.ndarray, "node 2"], size: int
+) -> Real[np.ndarray, "node size size"]:
+    """Squares about the nearest pixels. Beyond the frame, its edge repeats."""
+    steps = np.rint(centres).astype(int)[..., None] + np.arange(size) - size // 2
+    rows, columns = (np.clip(steps[:, axis], 0, frame.shape[axis] - 1) for axis in (0, 1))
+    return frame[rows[:, :, None], columns[:, None, :]]
+
+
+def network_input(
+    windows: Real[np.ndarray, "*node row column"], size: int
+) -> Float[np.ndarray, "*node size size"]:
+    """Windows of grey levels from 0 to 255, resized bilinearly with antialiasing, and divided by 255."""
+    rows, columns = windows.shape[-2:]
+    return _resizing(rows, size) @ (windows.astype(np.float32) / 255) @ _resizing(columns, size).T
+
+
+@functools.cache
+def _resizing(before: int, after: int) -> np.ndarray:
+    # In NumPy, since `jax.image.resize` would compile for every size of window in a dataset.
+    centres = (np.arange(after) + 0.5) * before / after - 0.5
+    weights = np.maximum(1 - np.abs(centres[:, None] - np.arange(before)) / max(before / after, 1), 0)
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def corner_strength(
+    frame: Real[np.ndarray, "row column"], block: int = 15
+) -> Float[np.ndarray, "row column"]:
+    """Shi and Tomasi's measure: the smaller eigenvalue of the Sobel gradients' covariance over a block."""
+    down, across = (ndimage.sobel(frame.astype(np.float32), axis, mode="mirror") for axis in (0, 1))
+    a, b, c = (ndimage.uniform_filter(x, block, mode="mirror") for x in (down**2, down * across, across**2))
+    return (a + c) / 2 - np.hypot((a - c) / 2, b)
+
+
+def spread(
+    points: Real[np.ndarray, "point 2"], scores: Any, count: int, distance: float
+) -> Int[np.ndarray, " node"]:
+    """The indices of up to `count` points, best first, each at least `distance` from the better ones."""
+    left, chosen = np.argsort(-np.asarray(scores), kind="stable"), []
+    while left.size and len(chosen) < count:
+        chosen.append(best := left[0])
+        left = left[1:][np.hypot(*(points[left[1:]] - points[best]).T) >= distance]
+    return np.array(chosen, int)
