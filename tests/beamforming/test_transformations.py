@@ -140,3 +140,13 @@ def test_bad_arguments_are_refused_with_the_fix(change, message):
 def test_spectral_on_traced_geometry_asks_for_a_plan():
     with pytest.raises(ValueError, match=r"usjax\.plan"):
         jax.jit(lambda acquisition: usjax.beamform(NOISE, acquisition, GRID, method="spectral"))(ACQUISITION)
+
+
+@pytest.mark.parametrize("method", ["das", "spectral"])
+def test_it_is_linear_to_jax(method):
+    def form(channels):
+        return usjax.beamform(channels, ACQUISITION, GRID, method=method, f_number=1.0)
+
+    image = form(NOISE[0])
+    (back,) = jax.linear_transpose(form, NOISE[0])(image)
+    np.testing.assert_allclose((back * NOISE[0]).sum(), (image**2).sum(), rtol=1e-4)

@@ -4,12 +4,14 @@ Dividing a signal by the transform of a short kernel, and then interpolating its
 gives its Fourier transform anywhere. Four Kaiser–Bessel taps reach about −55 dB.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Complex, Float
+from jaxtyping import Complex, Float, Inexact
 
 from usjax.beamforming.numerics import fast_length, phasor, polynomial
+from usjax.fusion import isolated
 
 TAPS = 4
 OVERSAMPLING = 1.4
@@ -30,19 +32,26 @@ def compensation(offset: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return polynomial(lambda square: 1 / _kernel_transform(square), 4, end)(jnp.minimum(offset**2, end))
 
 
+def padded_fft(signal: Inexact[Array, "*batch n"], length: int) -> Complex[Array, "*batch length"]:
+    """`jnp.fft.fft(signal, length)`, without XLA's CPU padding, which takes longer than the transform."""
+    zeros = isolated(lambda: jnp.zeros((*signal.shape[:-1], length), jnp.result_type(signal, 1j)))
+    signal = isolated(lambda: signal.astype(zeros.dtype))
+    return jnp.fft.fft(jax.lax.dynamic_update_slice_in_dim(zeros, signal, 0, -1))
+
+
 def fourier_series(
     coefficients: Complex[Array, "*batch harmonic"], first: int, position: Float[Array, " point"]
 ) -> Complex[Array, "*batch point"]:
     """`Σ coefficients[n] · exp(2πi · (first + n) · position)`, for positions in periods."""
     count = coefficients.shape[-1]
     length, middle = fast_length(OVERSAMPLING * count), count // 2
-    gain = length * compensation((jnp.arange(count) - middle) / length)
-    table = jnp.fft.ifft(coefficients * jnp.broadcast_to(gain, coefficients.shape), length)
+    gain = compensation((jnp.arange(count) - middle) / length)
+    table = padded_fft(coefficients * jnp.broadcast_to(gain, coefficients.shape), length)
     nearest = jnp.floor(position * length)
     total = jnp.zeros((*coefficients.shape[:-1], len(position)), table.dtype)
     for step, tap in enumerate(taps(position * length - nearest), -1):
         weight = tap * phasor((first + middle) * position - middle / length * (nearest + step))
-        total += table[..., (nearest.astype(int) + step) % length] * jnp.broadcast_to(weight, total.shape)
+        total += table[..., -(nearest.astype(int) + step) % length] * jnp.broadcast_to(weight, total.shape)
     return total
 
 

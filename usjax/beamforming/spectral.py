@@ -7,7 +7,6 @@ weights.
 """
 
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -15,19 +14,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Complex, Float, Inexact
+from jaxtyping import Bool, Complex, Float, Inexact, Int
 
 from usjax.acquisition import Acquisition
 from usjax.beamforming import fourier
 from usjax.beamforming.aperture import Aperture, element_factor, fit_over_angles
-from usjax.beamforming.frames import slots
+from usjax.beamforming.frames import in_batches
 from usjax.beamforming.layout import Layout
 from usjax.beamforming.numerics import phasor, take
 from usjax.beamforming.tiles import Tiling
+from usjax.fusion import isolated
 from usjax.geometry import Grid
 
-_BATCH_BYTES = 2 ** int(os.environ.get("BB", 26))
-_TILE = 2 ** int(os.environ.get("TT", 15))
+_TILE = 2**15
 
 
 def spectral_sum(
@@ -42,61 +41,61 @@ def spectral_sum(
     """The analytic image of one frame. If `tiled`, the empty parts of its spectrum are skipped."""
     shape = len(layout.rows), len(layout.columns)
     tiling = Tiling.of(shape, _TILE if tiled else math.prod(shape), aspect=3)
-    corners = np.indices(tiling.counts).reshape(2, -1).T * np.array([tiling.size])
-    corners += np.array([[layout.rows.start, layout.columns.start]])
+    corners = np.indices(tiling.counts).reshape(2, -1) * np.array(tiling.size)[:, None]
+    corners += np.array([[layout.rows.start], [layout.columns.start]])
+    within = np.indices(tiling.size).reshape(2, -1)
     width = layout.element_length * layout.pitch
+    boxes = np.stack([corners, corners + within[:, -1:]]) / np.array([[[layout.depth_period], [width]]])
     amplitudes = _amplitudes(acquisition, aperture)
 
-    # Waves go in batches, so that the image's spectrum passes through memory once for each batch.
-    table_bytes = 8 * len(_bins(acquisition, layout)) * layout.element_length
-    batches = slots(len(channels), _BATCH_BYTES // table_bytes if tiled else 1)
-    angles = jnp.asarray(acquisition.transmits.angles)  # type: ignore[attr-defined]
-
     @jax.checkpoint
-    def add_batch(spectrum: list[Array], batch: Array) -> tuple[list[Array], None]:
-        waves = jnp.minimum(batch, len(channels) - 1)
-        sines, cosines = jnp.sin(angles[waves]), jnp.cos(angles[waves])
-        tables = _tables(channels[waves], sines, acquisition.start_times[waves], acquisition, layout)
+    def add_wave(spectrum: list[Array], wave: tuple[Array, ...]) -> tuple[list[Array], None]:
+        signals, start_time, sine, cosine = wave
+        table = _table(signals, start_time, sine, acquisition, layout)
+        occupied = _occupied(boxes, sine, cosine, acquisition)
 
-        def add_tile(tile: tuple[Array, list[Array]]) -> list[Array]:
-            corner, terms = tile
-            down, across = np.indices(tiling.size).reshape(2, -1)
-            column = corner[1] + across
-            Kx, Kz = column / width, (corner[0] + down) / layout.depth_period
-            column = column % layout.element_length
-            wanted = (batch == waves) & _occupied(Kx[0], Kx[-1], Kz[0], Kz[-1], sines, cosines, acquisition)
+        def add_tile(tile: Array, spectrum: list[Array]) -> list[Array]:
+            row, column = jnp.asarray(corners)[:, tile, None] + within
+            parts = _migrate(table, sine, cosine, row, column, amplitudes, acquisition, layout)
+            return [term.at[tile].add(part) for term, part in zip(spectrum, parts, strict=True)]
 
-            def add_wave(index: Array, terms: list[Array]) -> list[Array]:
-                def add(terms: list[Array]) -> list[Array]:
-                    wave = index, sines[index], cosines[index]
-                    parts = _migrate(tables, wave, Kx, Kz, column, amplitudes, acquisition, layout)
-                    return [term + part for term, part in zip(terms, parts, strict=True)]
+        def add_if_occupied(tile: Array, spectrum: list[Array]) -> list[Array]:
+            return jax.lax.cond(occupied[tile], add_tile, lambda _, same: same, tile, spectrum)
 
-                return jax.lax.cond(wanted[index], add, list, terms) if tiled else add(terms)
+        return jax.lax.fori_loop(0, len(occupied), add_if_occupied if tiled else add_tile, spectrum), None
 
-            return jax.lax.fori_loop(0, len(waves), add_wave, terms)
-
-        return jax.lax.map(add_tile, (corners, spectrum)), None
-
-    blank = jnp.zeros((len(corners), math.prod(tiling.size)), jnp.result_type(channels, 1j))
-    spectrum, _ = jax.lax.scan(add_batch, [blank] * len(amplitudes), batches)
-
-    first_element = -layout.pitch * (acquisition.probe.elements - 1) / 2
-    depth = jnp.maximum(grid.z, 1e-12)
-    image = 0.0
-    for order, term in enumerate(spectrum):
-        lines = fourier.fourier_series(
-            tiling.join(term), layout.columns.start, (grid.x - first_element) / width
-        )
-        lines = fourier.fourier_series(lines.T, layout.rows.start, grid.z / layout.depth_period)
-        image += lines * (jnp.sqrt(depth) * (1j / jnp.maximum(depth, acquisition.wavelength)) ** order)[None]
+    angles = acquisition.transmits.angles  # type: ignore[attr-defined]
+    waves = channels, acquisition.start_times, jnp.sin(angles), jnp.cos(angles)
+    blank = jnp.zeros((corners.shape[1], within.shape[1]), jnp.result_type(channels, 1j))
+    spectrum, _ = jax.lax.scan(add_wave, [blank] * len(amplitudes), waves)
+    one_sided = 1 if jnp.iscomplexobj(channels) else 2
     scale = acquisition.sound_speed / (acquisition.sampling_frequency * width * layout.depth_period)
-    return (
-        jnp.transpose(image)
-        * scale
-        * np.exp(1j * np.pi / 4).item()
-        * (1 if jnp.iscomplexobj(channels) else 2)
-    )
+    return _image(spectrum, tiling, acquisition, grid, layout) * (one_sided * scale * (1 + 1j) / math.sqrt(2))
+
+
+def _image(
+    spectrum: list[Complex[Array, "tile point"]],
+    tiling: Tiling,
+    acquisition: Acquisition,
+    grid: Grid,
+    layout: Layout,
+) -> Complex[Array, "z x"]:
+    """Transform each term back, in strips that stay in the cache, and add them with their powers of z."""
+    x = (grid.x / layout.pitch + (acquisition.probe.elements - 1) / 2) / layout.element_length
+    depth = jnp.maximum(grid.z, 1e-12)
+    (down, across), (height, width) = tiling.counts, tiling.size
+
+    def along_x(strip: Complex[Array, "across height width"]) -> Array:
+        rows = isolated(lambda: strip.swapaxes(0, 1)).reshape(height, -1)
+        return fourier.fourier_series(rows, layout.columns.start, x)
+
+    def along_z(columns: Complex[Array, "x term row"]) -> Array:
+        terms = fourier.fourier_series(columns, layout.rows.start, grid.z / layout.depth_period)
+        ratio = 1j / jnp.maximum(depth, acquisition.wavelength)
+        return sum(terms[:, n] * (jnp.sqrt(depth) * ratio**n)[None] for n in range(len(spectrum)))
+
+    lines = [jax.lax.map(along_x, term.reshape(down, across, height, width)) for term in spectrum]
+    return in_batches(along_z, jnp.stack(lines).reshape(len(lines), -1, len(x)).transpose(2, 0, 1), 128).T
 
 
 def _bins(acquisition: Acquisition, layout: Layout) -> range:
@@ -106,98 +105,93 @@ def _bins(acquisition: Acquisition, layout: Layout) -> range:
     return range(math.floor(low) - fourier.TAPS // 2, math.ceil(high) + fourier.TAPS)
 
 
-def _tables(
-    channels: Inexact[Array, "wave element sample"],
-    sines: Float[Array, " wave"],
-    start_times: Float[Array, " wave"],
+def _table(
+    signals: Inexact[Array, "element sample"],
+    start_time: Float[Array, ""],
+    sine: Float[Array, ""],
     acquisition: Acquisition,
     layout: Layout,
-) -> Complex[Array, "wave frequency column"]:
-    """Transform over time, about the middle of `layout.paths`, and then over the elements."""
-    speed, rate, probe = acquisition.sound_speed, acquisition.sampling_frequency, acquisition.probe
-    firing = sines[:, None] * ((np.arange(probe.elements) - (probe.elements - 1) / 2) * layout.pitch)[None]
-    skipped = jnp.floor(((layout.paths.low + firing.min(axis=1)) / speed - start_times) * rate)
-    skipped = jnp.clip(skipped, 0, channels.shape[-1] - layout.crop).astype(int)
-    channels = jax.vmap(lambda wave, at: jax.lax.dynamic_slice_in_dim(wave, at, layout.crop, 1))(
-        channels, skipped
-    )
-    start_times = start_times + skipped / rate
-
-    first_path = (speed * start_times[:, None] - firing - sum(layout.paths) / 2)[..., None]
-    paths = first_path + speed / rate * jnp.arange(layout.crop)[None, None]
-    rise = jnp.clip(((layout.paths.high - layout.paths.low) / 2 - jnp.abs(paths)) / layout.ramp, 0, 1)
-    gain = rise**2 * (3 - 2 * rise) * fourier.compensation(paths * rate / (speed * layout.time_length))
-
-    bins = np.array(_bins(acquisition, layout))
+) -> Complex[Array, "frequency column"]:
+    """Transform one wave's signals over time, about the middle of `layout.paths`, and over the elements."""
+    speed, rate = acquisition.sound_speed, acquisition.sampling_frequency
     carrier = acquisition.demodulation_frequency or 0.0
-    k = (carrier + bins * rate / layout.time_length)[None, None] / speed
-    spectra = jnp.fft.fft(channels * gain, layout.time_length)[..., bins % layout.time_length]
-    spectra *= phasor(carrier * start_times[:, None, None] - k * first_path)
-    return jnp.fft.fft(spectra.swapaxes(1, 2), layout.element_length)
+    bins = np.array(_bins(acquisition, layout))
+    firing = sine * layout.pitch * (np.arange(len(signals)) - (len(signals) - 1) / 2)[:, None]
+    skipped = jnp.floor(((layout.paths.low + firing.min()) / speed - start_time) * rate)
+    skipped = jnp.clip(skipped, 0, signals.shape[-1] - layout.crop).astype(int)
+    start_time = start_time + skipped / rate
+    first_path = speed * start_time - firing - sum(layout.paths) / 2
+
+    def window() -> Array:
+        paths = first_path + speed / rate * jnp.arange(layout.crop)[None]
+        rise = jnp.clip(((layout.paths.high - layout.paths.low) / 2 - jnp.abs(paths)) / layout.ramp, 0, 1)
+        gain = rise**2 * (3 - 2 * rise) * fourier.compensation(paths * rate / (speed * layout.time_length))
+        return gain * jax.lax.dynamic_slice_in_dim(signals, skipped, layout.crop, axis=1)
+
+    spectra = fourier.padded_fft(isolated(window), layout.time_length)[:, bins % layout.time_length]
+    k = (carrier + bins * rate / layout.time_length)[None] / speed
+    aligned = isolated(lambda: spectra * phasor(carrier * start_time - k * first_path))
+    return fourier.padded_fft(aligned.T, layout.element_length)
 
 
 def _occupied(
-    left: Array,
-    right: Array,
-    bottom: Array,
-    top: Array,
-    sines: Float[Array, " wave"],
-    cosines: Float[Array, " wave"],
+    boxes: Float[np.ndarray, "2 2 tile"],
+    sine: Float[Array, ""],
+    cosine: Float[Array, ""],
     acquisition: Acquisition,
-) -> Bool[Array, " wave"]:
-    """Whether a rectangle meets each wave's spectrum: the highest frequency's disc, cut to φ within ±90°."""
+) -> Bool[Array, " tile"]:
+    """Whether each tile meets a wave's spectrum: the top frequency's disc, cut to φ within ±90°."""
+    (bottom, left), (top, right) = boxes
     k = acquisition.band[1] / acquisition.sound_speed
-    x, z = k * sines, k * cosines
+    x, z = k * sine, k * cosine
     in_disc = jnp.hypot(jnp.clip(x, left, right) - x, jnp.clip(z, bottom, top) - z) <= k
-    return in_disc & (left * cosines <= top * (sines + 1)) & (right * cosines >= top * (sines - 1))
+    return in_disc & (left * cosine <= top * (sine + 1)) & (right * cosine >= top * (sine - 1))
 
 
 def _migrate(
-    tables: Complex[Array, "wave frequency column"],
-    wave: tuple[Array, Array, Array],
-    Kx: Float[Array, " point"],
-    Kz: Float[Array, " point"],
-    column: Array,
+    table: Complex[Array, "frequency column"],
+    sine: Float[Array, ""],
+    cosine: Float[Array, ""],
+    row: Int[Array, " point"],
+    column: Int[Array, " point"],
     amplitudes: list[Callable[[Array, Array], Array]],
     acquisition: Acquisition,
     layout: Layout,
 ) -> list[Complex[Array, " point"]]:
-    """One wave's part of the image's spectrum, for each term of the kernel's expansion."""
-    index, sine, cosine = wave
-    speed = acquisition.sound_speed
+    """One wave's part of the image's spectrum at some points, for each term of the kernel's expansion."""
+    speed, carrier = acquisition.sound_speed, acquisition.demodulation_frequency or 0
     low, high = (edge / speed for edge in acquisition.band)
-    along = jnp.maximum(Kx * sine + Kz * cosine, 1e-3)
-    k = (Kx**2 + Kz**2) / (2 * along)
-    kz = Kz - k * cosine
-    inside = (kz > 1e-3) & (k >= low) & (k <= high)
-    root_kz = jnp.where(inside, jnp.sqrt(jnp.maximum(kz, 1e-3)), 0)
+    period, bins_per_hertz = layout.element_length, layout.time_length / acquisition.sampling_frequency
 
-    frequency = jnp.clip(k, low, high) * speed - (acquisition.demodulation_frequency or 0)
-    position = frequency * (layout.time_length / acquisition.sampling_frequency)
-    position -= _bins(acquisition, layout).start
-    row = position.astype(jnp.int32)
-    # The transform over elements repeats in Kx, and its copies are the grating lobes.
-    at = (index * tables.shape[1] + row - 1) * layout.element_length + column
-    flat = tables.reshape(-1)
+    def locate() -> tuple[Array, Array, tuple[Array, Array], list[Array]]:
+        Kx, Kz = column / (period * layout.pitch), row / layout.depth_period
+        along = jnp.maximum(Kx * sine + Kz * cosine, 1e-3)
+        k = (Kx**2 + Kz**2) / (2 * along)
+        kz = Kz - k * cosine
+        inside = (kz > 1e-3) & (k >= low) & (k <= high)
+        scale = jnp.where(inside, jnp.sqrt(jnp.maximum(kz, 1e-3)), 0) / along
+        weights = [scale * amplitude(jnp.clip(kz / k, 1e-3, 1), k) for amplitude in amplitudes]
+        position = (jnp.clip(k, low, high) * speed - carrier) * bins_per_hertz - _bins(
+            acquisition, layout
+        ).start
+        below = position.astype(jnp.int32)
+        # The transform over elements repeats in Kx, and its copies are the grating lobes.
+        copy = jnp.floor((column + 0.5) / period).astype(jnp.int32)  # An integer remainder is far slower.
+        first = (below - 1 - copy) * period + column
+        turn = phasor(-k * (sum(layout.paths) / 2))
+        return first, position - below, (turn.real, turn.imag), weights
 
-    def interpolate(part: Callable[[Array], Array]) -> Array:
-        # Dividing here makes XLA keep each part as one fused loop, which runs twice as fast.
-        taps = enumerate(fourier.taps(position - row))
-        return (
-            sum(tap * take(part(flat), at + step * layout.element_length) for step, tap in taps)
-            * root_kz
-            / along
-        )
+    def read(part: Callable[[Array], Array]) -> Array:
+        taps = enumerate(fourier.taps(fraction))
+        return sum(tap * take(part(table.ravel()), first + step * period) for step, tap in taps)
 
-    value = jax.lax.complex(interpolate(jnp.real), interpolate(jnp.imag)) * phasor(
-        -k * (sum(layout.paths) / 2)
-    )
-    echo_cosine = jnp.clip(kz / k, 1e-3, 1)
-    return [_scale(value, amplitude(echo_cosine, k)) for amplitude in amplitudes]
+    def weigh(weight: Array) -> Array:
+        return jax.lax.complex((real * cos - imag * sin) * weight, (real * sin + imag * cos) * weight)
 
-
-def _scale(value: Array, factor: Array) -> Array:
-    return jax.lax.complex(value.real * factor, value.imag * factor)
+    # XLA vectorises these stages only when they are apart, with real and imaginary parts apart too.
+    first, fraction, (cos, sin), weights = isolated(locate)
+    real, imag = isolated(lambda: (read(jnp.real), read(jnp.imag)))
+    return isolated(lambda: [weigh(weight) for weight in weights])
 
 
 def _amplitudes(acquisition: Acquisition, aperture: Aperture) -> list[Callable[[Array, Array], Array]]:
