@@ -43,5 +43,5 @@ def comparison(
             )
         plot.set(xlabel="Echogenicity (dB)", ylabel="Pixels (%)", xlim=RANGE_DB)
         figure.colorbar(picture, ax=panels[-1], label="dB", shrink=0.8)
-    rows[0, -1].legend(fontsize="small", frameon=False)
+    rows[0, -1].legend(fontsize="small", frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     return figure
