@@ -119,6 +119,8 @@ def simulate_heart(
     # with displacement just as it does for scatterers that cross a Gaussian beam.
     wavenumbers = rng.standard_normal(len(places)) * 2.355 / scanner.slice_thickness / 2**0.5
     phases, turns = rng.uniform(0, 2 * np.pi, len(places)), wavenumbers * anatomy.elevation(places)
+    rates = rng.spawn(1)[0].standard_normal(len(places)) * anatomy.churn(places)
+    turns = np.stack([turns, np.zeros_like(turns), rates], axis=-1)  # Of the phase, for each mode.
     tissue = jax.device_put((places, anatomy.modes(places), amplitudes, phases, turns, blood))
 
     depths = np.asarray(scanner.beams.radii)[:, None]
@@ -137,10 +139,27 @@ def simulate_heart(
     return SimulatedHeart(np.stack(pictures), times, scanner, anatomy)
 
 
-def random_heart(seed: int, *, frames: int | None = None, start: float = 0.0) -> SimulatedHeart:
-    """A random subject on a random scanner. The same seed gives the same subject at any `start`."""
+def random_heart(
+    seed: int, *, frames: int | None = None, start: float = 0.0, difficulty: float = 0.0
+) -> SimulatedHeart:
+    """A random subject on a random scanner. The same seed gives the same subject at any `start`.
+
+    At `difficulty` 0 the view is clear and speckle lasts. Towards 1 there is more churn, noise, clutter,
+    drop-out and smoothing, and a lower frame rate, until block matching strays as it does in real cines.
+    """
+    if not 0 <= difficulty <= 1:
+        raise ValueError(f"difficulty must be from 0 to 1, not {difficulty}")
     rng = np.random.default_rng([seed, 1])
     ventricle, scanner = Ventricle.random(rng), Scanner.random(rng)
+    ventricle = dataclasses.replace(ventricle, churn=difficulty * rng.uniform(25, 50))
+    scanner = dataclasses.replace(
+        scanner,
+        noise=scanner.noise + 4 * difficulty,
+        clutter=scanner.clutter + 3 * difficulty,
+        dropout=scanner.dropout + 10 * difficulty,
+        smoothing=scanner.smoothing * (1 + difficulty),
+        frame_rate=scanner.frame_rate * (1 - 0.2 * difficulty),
+    )
     return simulate_heart(seed, frames=frames, ventricle=ventricle, scanner=scanner, start=start)
 
 
@@ -155,5 +174,5 @@ def _move(
     weights: Array,
     luck: Array,
 ) -> tuple[Array, Array]:
-    phases = jnp.where(blood, 2 * jnp.pi * luck, phases + turns * weights[0])
+    phases = jnp.where(blood, 2 * jnp.pi * luck, phases + jnp.sum(turns * weights[None], axis=-1))
     return places + jnp.sum(modes * weights[None, None], axis=-1), amplitudes * jnp.exp(1j * phases)

@@ -30,6 +30,8 @@ class Ventricle:
         swing: Rotation about the apex, in radians.
         unevenness: The RMS of a smooth random displacement that lags the rest.
         out_of_plane: The RMS of the displacement across the image plane.
+        churn: How fast scatterers rearrange within the tissue, in radians of echo phase a second. It
+            varies severalfold from place to place.
         drift: A steady `(x, z)` velocity, as from breathing, in m/s. Without it, whole beats close.
         period: Of a beat, in seconds.
         blood: Its echogenicity against the wall's, in dB.
@@ -47,6 +49,7 @@ class Ventricle:
     swing: float = 0.02
     unevenness: float = 0.7e-3
     out_of_plane: float = 2e-3
+    churn: float = 0.0
     drift: tuple[float, float] = (0.0, 0.0)
     period: float = 0.8
     blood: float = -22.0
@@ -55,7 +58,7 @@ class Ventricle:
     def __post_init__(self) -> None:
         require_within(self, length=(0.03, 0.15), radius=(0.01, 0.05), thickness=(0.003, self.radius))
         require_within(self, shortening=(0, 0.3), narrowing=(0, 0.3), thickening=(0, 0.6), period=(0.2, 3))
-        require_within(self, unevenness=(0, 0.002), out_of_plane=(0, 0.1))
+        require_within(self, unevenness=(0, 0.002), out_of_plane=(0, 0.1), churn=(0, 1e3))
 
     @staticmethod
     def random(rng: np.random.Generator) -> "Ventricle":
@@ -127,6 +130,10 @@ class Anatomy:
         depth = self._coordinates(places)[2]
         near = np.exp(-((np.maximum(depth, 0) / 0.03) ** 2))
         return self.ventricle.out_of_plane * near * self._field(2, places, 0.008)
+
+    def churn(self, places: Places) -> Float[np.ndarray, " point"]:
+        """The RMS rate at which echo phases wander apart."""
+        return self.ventricle.churn * np.exp(0.9 * self._field(2, places + 0.3, 0.009))
 
     def myocardium(self, places: Places) -> Bool[np.ndarray, " point"]:
         _, along, depth, _ = self._coordinates(places)
