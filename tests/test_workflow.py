@@ -90,7 +90,7 @@ def test_it_is_rebuilt_only_when_settings_or_code_change(copy, monkeypatch):
     monkeypatch.setattr(SimulatedRf, "sources", lambda self: "another simulator")
     with pytest.raises(ValueError, match="stale"):
         SimulatedRf(data_dir=copy, config="demo").download_and_prepare()
-    assert store.build(NAME, copy).fingerprint != new.fingerprint
+    assert store.build(NAME, copy).fingerprint == new.fingerprint
 
 
 def test_a_failed_or_killed_rebuild_keeps_the_old_data(copy):

@@ -16,6 +16,7 @@ import tensorflow_datasets as tfds
 
 from tfds_builders.base import Builder, read_record
 from tfds_builders.simulated_rf import SimulatedRf
+from tfds_builders.splits import indexed
 from usjax.training.task import Dataset
 
 BUILDERS = {builder.name: builder for builder in (SimulatedRf,)}
@@ -39,9 +40,11 @@ def build(
     Args:
         name: Such as `simulated_rf/demo`. Without a config, the builder's first.
         data_dir: See `data_root`.
-        settings: Changes to the config's settings. None keeps those of the stored dataset, if there is one.
+        settings: Changes to the config's settings. With None, a stored dataset is never replaced.
         on_progress: Called with the work done and the work in all, only if there is any.
     """
+    if settings is None and (stored := load(name, data_dir)):
+        return stored
     folder = _folder(name, data_dir)
     # Neither name is a version, so TFDS never takes these folders for datasets.
     staging, old = folder.with_name(".building"), folder.with_name(".replaced")
@@ -65,10 +68,18 @@ def build(
         return _open(folder)
 
 
-def load(name: str, data_dir: Folder = None) -> Dataset | None:
-    """The dataset as it was last built, or None."""
-    folder = _folder(name, data_dir)
-    return _open(folder) if read_record(folder) else None
+def load(name: str, data_dir: Folder = None, fingerprint: str | None = None) -> Dataset | None:
+    """The stored version of a dataset that has `fingerprint`, or else the latest. None if there is none.
+
+    The splits are `train`, `validation` and `test`, each a `splits.Split`. Those of `invivo_rf/volunteer`
+    also include `test_carotid`, `test_back` and `phantom`. `invivo_rf/carotid` and `invivo_rf/back` split the
+    same images by region. Empty splits are left out.
+    """
+    folders = [path for path in _folder(name, data_dir).parent.glob("[0-9]*.*.*") if read_record(path)]
+    folders.sort(
+        key=lambda path: (read_record(path)["fingerprint"] == fingerprint, tfds.core.Version(path.name))
+    )
+    return _open(folders[-1]) if folders else None
 
 
 def _generate(builder: Builder, on_progress: Callable[[int, int], Any]) -> None:
@@ -92,9 +103,7 @@ def _generate(builder: Builder, on_progress: Callable[[int, int], Any]) -> None:
 
 def _open(folder: Path) -> Dataset:
     splits = tfds.builder_from_directory(folder).as_data_source()
-    return Dataset(
-        {str(name): source for name, source in splits.items()}, read_record(folder)["fingerprint"], folder
-    )
+    return Dataset(indexed(folder, splits), read_record(folder)["fingerprint"], folder)
 
 
 def _lookup(name: str) -> tuple[type[Builder], Any]:

@@ -38,8 +38,8 @@ def built(name: str, data_dir: Any, settings: dict[str, Any] | None = None) -> A
         return store.build(name, data_dir, settings, on_progress=show)
 
 
-def of_run(name: str, data_dir: Any) -> Any:
-    """The stored dataset even if it is stale, since rebuilding it would strand a run that has begun."""
+def of_run(name: str, data_dir: Any, fingerprint: str | None = None) -> Any:
+    """The stored version that has the run's `fingerprint`, or else the latest. It is built if there is none."""
     from tfds_builders import store
 
-    return store.load(name, data_dir) or built(name, data_dir)
+    return store.load(name, data_dir, fingerprint) or built(name, data_dir)
