@@ -4,13 +4,13 @@ import functools
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int, Real
+from jaxtyping import Bool, Float, Int, Real, Shaped, UInt8
 from scipy import ndimage
 
 
 def cut_windows(
-    frame: Real[np.ndarray, "row column"], centres: Real[np.ndarray, "node 2"], size: int
-) -> Real[np.ndarray, "node size size"]:
+    frame: Shaped[np.ndarray, "row column"], centres: Real[np.ndarray, "node 2"], size: int
+) -> Shaped[np.ndarray, "node size size"]:
     """Squares about the nearest pixels. Beyond the frame, its edge repeats."""
     steps = np.rint(centres).astype(int)[..., None] + np.arange(size) - size // 2
     rows, columns = (np.clip(steps[:, axis], 0, frame.shape[axis] - 1) for axis in (0, 1))
@@ -51,3 +51,23 @@ def spread(
         chosen.append(best := left[0])
         left = left[1:][np.hypot(*(points[left[1:]] - points[best]).T) >= distance]
     return np.array(chosen, int)
+
+
+def grey_levels(frames: Real[np.ndarray, "frame row column"]) -> UInt8[np.ndarray, "frame row column"]:
+    """8-bit frames as they are, and any others stretched over 0 to 255."""
+    if frames.dtype == np.uint8:
+        return frames
+    low, high = float(frames.min()), float(frames.max())
+    if not np.isfinite([low, high]).all():
+        raise ValueError("the frames hold NaN or infinity: replace them, as with np.nan_to_num")
+    scale = 255 / (high - low or 1)
+    return np.stack([np.rint((frame.astype(np.float32) - low) * scale).astype(np.uint8) for frame in frames])
+
+
+def distinct_frames(
+    frames: Real[np.ndarray, "frame row column"], mask: Bool[np.ndarray, "row column"]
+) -> Int[np.ndarray, " distinct"]:
+    """The frames that do not repeat the one before, as a video's do when it runs faster than the scanner."""
+    pixels = np.argwhere(mask)[:: max(mask.sum() // 4000, 1)]
+    change = np.abs(np.diff(frames[:, *pixels.T].astype(np.float32), axis=0)).mean(axis=1)
+    return np.flatnonzero(np.r_[True, change > 0.15 * np.percentile(np.r_[change, 0], 75)])

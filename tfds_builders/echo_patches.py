@@ -1,0 +1,84 @@
+"""Pairs of B-mode patches, labelled by whether their speckle can be tracked."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from tfds_builders.base import Builder, BuilderConfig, source_digest
+from tfds_builders.echo_patches_sources import Cines, Pickles, Simulated
+
+_CODE = (
+    "tfds_builders.echo_patches_labels",
+    "tfds_builders.echo_patches_sources",
+    "usjax.simulation.heart",
+    "usjax.simulation.heart_anatomy",
+    "usjax.simulation.heart_scanner",
+)
+
+
+class EchoPatches(Builder):
+    """A window in one frame, the window twice its size in the next, and whether its speckle is trackable.
+
+    No subject is in two splits. The metadata says where the labels came from, and whether a rule made them.
+    """
+
+    VERSION = tfds.core.Version("1.0.0")
+    BUILDER_CONFIGS = (
+        BuilderConfig(
+            name="simulated",
+            description="Simulated hearts, labelled by true tracking error.",
+            settings=Simulated(),
+        ),
+        BuilderConfig(name="pickles", description="The patches of Shiri et al.", settings=Pickles()),
+        BuilderConfig(
+            name="cines",
+            description="Your cines, labelled by your table or by consistency.",
+            settings=Cines(),
+        ),
+    )
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        def patch(doc: str) -> Any:
+            return tfds.features.Tensor(shape=(None, None), dtype=np.uint8, encoding="bytes", doc=doc)
+
+        features = {
+            "target": patch("The window in one frame, at its own size, so that any input size can be tried."),
+            "complementary": patch("The window twice that size, about the same centre in the next frame."),
+            "label": tfds.features.ClassLabel(names=["untrackable", "trackable"]),
+            "subject": tfds.features.Text(doc="Its split and number. A file's name may be a patient's."),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=self.__doc__,
+            features=tfds.features.FeaturesDict(features),
+            metadata=tfds.core.MetadataDict(),
+            disable_shuffling=True,
+        )
+
+    def sources(self) -> str:
+        files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in self.settings.files()]
+        return source_digest(*_CODE) + json.dumps(files)
+
+    def workload(self) -> tuple[int, int]:
+        subjects = sum(map(len, self.settings.subjects().values()))
+        return subjects, subjects * getattr(self.settings, "patches", 15_000) * 5000
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Iterator[Any]]:
+        self.info.metadata.update(self.settings.provenance())
+        splits = self.settings.subjects()
+        return {
+            split: self._generate_examples(split, subjects) for split, subjects in splits.items() if subjects
+        }
+
+    def _generate_examples(self, split: str, subjects: list[Any]) -> Iterator[tuple[int, dict[str, Any]]]:
+        key = 0
+        for number, subject in enumerate(subjects):
+            for example in self.settings.examples(subject):
+                yield key, example | {"subject": f"{split}-{number}"}
+                key += 1
+            self.advance()
+        if not key:
+            raise ValueError(f"the {split} subjects gave no patches of both classes: add more subjects")

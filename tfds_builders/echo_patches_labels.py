@@ -1,0 +1,102 @@
+"""Pairs of patches, and the two rules that label them."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from usjax.simulation import SimulatedHeart
+from usjax.tracking import find_sector
+from usjax.tracking.blocks import match_blocks
+from usjax.tracking.trackability import cut_windows, distinct_frames
+
+SIZES = (12, 16, 20, 24, 32, 40, 48)
+STEPS, TRACKABLE_PX, UNTRACKABLE_PX = 3, 1.0, 2.0
+TRIED = 96
+"""How many windows of each size are tried in a clip."""
+
+_LIMITS = f"at most {TRACKABLE_PX:g} px is trackable, at least {UNTRACKABLE_PX:g} px is not"
+TRUE_ERROR = f"a rule: block matching's mean error against the true motion, over {STEPS} steps; {_LIMITS}"
+CONSISTENCY = f"a rule: how far block matching ends from its start, {STEPS} steps on and back; {_LIMITS}"
+
+Example = dict[str, Any]
+
+
+def pair(frames: np.ndarray, centre: np.ndarray, size: int, label: int) -> Example:
+    """A window of the first of `frames`, and the window twice its size in the second."""
+    target, complementary = (cut_windows(frames[i], centre[None], (i + 1) * size)[0] for i in (0, 1))
+    return {"target": target, "complementary": complementary, "label": label}
+
+
+def by_true_error(heart: SimulatedHeart, rng: np.random.Generator, count: int) -> Iterator[Example]:
+    """Up to `count` examples from a heart of `STEPS + 1` frames: most about its wall, the rest anywhere."""
+    sector, tried = heart.sector, len(SIZES) * TRIED
+    wall = rng.choice(heart.contour, tried) + rng.normal(0, 0.005, (tried, 2)) / np.array(heart.spacing)
+    wall = np.clip(np.rint(wall).astype(int), 0, np.array(sector.shape) - 1)
+    near = sector[*wall.T] & (rng.random(tried) < 0.65)
+    centres = np.where(near[:, None], wall, rng.choice(np.argwhere(sector), tried))
+    errors = []
+    for size, truth in zip(SIZES, np.split(heart.positions(centres), len(SIZES), axis=1), strict=True):
+        misses = [
+            _shifts(heart.frames[step], heart.frames[step + 1], truth[step], size)
+            - (truth[step + 1] - truth[step])
+            for step in range(STEPS)
+        ]
+        errors.append(np.linalg.norm(misses, axis=-1).mean(axis=0))
+    yield from _balanced(heart.frames, sector, centres, np.concatenate(errors), rng, count)
+
+
+def by_consistency(frames: np.ndarray, rng: np.random.Generator, count: int) -> Iterator[Example]:
+    """Up to `count` examples from clips all through a cine."""
+    sector = find_sector(frames)
+    if not sector.any():
+        raise ValueError("shows no echoes")
+    distinct = distinct_frames(frames, sector)
+    if len(distinct) <= STEPS:
+        raise ValueError(f"has {len(distinct)} distinct frames, and labelling needs {STEPS + 1}")
+    starts = rng.permutation(len(distinct) - STEPS)[: -(-count // 50)]
+    for start, share in zip(starts, np.array_split(np.arange(count // 2), len(starts)), strict=True):
+        clip = frames[distinct[start : start + STEPS + 1]]
+        centres, errors = rng.choice(np.argwhere(sector), len(SIZES) * TRIED), []
+        for size, origin in zip(SIZES, np.split(centres, len(SIZES)), strict=True):
+            moved = np.zeros(origin.shape)
+            for before, after in itertools.pairwise([*clip, *clip[-2::-1]]):
+                moved += _shifts(before, after, origin + np.nan_to_num(moved), size)
+            errors.append(np.linalg.norm(moved, axis=-1))
+        yield from _balanced(clip, sector, centres, np.concatenate(errors), rng, 2 * len(share))
+
+
+def _balanced(
+    frames: np.ndarray,
+    sector: np.ndarray,
+    centres: np.ndarray,
+    errors: np.ndarray,
+    rng: np.random.Generator,
+    count: int,
+) -> Iterator[Example]:
+    """As many of one class as of the other, so that the look of a subject says nothing about a label."""
+    # The sector's edge matches itself perfectly, and is not speckle.
+    parts = zip(np.split(centres, len(SIZES)), SIZES, strict=True)
+    inside = np.concatenate([cut_windows(sector, part, size).all(axis=(1, 2)) for part, size in parts])
+    classes = [np.flatnonzero(inside & kind) for kind in (~(errors < UNTRACKABLE_PX), errors <= TRACKABLE_PX)]
+    each = min(count // 2, *map(len, classes))
+    for label, members in enumerate(classes):
+        for index in rng.permutation(members)[:each]:
+            yield pair(frames, centres[index], SIZES[index // TRIED], label)
+
+
+def _shifts(before: np.ndarray, after: np.ndarray, centres: np.ndarray, size: int) -> np.ndarray:
+    """Each target's best match in its complementary window. NaN if nothing matches, as in a flat window."""
+    windows = np.stack([cut_windows(frame, centres, 2 * size) for frame in (before, after)], axis=1)
+    positions, scores = map(np.asarray, _match(windows, size))
+    return np.where(scores[:, 1] > 0, positions[:, 1, 0] - size, np.nan)
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def _match(windows: Any, size: int) -> Any:
+    # On windows rather than frames, so that cines of any shape share the compiled code.
+    return jax.vmap(lambda two: match_blocks(two, jnp.full((1, 2), float(size)), size, size // 2))(windows)
