@@ -1,4 +1,4 @@
-"""A trained enhancer with all that inference needs, and the set-up that its data was made with."""
+"""Trained networks with all that inference needs, and the set-up that an enhancer's data was made with."""
 
 import contextlib
 import dataclasses
@@ -21,6 +21,7 @@ from usjax.io.tree import Tree
 
 MODEL_FILE, SETUP_FILE = "model.h5", "setup.h5"
 ENHANCER, SETUP = "usjax enhancer weights", "usjax normalisation maps"
+CLASSIFIER = "usjax speckle classifier weights"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,6 +54,15 @@ class Enhancer:
     levels_db: tuple[float, float]
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Classifier:
+    """A trained SpeckleDNet: its options, its Flax variables, and the logit from which speckle is trackable."""
+
+    architecture: dict[str, Any]
+    params: Any
+    threshold: float
+
+
 def save_setup(folder: PathLike, setup: Setup) -> None:
     with _creating(Path(folder) / SETUP_FILE, SETUP) as file:
         _write_setup(file, setup)
@@ -66,29 +76,50 @@ def load_setup(folder: PathLike) -> Setup:
 def save_enhancer(folder: PathLike, model: Enhancer) -> None:
     """Write the one file `model.h5` in `folder`."""
     with _creating(Path(folder) / MODEL_FILE, ENHANCER) as file:
-        file.attrs["architecture"] = json.dumps(model.architecture)
+        _write_network(file, model)
         file.update(gain_db=model.gain_db, levels_db=model.levels_db)
-        weights = traverse_util.flatten_dict(model.params, sep="/")
-        file.create_group("weights").update({name: np.asarray(value) for name, value in weights.items()})
         _write_setup(file, model.setup)
 
 
 def load_enhancer(path: PathLike) -> Enhancer:
     """Read a run's best model: give the run's folder, or its `model.h5`."""
-    path = Path(path)
+    with _opening(_model_file(Path(path)), ENHANCER) as tree:
+        low, high = tree.array("levels_db").tolist()
+        return Enhancer(*_read_network(tree), _read_setup(tree), tree.number("gain_db"), (low, high))
+
+
+def save_classifier(folder: PathLike, model: Classifier) -> None:
+    """Write the one file `model.h5` in `folder`."""
+    with _creating(Path(folder) / MODEL_FILE, CLASSIFIER) as file:
+        _write_network(file, model)
+        file["threshold"] = model.threshold
+
+
+def load_classifier(path: PathLike) -> Classifier:
+    """Read a run's best SpeckleDNet: give the run's folder, or its `model.h5`."""
+    with _opening(_model_file(Path(path)), CLASSIFIER) as tree:
+        return Classifier(*_read_network(tree), tree.number("threshold"))
+
+
+def _model_file(path: Path) -> Path:
     if path.is_dir() and not (path / MODEL_FILE).exists():
         raise FileError(path, f"holds no {MODEL_FILE}: `usjax train` writes one at its first validation")
-    with _opening(path / MODEL_FILE if path.is_dir() else path, ENHANCER) as tree:
-        weights = {
-            name: entry.whole().astype(np.float32)
-            for name, entry in tree["weights"].walk()
-            if not isinstance(entry, Tree)
-        }
-        low, high = tree.array("levels_db").tolist()
-        params = traverse_util.unflatten_dict(weights, sep="/")
-        return Enhancer(
-            json.loads(tree["architecture"]), params, _read_setup(tree), tree.number("gain_db"), (low, high)
-        )
+    return path / MODEL_FILE if path.is_dir() else path
+
+
+def _write_network(file: Any, model: Enhancer | Classifier) -> None:
+    file.attrs["architecture"] = json.dumps(model.architecture)
+    weights = traverse_util.flatten_dict(model.params, sep="/")
+    file.create_group("weights").update({name: np.asarray(value) for name, value in weights.items()})
+
+
+def _read_network(tree: Tree) -> tuple[dict[str, Any], Any]:
+    weights = {
+        name: entry.whole().astype(np.float32)
+        for name, entry in tree["weights"].walk()
+        if not isinstance(entry, Tree)
+    }
+    return json.loads(tree["architecture"]), traverse_util.unflatten_dict(weights, sep="/")
 
 
 def _write_setup(file: Any, setup: Setup) -> None:
