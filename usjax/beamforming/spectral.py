@@ -215,7 +215,7 @@ def _amplitudes(acquisition: Acquisition, aperture: Aperture) -> list[Callable[[
         return (slope(slope(factor))(sine) - factor(sine) / 4) / (4 * np.pi * cosine)
 
     first, second = (fit_over_angles(function, acquisition) for function in (factor, correction))
-    floor = 0.4 / acquisition.wavelength
+    floor = 0.25 / acquisition.wavelength
     return [
         lambda cosine, k: first(1 - cosine**2),
         lambda cosine, k: second(1 - cosine**2) / jnp.maximum(k, floor),
