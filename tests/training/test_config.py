@@ -43,6 +43,12 @@ def test_overrides_beat_the_file_which_beats_the_preset(tmp_path):
     assert load_config(file, preset="paper") == config
 
 
+def test_a_byte_order_mark_and_crlf_change_nothing(tmp_path):
+    config, file = load_config(preset="paper"), tmp_path / "run.toml"
+    file.write_text(config.to_toml(), encoding="utf-8-sig", newline="\r\n")
+    assert load_config(file).flat() == config.flat()
+
+
 @pytest.mark.parametrize(
     ("assignment", "message"),
     [

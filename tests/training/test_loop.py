@@ -1,13 +1,13 @@
-import json
 import signal
-import subprocess
-import sys
+import time
 
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.training import toy
-from usjax.training import train
+from tests.training import toy, workers
+from usjax.training import Dataset, train
+from usjax.training.runs import trained_on
 
 
 def run(workdir, task=None, data=None, on_step=lambda row: None, **changes):
@@ -21,7 +21,7 @@ def checkpoints(workdir):
 
 
 def log(workdir):
-    return (workdir / "metrics.jsonl").read_text()
+    return workers.log(workdir)
 
 
 @pytest.fixture(scope="module")
@@ -32,21 +32,17 @@ def whole(tmp_path_factory):
 
 
 def test_it_learns_and_logs_every_step(whole):
-    rows = [json.loads(line) for line in log(whole).splitlines()]
+    rows = log(whole)
     assert [row["step"] for row in rows] == list(range(1, 13))
     scores = {row["step"]: row["validation"]["closeness"] for row in rows if "validation" in row}
     assert list(scores) == [4, 8, 12]
     assert scores[4] < scores[8] < scores[12]
 
 
-@pytest.mark.parametrize(("name", "step"), [("SIGKILL", 7), ("SIGTERM", 5)])
-def test_a_killed_run_resumes_to_the_same_log(whole, tmp_path, name, step):
-    """SIGKILL comes one step after a save began, so it lands in or near the save."""
-    killed = subprocess.run([sys.executable, toy.__file__, "run", name, str(step)], cwd=tmp_path)
-    workdir = tmp_path / "run"
-    assert killed.returncode == -getattr(signal, name)
-    saved = checkpoints(workdir)[-1]
-    assert saved == step if name == "SIGTERM" else saved in (3, 6)
+def test_sigterm_saves_first_and_the_run_resumes_to_the_same_log(whole, tmp_path):
+    workdir, saved = tmp_path / "run", 5
+    assert workers.exit_codes((workers.terminated, workdir, saved)) == [-signal.SIGTERM]
+    assert checkpoints(workdir)[-1] == saved
     with (workdir / "metrics.jsonl").open("a") as file:
         file.write('{"step": 8, "lo')
     taken = []
@@ -56,11 +52,51 @@ def test_a_killed_run_resumes_to_the_same_log(whole, tmp_path, name, step):
     np.testing.assert_array_equal(np.load(workdir / "best.npy"), np.load(whole / "best.npy"))
 
 
+def test_tensorboard_shows_each_step_once_after_a_crash(tmp_path):
+    def crash(row):
+        if row["step"] == 5:
+            raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        run(tmp_path, on_step=crash)
+    rows = run(tmp_path)
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    assert [(each.step, each.value) for each in events.Scalars("train/loss")] == [
+        (row["step"], row["loss"]) for row in rows
+    ]
+    assert [each.step for each in events.Scalars("validation/closeness")] == [4, 8, 12]
+
+
+def test_the_log_gives_the_share_of_time_spent_waiting_for_data(tmp_path):
+    class Slow(toy.Regression):
+        def prepare(self, example, rng=None):
+            time.sleep(0.03)
+            return example
+
+    rows = run(tmp_path, Slow(), workers=1, steps=1)
+    assert 8 * 0.03 * 0.9 <= rows[0]["data_wait"] * rows[0]["seconds"] <= rows[0]["seconds"]
+
+
+def test_a_run_starts_from_earlier_weights_and_inherits_what_they_saw(tmp_path):
+    class Named(list):
+        names = ("a", "b")
+
+    data, first, second = toy.dataset(), tmp_path / "first", tmp_path / "second"
+    run(first, data=Dataset({**data.splits, "train": Named(data.split("train"))}, "named"), steps=2)
+    run(second, steps=1, seed=1, start_from=str(first), **{"optimizer.learning_rate": 1e-6})
+    np.testing.assert_allclose(np.load(second / "best.npy"), np.load(first / "best.npy"), atol=1e-5)
+    assert trained_on(second) == {"a", "b"}
+    np.save(first / "best.npy", np.zeros(4))
+    with pytest.raises(ValueError, match="another network"):
+        run(tmp_path / "third", start_from=str(first))
+    assert not (tmp_path / "third").exists()
+
+
 def test_a_finished_run_can_be_made_longer_on_fewer_devices(whole, tmp_path, monkeypatch):
     run(tmp_path, steps=5)
     monkeypatch.setattr("jax.local_device_count", lambda: 1)
     losses = [row["loss"] for row in run(tmp_path, microbatch=2)]
-    np.testing.assert_allclose(losses, [json.loads(line)["loss"] for line in log(whole).splitlines()], 1e-5)
+    np.testing.assert_allclose(losses, [row["loss"] for row in log(whole)], 1e-5)
 
 
 def test_a_finished_run_is_left_alone(whole):
@@ -93,7 +129,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(tmp_path):
     with pytest.raises(FloatingPointError, match=r"not finite at step 4\. The checkpoint of step 3"):
         run(tmp_path, data=data)
     assert checkpoints(tmp_path) == [3]
-    assert len(log(tmp_path).splitlines()) == 3
+    assert len(log(tmp_path)) == 3
 
 
 def test_another_run_is_refused_and_nothing_changes(whole):

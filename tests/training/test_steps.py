@@ -59,6 +59,26 @@ def test_an_epoch_holds_each_example_once_in_a_new_order():
     assert order(1) != drawn
 
 
+def test_each_host_reads_only_its_part_of_each_batch():
+    class Noisy(toy.Regression):
+        def prepare(self, example, rng=None):
+            return {"n": example + rng.random()}
+
+    class Watched(list):
+        def __getitem__(self, index):
+            read.add(index)
+            return index
+
+    def drawn(host):
+        pipeline = batches(Watched(range(40)), Noisy(), size=4, seed=0, start=1, stop=4, host=host)
+        return np.array([batch["n"] for batch in pipeline])
+
+    read = set()
+    second = drawn((1, 2))
+    assert read - {0} == set(second.astype(int).flat) - {0}  # The first gives the size of an example.
+    np.testing.assert_array_equal(np.hstack([drawn((0, 2)), second]), drawn((0, 1)))
+
+
 def test_a_batch_that_the_devices_do_not_divide_uses_fewer():
     assert batch_layout(6, devices=4, microbatch=None) == (3, 1, 2)
     assert batch_layout(6, devices=1, microbatch=4) == (1, 2, 3)

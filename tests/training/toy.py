@@ -1,14 +1,10 @@
 """A task that compiles in no time: linear regression with dropout, so that randomness is in play."""
 
-import os
-import signal
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from usjax.training import Dataset, load_config, train
+from usjax.training import Dataset, load_config
 
 SETTINGS = {"steps": 12, "batch": 8, "checkpoint_every": 3, "validate_every": 4}
 SETTINGS |= {"optimizer.learning_rate": 0.1, "optimizer.warmup": 2}
@@ -48,13 +44,5 @@ class Regression:
     def export(self, params, workdir):
         np.save(workdir / "best.npy", params["w"])
 
-
-if __name__ == "__main__":  # Train, and send ourselves a signal after a given step.
-    workdir, name, step = sys.argv[1:]
-
-    def stop(row):
-        if row["step"] == int(step):
-            os.kill(os.getpid(), getattr(signal, name))
-
-    jax.config.update("jax_num_cpu_devices", 4)
-    train(Regression(), dataset(), config(), workdir, on_step=stop)
+    def load(self, workdir):
+        return {"w": np.load(workdir / "best.npy")}

@@ -1,6 +1,9 @@
+from . import hosts as hosts
 from .config import Config as Config
 from .config import load_config as load_config
 from .enhancer import EnhancerTask as EnhancerTask
 from .loop import train as train
 from .task import Dataset as Dataset
 from .task import Task as Task
+from .tasks import build_task as build_task
+from .tuning import tune as tune

@@ -66,8 +66,10 @@ class Config(Settings, frozen=True):
     steps: PositiveInt | None = None
     epochs: PositiveInt | None = None
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    start_from: str | None = None
     batch: PositiveInt = 4
     microbatch: PositiveInt | None = None
+    workers: PositiveInt | None = None
     checkpoint_every: PositiveInt = 250
     validate_every: PositiveInt = 250
     data: Data = Data()
@@ -84,10 +86,16 @@ class Config(Settings, frozen=True):
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the weights at a given step, by dotted name."""
-        free = {"steps", "epochs", "microbatch", "checkpoint_every", "validate_every"}
+        free = {"steps", "epochs", "microbatch", "workers", "checkpoint_every", "validate_every"}
         free |= {"data.dir", "model.remat"}
-        values = traverse_util.flatten_dict(self.model_dump(mode="json"), sep=".")
-        return {name: value for name, value in values.items() if name not in free}
+        return {name: value for name, value in self.flat().items() if name not in free}
+
+    def flat(self) -> dict[str, Any]:
+        return traverse_util.flatten_dict(self.model_dump(mode="json"), sep=".")
+
+    def changed(self, changes: Mapping[str, Any]) -> "Config":
+        """A copy with other values for some dotted names."""
+        return checked(Config, traverse_util.unflatten_dict(self.flat() | dict(changes), sep="."))
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
@@ -130,7 +138,7 @@ def load_config(
     if preset not in PRESETS:
         raise ValueError(f"unknown preset {preset!r}: choose {' or '.join(PRESETS)}")
     try:
-        stored = {} if file is None else tomllib.loads(Path(file).read_text(encoding="utf-8"))
+        stored = {} if file is None else tomllib.loads(Path(file).read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise ValueError(f"{file} is not valid TOML: {error}") from error
     values: dict[str, Any] = {}

@@ -11,10 +11,10 @@ from scipy import optimize
 from usjax import losses
 from usjax.enhancement import build_network, mean_level
 from usjax.evaluation.scores import compare, decibels, pair
-from usjax.io.models import Enhancer, Setup, save_enhancer
+from usjax.io.models import Enhancer, Setup, load_enhancer, save_enhancer
 from usjax.metrics.similarity import RANGE_DB
 from usjax.training.config import Config
-from usjax.training.task import Arrays, Params, Source
+from usjax.training.task import PICTURE, Arrays, Params, Source
 
 SURVEYED_IMAGES, SURVEYED_PIXELS = 64, 2**15
 
@@ -57,13 +57,19 @@ class EnhancerTask:
 
     def measure(self, params: Params, batch: Arrays) -> Arrays:
         prediction = self.network.apply(params, batch["input"])
-        return compare(decibels(prediction), decibels(batch["target"]))
+        images = [decibels(image) for image in (batch["input"], prediction, batch["target"])]
+        low, high = RANGE_DB
+        shades = jnp.clip((jnp.concatenate(images, axis=-1) - low) / (high - low), 0, 1)
+        return compare(*images[1:]) | {PICTURE: (255 * shades).astype(jnp.uint8)}
 
     def summarize(self, measures: Arrays) -> dict[str, float]:
         return {name: float(np.mean(values)) for name, values in measures.items()}
 
     def export(self, params: Params, workdir: Path) -> None:
         save_enhancer(workdir, Enhancer(self.architecture, params, self.setup, self.gain_db, self.levels_db))
+
+    def load(self, workdir: Path) -> Params:
+        return load_enhancer(workdir).params
 
 
 def matching_gain(inputs: np.ndarray, targets: np.ndarray) -> float:

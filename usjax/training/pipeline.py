@@ -2,24 +2,58 @@
 
 import functools
 import os
+from typing import Any
 
 import grain
 import jax
+import numpy as np
 
-from usjax.training.task import Source, Task
+from usjax.training.task import Arrays, Source, Task
 
 CACHE_BYTES = 2**30
-PREFETCHED_BATCHES = 4
+PREFETCH_BYTES = 4 * 2**30
 
 
-def batches(source: Source, task: Task, *, size: int, seed: int, start: int, stop: int) -> grain.IterDataset:
-    """The shuffled and prepared batches that lead from step `start` to step `stop`."""
-    examples = grain.MapDataset.source(source)
-    if len(source) * sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(source[0])) <= CACHE_BYTES:
+def batches(
+    source: Source,
+    task: Task,
+    *,
+    size: int,
+    seed: int,
+    start: int,
+    stop: int,
+    host: tuple[int, int] = (0, 1),
+    workers: int | None = None,
+) -> grain.IterDataset:
+    """The shuffled and prepared batches that lead from step `start` to step `stop`.
+
+    Args:
+        size: Over all hosts.
+        host: This host's index, and their number. It reads only its own part of each batch.
+        workers: Threads, each making one batch. By default one a core, as far as `PREFETCH_BYTES` allows.
+    """
+    examples, first = grain.MapDataset.source(source), source[0]
+    if len(source) * _bytes(first) <= CACHE_BYTES:
         # Decoding a whole image for each small crop would take longer than the step.
         examples = grain.MapDataset.range(len(source)).map(functools.cache(source.__getitem__))
     epochs = -(-stop * size // len(source))
     prepared = examples.seed(seed).shuffle().repeat(epochs).random_map(task.prepare)
-    threads = min(os.cpu_count() or 1, PREFETCHED_BATCHES)
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=PREFETCHED_BATCHES)
-    return prepared[start * size : stop * size].batch(size).to_iter_dataset(options)
+    share = size // host[1]
+
+    def batch(step: int) -> Arrays:
+        begin = step * size + host[0] * share
+        return stack([prepared[index] for index in range(begin, begin + share)])
+
+    if workers is None:
+        room = PREFETCH_BYTES // max(share * _bytes(task.prepare(first, np.random.default_rng(0))), 1)
+        workers = max(min(os.cpu_count() or 1, room - 2), 1)
+    options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=workers + 2)
+    return grain.MapDataset.range(start, stop).map(batch).to_iter_dataset(options)
+
+
+def stack(examples: list[Any]) -> Arrays:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
+
+
+def _bytes(example: Any) -> int:
+    return sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(example))

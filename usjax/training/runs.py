@@ -7,6 +7,7 @@ from usjax.training.config import Config, load_config
 
 VERSION = 1
 RECORD, CONFIG, LOG, CHECKPOINTS = "run.json", "config.toml", "metrics.jsonl", "checkpoints"
+TRAINED_ON, BOARD = "trained_on.json", "tensorboard"
 
 
 def has_run(path: Path) -> bool:
@@ -19,6 +20,18 @@ def saved_config(path: Path) -> Config:
         raise FileNotFoundError(f"{path} holds no run: make one with `usjax train --workdir {path}`")
     _record(path)
     return load_config(path / CONFIG)
+
+
+def data_fingerprint(path: Path) -> str:
+    return _record(path)["data"]
+
+
+def trained_on(path: Path) -> set[str]:
+    """The names of the examples that the run trained on, or that the run it started from did."""
+    saved_config(path)
+    if not (path / TRAINED_ON).is_file():
+        raise ValueError(f"{path} has no {TRAINED_ON}: to write it, run its `usjax train` command again")
+    return set(json.loads((path / TRAINED_ON).read_bytes()))
 
 
 def check_same_run(path: Path, config: Config, fingerprint: str | None = None) -> None:

@@ -1,5 +1,6 @@
 """The work on the devices: one update, and one pass over a split."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,8 @@ import numpy as np
 import optax
 
 from usjax.training.config import Optimizer
-from usjax.training.task import Arrays, Params, Source, Task
+from usjax.training.pipeline import stack
+from usjax.training.task import PICTURE, Arrays, Params, Source, Task
 
 
 class State(NamedTuple):
@@ -57,7 +59,8 @@ def batch_layout(batch: int, devices: int, microbatch: int | None) -> tuple[int,
 def replicate(state: State, devices: Sequence[Any]) -> State:
     """Copies laid out as the step's own results are. With Flax's, the step would compile twice."""
     copy = jax.pmap(lambda state, _: state, "device", in_axes=(None, 0), devices=devices)
-    return copy(jax.device_get(state), np.arange(len(devices)))
+    local = sum(device.process_index == jax.process_index() for device in devices)
+    return copy(jax.device_get(state), np.arange(local))
 
 
 def shard(batch: Arrays, layout: tuple[int, ...]) -> Arrays:
@@ -97,19 +100,29 @@ def train_step(task: Task, config: Optimizer, seed: int, devices: Sequence[Any])
 def measure_all(
     measure: Callable[[Params, Arrays], Arrays], prepare: Callable[[Any], Arrays], batch: int = 1
 ) -> Callable[[Params, Source], Arrays]:
-    """A function that measures every example of a source exactly once, on all local devices."""
-    parallel = jax.pmap(measure, in_axes=(None, 0))
+    """A function that measures every example of a source exactly once, on this host's devices.
+
+    Of a `PICTURE` it keeps only the first example's.
+    """
+
+    @functools.cache
+    def parallel(devices: int) -> Any:
+        return jax.pmap(measure, in_axes=(None, 0), devices=jax.local_devices()[:devices])
 
     def run(params: Params, source: Source) -> Arrays:
         count = len(source)
         layout = min(jax.local_device_count(), -(-count // batch)), batch
         size = layout[0] * batch
-        parts = []
+        parts: list[Any] = []
+        shown: dict[str, Any] = {}
         for start in range(0, count, size):
             examples = [prepare(source[index]) for index in range(start, min(start + size, count))]
             examples += examples[-1:] * (size - len(examples))
-            stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
-            parts.append(jax.device_get(parallel(params, shard(stacked, layout))))
-        return jax.tree.map(lambda *leaves: np.concatenate(np.concatenate(leaves))[:count], *parts)
+            parts[-1:] = jax.device_get(parts[-1:])  # The devices worked on it while we read.
+            parts.append(dict(parallel(layout[0])(params, shard(stack(examples), layout))))
+            if (pictures := parts[-1].pop(PICTURE, None)) is not None and not shown:
+                shown = {PICTURE: np.asarray(pictures)[0, 0]}
+        joined = jax.tree.map(lambda *leaves: np.concatenate(np.concatenate(leaves))[:count], *parts)
+        return joined | shown
 
     return run

@@ -1,7 +1,7 @@
 """What the training loop needs to know about a network and its data."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
@@ -11,6 +11,7 @@ import numpy as np
 Params: TypeAlias = Any
 Arrays: TypeAlias = Mapping[str, Any]
 """One example, or a batch of them stacked on a first axis."""
+PICTURE = "picture"
 
 
 @runtime_checkable
@@ -19,6 +20,30 @@ class Source(Protocol):
 
     def __len__(self) -> int: ...
     def __getitem__(self, index: int, /) -> Any: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Subset:
+    """The examples of `source` at `indices`."""
+
+    source: Source
+    indices: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.source[self.indices[index]]
+
+    @property
+    def names(self) -> list[str]:
+        names = names_of(self.source)
+        return [names[index] for index in self.indices] if names else []
+
+
+def names_of(source: Source) -> list[str]:
+    """The unique name of each example, from the source's `names`. Empty if it has none."""
+    return list(getattr(source, "names", ()))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,10 +89,13 @@ class Task(Protocol):
         """One value for each example. `keys` holds a random key for each, whatever device it is on."""
 
     def measure(self, params: Params, batch: Arrays) -> Arrays:
-        """What validation needs of each example."""
+        """What validation needs of each example. TensorBoard shows the first's uint8 `PICTURE`, if any."""
 
     def summarize(self, measures: Arrays) -> dict[str, float]:
         """Metrics from the measures of the whole validation set."""
 
     def export(self, params: Params, workdir: Path) -> None:
         """Atomically save all that inference needs."""
+
+    def load(self, workdir: Path) -> Params:
+        """The weights that `export` saved there, for a new run to start from."""
