@@ -10,7 +10,19 @@ from pathlib import Path
 
 import typer
 
-from usjax.cli import beamform, dataset, demo, enhance, evaluate, info, measure, simulate, train
+from usjax.cli import (
+    beamform,
+    dataset,
+    demo,
+    enhance,
+    evaluate,
+    info,
+    measure,
+    reproduce,
+    simulate,
+    train,
+    tune,
+)
 from usjax.cli.groups import grouped
 from usjax.cli.text import printable
 
@@ -26,8 +38,10 @@ app.command()(grouped(beamform.beamform))
 app.command()(grouped(measure.measure))
 app.command()(grouped(simulate.simulate))
 app.command()(grouped(enhance.enhance))
-app.command()(train.train)
-app.command()(evaluate.evaluate)
+app.command()(grouped(train.train))
+app.command()(grouped(evaluate.evaluate))
+app.command()(grouped(tune.tune))
+app.command()(grouped(reproduce.reproduce))
 app.command()(demo.demo)
 app.add_typer(dataset.app, name="dataset")
 

@@ -1,50 +1,99 @@
 """`usjax train`."""
 
+import dataclasses
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Option
+from typer import BadParameter, Option
 
-from usjax.cli.dataset import Assignments, DataDir, built, of_run
+from usjax.cli.dataset import Assignments, DataDir, of_run
 from usjax.cli.progress import progress
 
 Workdir = Annotated[Path, Option(help="The run's folder.")]
+ConfigFile = Annotated[Path | None, Option("--config", help="A TOML file that changes the preset.")]
+Steps = Annotated[int | None, Option(min=1, help="Train up to this step.")]
+StartFrom = Annotated[Path | None, Option(help="An earlier run, whose best weights to start from.")]
 DEFAULT_WORKDIR = Path("runs/demo")
 
 
-def train(
-    workdir: Workdir = DEFAULT_WORKDIR,
-    preset: Annotated[Literal["demo", "paper"], Option(help="The settings to start from.")] = "demo",
-    config_file: Annotated[Path | None, Option("--config", help="A TOML file that changes them.")] = None,
-    assignments: Assignments = None,
-    steps: Annotated[int | None, Option(min=1, help="Train up to this step.")] = None,
-    seed: Annotated[int | None, Option(min=0, help="For the weights, the order and the crops.")] = None,
-    checkpoint_every: Annotated[int | None, Option(min=1, help="In steps.")] = None,
-    dataset: Annotated[str | None, Option(help="Such as simulated_rf/demo. Built if need be.")] = None,
-    data_dir: DataDir = None,
-) -> None:
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    preset: Annotated[Literal["demo", "paper"], Option(help="The settings to start from.")] = "demo"
+    config_file: ConfigFile = None
+    assignments: Assignments = None
+    steps: Steps = None
+    seed: Annotated[int | None, Option(min=0, help="For the weights, the order and the crops.")] = None
+    checkpoint_every: Annotated[int | None, Option(min=1, help="In steps.")] = None
+    start_from: StartFrom = None
+    dataset: Annotated[str | None, Option(help="Such as simulated_rf/demo. Built if need be.")] = None
+    data_dir: DataDir = None
+
+    def overrides(self) -> dict[str, Any]:
+        from usjax.training.config import parse_overrides
+
+        options = {"steps": self.steps, "seed": self.seed, "checkpoint_every": self.checkpoint_every}
+        texts = {"start_from": self.start_from, "data.name": self.dataset, "data.dir": self.data_dir}
+        given = {name: value for name, value in options.items() if value is not None}
+        given_texts = {name: str(value) for name, value in texts.items() if value is not None}
+        return parse_overrides(self.assignments or []) | given | given_texts
+
+    def config(self) -> Any:
+        from usjax.training.config import load_config
+
+        config = load_config(self.config_file, self.overrides(), preset=self.preset)
+        return config.changed({"start_from": config.start_from and str(Path(config.start_from).resolve())})
+
+
+@dataclasses.dataclass(frozen=True)
+class Cluster:
+    distributed: Annotated[
+        bool, Option("--distributed", help="Join the other hosts of a Slurm, MPI, Kubernetes or TPU job.")
+    ] = False
+    coordinator: Annotated[
+        str | None, Option(metavar="ADDRESS:PORT", help="Or join them here, where host 0 listens.")
+    ] = None
+    hosts: Annotated[int | None, Option(min=1, help="With --coordinator: how many processes train.")] = None
+    host: Annotated[int | None, Option(min=0, help="With --coordinator: which this is, from 0.")] = None
+
+    def connect(self) -> bool:
+        """Join the other hosts, and say whether any were asked for."""
+        if self == Cluster():
+            return False
+        if len({self.coordinator is None, self.hosts is None, self.host is None}) > 1:
+            raise BadParameter("give --coordinator, --hosts and --host together")
+        from usjax.training import hosts
+
+        hosts.connect(self.coordinator, self.hosts, self.host)
+        return True
+
+
+def train(recipe: Recipe, cluster: Cluster, workdir: Workdir = DEFAULT_WORKDIR) -> None:
     """Train an enhancer. The same command again goes on from the last checkpoint."""
+    config = recipe.config()
+    cluster.connect()
+    run(config, workdir)
+
+
+def with_data(config: Any, workdir: Path | None = None) -> tuple[Any, Any]:
+    """The config with its data folder spelt out, and its dataset: for a run that has begun, the same one."""
     from tfds_builders.store import data_root
-    from usjax import training
-    from usjax.io.models import MODEL_FILE, load_setup
     from usjax.training import runs
-    from usjax.training.config import parse_overrides
 
-    options = {"steps": steps, "seed": seed, "checkpoint_every": checkpoint_every}
-    options |= {"data.name": dataset, "data.dir": data_dir and str(data_dir)}  # type: ignore[dict-item]
-    overrides = parse_overrides(assignments or []) | {k: v for k, v in options.items() if v is not None}
-    config = training.load_config(config_file, overrides, preset=preset)
-    folder = config.data.dir
-    if resuming := runs.has_run(workdir):
+    folder, fingerprint = config.data.dir, None
+    if workdir and runs.has_run(workdir):
         runs.check_same_run(workdir, config)
-        folder = folder or runs.saved_config(workdir).data.dir
-    config = training.load_config(
-        config_file, overrides | {"data.dir": str(data_root(folder))}, preset=preset
-    )
+        folder, fingerprint = folder or runs.saved_config(workdir).data.dir, runs.data_fingerprint(workdir)
+    config = config.changed({"data.dir": str(data_root(folder))})
+    return config, of_run(config.data.name, config.data.dir, fingerprint)
 
-    data = (of_run if resuming else built)(config.data.name, config.data.dir)
-    task = training.EnhancerTask(config, data.split("train"), load_setup(data.folder))
+
+def run(config: Any, workdir: Path) -> None:
+    """Train with a progress bar."""
+    from usjax import training
+
+    config, data = with_data(config, workdir)
+    task = training.build_task(config, data)
     total, latest = config.length(len(data.split("train"))), ""
     with progress("Training") as show:
 
@@ -52,7 +101,8 @@ def train(
             nonlocal latest
             if "validation" in row:
                 latest = f", validation {task.score} {row['validation'][task.score]:.2f}"
-            show(row["step"], total, f"loss {row['loss']:.4f}{latest}")
+            if training.hosts.is_leader():
+                show(row["step"], total, f"loss {row['loss']:.4f}{latest}")
 
         try:
             rows = training.train(task, data, config, workdir, on_step=report)
@@ -61,4 +111,8 @@ def train(
         except KeyboardInterrupt:
             print("Stopped. The same command goes on from the last checkpoint.", file=sys.stderr)
             raise
-    print(f"Trained to step {len(rows)}. The best model by validation is {workdir / MODEL_FILE}")
+    seconds = sum(row.get("seconds", 0) for row in rows)
+    waited = sum(row.get("seconds", 0) * row.get("data_wait", 0) for row in rows)
+    share = f", waiting for data {waited / seconds:.0%} of the time" if seconds else ""
+    if training.hosts.is_leader():
+        print(f"Trained to step {len(rows)}{share}. The best model by validation is in {workdir}")

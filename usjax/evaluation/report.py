@@ -1,40 +1,135 @@
-"""Writing an evaluation's scores and picture."""
+"""Writing an evaluation as JSON, CSV, a picture and one HTML page that needs nothing else."""
 
+import base64
+import csv
+import io
 import json
+import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
-import jax
+import jinja2
 import numpy as np
+from matplotlib.figure import Figure
 
-from usjax.evaluation.scores import METRICS, ROWS, Scores, bmodes, pair
+from usjax.evaluation import tables
+from usjax.evaluation.scores import METRICS, decibels, rf_images
+from usjax.evaluation.sections import Section
 from usjax.io import replacing
-from usjax.io.models import Enhancer
-from usjax.plots.evaluation import comparison
-from usjax.training.task import Source
+from usjax.metrics.similarity import RANGE_DB
+from usjax.plots import evaluation as plots
 
-VERSION = 1
-FILES = ("metrics.json", "details.json", "comparison.png")
-SHOWN = 2
+VERSION = 2
+FILES = ("metrics.json", "details.json", "metrics.csv", "images.csv", "measurements.csv")
+FILES += ("comparison.png", "report.html")  # type: ignore[assignment]
 
 
-def write_report(folder: Path, scores: Scores, model: Enhancer, examples: Source, title: str) -> None:
-    """Write `FILES` in `folder`. The picture is of the first examples, not of chosen ones."""
-    shown = range(min(SHOWN, len(examples)))
-    draw = jax.jit(lambda example: bmodes(model, jax.tree.map(lambda image: image[None], example)))
-    figure = comparison(
-        [jax.tree.map(lambda image: np.asarray(image[0]), draw(pair(examples[index]))) for index in shown],
-        [jax.tree.map(lambda values, index=index: values[index], scores.images) for index in shown],
-        model.setup.grid,
-        title,
+def write_report(
+    folder: Path,
+    sections: Sequence[Section],
+    *,
+    overview: Sequence[tables.Table] = (),
+    notes: Sequence[str] = (),
+    range_db: tuple[float, float] = RANGE_DB,
+) -> None:
+    """Write `FILES` in `folder`, all or none. `metrics.json` and `comparison.png` are of the first section.
+
+    Args:
+        overview: Tables to put before the sections.
+        notes: Sentences to put before those.
+        range_db: What the pictures show as black and as white. It changes no score.
+    """
+    blocks = [_blocks(section, range_db) for section in sections]
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    page = environment.get_template("report.html").render(
+        notes=notes, overview=overview, sections=list(zip(sections, blocks, strict=True))
     )
-    details = {
-        "version": VERSION,
-        "data": title,
-        "gain_db": model.gain_db,
-        "target_echogenicity": scores.echogenicity("target"),
-        "images": {row: {name: scores.images[row][name].tolist() for name in METRICS} for row in ROWS},
+    details = {"version": VERSION, "notes": notes, "overview": [table._asdict() for table in overview]}
+    contents = [
+        _json(sections[0].scores.summary()),
+        _json(details | {"sections": [_details(section) for section in sections]}),
+        _csv(tables.summary_records(sections)),
+        _csv(tables.image_records(sections)),
+        _csv(tables.measurement_records(sections)),
+        blocks[0]["comparison"],
+        page.encode(),
+    ]
+    with replacing(*(folder / name for name in FILES)) as drafts:
+        for draft, content in zip(drafts, contents, strict=True):
+            draft.write_bytes(content)
+
+
+def _blocks(section: Section, range_db: tuple[float, float]) -> dict[str, Any]:
+    """A section's tables and pictures."""
+    shown = [index for index in section.shown if index < len(section.examples)]
+    bmodes = {
+        index: {
+            row: np.asarray(decibels(image))
+            for row, image in rf_images(section.models, section.examples[index]).items()
+        }
+        for index in {*shown, *(closeup.index for closeup in section.closeups)}
     }
-    with replacing(*(folder / name for name in FILES)) as (summary_draft, details_draft, picture_draft):
-        summary_draft.write_text(json.dumps(scores.summary(), indent=2) + "\n", encoding="utf-8")
-        details_draft.write_text(json.dumps(details, indent=2) + "\n", encoding="utf-8")
-        figure.savefig(picture_draft, format="png")
+    examples = {section.names[index]: (bmodes[index], section.scores.take(index).images) for index in shown}
+    shares = {
+        f"{group.capitalize()}: {len(scores)} of {len(section.scores)} images": {
+            row: values["histogram"].mean(0) for row, values in scores.images.items()
+        }
+        for group, scores in section.groups()
+    }
+    return {
+        "tables": tables.score_tables(section),
+        "comparison": _png(plots.comparison(examples, section.grid, section.title, range_db)),
+        "histograms": _png(plots.histograms(shares)),
+        "closeups": [
+            (
+                section.names[closeup.index],
+                _png(plots.zooms(bmodes[closeup.index], section.grid, closeup.outlines, range_db)),
+                list(tables.closeup_tables(section, closeup)),
+            )
+            for closeup in section.closeups
+        ],
+    }
+
+
+def _details(section: Section) -> dict[str, Any]:
+    rows = section.scores.images
+    return {
+        "data": section.title,
+        "gain_db": next(iter(section.models.values())).gain_db,
+        "summary": {group: tables.with_target(scores) for group, scores in section.groups()},
+        "histograms": {row: values["histogram"].mean(0).tolist() for row, values in rows.items()},
+        "names": section.names,
+        "images": {
+            row: {name: rows[row][name].tolist() for name in METRICS} for row in rows if row != "target"
+        },
+        "measurements": list(tables.measurement_records([section])),
+    }
+
+
+def _png(figure: Figure) -> bytes:
+    with io.BytesIO() as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # A name in a script that the font lacks.
+        figure.savefig(file, format="png")
+        return file.getvalue()
+
+
+def _json(value: Any) -> bytes:
+    """With null for what could not be measured, since JSON has no NaN."""
+    return (
+        json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2) + "\n"
+    ).encode()
+
+
+def _csv(records: Iterable[dict[str, Any]]) -> bytes:
+    rows, text = list(records), io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(["data", *(name for row in rows for name in row)])))
+    writer.writeheader()
+    writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
+    return text.getvalue().encode()
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

@@ -1,7 +1,9 @@
 """An enhancer's scores on whole images, beside those of its input and of its input at the best gain."""
 
 import dataclasses
-from typing import Any
+import functools
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,55 +20,75 @@ from usjax.training.steps import measure_all
 from usjax.training.task import Arrays, Params, Source
 
 METRICS = {"psnr": metrics.psnr, "ssim": metrics.ssim, "kl": metrics.histogram_kl}
-ROWS = ("input", "gain_matched", "model")
+BASELINES = ("input", "gain_matched")
+Models: TypeAlias = Mapping[str, Enhancer]
 
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """Values for each image, as `images[row][name]`. The row `target` has no `METRICS`."""
+    """Values for each image, as `images[row][name]`.
+
+    The rows are `BASELINES`, one for each model, and `target`, which has no `METRICS`.
+    """
 
     images: Arrays
+
+    def __len__(self) -> int:
+        return len(self.images["target"]["mean"])
 
     def summary(self) -> dict[str, dict[str, dict[str, float]]]:
         """Mean and standard deviation: over images for `METRICS`, and over pixels for echogenicity."""
         return {
-            row: {name: _spread(self.images[row][name]) for name in METRICS}
-            | {"echogenicity": self.echogenicity(row)}
-            for row in ROWS
+            row: {name: spread(values[name]) for name in METRICS} | {"echogenicity": self.echogenicity(row)}
+            for row, values in self.images.items()
+            if row != "target"
         }
 
     def echogenicity(self, row: str) -> dict[str, float]:
         means, variances = self.images[row]["mean"], self.images[row]["variance"]
         return {"mean": float(means.mean()), "std": float(np.sqrt(variances.mean() + means.var()))}
 
+    def take(self, which: Any) -> "Scores":
+        """Those of some images, by indices or a mask."""
+        return Scores(
+            {row: {name: each[which] for name, each in values.items()} for row, values in self.images.items()}
+        )
 
-def evaluate(model: Enhancer, examples: Source) -> Scores:
-    """Score `model` on normalised pairs, each with an `input` and a `target`."""
+
+def evaluate(models: Enhancer | Models, examples: Source) -> Scores:
+    """Score models on normalised pairs, each with an `input` and a `target`.
+
+    One model's row is `model`, and several go by their keys. `gain_matched` has the first one's gain.
+    """
+    models = {"model": models} if isinstance(models, Enhancer) else models
     if not len(examples):
         raise ValueError("there are no examples to evaluate on")
-
-    def measure(params: Params, batch: Arrays) -> Arrays:
-        images = bmodes(dataclasses.replace(model, params=params), batch)
-        return {
-            row: _echogenicity(image) | (compare(image, images["target"]) if row in ROWS else {})
-            for row, image in images.items()
-        }
-
-    return Scores(measure_all(measure, pair)(model.params, examples))
+    if not models or {*BASELINES, "target"} & set(models):
+        raise ValueError(f"give one model or more, and call none of them {', '.join(BASELINES)} or target")
+    plain = _measure_baselines(_gain(models), examples)
+    enhanced = {
+        row: _measure_network(build_network(model.architecture))(model.params, examples)
+        for row, model in models.items()
+    }
+    return Scores({row: plain[row] for row in BASELINES} | enhanced | {"target": plain["target"]})
 
 
 def pair(example: Arrays) -> Arrays:
     return {name: np.asarray(example[name], np.float32) for name in ("input", "target")}
 
 
-def bmodes(model: Enhancer, batch: Arrays) -> dict[str, Any]:
-    """The B-mode of each of `ROWS` and of the target."""
-    before = decibels(batch["input"])
+def rf_images(models: Models, example: Arrays) -> dict[str, np.ndarray]:
+    """One example's normalised RF image in each row of `Scores`."""
+    before, target = pair(example).values()
+    enhanced = {
+        row: np.asarray(_apply(build_network(model.architecture), model.params, before[None]))[0]
+        for row, model in models.items()
+    }
     return {
         "input": before,
-        "gain_matched": before + model.gain_db,
-        "model": decibels(build_network(model.architecture).apply(model.params, batch["input"])),
-        "target": decibels(batch["target"]),
+        "gain_matched": before * 10 ** (_gain(models) / 20),
+        **enhanced,
+        "target": target,
     }
 
 
@@ -89,5 +111,33 @@ def _echogenicity(image: jax.Array) -> dict[str, jax.Array]:
     }
 
 
-def _spread(values: np.ndarray) -> dict[str, float]:
-    return {"mean": float(values.mean()), "std": float(values.std())}
+def spread(values: Any) -> dict[str, float]:
+    return {"mean": float(np.mean(values)), "std": float(np.std(values))}
+
+
+def _gain(models: Models) -> float:
+    return next(iter(models.values())).gain_db
+
+
+def _baselines(gain_db: Any, batch: Arrays) -> Arrays:
+    before, target = decibels(batch["input"]), decibels(batch["target"])
+    images = zip(BASELINES, (before, before + gain_db), strict=True)
+    rows = {row: _echogenicity(image) | compare(image, target) for row, image in images}
+    return rows | {"target": _echogenicity(target)}
+
+
+_measure_baselines = measure_all(_baselines, pair)
+
+
+@functools.cache  # Runs of one architecture share their compiled code.
+def _measure_network(network: Any) -> Any:
+    def measure(params: Params, batch: Arrays) -> Arrays:
+        image = decibels(network.apply(params, batch["input"]))
+        return _echogenicity(image) | compare(image, decibels(batch["target"]))
+
+    return measure_all(measure, pair)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(network: Any, params: Params, images: Any) -> jax.Array:
+    return network.apply(params, images)

@@ -1,0 +1,84 @@
+"""Runs scored on one split of a stored dataset: a section of a report."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from usjax.evaluation.scores import Models, Scores, evaluate
+from usjax.geometry import Grid
+from usjax.io.models import load_enhancer, load_setup
+from usjax.training.runs import trained_on
+from usjax.training.task import Dataset, Source, Subset, names_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Closeup:
+    """Measurements in one image.
+
+    Attributes:
+        index: The image's, in its section.
+        outlines: The regions to draw. The first of each group is zoomed, and the rest are its background.
+        measurements: By kind of region, records that each begin with their `row`, `x_mm` and `z_mm`.
+    """
+
+    index: int
+    outlines: Sequence[Sequence[Any]]
+    measurements: Mapping[str, list[dict[str, Any]]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    """Scores, with what they were taken on.
+
+    Attributes:
+        regions: Each example's body region, or nothing if the dataset has none.
+        shown: The examples to picture. By default the first ones, rather than chosen ones.
+    """
+
+    title: str
+    models: Models
+    examples: Source
+    grid: Grid
+    scores: Scores
+    regions: Sequence[str] = ()
+    shown: Sequence[int] = (0, 1)
+    closeups: Sequence[Closeup] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return names_of(self.examples) or [str(index) for index in range(len(self.examples))]
+
+    def groups(self) -> Iterator[tuple[str, Scores]]:
+        """The scores of all images, and then of each body region if there are several."""
+        yield "all", self.scores
+        if len(regions := sorted(set(self.regions))) > 1:
+            yield from ((region, self.scores.take(np.array(self.regions) == region)) for region in regions)
+
+
+def score_split(
+    runs: Mapping[str, Path], dataset: Dataset, split: str, title: str, *, unseen_only: bool = False
+) -> Section:
+    """Score the best models of `runs`, each a row's name and a workdir.
+
+    Images that any of the runs trained on are refused, or with `unseen_only` left out for all of them.
+    """
+    source = dataset.split(split)
+    names, seen = names_of(source), {folder: trained_on(folder) for folder in runs.values()}
+    if dataset.folder is None or not names:
+        raise ValueError("this needs a stored dataset, whose examples have names: otherwise use `evaluate`")
+    kept = [index for index, name in enumerate(names) if not any(name in each for each in seen.values())]
+    if len(kept) < len(names):
+        culprits = " or ".join(str(folder) for folder, each in seen.items() if each.intersection(names))
+        problem = f"{culprits} trained on {len(names) - len(kept)} of the {len(names)} images of {title}"
+        if not (kept and unseen_only):
+            fix = ", or leave those out with --unseen-only" if kept else ""
+            raise ValueError(f"{problem}: choose another split{fix}")
+        title += f", without the {len(names) - len(kept)} images trained on"
+    models, examples = {row: load_enhancer(folder) for row, folder in runs.items()}, Subset(source, kept)
+    labels = getattr(source, "rows", None)
+    regions = [labels[index].get("region", "") for index in kept] if labels else []
+    grid = load_setup(dataset.folder).grid
+    return Section(title, models, examples, grid, evaluate(models, examples), regions)
