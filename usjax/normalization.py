@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float, Inexact
 
+from usjax.beamforming.numerics import fast_length
 from usjax.geometry import Grid
 from usjax.imaging import envelope
 
@@ -18,8 +19,8 @@ def normalization_map(speckle: Iterable[Any], grid: Grid, smoothing: float = 2e-
     Args:
         speckle: Real or complex `(z, x)` images: a stack, or an iterator that makes them one at a time.
         grid: Their grid.
-        smoothing: The mean of a few frames is itself speckle, so it is smoothed by a Gaussian of this
-            width in metres over √frames.
+        smoothing: The mean of a few frames is itself speckle, so it is smoothed over a Gaussian window
+            of this width in metres over √frames.
     """
     total, frames = jnp.zeros(grid.shape), 0
     for frame in speckle:
@@ -31,7 +32,10 @@ def normalization_map(speckle: Iterable[Any], grid: Grid, smoothing: float = 2e-
     if not frames:
         raise ValueError("a normalisation map needs at least one frame of speckle")
     sigma = smoothing / frames**0.5
-    return jnp.exp(_smooth(_smooth(total / frames, grid.x, sigma).T, grid.z, sigma).T)
+    # The gain climbs steeply below the probe. A row averages many speckles, so it can follow that closely.
+    profile = _fit_lines(total.mean(axis=1, keepdims=True) / frames, grid.z, sigma / 3)
+    rest = _fit_lines(_fit_lines(total / frames - profile, grid.z, sigma).T, grid.x, sigma).T
+    return jnp.exp(profile + rest)
 
 
 def depth_profile(
@@ -44,9 +48,22 @@ def depth_profile(
 @jax.jit
 def _log_envelope(image: Inexact[ArrayLike, "*frame z x"]) -> Float[Array, "*frame z x"]:
     """With a floor 100 dB below the peak, since pixels beyond the record are zero."""
-    amplitude = envelope(image)
+    rows = jnp.shape(image)[-2]
+    # Without silence below it, the bright bottom of an image would wrap round into its faint top.
+    padding = [(0, 0)] * (jnp.ndim(image) - 2) + [(0, fast_length(rows + 128) - rows), (0, 0)]
+    amplitude = envelope(jnp.pad(image, padding))[..., :rows, :]
     peak = amplitude.max(axis=(-2, -1), keepdims=True)
     return jnp.log(jnp.maximum(amplitude, jnp.maximum(1e-5 * peak, 1e-30)))
+
+
+@jax.jit
+def _fit_lines(values: Float[Array, "n m"], axis: Float[Array, " n"], sigma: Any) -> Float[Array, "n m"]:
+    """Gaussian local regression down the first axis. Unlike an average, it keeps a slope up to the edges."""
+    offset = (axis[None] - axis[:, None]) / sigma
+    window = jnp.exp(-0.5 * offset**2)
+    first, second = ((window * offset**power).sum(axis=1, keepdims=True) for power in (1, 2))
+    weights = window * (second + 1e-3 - offset * first)  # The constant serves a window of one pixel.
+    return jnp.matmul(weights / weights.sum(axis=1, keepdims=True), values, precision="highest")
 
 
 @jax.jit
