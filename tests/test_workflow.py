@@ -13,7 +13,6 @@ import usjax
 from tfds_builders import store
 from tfds_builders.simulated_rf import SimulatedRf
 from usjax.cli import main
-from usjax.io.models import load_setup
 
 NAME = "simulated_rf/demo"
 TINY = {
@@ -55,7 +54,7 @@ def run(data_dir, tmp_path_factory):
 
 
 def targets(dataset):
-    return {example["phantom"]: example["target"] for source in dataset.splits.values() for example in source}
+    return {example["name"]: example["target"] for source in dataset.splits.values() for example in source}
 
 
 def test_tfds_reads_it_by_name_and_no_phantom_is_shared(data_dir):
@@ -63,13 +62,6 @@ def test_tfds_reads_it_by_name_and_no_phantom_is_shared(data_dir):
     assert (len(source), source[1]["input"].shape, source[1]["input"].dtype) == (2, (96, 48), np.float32)
     images = [image.ravel() for image in targets(store.load(NAME, data_dir)).values()]
     assert abs(np.corrcoef(np.sign(images)) - np.eye(6)).max() < 0.3
-
-
-def test_the_maps_bring_other_speckle_to_0_db(data_dir):
-    setup = load_setup(store.load(NAME, data_dir).folder)
-    fresh = SimulatedRf(data_dir=data_dir / "unused", config="demo", changes=TINY | {"seed": 1})
-    frames = np.array(list(fresh._pairs("maps", 8))) / np.stack([setup.input_map, setup.target_map])
-    np.testing.assert_allclose(usjax.bmode(frames, reference=1.0).mean((0, 2, 3)), 0, atol=0.7)
 
 
 def test_the_paper_config_has_the_papers_geometry():
@@ -80,33 +72,14 @@ def test_the_paper_config_has_the_papers_geometry():
     np.testing.assert_allclose(np.rad2deg(acquisition.transmits.angles), 0.38 * np.arange(-43, 44))
 
 
-def test_it_is_rebuilt_only_when_settings_or_code_change(copy, monkeypatch):
+def test_it_is_rebuilt_only_when_settings_change(copy):
     old = store.build(NAME, copy, TINY, on_progress=pytest.fail)
     before = targets(old)
     new = store.build(NAME, copy, TINY | {"train": 2, "test": 0})
     assert new.fingerprint != old.fingerprint
-    assert list(targets(new)) == [b"train-0", b"train-1", b"validation-0"]
-    np.testing.assert_array_equal(targets(new)[b"validation-0"], before[b"validation-0"])
-    monkeypatch.setattr(SimulatedRf, "sources", lambda self: "another simulator")
-    with pytest.raises(ValueError, match="stale"):
-        SimulatedRf(data_dir=copy, config="demo").download_and_prepare()
-    assert store.build(NAME, copy).fingerprint == new.fingerprint
-
-
-def test_a_failed_or_killed_rebuild_keeps_the_old_data(copy):
-    old = store.load(NAME, copy)
-
-    def fail(done, total):
-        if done == total - 1:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        store.build(NAME, copy, TINY | {"seed": 1}, on_progress=fail)
-    assert store.load(NAME, copy).fingerprint == old.fingerprint
-    old.folder.rename(old.folder.with_name(".replaced"))  # As a kill in the middle of the swap leaves it.
-    old.folder.with_name(".building").mkdir()
-    assert len(targets(store.build(NAME, copy, on_progress=pytest.fail))) == 6
-    assert {path.name for path in old.folder.parent.iterdir()} <= {".lock", "1.0.0"}
+    assert list(targets(new)) == ["seed-0/train-0", "seed-0/train-1", "seed-0/validation-0"]
+    np.testing.assert_array_equal(targets(new)["seed-0/train-1"], before["seed-0/train-1"])
+    assert store.build(NAME, copy, on_progress=pytest.fail).fingerprint == new.fingerprint
 
 
 def test_evaluation_writes_its_table_and_picture(run, capsys):

@@ -1,0 +1,247 @@
+"""Builds that are killed, repeated, fed bad files, or run elsewhere."""
+
+import contextlib
+import functools
+import http.server
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+
+from tests.builders import epfl
+from tests.builders.epfl import SMALL
+from tfds_builders import runners, store
+from tfds_builders.invivo_rf import InvivoRf
+
+
+def build(data_dir, source, settings=(), **options):
+    return store.build("invivo_rf", data_dir, SMALL | dict(settings), source=source, **options)
+
+
+def fingerprints(data_dir):
+    """Each is a hash of every image's checksum."""
+    return [store.load(f"invivo_rf/{name}", data_dir).fingerprint for name in InvivoRf.builder_configs]
+
+
+def test_a_killed_build_goes_on_where_it_was(published, built, tmp_path, beamformed):
+    script = f"""
+import os, signal
+from tfds_builders import store
+def kill(done, total):
+    if done == 10:
+        os.kill(os.getpid(), signal.SIGKILL)
+store.build("invivo_rf", {str(tmp_path)!r}, {SMALL}, source={str(published)!r}, on_progress=kill)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    assert store.load("invivo_rf", tmp_path) is None
+    build(tmp_path, published)
+    assert 0 < len(beamformed) <= 19 - 10
+    assert fingerprints(tmp_path) == fingerprints(built)
+    assert {path.name for path in (tmp_path / "invivo_rf" / "volunteer").iterdir()} <= {".lock", "1.0.0"}
+
+
+def test_the_old_data_stays_until_the_new_is_whole(published, data):
+    before = fingerprints(data)
+
+    def interrupt(done, total):
+        if done == total:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        build(data, published, {"pulse_delay_us": 0}, on_progress=interrupt)
+    assert fingerprints(data) == before
+    folder = store.load("invivo_rf/back", data).folder
+    folder.rename(folder.with_name(".replaced"))  # As a kill in the middle of the swap leaves it.
+    assert fingerprints(data) == before
+    build(data, published, {"pulse_delay_us": 0})
+    assert not set(fingerprints(data)) & set(before)
+
+
+def test_only_what_changed_is_made_again(source, data, beamformed):
+    old = build(data, source, on_progress=pytest.fail)  # The source has moved, and that is all.
+    before = old.splits["validation"][1]["input"]
+    os.utime(source / "volunteer_004.zip")
+    assert (build(data, source).fingerprint, len(beamformed)) == (old.fingerprint, 2)
+
+    stamp = (source / "volunteer_004.zip").stat()
+    epfl.write_volunteer(source, 4, {"carotid": [epfl.noise(100), epfl.noise(101)]})
+    os.utime(source / "volunteer_004.zip", ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    with pytest.raises(ValueError, match="stale"):
+        InvivoRf(data_dir=data, source=source).download_and_prepare()
+    new = build(data, source)
+    assert new.fingerprint != old.fingerprint and len(beamformed) == 4
+    assert not np.array_equal(new.splits["validation"][1]["input"], before)
+
+    next(new.folder.glob("*phantom*")).write_bytes(b"cut short")
+    assert build(data, source).splits["phantom"][0]["volunteer"] == 0
+    assert {row["volunteer"] for row in build(data, source, {"validation": 2}).splits["validation"].rows} == {
+        2
+    }
+
+
+def flip_a_byte(source):
+    content = bytearray((source / "volunteer_008.zip").read_bytes())
+    content[5000] ^= 1
+    (source / "volunteer_008.zip").write_bytes(content)
+
+
+def add(content):
+    return lambda source: epfl.write_zip(
+        source / "volunteer_003.zip", {"volunteer_003/back/invivo_1.npz": content}
+    )
+
+
+@pytest.mark.parametrize(
+    ("damage", "named", "left"),
+    [
+        (flip_a_byte, "volunteer_008/breast/invivo_80000.npz", 5),
+        (lambda source: os.truncate(source / "volunteer_008.zip", 5000), "volunteer_008.zip", 4),
+        (add(b"text"), "invivo_1.npz: is not an .npz", 6),
+        (add(epfl.npz(epfl.noise(0))[:5000]), "invivo_1.npz: damaged", 6),
+        (add(epfl.npz(epfl.noise(0) * np.nan)), "invivo_1.npz: holds NaN", 6),
+    ],
+)
+def test_a_corrupt_file_is_named_and_skipped_only_on_request(source, data, damage, named, left):
+    before, notes = fingerprints(data), []
+    damage(source)
+    with pytest.raises(ValueError, match=f"{named}.*--skip-corrupt"):
+        build(data, source)
+    assert fingerprints(data) == before
+    assert len(build(data, source, skip_corrupt=True, on_note=notes.append).splits["test"]) == left
+    assert sum(note.startswith("Skipped") and named in note for note in notes) == 1
+    build(data, source, skip_corrupt=True, on_progress=pytest.fail)
+    with pytest.raises(ValueError, match=named):
+        build(data, source)
+
+
+def test_too_little_disk_is_reported_before_any_work(published, tmp_path, monkeypatch, beamformed):
+    usage = shutil.disk_usage(tmp_path)._replace(free=16 * 8 * SMALL["rows"] * SMALL["columns"])
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    with pytest.raises(OSError, match="GB free and needs"):
+        build(tmp_path, published)
+    assert not beamformed
+
+
+class Plain(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+
+class Ranges(Plain):
+    def do_GET(self):
+        if "Range" not in self.headers:
+            return super().do_GET()
+        content = Path(self.translate_path(self.path)).read_bytes()
+        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        self.send_response(206)
+        self.send_header("Content-Range", f"bytes {first}-{last}/{len(content)}")
+        self.send_header("Content-Length", str(len(content[first : last + 1])))
+        self.end_headers()
+        return self.wfile.write(content[first : last + 1])
+
+
+class Failing(Ranges):
+    def do_GET(self):
+        return self.send_error(503) if "008" in self.path else super().do_GET()
+
+
+@contextlib.contextmanager
+def serving(folder, handler):
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(handler, directory=folder))
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    try:
+        yield f"http://127.0.0.1:{server.server_port}/"
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+def test_a_url(published, built, tmp_path):
+    with serving(published, Ranges) as url:
+        build(tmp_path, url)
+        build(tmp_path, url, on_progress=pytest.fail)
+        with pytest.raises(OSError, match=r"volunteer_009.zip cannot be read: 404"):
+            build(tmp_path, url + "volunteer_009.zip")
+    assert fingerprints(tmp_path) == fingerprints(built)
+
+
+def test_a_server_without_ranges_needs_a_cache(published, built, tmp_path):
+    with serving(published, Plain) as url:
+        with pytest.raises(OSError, match="simplecache::"):
+            build(tmp_path, url)
+        build(tmp_path, f"simplecache::{url}")
+    assert fingerprints(tmp_path) == fingerprints(built)
+
+
+def test_a_failing_server_is_not_taken_for_corruption(published, tmp_path):
+    with (
+        serving(published, Failing) as url,
+        pytest.raises(OSError, match=r"volunteer_008.zip cannot be read"),
+    ):
+        build(tmp_path, url, skip_corrupt=True)
+
+
+def test_every_device_works_while_another_thread_reads(all_devices, monkeypatch):
+    monkeypatch.setattr(jax, "local_devices", lambda: all_devices)
+    together = threading.Barrier(len(all_devices) + 1, timeout=60)
+
+    def job(number, device):
+        if number == len(all_devices):
+            return together.wait()
+        with device():
+            together.wait()
+            return jax.device_put(number).device
+
+    assert set(list(runners.on_devices(job, range(together.parties)))[:-1]) == set(all_devices)
+
+
+def test_beam_makes_the_same_data_and_names_a_corrupt_file(source, built, tmp_path, monkeypatch):
+    pytest.importorskip("apache_beam", reason="needs the beam extra")
+    threads = []
+    on_devices = runners.on_devices
+    monkeypatch.setattr(
+        runners, "on_devices", lambda job, items: threads.extend(items) or on_devices(job, items)
+    )
+    build(tmp_path / "data", source, beam=[])
+    assert fingerprints(tmp_path / "data") == fingerprints(built)
+    assert not [item for item in threads if item.splits]  # Beam left no example to this process.
+    flip_a_byte(source)
+    with pytest.raises(ValueError, match=r"invivo_80000.npz"):
+        build(tmp_path / "data", source, beam=[])
+
+
+def test_tfds_load_reads_the_tfrecords_and_runs_keep_their_data(published, tmp_path):
+    pytest.importorskip("tensorflow", reason="needs the tensorflow extra")
+    before = build(tmp_path, published).fingerprint
+    assert store.build("invivo_rf", tmp_path, tfrecord=True, on_progress=pytest.fail).fingerprint == before
+    for name in InvivoRf.builder_configs:
+        ours = store.load(f"invivo_rf/{name}", tmp_path).splits["test"]
+        loaded = list(tfds.as_numpy(tfds.load(f"invivo_rf/{name}", split="test", data_dir=tmp_path)))
+        assert sorted(example["name"].decode() for example in loaded) == sorted(ours.names)
+        for example in loaded:
+            np.testing.assert_array_equal(
+                example["input"], ours[ours.names.index(example["name"].decode())]["input"]
+            )
+    inodes = [
+        {path.stat().st_ino for path in tmp_path.rglob(f"*.{kind}-*")}
+        for kind in ("tfrecord", "array_record")
+    ]
+    assert len(inodes[0]) == len(inodes[1])
+    for name in ("invivo_rf", "invivo_rf:1.*.*"):  # With the builder's code, and without.
+        assert len(tfds.data_source(name, split="test", data_dir=tmp_path)) == 6
+
+
+def test_a_newer_format_is_refused_by_name(data):
+    record = store.load("invivo_rf", data).folder / "usjax.json"
+    record.write_text(json.dumps({"version": 2}))
+    with pytest.raises(ValueError, match="version 2 of the format"):
+        store.load("invivo_rf", data)

@@ -1,0 +1,107 @@
+"""A dataset from the user's own files."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import usjax
+from tests.builders import epfl
+from tests.builders.test_invivo import brightest
+from tfds_builders import store
+from usjax.io.models import load_setup
+
+PROBE = usjax.Probe.preset("9L-D", elements=epfl.ELEMENTS)
+ACQUISITION = usjax.Acquisition(
+    PROBE, usjax.PlaneWaves(epfl.ANGLES), epfl.SAMPLING, -89 / epfl.SAMPLING - epfl.DELAY
+)
+POINTS = [(-1e-3, 3e-3), (2e-3, 5e-3)]
+GRID = {name: epfl.SMALL[name] for name in ("rows", "columns", "pixel_x")}
+
+
+def save(path, frames, acquisition=ACQUISITION):
+    usjax.io.save(path, usjax.Recording(np.stack(frames), acquisition))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in ("ann/a", "ann/deeper/b", "bo/a", "cy/a", "di/a"):
+        save(tmp_path / "mine" / f"{name}.h5", [epfl.echoes(*point) for point in POINTS])
+    (tmp_path / "mine" / "notes.txt").write_text("not a recording")
+    save(tmp_path / "mine" / "speckle" / "gel.h5", [epfl.noise(0), epfl.noise(1)])
+    return tmp_path / "mine"
+
+
+def build(folder, settings=(), **options):
+    settings = GRID | {"maps": str(folder / "speckle")} | dict(settings)
+    return store.build("recorded_rf", folder / "data", settings, source=folder, **options)
+
+
+def subjects(dataset):
+    return {split: {example["subject"] for example in source} for split, source in dataset.splits.items()}
+
+
+def test_every_frame_is_an_example_and_no_subject_is_in_two_splits(folder):
+    dataset = build(folder)
+    assert sorted(subject for held in subjects(dataset).values() for subject in held) == [
+        "ann",
+        "bo",
+        "cy",
+        "di",
+    ]
+    assert [len(subjects(dataset)[split]) for split in ("train", "validation", "test")] == [2, 1, 1]
+    examples = {example["name"]: example for source in dataset.splits.values() for example in source}
+    assert len(examples) == 10
+    setup = load_setup(dataset.folder)
+    for frame, point in enumerate(POINTS):
+        example = examples[f"ann/deeper/b.h5#{frame}"]
+        assert np.linalg.norm(brightest(example["target"], setup.grid) - point) < 0.1e-3
+        alone = usjax.beamform(epfl.echoes(*point)[2:], ACQUISITION.select(2), setup.grid)
+        np.testing.assert_allclose(example["input"] * setup.input_map, alone, atol=1e-3)
+    build(folder, on_progress=pytest.fail)  # The data folder lies in the source, and is no part of it.
+
+
+def test_subjects_by_name_and_by_pattern(folder):
+    dataset = build(folder, {"subject": "^.", "test": ["a", "b"], "validation": [], "frame_step": 2})
+    assert subjects(dataset) == {"test": {"a", "b"}, "train": {"c", "d"}}
+    assert dataset.splits["train"].names == ("cy/a.h5#0", "di/a.h5#0")
+
+
+def test_iq_data_on_the_default_grid_with_simulated_maps(tmp_path):
+    channels, acquisition = usjax.signal.demodulate(
+        epfl.echoes(*POINTS[1])[..., :300], ACQUISITION, decimation=2
+    )
+    save(tmp_path / "mine" / "ann" / "iq.h5", [channels], acquisition)
+    settings = {"maps": "simulated", "simulated_frames": 2, "load.sound_speed": 1540}
+    dataset = store.build("recorded_rf", tmp_path / "data", settings, source=tmp_path / "mine")
+    (example,), grid = dataset.splits["train"], load_setup(dataset.folder).grid
+    np.testing.assert_allclose([grid.x[-1], grid.z[-1]], [15.5 * epfl.PITCH, 7.55e-3], atol=5e-5)
+    assert np.linalg.norm(brightest(example["input"], grid) - POINTS[1]) < 0.1e-3
+
+
+def other_angles(folder):
+    save(
+        folder / "ed" / "a.h5",
+        [epfl.noise(0)],
+        ACQUISITION.replace(transmits=usjax.PlaneWaves(epfl.ANGLES / 2)),
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "message"),
+    [
+        (other_angles, {}, "ed/a.h5 has another set of angles"),
+        (lambda folder: shutil.copy(folder / "bo" / "a.h5", folder), {}, "a.h5 names no subject"),
+        (lambda folder: (folder / "bo" / "bad.mat").write_text("x"), {}, "bad.mat.*--skip-corrupt"),
+        (id, {"load.transmits": 2}, "has one angle"),
+        (id, {"load.speed": 1500}, "unknown setting 'load.speed'"),
+        (id, {"test": "ed"}, "test cannot have 'ed'"),
+        (id, {"test": "bo", "validation": "bo"}, "test cannot have 'bo'"),
+        (id, {"maps": None}, "--maps simulated"),
+    ],
+)
+def test_bad_input_is_refused_before_any_folder_is_made(folder, change, settings, message):
+    change(folder)
+    with pytest.raises(ValueError, match=message):
+        build(folder, settings)
+    assert not (folder / "data").exists()

@@ -1,0 +1,117 @@
+"""Files in folders and in zips, here or at a URL, read where they lie."""
+
+import contextlib
+import dataclasses
+import errno
+import posixpath
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import fsspec
+
+from usjax.io.errors import FileError
+
+_STAMPS = ("size", "mtime", "Last-Modified", "LastModified", "updated", "ETag", "etag")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
+
+
+@dataclasses.dataclass(frozen=True)
+class Member:
+    """The file at `path`, or the one `inside` the zip there. Its `stamp` changes when it does."""
+
+    filesystem: Any
+    path: str
+    size: int
+    stamp: str
+    inside: str | None = None
+
+    def __str__(self) -> str:
+        return self.path if self.inside is None else f"{self.path}/{self.inside}"
+
+    def read(self) -> bytes:
+        with self.opened() as file:
+            return file.read() if self.inside is None else zipfile.ZipFile(file).read(self.inside)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Any]:
+        """Damage is a `FileError`. A failing disk or network is not, so no sound file is skipped for it."""
+        try:
+            with _reaching(self.path), self.filesystem.open(self.path, block_size=2**16) as file:
+                yield file
+        except _DAMAGE as error:
+            # zipfile takes a failure to fetch the end of the file for damage.
+            if isinstance(cause := error.__context__, OSError) and cause.errno != errno.EINVAL:
+                raise OSError(f"{self.path} cannot be read: {cause}") from error
+            raise FileError(str(self), f"damaged or cut short ({error})") from error
+
+
+def members(sources: Sequence[str], suffixes: tuple[str, ...]) -> tuple[list[Member], list[FileError]]:
+    """The files with these suffixes, in or under the zips and folders `sources`, and the damaged zips."""
+    found, damaged = [], []
+    for file in (file for source in sources for file in files(source, (*suffixes, ".zip"))):
+        if not file.path.lower().endswith(".zip"):
+            found.append(file)
+            continue
+        try:
+            with file.opened() as opened:
+                entries = zipfile.ZipFile(opened).infolist()
+        except FileError as error:
+            damaged.append(error)
+            continue
+        found += [
+            Member(file.filesystem, file.path, entry.file_size, f"{file.stamp} {entry.CRC}", entry.filename)
+            for entry in entries
+            if entry.filename.lower().endswith(suffixes) and not _hidden(entry.filename)
+        ]
+    return found, damaged
+
+
+def files(source: str, suffixes: tuple[str, ...]) -> list[Member]:
+    """The files with these suffixes in or under `source`, less the hidden ones. Links are followed."""
+
+    def walk(path: str) -> Iterator[str]:
+        for entry in filesystem.ls(path, detail=True):
+            name = entry["name"]
+            if _hidden(name) or name.rstrip("/") == path.rstrip("/"):
+                continue
+            if entry["type"] == "directory" or (entry.get("islink") and filesystem.isdir(name)):
+                yield from walk(name)
+            elif name.lower().endswith(suffixes):
+                yield name
+
+    def member(path: str) -> Member:
+        info = filesystem.info(path if remote else Path(path).resolve())
+        return Member(filesystem, path, info["size"], " ".join(str(info.get(key, "")) for key in _STAMPS))
+
+    remote = "://" in source
+    filesystem, root = (
+        fsspec.url_to_fs(source) if remote else (fsspec.filesystem("file"), str(Path(source).absolute()))
+    )
+    with _reaching(source):
+        single = root.lower().endswith(suffixes) if remote else Path(root).is_file()
+        return [member(path) for path in ([root] if single else sorted(walk(root)))]
+
+
+def _hidden(path: str) -> bool:
+    return posixpath.basename(path.rstrip("/")).startswith(".")
+
+
+@contextlib.contextmanager
+def _reaching(where: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        cause = error.__cause__ or f"there is no {error.filename or error}"
+        raise OSError(f"{where} cannot be read: {cause}") from error
+    except (aiohttp.ClientError, OSError) as error:
+        raise OSError(f"{where} cannot be read: {error or type(error).__name__}") from error
+    except ValueError as error:
+        if "range requests" not in str(error):
+            raise
+        raise OSError(
+            f"the server of {where} cannot send part of a file: download it, or start with simplecache::"
+        ) from error
