@@ -91,6 +91,7 @@ def with_data(config: Any, workdir: Path | None = None) -> tuple[Any, Any]:
 def run(config: Any, workdir: Path) -> None:
     """Train with a progress bar."""
     from usjax import training
+    from usjax.io.models import MODEL_FILE
 
     config, data = with_data(config, workdir)
     task = training.build_task(config, data)
@@ -115,4 +116,4 @@ def run(config: Any, workdir: Path) -> None:
     waited = sum(row.get("seconds", 0) * row.get("data_wait", 0) for row in rows)
     share = f", waiting for data {waited / seconds:.0%} of the time" if seconds else ""
     if training.hosts.is_leader():
-        print(f"Trained to step {len(rows)}{share}. The best model by validation is in {workdir}")
+        print(f"Trained to step {len(rows)}{share}. The best model by validation is {workdir / MODEL_FILE}")

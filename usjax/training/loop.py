@@ -49,7 +49,7 @@ def train(
 
     with _deferred_signals() as signals, contextlib.ExitStack() as stack:
         run = hosts.on_leader(lambda: stack.enter_context(_opened(task, dataset, config, Path(workdir))))
-        rows = hosts.gather(run and run.rows)[0]
+        rows = list(hosts.gather(run and run.rows)[0])
         start = saved = len(rows)
         if start >= stop:
             return rows

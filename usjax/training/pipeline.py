@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import grain
@@ -42,7 +43,7 @@ def batches(
 
     def batch(step: int) -> Arrays:
         begin = step * size + host[0] * share
-        return stack([prepared[index] for index in range(begin, begin + share)])
+        return stack(map(prepared.__getitem__, range(begin, begin + share)), share)
 
     if workers is None:
         room = PREFETCH_BYTES // max(share * _bytes(task.prepare(first, np.random.default_rng(0))), 1)
@@ -51,8 +52,21 @@ def batches(
     return grain.MapDataset.range(start, stop).map(batch).to_iter_dataset(options)
 
 
-def stack(examples: list[Any]) -> Arrays:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
+def stack(examples: Iterable[Any], size: int) -> Arrays:
+    """A batch of `size`, padded with its last example. Copying each as it comes halves the memory."""
+    batch: Any = None
+    for index, example in enumerate(examples):
+        if batch is None:
+            batch = jax.tree.map(
+                lambda leaf: np.empty((size, *np.shape(leaf)), np.asarray(leaf).dtype), example
+            )
+        for rows, leaf in zip(jax.tree.leaves(batch), jax.tree.leaves(example), strict=True):
+            if np.shape(leaf) != rows.shape[1:]:
+                raise ValueError(f"examples must share one shape, not {rows.shape[1:]} and {np.shape(leaf)}")
+            rows[index] = leaf
+    for rows in jax.tree.leaves(batch):
+        rows[index + 1 :] = rows[index]
+    return batch
 
 
 def _bytes(example: Any) -> int:

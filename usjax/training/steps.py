@@ -117,9 +117,8 @@ def measure_all(
         shown: dict[str, Any] = {}
         for start in range(0, count, size):
             examples = [prepare(source[index]) for index in range(start, min(start + size, count))]
-            examples += examples[-1:] * (size - len(examples))
             parts[-1:] = jax.device_get(parts[-1:])  # The devices worked on it while we read.
-            parts.append(dict(parallel(layout[0])(params, shard(stack(examples), layout))))
+            parts.append(dict(parallel(layout[0])(params, shard(stack(examples, size), layout))))
             if (pictures := parts[-1].pop(PICTURE, None)) is not None and not shown:
                 shown = {PICTURE: np.asarray(pictures)[0, 0]}
         joined = jax.tree.map(lambda *leaves: np.concatenate(np.concatenate(leaves))[:count], *parts)
