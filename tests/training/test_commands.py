@@ -62,6 +62,7 @@ def study(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(store, "load", load)
+        patch.setattr("jax.local_device_count", lambda: 1)  # Each count of devices would compile anew.
         command("reproduce", "--workdir", folder, "--speckle-mm=0,3.8,1.5,1", *SMALL)
         yield folder
 

@@ -78,7 +78,7 @@ def zooms(
             axes.set(xlim=(x - reach, x + reach), ylim=(z + reach, z - reach))
     for axes in rows[:, 1:].flat:
         axes.set_ylabel("")
-    figure.colorbar(picture, ax=rows[0], label="dB", shrink=0.8)
+    figure.colorbar(picture, ax=rows, label="dB", shrink=0.8 / len(rows), anchor=(0, 1))
     return figure
 
 
