@@ -9,15 +9,16 @@ import resource
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import measure, report
+from benchmarks.harness import report
 from tests.builders import epfl
 
-PER_ZIP = 4
+PER_ZIP, REPEATS = 4, 3
 
 
 def channels() -> np.ndarray:
@@ -32,6 +33,13 @@ def write_source(folder: Path) -> None:
     np.savez(folder / "maps.npz", input_map=np.ones((1483, 1189)), target_map=np.ones((1483, 1189)))
 
 
+def spent(job: Callable[[], object]) -> np.ndarray:
+    """Seconds on the clock, and of the processor."""
+    before = np.array([time.perf_counter(), time.process_time()])
+    job()
+    return np.array([time.perf_counter(), time.process_time()]) - before
+
+
 def run(folder: Path, count: int) -> tuple:
     import usjax
     from tfds_builders import store
@@ -41,21 +49,19 @@ def run(folder: Path, count: int) -> tuple:
     waves, start = usjax.PlaneWaves(epfl.PUBLISHED_ANGLES), -89 / epfl.SAMPLING - epfl.DELAY
     acquisition = usjax.Acquisition(usjax.Probe.preset("9L-D"), waves, epfl.SAMPLING, start)
     grid, frames = Corpus().grid_for(acquisition.wavelength), [channels()]
-    alone = measure(lambda: form_pair(frames[0], acquisition, grid), repeats=3).warm
+    form_pair(frames[0], acquisition, grid)
+    alone = spent(lambda: [form_pair(frames[0], acquisition, grid) for _ in range(REPEATS)]) / REPEATS
     frames.clear()
 
     source = folder / f"source-{count}"
     source.mkdir()
-    for number in range(-(-count // PER_ZIP)):
+    count = PER_ZIP * -(-count // PER_ZIP)
+    for number in range(count // PER_ZIP):
         (source / f"volunteer_{number + 1}_back.zip").hardlink_to(folder / "frames.zip")
-    began = time.perf_counter()
-    dataset = store.build(
-        "invivo_rf", folder / f"data-{count}", {"maps": f"{folder}/maps.npz"}, source=source
-    )
-    seconds = time.perf_counter() - began
-    count = len({name for split in dataset.splits.values() for name in split.names})
+    settings = {"maps": str(folder / "maps.npz")}
+    build = spent(lambda: store.build("invivo_rf", folder / f"data-{count}", settings, source=source)) / count
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    return count, alone, seconds / count, seconds / count / alone, peak
+    return count, alone[0], build[0], *build / alone, peak
 
 
 def main() -> None:
@@ -67,7 +73,14 @@ def main() -> None:
         pool.submit(write_source, Path(name)).result()
         counts = list(map(int, sys.argv[1:])) or [4, 40]
         rows = [pool.submit(run, Path(name), count).result() for count in counts]
-    header = ["Acquisitions", "Beamforming (s each)", "Build (s each)", "Ratio", "Peak memory (GB)"]
+    header = [
+        "Acquisitions",
+        "Beamforming (s each)",
+        "Build (s each)",
+        "Ratio",
+        "Ratio of CPU time",
+        "Peak memory (GB)",
+    ]
     report("invivo_rf from zips, 87 × 192 × 2133 onto 1483 × 1189", header, rows)
 
 

@@ -12,7 +12,6 @@ import hashlib
 import importlib
 import inspect
 import json
-import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -79,9 +78,8 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         **options: Any,
     ) -> None:
         self._changes, self.job, self._stored_info = changes, job or Job(), None
-        self.source = list(
-            map(os.fspath, [source] if isinstance(source, str | os.PathLike) else source or ())
-        )
+        several = isinstance(source, list | tuple)
+        self.source = [str(each) for each in (source if several else [source]) if each]
         self.advance: Callable[[], Any] = lambda: None
         self._tfrecord = tfds.core.FileFormat.from_value(file_format or "array_record").value == "tfrecord"
         super().__init__(**options)
@@ -152,11 +150,11 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
                         _replace(folder, staged)
                 finally:
                     remove(staging)
+                remove(folders[0].with_name(WORK))  # Not before: a mistyped command must not cost days of it.
             # Where TFDS looks up the default config of a builder that it has no code for.
             if not (default := folders[0].parents[1] / ".config" / "metadata.json").exists():
                 default.parent.mkdir(exist_ok=True)
                 default.write_text(json.dumps({"default_config_name": self.BUILDER_CONFIGS[0].name}))
-            remove(folders[0].with_name(WORK))
 
     def add_tfrecords(self) -> None:
         with filelock.FileLock(self.family()[0].with_name(LOCK)):

@@ -35,7 +35,7 @@ class Maps:
     given: Sequence[np.ndarray] = ()
 
     def stamp(self) -> list[int]:
-        return [zlib.crc32(np.ascontiguousarray(each)) for each in self.given]
+        return [zlib.crc32(each.tobytes()) for each in self.given]
 
 
 def chosen(

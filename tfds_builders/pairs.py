@@ -16,7 +16,7 @@ import tensorflow_datasets as tfds
 
 import usjax
 from tfds_builders import runners
-from tfds_builders.base import WORK, Builder, digest, read_record, remove
+from tfds_builders.base import WORK, Builder, digest, read_record
 from tfds_builders.maps import Maps
 from tfds_builders.splits import INDEX
 from tfds_builders.workshop import Item, Workshop
@@ -170,23 +170,21 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
         return {self._workshop.key(items, self._maps_key): items for items in runs}
 
     def _gather(self, shards: dict[str, list[Item]]) -> None:
-        """Keep what earlier builds made that is still right, stored data included, and nothing else."""
-        work, maps, home = self._workshop, self.survey.maps, self.family()[0]
-        items = [*self.survey.examples, *maps.speckle, *maps.gauge]
-        wanted = {self._maps_key, *shards, *(work.piece_path(item).stem for item in items)}
+        """Add what is still right in the stored dataset to whatever killed builds have made."""
+        work, home = self._workshop, self.family()[0]
         work.folder.mkdir(exist_ok=True)
-        for path in work.folder.iterdir():
-            if path.stem not in wanted:
-                remove(path) if path.is_dir() else path.unlink()
+        for draft in work.folder.glob(".*"):
+            draft.unlink()
+        (work.folder / ".probe").touch()
         try:
-            (work.folder / "probe").touch()
-            (work.folder / "link").hardlink_to(work.folder / "probe")
+            (work.folder / ".link").hardlink_to(work.folder / ".probe")
         except OSError as error:
             raise OSError(f"{home.parent} cannot hold hard links: choose another --data-dir") from error
         for key, part in _parts(home).items():
-            if key in wanted and not work.product(key, part).exists() and _is_whole(home, part):
-                work.product(key, part).parent.mkdir(exist_ok=True)
-                work.product(key, part).hardlink_to(home / part["file"])
+            product = work.product(key, part)
+            if (key in shards or key == self._maps_key) and not product.exists() and _is_whole(home, part):
+                product.parent.mkdir(exist_ok=True)
+                product.hardlink_to(home / part["file"])
                 work.finish(key, part)
 
     def _pieces(self, items: Sequence[Item]) -> Any:

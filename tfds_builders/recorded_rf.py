@@ -5,6 +5,7 @@ import functools
 import inspect
 import math
 import re
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -25,6 +26,8 @@ from usjax.io.errors import FileError, concerning
 SHARES = {"validation": 0.1, "test": 0.2}
 """Of the subjects, unless the settings name them."""
 Words = Annotated[tuple[str, ...], BeforeValidator(lambda given: list(map(str, np.ravel(given))))]
+_latest = threading.local()
+"""The file that each thread has open, since opening a compressed one unpacks all its frames."""
 
 
 class Recordings(Geometry, frozen=True):
@@ -132,7 +135,7 @@ class RecordedRf(PairBuilder):
         return files
 
     def _items(self, file: _File, labels: dict[str, str], splits: dict[str, list[str]]) -> list[Item]:
-        read = functools.partial(_read, file.path, self.settings.load)
+        read = functools.partial(_read, file.path, file.stamp, self.settings.load)
         return [
             Item(
                 {"name": f"{file.name}#{frame}"} | labels, file.stamp, functools.partial(read, frame), splits
@@ -141,9 +144,12 @@ class RecordedRf(PairBuilder):
         ]
 
 
-def _read(path: Path, options: dict[str, Any], frame: int) -> tuple[np.ndarray, usjax.Acquisition]:
-    recording = usjax.load(path, **options)
-    return recording.channels[frame], recording.acquisition
+def _read(
+    path: Path, stamp: str, options: dict[str, Any], frame: int
+) -> tuple[np.ndarray, usjax.Acquisition]:
+    if getattr(_latest, "key", None) != (path, stamp, options):
+        _latest.recording, _latest.key = usjax.load(path, **options), (path, stamp, options)
+    return _latest.recording.channels[frame], _latest.recording.acquisition
 
 
 def _check_alike(first: _File, file: _File) -> None:

@@ -53,6 +53,11 @@ def build(
     elif settings is None and not source and (stored := load(name, data_dir)):
         return stored
     kind, config = _lookup(name)
+    if source and "source" in type(config.settings).model_fields:  # It keeps its folder among its settings.
+        folder, *more = source if isinstance(source, list | tuple) else [source]
+        if more:
+            raise ValueError(f"{name} is made from one folder: give --source once")
+        settings, source = {**(settings or {}), "source": str(folder)}, None
     builder = kind(
         data_dir=data_root(data_dir), config=config.name, changes=settings, source=source, job=Job(**job)
     )
@@ -98,7 +103,8 @@ def catalog() -> dict[str, tuple[type[Builder], Any]]:
 
 def _open(kind: type[Builder], folder: Path) -> Dataset:
     sources = tfds.builder_from_directory(folder).as_data_source()
-    splits = {str(name): source for name, source in sources.items()}
+    names = dict.fromkeys(["train", "validation", "test", *sorted(map(str, sources))])
+    splits = {name: sources[name] for name in names if name in sources}
     fingerprint = read_record(folder)["fingerprint"]
     return Dataset(indexed(folder, splits) if issubclass(kind, PairBuilder) else splits, fingerprint, folder)
 

@@ -1,8 +1,10 @@
 """What an earlier release stored still opens, and nothing but `usjax dataset build` replaces it."""
 
+import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 
@@ -35,3 +37,16 @@ def test_a_run_finds_its_version_beside_a_newer_one(old, tmp_path):
     assert of_run("simulated_rf", tmp_path).folder.name == str(SimulatedRf.VERSION)
     assert of_run("simulated_rf", tmp_path, old.fingerprint).folder == old.folder
     assert tfds.data_source("simulated_rf:1.*.*", split="test", data_dir=tmp_path)[0]["phantom"] == b"test-0"
+
+
+def test_a_builder_on_tfds_own_writer_is_replaced_only_on_request(tmp_path):
+    def write(count):
+        patches = [[np.full((side, side), 9, np.uint8)] * count for side in (12, 24)]
+        (tmp_path / "train.pickle").write_bytes(pickle.dumps([*patches, [0, 1] * (count // 2)]))
+
+    name, data = "echo_patches/pickles", tmp_path / "data"
+    write(2)
+    assert len(built(name, data, {}, source=[str(tmp_path)]).splits["train"]) == 2
+    write(4)
+    assert len(built(name, data).splits["train"]) == 2
+    assert len(built(name, data, {}, source=[str(tmp_path)]).splits["train"]) == 4

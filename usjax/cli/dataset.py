@@ -108,7 +108,8 @@ def show(
     print(f"{dataset.folder}: {_sizes(dataset)}")
     record = read_record(dataset.folder)
     if "maps" in record:
-        print(printable(f"Maps: {record['maps']}. Skipped as corrupt: {len(record['skipped'])}\n"))
+        print(printable(f"Maps: {record['maps']}. Skipped as corrupt: {len(record['skipped'])}"))
+    print()
     _print_levels("", summary.table(dataset))
     if name.startswith("invivo_rf"):
         print()

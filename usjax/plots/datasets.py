@@ -25,16 +25,17 @@ def save_contact_sheet(path: PathLike, examples: Sequence[Mapping[str, Any]], gr
     across = min(len(examples), PAIRS_ACROSS)
     down = math.ceil(len(examples) / across)
     aspect = float(np.clip(np.ptp(grid.z) / np.ptp(grid.x), 0.4, 2))
-    size = across * (2 * PANEL_INCHES + 0.6) + 0.9, down * (PANEL_INCHES * aspect + 0.85) + 0.4
+    size = across * (2 * PANEL_INCHES + 0.6) + 0.9, down * (PANEL_INCHES * aspect + 0.7) + 0.4
     figure = Figure(size, dpi=110, layout="constrained")
     figure.suptitle(f"{title}: one wave, then all waves", parse_math=False)
-    sheet, margin = figure.subfigures(1, 2, width_ratios=[size[0] - 0.9, 0.9])
+    sheet, margin = figure.subfigures(1, 2, squeeze=False, width_ratios=[size[0] - 0.9, 0.9])[0]
     for cell, example in zip(sheet.subfigures(down, across, squeeze=False).flat, examples, strict=False):
         name = example["name"]
         name = name if len(name) <= NAME_LENGTH else "…" + name[-NAME_LENGTH:]
         cell.suptitle(name, parse_math=False, fontsize="medium")
         for axes, image in zip(cell.subplots(1, 2, sharey=True), ("input", "target"), strict=True):
             picture = draw_bmode(axes, bmode(example[image], reference=1.0), grid, range_db=RANGE_DB)
+            axes.set_anchor("N")
             axes.label_outer()
     margin.colorbar(picture, cax=margin.add_axes((0.1, 0.25, 0.2, 0.5)), label="dB")
     with replacing(path) as (draft,), warnings.catch_warnings():
