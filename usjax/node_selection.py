@@ -1,21 +1,153 @@
-"""Choosing the nodes to track."""
+"""Choosing the nodes to track, with SpeckleDNet."""
 
+import functools
+import itertools
+import numbers
+from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
-from scipy import ndimage
+from scipy import ndimage, special
 
+from usjax.io.models import Classifier, load_classifier
+from usjax.models import SpeckleDNet
 from usjax.tracking import find_sector
-from usjax.tracking.trackability import corner_strength, spread
+from usjax.tracking.blocks import match_blocks
+from usjax.tracking.radiofrequency import is_radiofrequency
+from usjax.tracking.trackability import (
+    corner_strength,
+    cut_windows,
+    distinct_frames,
+    grey_levels,
+    network_input,
+    spread,
+)
+
+SHIPPED = Path(__file__).parent / "weights" / "speckle.h5"
+MAPPED_POINTS, MAPPED_STEPS = 1200, 2
+FOLLOWED_STEPS, SCORED_STEPS = 36, 9
+BATCH = 128
+
+
+def trackability_map(
+    frames: Any, mask: Any = None, *, window: int = 24, model: Any = None
+) -> Float[np.ndarray, "row column"]:
+    """The probability that the speckle about each pixel of frame 0 can be tracked through the next few.
+
+    It is 0 outside the mask. The arguments are those of `select_nodes`.
+    """
+    classifier, (clip, mask) = _classifier(model), _prepared(frames, mask, window)
+    if len(clip) < 2:
+        raise ValueError("trackability needs two frames that differ: for one, use corner strength")
+    return np.where(mask, special.expit(_logit_map(classifier, clip, mask, window)), 0)
 
 
 def select_nodes(
-    frames: Any, count: int = 100, mask: Any = None, *, distance: float = 8.0
+    frames: Any,
+    count: int = 100,
+    mask: Any = None,
+    *,
+    distance: float | None = None,
+    window: int = 24,
+    model: Any = None,
 ) -> Float[np.ndarray, "node 2"]:
-    """Up to `count` trackable `(row, column)` points of frame 0, best first, in `mask` or the sector."""
+    """The `(row, column)` points of frame 0 whose speckle is best to track, best first.
+
+    The peaks of the trackability map make a shortlist. Each is followed through about a beat and back, and
+    ranked by the network's verdicts along its way and by how well the way back retraces it.
+    If no frame differs from the first, corner strength stands in.
+
+    Args:
+        frames: B-mode, `(frame, row, column)`.
+        count: How many nodes. There are fewer only if no more fit in the mask.
+        mask: Where nodes may lie in frame 0. By default the sector, less a margin for the window.
+        distance: The least between two nodes, in pixels. By default 8 in a mask, and more over a whole
+            sector, where the still chest wall would otherwise take every node.
+        window: The side of the judged window, from 12 to 48 pixels.
+        model: A run's folder, its `model.h5` or a `Classifier`. By default the shipped weights.
+    """
+    if not isinstance(count, numbers.Integral) or count < 1:
+        raise ValueError(f"count must be a whole number above 0, not {count}")
+    if distance is not None and not distance >= 0:
+        raise ValueError(f"distance must be 0 pixels or more, not {distance}")
+    share = 0.45 if mask is None else 0  # Of the spacing that would cover the area evenly.
+    classifier, (clip, mask) = _classifier(model), _prepared(frames, mask, window)
+    points = np.argwhere(mask)
+    distance = max(8, share * np.sqrt(len(points) / count)) if distance is None else distance
+    if len(clip) < 2:
+        return points[spread(points, corner_strength(clip[0])[mask], count, distance)].astype(np.float32)
+    mapped = _logit_map(classifier, clip, mask, window)[mask]
+    shortlist = spread(points, mapped, max(3 * count, BATCH), distance)
+    nodes = points[shortlist].astype(np.float32)
+    paths = match_blocks(jnp.asarray(clip), jnp.asarray(nodes), window + 1, window // 2)[0]
+    back = match_blocks(jnp.asarray(clip[::-1]), paths[-1], window + 1, window // 2)[0]
+    stray = np.linalg.norm(np.asarray(paths) - np.asarray(back)[::-1], axis=-1).mean(axis=0)
+    steps = np.unique(np.linspace(0, len(clip) - 2, SCORED_STEPS).round().astype(int))
+    verdicts = [
+        _logits(classifier, clip[step], clip[step + 1], np.asarray(paths)[step], window) for step in steps
+    ]
+    # One bad step loses a node, however good the rest. Below 2% a step, the risk tells little more.
+    risk = 0.02 - special.log_expit([mapped[shortlist], *verdicts]).mean(axis=0)
+    return nodes[np.argsort(risk * (1 + stray) ** 2, kind="stable")[:count]]
+
+
+def _prepared(frames: Any, mask: Any, window: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first distinct frames in grey levels, and the mask."""
     frames = np.asarray(frames)
-    mask = ndimage.minimum_filter(find_sector(frames), 19) if mask is None else np.asarray(mask, bool)
-    points = 2 * np.argwhere(mask[::2, ::2])
-    scores = corner_strength(frames[0])[tuple(points.T)]
-    return points[spread(points, scores, count, distance)].astype(np.float32)
+    if frames.ndim != 3 or not frames.size or frames.dtype.kind not in "uif":
+        raise ValueError(
+            f"frames must be a B-mode of shape (frame, row, column), not {frames.dtype} of shape {frames.shape}"
+        )
+    if window not in range(12, 49):
+        raise ValueError(f"window must be from 12 to 48 pixels, as in training, not {window}")
+    if is_radiofrequency(frames):
+        raise ValueError("these frames are RF images: select nodes on their B-mode, from `usjax.bmode`")
+    clip = grey_levels(frames[: 2 * FOLLOWED_STEPS])
+    if mask is None:
+        # The sector's edge, and text, match themselves perfectly. Keep them out of the window.
+        if not (mask := ndimage.minimum_filter(find_sector(frames), window + 1, mode="constant")).any():
+            raise ValueError("found no sector of echoes in the frames: give a mask")
+    elif (mask := np.asarray(mask) != 0).shape != frames.shape[1:]:
+        raise ValueError(f"the mask must have a frame's shape {frames.shape[1:]}, not {mask.shape}")
+    elif not mask.any():
+        raise ValueError("the mask is empty: mark where nodes may lie")
+    return clip[distinct_frames(clip, mask)[: FOLLOWED_STEPS + 1]], mask
+
+
+def _logit_map(classifier: Classifier, clip: np.ndarray, mask: np.ndarray, window: int) -> np.ndarray:
+    """The network's mean logit on a lattice over the mask, smoothed to every pixel."""
+    pixels = np.argwhere(mask)
+    stride = max(3, int(np.ceil(np.sqrt(len(pixels) / MAPPED_POINTS))))
+    cells, sizes = np.unique(
+        (pixels // stride) @ [mask.shape[1], 1], return_inverse=True, return_counts=True
+    )[1:]
+    # The centroid of each cell's part of the mask, so that a thin mask is not missed.
+    points = np.rint([np.bincount(cells, axis) / sizes for axis in pixels.T]).astype(int).T
+    pairs = itertools.pairwise(clip[: MAPPED_STEPS + 1])
+    sums = np.zeros((2, *mask.shape), np.float32)
+    sums[0, *points.T] = np.mean([_logits(classifier, *pair, points, window) for pair in pairs], axis=0)
+    sums[1, *points.T] = 1
+    total, weight = ndimage.gaussian_filter(sums, max(3, 0.6 * stride), axes=(1, 2))
+    return total / np.maximum(weight, 1e-20)
+
+
+def _logits(
+    classifier: Classifier, before: np.ndarray, after: np.ndarray, points: np.ndarray, window: int
+) -> np.ndarray:
+    network, logits = SpeckleDNet(**classifier.architecture), []
+    for batch in np.resize(points, (-(-len(points) // BATCH), BATCH, 2)):  # One shape, compiled once.
+        windows = cut_windows(before, batch, window), cut_windows(after, batch, 2 * window)
+        logits.append(_apply(network, classifier.params, *map(network_input, windows, network.input_sizes)))
+    return np.concatenate(logits)[: len(points)]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(network: SpeckleDNet, params: Any, target: Any, complementary: Any) -> Any:
+    return network.apply(params, target, complementary)
+
+
+def _classifier(model: Any) -> Classifier:
+    return model if isinstance(model, Classifier) else load_classifier(SHIPPED if model is None else model)
