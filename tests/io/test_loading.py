@@ -170,3 +170,70 @@ def test_damage_ends_in_a_result_or_our_error(name, tmp_path):
             refusals += 1
             assert str(error).startswith(f"{path}: ") and "\n" not in str(error)
     assert refusals >= 4
+
+
+@pytest.mark.parametrize("form", ["array", "cell", "struct array", "option"])
+def test_must_waves_are_found_however_a_loop_saved_them(form, tmp_path):
+    scene = Scene()
+    expected = usjax.load(writers.must(tmp_path / "clean", scene))
+    variables, options = writers.must_variables(scene, TXdelay=scene.delays[-1]), {}
+    if form == "struct array":
+        variables["param"] = writers.structs([variables["param"] | {"TXdelay": row} for row in scene.delays])
+    elif form == "option":
+        options["angles"] = expected.acquisition.transmits.angles
+    else:
+        variables["txdel"] = scene.delays if form == "array" else writers.cells(*scene.delays)
+    recording = usjax.load(writers.save_mat(tmp_path / "looped", variables), **options)
+    np.testing.assert_array_equal(recording.channels, expected.channels)
+    np.testing.assert_allclose(recording.acquisition.transmits.angles, expected.acquisition.transmits.angles)
+
+
+@pytest.mark.parametrize(("signal", "offset"), [("rf", 2048), ("iq", 128 + 128j)])
+def test_counts_saved_as_floats_or_iq_lose_their_offset(signal, offset, tmp_path):
+    variables = writers.must_variables(Scene(signal=signal))
+    counts = np.round(100 * variables["RF"])
+    shifted, plain = (
+        usjax.load(writers.save_mat(tmp_path / name, variables | {"RF": counts + shift}))
+        for name, shift in [("shifted", offset), ("plain", 0)]
+    )
+    np.testing.assert_allclose(shifted.channels, plain.channels, atol=1)
+
+
+def test_a_new_centre_frequency_leaves_the_demodulation_frequency_alone(tmp_path):
+    path = writers.must(tmp_path / "a", Scene(signal="iq"))
+    expected = usjax.load(path).acquisition.demodulation_frequency
+    assert usjax.load(path, center_frequency=3.3e6).acquisition.demodulation_frequency == expected
+
+
+def test_the_centre_frequency_of_tiny_samples_is_estimated(tmp_path):
+    variables = writers.must_variables(Scene(), fc=None)
+    tiny, plain = (
+        usjax.load(writers.save_mat(tmp_path / str(scale), variables | {"RF": scale * variables["RF"]}))
+        for scale in (1e-25, 1)
+    )
+    assert tiny.acquisition.probe.center_frequency == plain.acquisition.probe.center_frequency
+
+
+def test_picmus_data_is_iq_only_if_it_has_an_imaginary_part(tmp_path):
+    rf, iq = (writers.picmus(tmp_path / signal, Scene(signal=signal)) for signal in ("rf", "iq"))
+    for path, modulation in (rf, 4e6), (iq, 0):
+        with h5py.File(path, "r+") as file:
+            file["US/US_DATASET0000/modulation_frequency"][...] = modulation
+    assert usjax.load(rf).channels.dtype == np.float32
+    with pytest.raises(FileError, match="does not give the demodulation frequency"):
+        usjax.load(iq)
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ('axes = ["element", "sample"]\npitch = 3e-4\nangles = [0]', "axes swapped"),
+        ('axes = ["sample", "element"]\npositions = [0, 3e-4, 6e-4]\nangles = [0.1]', "not centred"),
+        ('axes = ["sample", "element"]\npitch = 3e-4\nangles = [1]', "in degrees"),
+    ],
+)
+def test_descriptions_that_would_blur_the_image_are_refused(lines, message, tmp_path):
+    np.savez(tmp_path / "a.npz", rf=np.random.default_rng(0).normal(size=(600, 3)))
+    (tmp_path / "a.toml").write_text(f'data = "rf"\nsampling_frequency = 2e7\n{lines}')
+    with pytest.raises(FileError, match=message):
+        usjax.load(tmp_path / "a.npz", describe=tmp_path / "a.toml")

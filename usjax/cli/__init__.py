@@ -6,6 +6,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from io import TextIOWrapper
 from pathlib import Path
 
 import typer
@@ -50,7 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. If it fails, print one plain line on standard error and exit with a non-zero status."""
     if "jax" not in sys.modules:  # The process is ours, rather than a program's that calls us.
         _keep_compiled_code()
-        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # For ° and µ in any locale.
+        if isinstance(sys.stdout, TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # For ° and µ in any locale.
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that unfinished outputs are removed.
     arguments = sys.argv[1:] if arguments is None else arguments
     try:

@@ -65,7 +65,8 @@ class Processing:
 def _reconstruct(channels: Any, acquisition: "usjax.Acquisition", grid: Any, method: str) -> Any:
     depths = grid.z if isinstance(grid, usjax.Grid) else grid.radii
     if len(depths) < 2 or depths[1] - depths[0] > acquisition.wavelength / 6:
-        raise ValueError(f"least-squares needs rows at most {1e3 * acquisition.wavelength / 6:.3g} mm apart")
+        most = 1e3 * acquisition.wavelength / 6
+        raise ValueError(f"least-squares needs rows at most {most:.3g} mm apart: drop --pixel-mm or --shape")
     reflectivity = usjax.beamforming.reconstruct(channels, acquisition, grid, method=method)
     return usjax.signal.analytic_signal(reflectivity, axis=-2)
 

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import BadParameter, Option
 
 import usjax
 from usjax.cli.frames import in_blocks
@@ -27,6 +27,8 @@ def enhance(
     from usjax import enhancement
     from usjax.io.models import MODEL_FILE, load_enhancer
 
+    if out.suffix.lower() not in (".h5", ".hdf5"):
+        raise BadParameter("it must end in .h5 or .hdf5; the picture goes beside it", param_hint="--out")
     picture, recording = out.with_suffix(".png"), reading.load(file)
     if model is None:
         raise ValueError(enhancement.NO_MODEL)

@@ -51,6 +51,8 @@ class GridOptions:
             apex, sector, (near, far) = 0.0, (-math.pi / 4, math.pi / 4), default.z[[0, -1]]
         if was_polar and not polar:  # The ends of a convex probe lie above its middle.
             near = (near - apex) * np.cos(sector).min() + apex
+        if self.z_mm and 1e-3 * min(self.z_mm) > far:
+            raise ValueError(f"--z-mm lies past the record, which ends at a depth of {1e3 * far:.3g} mm")
         near, far = _scaled(self.z_mm, 1e-3) or (near, 1e-3 * self.depth_mm if self.depth_mm else far)
         steps = [1e-3 * self.pixel_mm] * 2 if self.pixel_mm else [wavelength / 8, wavelength / 4]
         if polar:

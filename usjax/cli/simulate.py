@@ -41,7 +41,10 @@ class Scanner:
         else:
             elements = np.round((places + 0.5) * (probe.elements - 1)).astype(int)
             transmits = usjax.SingleElements(probe.positions[elements])
-        return usjax.Acquisition(probe, transmits, 4 * probe.center_frequency, sound_speed=self.sound_speed)
+        start: Any = 0.0
+        if self.transmit == "single-element":  # Each record starts when its element fires.
+            start = -np.linalg.norm(probe.positions[elements], axis=-1) / self.sound_speed
+        return usjax.Acquisition(probe, transmits, 4 * probe.center_frequency, start, self.sound_speed)
 
 
 def simulate(
@@ -70,6 +73,9 @@ def simulate(
     grid = GridOptions(depth_mm=scanner.depth_mm).grid(acquisition, samples)
     points = [[x * z * grid.x[-1], z * depth] for z in (0.25, 0.5, 0.75) for x in (-0.75, 0, 0.75)]
     points = [[1e-3 * value for value in numbers("--point-mm", text, 2)] for text in point_mm or []] or points
+    if not all(acquisition.wavelength < z <= depth for _, z in points):
+        limits = f"{1e3 * acquisition.wavelength:.2g} and {scanner.depth_mm:g}"
+        raise BadParameter(f"depths must lie between {limits} millimetres", param_hint="--point-mm")
 
     def frame(index: int) -> Any:
         phantom_key, noise_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), index))

@@ -42,11 +42,22 @@ def read_described(tree: Tree, descriptor: PathLike) -> Contents:
     pattern, imaginary, axes = entries.pop("data"), entries.pop("imaginary", None), entries.pop("axes")
     channels = _channels(tree, pattern, imaginary, axes)
     values = {name: _value(tree, entry) for name, entry in entries.items()}
+    _check_origin(values)
     in_file = [name for name, entry in entries.items() if isinstance(entry, dict) and "key" in entry]
     provenance = dict.fromkeys(entries, "descriptor") | {
         name: f"file, {entries[name]['key']}" for name in in_file
     }
     return Contents(channels, **values, provenance=provenance)
+
+
+def _check_origin(values: dict[str, Any]) -> None:
+    """Positions that run from the first element leave it open where a steered wave's clock starts."""
+    steered = "time_zero" not in values and np.any(values.get("angles", 0))
+    if steered and np.min(values.get("positions", -1)) >= 0:
+        raise ValueError(
+            "the element positions are not centred on x = 0, where a wave's clock starts: centre them, "
+            'or state time_zero as "origin" or "first_firing"'
+        )
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -28,6 +28,8 @@ class Frames:
             raise ValueError(f"{shape}, which is empty")
         if max(self.shape[1:3]) > MAX_COUNT:
             raise ValueError(f"{shape}, past the limit of {MAX_COUNT:,} transmits or elements")
+        if self.shape[2] > max(self.shape[3], 256):
+            raise ValueError(f"{shape}, with more elements than samples: are those two axes swapped?")
         if self.shape[0] > MAX_FRAMES or math.prod(self.shape[1:]) > MAX_VALUES:
             raise ValueError(f"{shape}, past the limit of {MAX_FRAMES:,} frames of {MAX_VALUES:,} samples")
 
@@ -80,6 +82,12 @@ def concatenate(pieces: Sequence[Frames], axis: str) -> Frames:
     )
 
 
+def frames_as_transmits(frames: Frames) -> Frames:
+    """One frame, from data whose frames of one transmit each are really its waves."""
+    count, _, elements, samples = frames.shape
+    return Frames((1, count, elements, samples), lambda _: np.concatenate([*map(frames.read, range(count))]))
+
+
 def choose(name: str, selection: Any, count: int) -> np.ndarray:
     """The indices that `selection` picks from `count` frames or transmits. None picks all."""
     try:
@@ -87,5 +95,7 @@ def choose(name: str, selection: Any, count: int) -> np.ndarray:
     except IndexError:
         chosen = np.arange(0)
     if chosen.ndim != 1 or not chosen.size:
+        if isinstance(selection, slice):
+            selection = ":".join("" if end is None else str(end) for end in (selection.start, selection.stop))
         raise ValueError(f"has {name} 0 to {count - 1}, so {selection} cannot be selected")
     return chosen

@@ -58,6 +58,10 @@ def build_transmits(given: Parameters, probe: Probe, sound_speed: float) -> tupl
         return fit_transmits(probe, values, sound_speed)
     if name == "angles":
         transmits = PlaneWaves(values)
+        if values.any() and not (values % 1).any():
+            raise ValueError(
+                "the plane wave angles are whole numbers of radians. Were they given in degrees?"
+            )
     elif name == "sources":
         sources = in_plane(name, values)
         gaps = np.linalg.norm(sources[:, None] - np.asarray(probe.positions)[None], axis=-1).min(axis=1)

@@ -90,7 +90,7 @@ def append(group: Any, name: str, frames: np.ndarray) -> None:
 
 def check_format(tree: Tree, wanted: str) -> None:
     if (found := tree.text("format")) != wanted:
-        raise ValueError(f"holds {found}, where {wanted} are needed")
+        raise ValueError(f"holds {found or 'other data'}, where {wanted} are needed")
     if (version := tree.number("version")) > VERSION:
         raise ValueError(f"has version {version:g} of the format, and we read up to {VERSION}: upgrade usjax")
 

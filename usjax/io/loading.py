@@ -1,5 +1,6 @@
 """From a file to a `Recording`. Every format's time zero and IQ phase become ours here."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from usjax.io import readers
 from usjax.io.containers import open_tree
 from usjax.io.descriptor import read_described
 from usjax.io.errors import PathLike, reading
-from usjax.io.frames import choose
+from usjax.io.frames import choose, frames_as_transmits
 from usjax.io.geometry import build_probe, build_transmits
 from usjax.io.parameters import Parameters
 from usjax.io.recording import Channels, Recording
@@ -72,6 +73,9 @@ def load(
         name, contents = (
             ("described", read_described(tree, describe)) if describe else readers.read(tree, path, part)
         )
+        if name.startswith("MUST") and contents.channels.shape[:2] == (np.size(angles), 1):
+            # Only the count of angles says what the third axis of such a file is.
+            contents = dataclasses.replace(contents, channels=frames_as_transmits(contents.channels))
         given = Parameters(contents, options, choose("transmits", transmits, contents.channels.shape[1]))
         return _assemble(path, name, given, choose("frames", frames, contents.channels.shape[0]))
 
@@ -89,11 +93,12 @@ def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) 
     first = stored(0)
     offset = given.get("offset", _offset(first), "estimate") or 0.0
     dtype = np.complex64 if np.iscomplexobj(first) else np.float32
-    acquisition, phase_zero = _acquisition(given, first.astype(dtype) - offset)
+    silence = dtype(offset * (1 + 1j) if np.iscomplexobj(first) else offset)
+    acquisition, phase_zero = _acquisition(given, first.astype(dtype) - silence)
     turn = np.exp(-2j * np.pi * (acquisition.demodulation_frequency or 0) * phase_zero).astype(np.complex64)
 
     def read(frame: int) -> np.ndarray:
-        block = np.subtract(stored(frame), offset, dtype=dtype, order="C")
+        block = np.subtract(stored(frame), silence, dtype=dtype, order="C")
         return block * turn[:, None, None] if (turn != 1).any() else block
 
     channels = Channels((len(frames), *first.shape), dtype, read)
@@ -114,7 +119,9 @@ def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.
 
     demodulation = None
     if np.iscomplexobj(frame):
-        demodulation = given.get("demodulation_frequency", center, "default: the centre frequency")
+        # An option that changes the centre frequency does not change how the file was demodulated.
+        stated = given.stated("center_frequency") or center
+        demodulation = given.get("demodulation_frequency", stated, "default: the centre frequency")
         if demodulation is None:
             raise ValueError("holds IQ data, but does not give the demodulation frequency")
     elif "demodulation_frequency" in given.options:
@@ -142,10 +149,13 @@ def _estimate_center(frame: np.ndarray, sampling: float, demodulation: float | N
 
 def _offset(frame: np.ndarray) -> float | None:
     """Echoes average to nothing, so the mean of a converter's counts is its offset, if it has one."""
-    if frame.dtype.kind not in "iu":
+    are_counts = np.ptp(frame[0].real) and (frame[0] == frame[0].round()).all()
+    if frame.dtype.kind in "fc" and not are_counts:
         return None
-    mean = float(frame.mean())
-    return mean if frame.dtype.kind == "u" or abs(mean) > frame[0].std() / 4 else None
+    mean = frame.mean(dtype=np.result_type(frame, float))
+    mean = float(mean.real + mean.imag) / (2 if np.iscomplexobj(frame) else 1)
+    deviation = (frame[0] / max(abs(mean), 1e-38)).std()  # In units of the mean.
+    return mean if mean and deviation < {"u": np.inf, "i": 4}.get(frame.dtype.kind, 1) else None
 
 
 def _times(given: Parameters) -> np.ndarray | None:

@@ -103,7 +103,7 @@ def point_fwhm(envelope: Image, grid: AnyGrid, target: Any) -> Widths:
     Args:
         target: A region that holds the echo, or a point `(x, z)`, for PICMUS's 3.6 mm square about it.
 
-    A width is NaN if the echo does not fall to half on both sides within the region.
+    A width is NaN if the echo does not fall to half on both sides within the region, or is under 1.5 pixels.
     """
     return _through_peak(_half_maximum_width, envelope, grid, target)
 
@@ -165,7 +165,8 @@ def _half_maximum_width(profile: Float[np.ndarray, " n"], distance: Float[np.nda
     fine, step = np.linspace(0, distance[-1], 16 * len(distance), retstep=True)
     curve = scipy.interpolate.CubicSpline(distance, profile)(fine)
     peak = curve.argmax()
-    return float(step * (_fall(curve[peak::-1], curve[peak] / 2) + _fall(curve[peak:], curve[peak] / 2)))
+    width = float(step * (_fall(curve[peak::-1], curve[peak] / 2) + _fall(curve[peak:], curve[peak] / 2)))
+    return width if width > 1.5 * np.diff(distance).max() else np.nan  # Less is the spline's own width.
 
 
 def _picmus_width(profile: Float[np.ndarray, " n"], distance: Float[np.ndarray, " n"]) -> float:

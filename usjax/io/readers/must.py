@@ -1,6 +1,7 @@
 """MATLAB files as users of MUST and PyMUST save them: an array, and a struct of parameters."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from usjax.io.frames import Frames, arrange, concatenate
 from usjax.io.tree import Stored, Tree
 
 NAME = "MUST"
+_DELAYS = ("txdelay", "txdelays", "txdel", "delays", "dels")
+_ANGLES = ("txangle", "txangles", "tilt", "angles")
 
 
 def parts(tree: Tree) -> list[str]:
@@ -22,26 +25,27 @@ def parts(tree: Tree) -> list[str]:
 
 def read(tree: Tree, part: str) -> Contents:
     """Time zero is the first element's firing, and IQ phase is counted from it."""
-    # MUST ignores the case of fields, and scripts often save the delays beside the struct.
-    keys = {name.lower(): name for name in tree.names}
-    keys |= {name.lower(): f"{part}/{name}" for name in tree[part].names}
+    # MUST ignores the case of fields, and scripts often save the waves beside the struct.
+    keys = [f"{part}/{name}" for name in tree[part].names] + list(tree.names)
 
-    def field(*names: str) -> np.ndarray | None:
-        return next((tree.optional(keys[name]) for name in names if name in keys), None)
+    def fields(*names: str) -> list[np.ndarray]:
+        found = (_numbers(tree, key) for name in names for key in keys if key.split("/")[-1].lower() == name)
+        return [values for values in found if values is not None]
+
+    def field(name: str) -> np.ndarray | None:
+        return next(iter(fields(name)), None)
 
     if (rx_delay := field("rxdelay")) is not None and rx_delay.any():
         raise ValueError("has receive delays (RXdelay), which are not supported")
     if (elements := field("elements")) is not None and elements.ndim == 2 and np.ptp(elements[-1]):
         raise ValueError("is from a matrix array, which is not supported")
-    delays = field("txdelay", "txdelays", "txdel", "delays", "dels")
-    angles = field("txangle") if delays is None else None
-    channels = _channels(tree, _data_name(tree, part), delays, angles)
-    if (count := field("nelements")) is not None and count.item() != channels.shape[2]:
-        raise ValueError(f"Nelements is {count.item():g}, but the data has {channels.shape[2]} channels")
+    channels, waves = _channels(tree, _data_name(tree, part), fields(*_DELAYS), fields(*_ANGLES))
+    if (count := field("nelements")) is not None and (count != channels.shape[2]).any():
+        raise ValueError(f"Nelements is {count.max():g}, but the data has {channels.shape[2]} channels")
 
     pitch, width, kerf, bandwidth = field("pitch"), field("width"), field("kerf"), field("bandwidth")
     apodizations = field("txapodization")
-    if delays is not None and apodizations is not None and apodizations.size == channels.shape[2]:
+    if "delays" in waves and apodizations is not None and apodizations.size == channels.shape[2]:
         apodizations = np.tile(apodizations.ravel(), (channels.shape[1], 1))
     return Contents(
         channels,
@@ -52,8 +56,7 @@ def read(tree: Tree, part: str) -> Contents:
         radius=field("radius"),
         width=pitch - kerf if width is None and kerf is not None and pitch is not None else width,
         bandwidth=None if bandwidth is None else bandwidth / 100,
-        angles=angles,
-        delays=delays,
+        **waves,
         apodizations=apodizations,
         start_time=field("t0"),
         time_zero="first_firing",
@@ -61,23 +64,44 @@ def read(tree: Tree, part: str) -> Contents:
     )
 
 
-def _channels(tree: Tree, name: str, delays: np.ndarray | None, angles: np.ndarray | None) -> Frames:
-    """A third axis holds waves if the delays or angles count several, and otherwise frames."""
+def _numbers(tree: Tree, key: str) -> np.ndarray | None:
+    """An array, or the stack of a cell's or a struct array's."""
+    if isinstance(cells := tree[key], Tree) and "1" in cells:
+        rows = [cells.array(name).ravel() for name in cells.ordered()]
+        if len({row.size for row in rows}) > 1:
+            raise ValueError(f"the entries of {key} differ in length")
+        return np.stack(rows) if rows[0].size else None
+    return tree.optional(key)
+
+
+def _channels(
+    tree: Tree, name: str, delays: list[np.ndarray], angles: list[np.ndarray]
+) -> tuple[Frames, dict[str, Any]]:
+    """The data and its waves. A third axis holds waves if the delays or angles count several.
+
+    A loop over waves leaves the last one in the struct, so a variable with one for each comes first.
+    """
     if isinstance(cells := tree[name], Tree):
         pieces = [arrange(cells.stored(cell), ["sample", "element"]) for cell in cells.ordered()]
-        elements = pieces[0].shape[2]
+        shape = (pieces[0].shape[3], pieces[0].shape[2], len(pieces))
     else:
-        elements = cells.shape[1]
-    waves = delays.size // elements if delays is not None else 1 if angles is None else angles.size
+        shape = cells.shape
+    stated = [(each.size // shape[1], {"delays": each}) for each in delays]
+    stated += [(each.size, {"angles": each}) for each in angles]
+    count, waves = min(stated, key=lambda entry: entry[0] not in shape[2:3], default=(1, {}))
     if isinstance(cells, Tree):
-        return concatenate(pieces, "transmit" if waves > 1 else "frame")
-    later = ["transmit", "frame"] if waves > 1 or len(cells.shape) > 3 else ["frame"]
-    return arrange(tree.stored(name), ["sample", "element", *later][: len(cells.shape)])
+        return concatenate(pieces, "transmit" if count > 1 else "frame"), waves
+    later = ["transmit", "frame"] if count > 1 or len(shape) > 3 else ["frame"]
+    return arrange(tree.stored(name), ["sample", "element", *later][: len(shape)]), waves
 
 
 def _data_name(tree: Tree, part: str) -> str:
     """The one array named like `RF`, or else like `IQ`, or else the only table or stack of them."""
-    entries = {name: tree.get(name) for name in tree.names if not re.search("del|apod", name, re.IGNORECASE)}
+    entries = {
+        name: tree.get(name)
+        for name in tree.names
+        if not re.search("del|apod|angle|tilt", name, re.IGNORECASE)
+    }
     names = [
         name
         for name, entry in entries.items()

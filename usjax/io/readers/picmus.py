@@ -18,7 +18,11 @@ def read(tree: Tree, part: str) -> Contents:
     """The layout has no centre frequency, and others reuse it for probes of their own."""
     group = tree[part]
     modulation = group.number("modulation_frequency", 0.0)
-    data = group.stored("data" if modulation else "data/real")  # RF comes with a blank imaginary part.
+    data = group.stored("data/real")
+    imaginary = group.stored("data/imag") if "data/imag" in group else None
+    first_wave = (*[0] * (len(data.shape) - 2), slice(None), slice(None))
+    if imaginary and imaginary.shape == data.shape and imaginary.read(first_wave).any():  # Blank for RF.
+        data = group.stored("data")
     prf = group.number("PRF", 0.0)
     return Contents(
         arrange(data, AXES[-len(data.shape) :]),

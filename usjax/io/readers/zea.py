@@ -26,6 +26,16 @@ def read(tree: Tree, part: str) -> Contents:
     if receiving is not None and (receiving != np.arange(elements)).any():
         raise ValueError("has a multiplexed receive aperture (rx_aperture_indices), which is not supported")
 
+    delays, angles = scan.array("t0_delays"), scan.optional("polar_angles")
+    apodizations = scan.optional("tx_apodizations")
+    if (
+        angles is not None
+        and np.ptp(angles)
+        and not delays.any()
+        and (apodizations is None or apodizations.all())
+    ):
+        raise ValueError("has steered polar_angles, but t0_delays that are all zero: fill in the delays")
+
     center, bandwidth = scan.array("center_frequency"), tree.optional("probe/probe_bandwidth_percent")
     intervals = scan.optional("time_to_next_transmit")
     times = None
@@ -40,8 +50,8 @@ def read(tree: Tree, part: str) -> Contents:
         positions=tree.array("probe/probe_geometry") if "probe" in tree else scan.array("probe_geometry"),
         width=tree.optional("probe/element_width") if "probe" in tree else scan.optional("element_width"),
         bandwidth=None if bandwidth is None else bandwidth / 100,
-        delays=scan.array("t0_delays"),
-        apodizations=scan.optional("tx_apodizations"),
+        delays=delays,
+        apodizations=apodizations,
         start_time=scan.optional("initial_times"),
         pulse_delay=_time_to_peak(scan, center),
         phase_zero="first_sample",
