@@ -63,3 +63,9 @@ def test_normalisation_brings_other_speckle_to_0_db_everywhere():
     assert np.abs(decibels.mean(axis=(0, 1))).max() < 0.5
     own = 20 * np.log10(np.abs(speckle / np.asarray(depth_profile(speckle, GRID))))
     assert np.abs(own[:, 60:-60].mean(axis=(0, 2))).max() < 0.5
+
+
+def test_the_default_grid_starts_where_the_earliest_record_does():
+    probe = usjax.Probe.preset("L7-4")
+    acquisition = usjax.Acquisition(probe, usjax.SingleElements(probe.positions[[0, 64]]), 20e6)
+    assert usjax.default_grid(acquisition, 1000).z[0] == pytest.approx(3 * acquisition.wavelength)

@@ -27,7 +27,7 @@ def default_grid(acquisition: Acquisition, samples: int) -> Grid | PolarGrid:
         start = start + np.linalg.norm(acquisition.transmits.sources, axis=-1) / acquisition.sound_speed
     end = start.min() + (samples - 1) / acquisition.sampling_frequency
     top, bottom = (
-        max(start.max() * acquisition.sound_speed / 2, 3 * wavelength),
+        max(start.min() * acquisition.sound_speed / 2, 3 * wavelength),
         end * acquisition.sound_speed / 2,
     )
     if bottom <= top:

@@ -105,6 +105,7 @@ def estimate_center_frequency(channels: Any, sampling_frequency: float) -> float
     channels = np.asarray(channels)
     traces = channels.reshape(-1, channels.shape[-1])
     traces = traces[:: math.ceil(len(traces) / 512)]
+    traces = traces / (np.abs(traces).max() or 1)  # Field II's 1e-25 would underflow when squared.
     is_iq = np.iscomplexobj(traces)
     frequencies, power = scipy.signal.welch(
         traces,

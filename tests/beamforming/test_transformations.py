@@ -150,3 +150,21 @@ def test_it_is_linear_to_jax(method):
     image = form(NOISE[0])
     (back,) = jax.linear_transpose(form, NOISE[0])(image)
     np.testing.assert_allclose((back * NOISE[0]).sum(), (image**2).sum(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["das", "spectral"])
+def test_the_slope_of_a_points_brightness_is_right_near_its_peak(method):
+    channels = point_echoes(ACQUISITION, 256, [0.4e-3, 6.5e-3])
+    plan = usjax.plan(ACQUISITION, GRID, 256, method=method)
+
+    def brightness(speed):
+        image = usjax.beamform(
+            channels, ACQUISITION.replace(sound_speed=speed), GRID, plan=plan, analytic=True
+        )
+        return (image * image.conj()).real.sum()
+
+    for speed in 1470.0, 1500.0:
+        below, above = (exact(channels, ACQUISITION.replace(sound_speed=speed + h)) for h in (-2, 2))
+        np.testing.assert_allclose(
+            jax.grad(brightness)(speed), (abs(above) ** 2 - abs(below) ** 2).sum() / 4, rtol=0.03
+        )

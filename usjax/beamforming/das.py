@@ -4,6 +4,7 @@ Elements are taken a few at a time. Their signals are upsampled into a table wit
 that each delay is computed once for all frames, and read by linear interpolation.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Complex, Float, Inexact, Int
 
 from usjax.acquisition import Acquisition
@@ -193,12 +195,9 @@ def _compound(
             outward = wave.arrival(points)[0] * rows_per_metre - first_row
             echoes = []
             for element, (distance, weight) in enumerate(paths):
-                position = jnp.clip(outward + distance * rows_per_metre, 0, fine - 2)
-                row = position.astype(jnp.int32)
-                offset = (index * len(paths) + element) * fine
-                before, after = take(rows, offset + row), take(rows, offset + row + 1)
+                position = jnp.clip(outward + distance * rows_per_metre, 1, fine - 3)
                 weight = weight if coverage is None else weight * coverage[0]
-                echoes.append(weight[:, None] * (before + (position - row)[:, None] * (after - before)))
+                echoes.append(weight[:, None] * _read(rows, (index * len(paths) + element) * fine, position))
             return total + merge(echoes)
 
         if coverage is None:
@@ -206,3 +205,27 @@ def _compound(
         return jax.lax.cond(coverage.any(), add, lambda total: total, total)
 
     return jax.lax.fori_loop(0, len(table), add_transmit, total)
+
+
+@jax.custom_jvp
+def _read(
+    rows: Float[Array, "row lane"], offset: Any, position: Float[Array, " point"]
+) -> Float[Array, "point lane"]:
+    """Interpolate linearly at `offset + position`."""
+    row = position.astype(jnp.int32)
+    before, after = take(rows, offset + row), take(rows, offset + row + 1)
+    return before + (position - row)[:, None] * (after - before)
+
+
+@functools.partial(_read.defjvp, symbolic_zeros=True)
+def _read_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """The slope is a cubic's. The line's own is 7% off, which can swamp a derivative of brightness."""
+    (rows, offset, position), (rows_dot, _, position_dot) = primals, tangents
+    changes = [] if isinstance(rows_dot, SymbolicZero) else [_read.fun(rows_dot, offset, position)]
+    if not isinstance(position_dot, SymbolicZero):
+        row = position.astype(jnp.int32)
+        a, b, c, d = (take(rows, offset + row + step) for step in range(-1, 3))
+        u = (position - row)[:, None] - 0.5
+        slope = (c - b) + u * (a - b - c + d) / 2 + (u**2 / 2 - 1 / 24) * (d - a + 3 * (b - c))
+        changes.append(position_dot[:, None] * slope)
+    return _read(*primals), functools.reduce(jnp.add, changes)
