@@ -7,16 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from tfds_builders.base import Builder, BuilderConfig, source_digest
+from tfds_builders.base import Builder, BuilderConfig
 from tfds_builders.echo_patches_sources import Cines, Pickles, Simulated
-
-_CODE = (
-    "tfds_builders.echo_patches_labels",
-    "tfds_builders.echo_patches_sources",
-    "usjax.simulation.heart",
-    "usjax.simulation.heart_anatomy",
-    "usjax.simulation.heart_scanner",
-)
 
 
 class EchoPatches(Builder):
@@ -60,7 +52,7 @@ class EchoPatches(Builder):
 
     def sources(self) -> str:
         files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in self.settings.files()]
-        return source_digest(*_CODE) + json.dumps(files)
+        return json.dumps(files)
 
     def workload(self) -> tuple[int, int]:
         subjects = sum(map(len, self.settings.subjects().values()))

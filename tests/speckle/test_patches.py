@@ -1,0 +1,127 @@
+"""The `echo_patches` builder and its three sources."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+
+from tfds_builders import echo_patches_labels as labels
+from tfds_builders import store
+from tfds_builders.echo_patches_sources import Cines, Simulated
+from usjax.io.patches import load_patches
+
+
+def texture(rng, shape):
+    return np.clip(128 + 150 * ndimage.gaussian_filter(rng.standard_normal(shape), 1), 0, 255).astype(
+        np.uint8
+    )
+
+
+def metadata(dataset):
+    return json.loads((dataset.folder / "metadata.json").read_text())
+
+
+@pytest.fixture
+def two_sizes(monkeypatch):
+    """Each size of window is compiled."""
+    monkeypatch.setattr(labels, "SIZES", (12, 16))
+
+
+@pytest.fixture
+def cines(tmp_path):
+    """Folders of pictures, whose dark left half slides and whose bright right half is new in every frame."""
+    rng = np.random.default_rng(0)
+    for name in "ada", "bob", "cy":
+        (tmp_path / "cines" / name).mkdir(parents=True)
+        tissue = texture(rng, (110, 80)) // 2
+        for index in range(4):
+            frame = np.hstack([tissue[index : index + 100], texture(rng, (100, 80)) // 2 + 128])
+            Image.fromarray(frame).save(tmp_path / "cines" / name / f"{index}.png")
+    return tmp_path / "cines"
+
+
+def test_simulated_patches_are_balanced_and_say_that_a_rule_labelled_them(tmp_path, two_sizes):
+    data = store.build("echo_patches", tmp_path, {"train": 1, "validation": 1, "test": 0, "patches": 20})
+    assert metadata(data)["rule"] and metadata(data)["simulated"]
+    assert sorted(example["label"] for example in data.splits["train"]) == [0] * 10 + [1] * 10
+    assert all(len(each["complementary"]) == 2 * len(each["target"]) for each in data.splits["train"])
+    seeds = [
+        seed
+        for source in (Simulated(), Simulated(seed=1))
+        for part in source.subjects().values()
+        for seed in part
+    ]
+    assert len(set(seeds)) == len(seeds)
+
+
+def test_consistency_tells_moving_speckle_from_noise(cines, tmp_path, two_sizes):
+    data = store.build("echo_patches/cines", tmp_path / "data", {"patches": 40}, source=cines)
+    examples = [example for source in data.splits.values() for example in source]
+    assert metadata(data)["rule"] and len(examples) > 60
+    assert np.mean([(each["target"].mean() < 128) == each["label"] for each in examples]) > 0.85
+    assert {each["subject"] for each in examples} == {b"train-0", b"validation-0", b"test-0"}
+
+
+def test_a_table_labels_the_windows_that_it_names(cines, tmp_path):
+    rows = [
+        f"{name},1,40,{column},12,{column < 80:d}" for name in ("ada", "bob", "cy") for column in (30, 120)
+    ]
+    (cines / "labels.csv").write_text("\n".join(["cine,frame,row,column,size,label", *rows]))
+    data = store.build("echo_patches/cines", tmp_path / "data", source=cines)
+    (folder,) = Cines(source=str(cines)).subjects()["train"][0]
+    first, second = (np.asarray(Image.open(folder / f"{index}.png")) for index in (1, 2))
+    example = data.splits["train"][0]
+    np.testing.assert_array_equal(example["target"], first[34:46, 24:36])
+    np.testing.assert_array_equal(example["complementary"], second[28:52, 18:42])
+    assert example["label"] == 1 and not metadata(data)["rule"]
+
+    (cines / "labels.csv").write_text(
+        "\n".join(["cine,frame,row,column,size,label", *rows, "cy,3,40,30,12,1"])
+    )
+    with pytest.raises(ValueError, match="frame of 3, which must be from 0 to 2"):
+        store.build("echo_patches/cines", tmp_path / "data", source=cines)
+
+
+def test_a_subjects_cines_stay_together(cines):
+    rows = [f"{name},0,40,30,12,1,{subject}" for name, subject in [("ada", "a"), ("bob", "a"), ("cy", "c")]]
+    (cines / "labels.csv").write_text("\n".join(["cine,frame,row,column,size,label,subject", *rows]))
+    splits = Cines(source=str(cines), test=0).subjects()
+    assert sorted(len(subject) for part in splits.values() for subject in part) == [1, 2]
+    with pytest.raises(ValueError, match="too few subjects"):
+        Cines(source=str(cines)).subjects()
+
+
+def patches():
+    rng = np.random.default_rng(0)
+    targets = [texture(rng, (side, side)) for side in (12, 15)]
+    wide = np.fromiter((texture(rng, (side, side)).astype(">f8").T for side in (24, 30)), object)
+    return targets, wide, [np.int64(0), 1]
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 5])
+def test_pickles_read_as_python_would(tmp_path, protocol):
+    (tmp_path / "a.pickle").write_bytes(pickle.dumps(patches(), protocol))
+    for found, expected in zip(load_patches(tmp_path / "a.pickle"), patches(), strict=True):
+        np.testing.assert_equal(list(found), list(expected))
+
+
+@pytest.mark.parametrize("trackable", [0, 1])
+def test_polarity_is_a_recorded_setting(tmp_path, trackable):
+    (tmp_path / "train.pickle").write_bytes(pickle.dumps(patches(), 3))
+    data = store.build("echo_patches/pickles", tmp_path / "data", {"trackable": trackable}, source=tmp_path)
+    assert [each["label"] for each in data.splits["train"]] == [1 - trackable, trackable]
+    assert metadata(data)["trackable_class"] == trackable
+
+
+def test_a_pickle_cannot_run_code(tmp_path):
+    class Writes:
+        def __reduce__(self):
+            return open, (str(tmp_path / "written"), "w")
+
+    (tmp_path / "a.pickle").write_bytes(pickle.dumps([Writes(), [], []]))
+    with pytest.raises(ValueError, match=r"a\.pickle: refers to .*open"):
+        load_patches(tmp_path / "a.pickle")
+    assert not (tmp_path / "written").exists()
