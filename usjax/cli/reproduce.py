@@ -76,6 +76,8 @@ def reproduce(
             section = with_closeups(section, places)
             overview += [table for each in section.closeups for table in tables.closeup_tables(section, each)]
             overview.append(paper.PHANTOM)
+            if not section.closeups:
+                notes.append("For our side of Table 6, run again with --lesion-mm and --speckle-mm.")
         else:
             rows = {name: list(each) for name, each in runs.items()}
             overview.append(paper.beside_published(comparison, section.scores, rows))

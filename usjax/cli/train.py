@@ -78,13 +78,16 @@ def train(recipe: Recipe, cluster: Cluster, workdir: Workdir = DEFAULT_WORKDIR) 
 def with_data(config: Any, workdir: Path | None = None) -> tuple[Any, Any]:
     """The config with its data folder spelt out, and its dataset: for a run that has begun, the same one."""
     from tfds_builders.store import data_root
-    from usjax.training import runs
+    from usjax.training import hosts, runs
 
-    folder, fingerprint = config.data.dir, None
-    if workdir and runs.has_run(workdir):
+    def begun() -> tuple[str | None, str | None]:
+        if not (workdir and runs.has_run(workdir)):
+            return None, None
         runs.check_same_run(workdir, config)
-        folder, fingerprint = folder or runs.saved_config(workdir).data.dir, runs.data_fingerprint(workdir)
-    config = config.changed({"data.dir": str(data_root(folder))})
+        return runs.saved_config(workdir).data.dir, runs.data_fingerprint(workdir)
+
+    folder, fingerprint = hosts.gather(hosts.on_leader(begun))[0]
+    config = config.changed({"data.dir": str(data_root(config.data.dir or folder))})
     return config, of_run(config.data.name, config.data.dir, fingerprint)
 
 

@@ -106,7 +106,7 @@ def _draw_histograms(axes: Axes, title: str, shares: Rows) -> None:
         edges = np.linspace(*RANGE_DB, len(values) + 1)
         axes.stairs(100 * values, edges, label=LABELS.get(row, row), color=color, ls=style)
     axes.set(xlabel="Echogenicity (dB)", ylabel="Pixels (%)", xlim=RANGE_DB)
-    axes.set_title(title, fontsize="medium", parse_math=False)
+    axes.set_title(title, fontsize="small", parse_math=False)
 
 
 def _with_legend(figure: Figure, axes: Axes) -> Figure:
