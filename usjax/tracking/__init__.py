@@ -1,6 +1,31 @@
 """Speckle tracking and strain."""
 
+from usjax.tracking.radiofrequency import BMode, as_bmode
 from usjax.tracking.sector import find_sector
+from usjax.tracking.strain import (
+    LongitudinalStrain,
+    displacement,
+    longitudinal_strain,
+    principal_strains,
+    resample_contour,
+    strain_tensor,
+    velocity,
+)
 from usjax.tracking.tracks import Tracks, track
+from usjax.tracking.walls import midline
 
-__all__ = ["Tracks", "find_sector", "track"]
+__all__ = [
+    "BMode",
+    "LongitudinalStrain",
+    "Tracks",
+    "as_bmode",
+    "displacement",
+    "find_sector",
+    "longitudinal_strain",
+    "midline",
+    "principal_strains",
+    "resample_contour",
+    "strain_tensor",
+    "track",
+    "velocity",
+]

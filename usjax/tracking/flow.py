@@ -1,0 +1,174 @@
+"""The default tracker: a smooth flow from frame to frame, held to the first frame where that still matches.
+
+All the tissue is followed at once, so each node leans on its surroundings and not on the other nodes.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float
+
+from usjax.pytree import is_concrete
+from usjax.tracking.registration import (
+    CELL,
+    LEVELS,
+    blur,
+    compare,
+    enlarge,
+    gaussians,
+    pool,
+    pyramid,
+    sample,
+    solve,
+    warp,
+)
+
+CANVAS = np.array([320, 352])
+"""The sector is resampled to fit this. Windows then scale with the view, and all cines share one kernel."""
+
+# Penalties on a field's derivatives of order 0 to 3, on the finest level.
+_FLOW, _DRIFT, _DETAIL = np.float32([[1e-4, 0.2, 0.7, 10], [3e-3, 0.3, 10, 30], [5e-4, 0.03, 0.3, 3]])
+_RECOVERY = 0.01  # Of confidence in each frame, unless the first frame vouches for the node.
+
+
+class _State(NamedTuple):
+    first: list[Array]
+    last: list[Array]
+    moved: Array
+    """How far the tissue of each cell of the first frame has gone."""
+    detail: Array
+    """A finer match to the first frame. It is kept out of `moved`, so that its mistakes do not add up."""
+
+
+def follow(
+    frames: Any, nodes: Any, mask: Bool[np.ndarray, "row column"], smoothness: float
+) -> tuple[Float[Array, "frame node 2"], Float[Array, "frame node"]]:
+    """Positions and confidences of `nodes`, from the pixels in `mask`."""
+    ends = np.array([np.flatnonzero(mask.any(axis=1 - axis))[[0, -1]] for axis in (0, 1)])
+    step = max(0.75, ((np.ptp(ends, axis=1) + 1) / CANVAS).max())
+    origin = ends.mean(axis=1) - step * (CANVAS - 1) / 2
+    down, across = (
+        jnp.asarray(gaussians(start + step * np.arange(count), length, max(0.45 * step, 0.6)))
+        for start, count, length in zip(origin, CANVAS, mask.shape, strict=True)
+    )
+    shown = jnp.asarray(mask)
+    cover = _resample(shown, shown, down, across, 0.0, 1.0)
+    cells = ((nodes - origin[None]) / step + 0.5) / CELL - 0.5
+    levels = frames[0][mask].astype(np.float32)
+    black, span = levels.min(), levels.max() - levels.min()
+    span = jnp.where(span > 0, span, 1)
+
+    def texture(frame: Any) -> list[Array]:
+        return _pyramid(_resample(frame, shown, down, across, black, span), cover)
+
+    def advance(state: _State, frame: Any) -> tuple[_State, Array]:
+        state, maps = _advance(state, texture(frame), cover, np.float32(smoothness))
+        return state, _read(maps, cells)
+
+    first, still = texture(frames[0]), jnp.zeros((2, *CANVAS // CELL), jnp.float32)
+    state, history = _State(first, first, still, still), []
+    if is_concrete(first, cells, frames):  # A loop, so that a clip of another length compiles nothing large.
+        for frame in frames[1:]:
+            state, readings = advance(state, frame)
+            history.append(readings)
+        readings = jnp.asarray(np.array(history))
+    else:
+        readings = jax.lax.scan(advance, state, frames[1:])[1]
+    moved, confidence = _look_back(readings)
+    return nodes[None] + np.float32(step) * moved, confidence
+
+
+_pyramid = jax.jit(pyramid)
+
+
+@jax.jit
+def _resample(frame: Array, mask: Array, down: Array, across: Array, black: Any, span: Any) -> Array:
+    return down @ jnp.where(mask, (frame.astype(jnp.float32) - black) / span, 0) @ across.T
+
+
+@jax.jit
+def _read(maps: Array, cells: Array) -> Array:
+    return sample(maps, *cells.T)
+
+
+@jax.jit
+@jax.default_matmul_precision("highest")
+def _advance(state: _State, now: list[Array], cover: Array, smoothness: Array) -> tuple[_State, Array]:
+    """Take in one frame. The maps hold, for each cell of the first frame, what `_look_back` needs."""
+    flow, likeness = _between(state.last, now, smoothness)
+    places = np.indices(likeness.shape, np.float32) + state.moved / CELL
+    halfway = places + sample(flow, *places) / (2 * CELL)
+    found = sample(jnp.concatenate([flow, jnp.stack([likeness, pool(cover, CELL)])]), *halfway)
+    stride, likeness, in_view = found[:2], found[2], found[3]
+    fix, gain = _drift(state.first, now, state.moved + stride, smoothness)
+    moved = state.moved + stride + fix
+
+    match = compare(state.first[0], warp(now[0], enlarge(moved + state.detail, CELL)), 4.0)
+    # Where the first frame matches as well as the last one does, only noise parts them: follow it stiffly.
+    # Where speckle has changed, the flow has made local errors, and the walls' outlines correct them.
+    changed = jnp.clip(6 * blur(likeness - match.correlation, 8.0), 0, 1)
+    weight = (0.4 + 12 * changed**2) * _trust(match.correlation, -0.1, 0.5)
+    detail = solve(match, weight, state.detail, smoothness * _DETAIL)
+
+    doubt = (0.2 + jnp.hypot(*stride)) * (1.05 - likeness)
+    scores = jnp.stack([gain, doubt, likeness * in_view, match.correlation * in_view])
+    return _State(state.first, now, moved, detail), jnp.concatenate([moved + detail, fix, scores])
+
+
+def _between(before: list[Array], after: list[Array], smoothness: Array) -> tuple[Array, Array]:
+    """The flow and the correlation halfway between two frames. Swapping them negates the flow exactly."""
+    field = jnp.zeros((2, *(length // CELL for length in before[-1].shape)), jnp.float32)
+    for level in reversed(range(LEVELS)):
+
+        def improve(_: Any, state: tuple[Array, Array], level: int = level) -> tuple[Array, Array]:
+            half = enlarge(state[0] / 2, CELL)
+            match = compare(warp(before[level], -half), warp(after[level], half), 2.0)
+            weight = match.correlation * jax.lax.rsqrt(1.2 - match.correlation**2)
+            return solve(match, weight, state[0], smoothness * _FLOW / 2**level), match.correlation
+
+        field, likeness = jax.lax.fori_loop(0, (1, 1, 2, 4)[level], improve, (field, field[0]))
+        field = 2 * enlarge(field, 2) if level else field
+    return field, likeness
+
+
+def _drift(first: list[Array], now: list[Array], moved: Array, smoothness: Array) -> tuple[Array, Array]:
+    """A stiff correction that brings `moved` back to the first frame, and the share of drift it removes."""
+    fix = jnp.zeros((2, *(length // CELL for length in first[2].shape)), jnp.float32)
+    for level in (2, 1):
+        scale = 2**level
+        shift = enlarge(moved / scale + enlarge(fix, scale), CELL // scale)
+        match = compare(first[level], warp(now[level], shift), 3.0)
+        weight = 0.3 * _trust(match.correlation, 0.2, 0.1)
+        fix = 2 * enlarge(solve(match, weight, fix, smoothness * _DRIFT / scale), 2)
+    evidence = enlarge(blur(weight * (match.tensor[0] + match.tensor[2]), 1.0), 2)
+    return fix, evidence / (evidence + _DRIFT[0])
+
+
+def _trust(correlation: Array, least: float, softening: float) -> Array:
+    return jnp.clip((correlation - least) / 0.7, 0, 1) ** 2 / (1 + softening - correlation**2)
+
+
+@jax.jit
+def _look_back(readings: Float[Array, "step 8 node"]) -> tuple[Array, Array]:
+    """Displacements with each correction spread over the frames that drifted, as by a Kalman smoother."""
+    moved, fixes, scores = readings[:, :2], readings[:, 2:4], readings[:, 4:]
+
+    def forwards(
+        state: tuple[Array, Array], scores: Array
+    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        (variance, confidence), (gain, doubt, to_last, to_first) = state, scores
+        confidence = jnp.clip(jnp.maximum(to_first, jnp.minimum(to_last, confidence + _RECOVERY)), 0, 1)
+        return ((1 - gain) * (variance + doubt), confidence), (variance / (variance + doubt), confidence)
+
+    def backwards(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        share, fix = step
+        return share[None] * (later + fix), later
+
+    start = jnp.zeros_like(scores[0, 0])
+    shares, confidence = jax.lax.scan(forwards, (start, start + 1), scores)[1]
+    moved += jax.lax.scan(backwards, jnp.zeros_like(moved[0]), (shares, fixes), reverse=True)[1]
+    moved = jnp.pad(moved.swapaxes(1, 2), ((1, 0), (0, 0), (0, 0)))
+    return moved, jnp.pad(confidence, ((1, 0), (0, 0)), constant_values=1)

@@ -1,0 +1,157 @@
+"""Gauss–Newton steps towards the smooth displacement between two pictures.
+
+A field is `(2, row, column)`: a displacement in pixels for each cell of `CELL` × `CELL` pixels.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jax import Array
+from jaxtyping import Float
+
+from usjax.beamforming.numerics import take
+from usjax.fusion import isolated
+
+CELL, LEVELS = 4, 4
+_SURROUNDINGS = 6.0  # In cells. Wide enough to keep a wall's outline, which outlasts its speckle.
+_FAINT = 0.07  # Of the grey range. Fainter texture is mostly noise, and is not raised to unit contrast.
+_SOLVER_STEPS = 5
+
+
+class Match(NamedTuple):
+    """How two pictures agree in each cell. A step `d` changes their squared difference by `d·(Jd + 2b)`.
+
+    `tensor` holds J's row-row, row-column and column-column entries, and `slope` holds b.
+    """
+
+    tensor: Float[Array, "3 row column"]
+    slope: Float[Array, "2 row column"]
+    correlation: Float[Array, "row column"]
+
+
+def pyramid(picture: Float[Array, "row column"], mask: Float[Array, "row column"]) -> list[Array]:
+    """The texture within `mask` at each scale, finest first. `picture` has been multiplied by `mask`."""
+    levels = []
+    for _ in range(LEVELS):
+        levels.append(isolated(_texture, picture, mask))
+        picture, mask = isolated(lambda *pair: tuple(map(_halve, pair)), picture, mask)
+    return levels
+
+
+def compare(first: Float[Array, "row column"], second: Float[Array, "row column"], width: float) -> Match:
+    """Linearise the difference between two textures, and correlate them over `width` cells."""
+
+    def slopes(total: Array) -> tuple[Array, Array]:
+        return (total[2:, 1:-1] - total[:-2, 1:-1]) / 4, (total[1:-1, 2:] - total[1:-1, :-2]) / 4
+
+    def moments(down: Array, across: Array, first: Array, second: Array) -> Array:
+        change = second - first
+        pairs = (down, down), (down, across), (across, across), (down, change), (across, change)
+        return jnp.stack([a * b for a, b in pairs] + [first * second, (first**2 + second**2) / 2])
+
+    down, across = isolated(slopes, jnp.pad(first + second, 1, "edge"))
+    sums = pool(isolated(moments, down, across, first, second), CELL)
+    product, power = blur(sums[5:], width)
+    return Match(sums[:3], sums[3:5], jnp.clip(product / (power + 1e-3), 0, 1))
+
+
+def solve(
+    match: Match,
+    weight: Float[Array, "row column"],
+    field: Float[Array, "2 row column"],
+    penalties: Float[Array, "4"],
+) -> Float[Array, "2 row column"]:
+    """`field` after a step that weighs the match against the squares of its derivatives of order 0 to 3.
+
+    Those penalties are diagonal in cosine modes, where a few conjugate gradients settle the widest too.
+    """
+    rr, rc, cc = weight[None] * match.tensor
+    down, across = (scipy.fft.dct(np.eye(n, dtype=np.float32), axis=0, norm="ortho") for n in weight.shape)
+    laplacian = np.add.outer(*(2 - 2 * np.cos(np.pi * np.arange(n) / n) for n in weight.shape))[None]
+    penalty = sum(penalties[order] * (laplacian**order).astype(np.float32) for order in range(4))
+    diagonal = penalty + (rr + cc).mean() / 2
+
+    def iterate(_: Any, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        modes, residual, direction, size = state
+        r, c = down.T @ direction @ across
+        image = down @ jnp.stack([rr * r + rc * c, rc * r + cc * c]) @ across.T + penalty * direction
+        length = size / (jnp.vdot(direction, image) + 1e-20)
+        residual = residual - length * image
+        new_size = jnp.vdot(residual, residual / diagonal)
+        turned = residual / diagonal + new_size / (size + 1e-20) * direction
+        return modes + length * direction, residual, turned, new_size
+
+    target = -down @ (weight[None] * match.slope) @ across.T - penalty * (down @ field @ across.T)
+    start = jnp.zeros_like(field), target, target / diagonal, jnp.vdot(target, target / diagonal)
+    return field + down.T @ jax.lax.fori_loop(0, _SOLVER_STEPS, iterate, start)[0] @ across
+
+
+def warp(picture: Float[Array, "row column"], shift: Float[Array, "2 row column"]) -> Array:
+    """`picture` read at each pixel plus its `shift`."""
+    rows, columns = (jax.lax.broadcasted_iota(jnp.float32, picture.shape, axis) for axis in (0, 1))
+    return isolated(lambda shift: sample(picture, rows + shift[0], columns + shift[1]), shift)
+
+
+def sample(values: Array, rows: Float[Array, "*point"], columns: Float[Array, "*point"]) -> Array:
+    """Interpolate a plane, or each of a stack, bilinearly. Past its edges it stays as it is there."""
+    height, width = values.shape[-2:]
+
+    def locate(rows: Array, columns: Array) -> tuple[Array, Array, Array]:
+        rows, columns = jnp.clip(rows, 0, height - 1), jnp.clip(columns, 0, width - 1)
+        top, left = jnp.minimum(jnp.floor(rows), height - 2), jnp.minimum(jnp.floor(columns), width - 2)
+        return (top.astype(int) * width + left.astype(int)).ravel(), rows - top, columns - left
+
+    def read(plane: Array) -> Array:
+        a, b, c, d = (take(plane.ravel(), index + k).reshape(rows.shape) for k in (0, 1, width, width + 1))
+        upper, lower = a + across * (b - a), c + across * (d - c)
+        return upper + down * (lower - upper)
+
+    index, down, across = isolated(locate, rows, columns)
+    return read(values) if values.ndim == 2 else jax.vmap(read)(values)
+
+
+def pool(values: Array, factor: int) -> Array:
+    """The mean of each block of the last two axes."""
+    rows = sum(values[..., k::factor, :] for k in range(factor))
+    return rows @ np.repeat(np.eye(values.shape[-1] // factor, dtype=np.float32), factor, 0) / factor**2
+
+
+def enlarge(values: Array, factor: int) -> Array:
+    """Interpolate the last two axes linearly, from blocks to their pixels."""
+
+    def tents(length: int) -> np.ndarray:
+        at = np.clip((np.arange(length * factor) + 0.5) / factor - 0.5, 0, length - 1)
+        return np.maximum(1 - np.abs(np.subtract.outer(at, np.arange(length))), 0).astype(np.float32)
+
+    return tents(values.shape[-2]) @ (values @ tents(values.shape[-1]).T)
+
+
+def blur(values: Array, width: float) -> Array:
+    """A Gaussian mean over the last two axes."""
+    down, across = (gaussians(np.arange(n), n, width) for n in values.shape[-2:])
+    return down @ values @ across.T
+
+
+def gaussians(centres: np.ndarray, length: int, width: float) -> Float[np.ndarray, "centre length"]:
+    """Weights that take a mean about each centre. They fade for centres past the ends."""
+    weights = np.exp(-0.5 * (np.subtract.outer(centres, np.arange(length)) / width) ** 2)
+    weights[weights < 1e-4] = 0  # Denormal numbers are slow.
+    return (weights / np.maximum(weights.sum(axis=1, keepdims=True), 0.5)).astype(np.float32)
+
+
+def _texture(picture: Array, mask: Array) -> Array:
+    def local_mean(masked: Array) -> Array:
+        return enlarge(blur(pool(masked, CELL), _SURROUNDINGS) / coverage, CELL)
+
+    coverage = blur(pool(mask, CELL), _SURROUNDINGS) + 1e-4
+    detail = picture - mask * local_mean(picture)
+    return detail * jax.lax.rsqrt(local_mean(detail**2) + _FAINT**2)
+
+
+def _halve(values: Array) -> Array:
+    x = jnp.pad(values, 1, "edge")
+    x = x[:-3:2] + 3 * (x[1:-2:2] + x[2:-1:2]) + x[3::2]
+    return (x[:, :-3:2] + 3 * (x[:, 1:-2:2] + x[:, 2:-1:2]) + x[:, 3::2]) / 64

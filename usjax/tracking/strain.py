@@ -1,0 +1,111 @@
+"""Displacement, velocity and strain from tracks. The first frame is the reference.
+
+`spacing` is the size of a pixel as (row, column). Strain needs only their ratio.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy import interpolate, spatial
+
+
+class LongitudinalStrain(NamedTuple):
+    """`length / first length − 1` of a whole contour, and of its segments from its first point on."""
+
+    overall: Float[np.ndarray, " frame"]
+    segments: Float[np.ndarray, "frame segment"]
+
+
+def displacement(positions: Any, spacing: Any = None) -> Float[np.ndarray, "frame node 2"]:
+    """From the first frame, in the unit of `spacing`, or in pixels."""
+    places = _places(positions, spacing)
+    return places - places[0]
+
+
+def velocity(positions: Any, times: Any = None, spacing: Any = None) -> Float[np.ndarray, "frame node 2"]:
+    """By central differences: per second, or per frame if there are no `times`."""
+    places = _places(positions, spacing)
+    times = np.arange(len(places)) if times is None else np.asarray(times, float)
+    if times.shape != places.shape[:1] or len(times) < 2 or not (np.diff(times) > 0).all():
+        raise ValueError("velocity needs two or more frames, with one increasing time for each")
+    return np.gradient(places, times, axis=0)
+
+
+def longitudinal_strain(positions: Any, spacing: Any = None, *, segments: int = 6) -> LongitudinalStrain:
+    """Lagrangian strain along the tracks of a contour's points, in segments of equal first length.
+
+    >>> line = np.array([[0.0, 0], [0, 5], [0, 10]])
+    >>> longitudinal_strain([line, 0.8 * line]).overall.round(2)
+    array([ 0. , -0.2])
+    """
+    along = _distances(_places(positions, spacing))
+    if segments < 1 or not along[0, -1] > 0:
+        raise ValueError("longitudinal strain needs two or more distinct points, and one or more segments")
+    borders = np.linspace(0, along[0, -1], segments + 1)
+    lengths = np.diff([np.interp(borders, along[0], each) for each in along])
+    return LongitudinalStrain(along[:, -1] / along[0, -1] - 1, lengths / lengths[0] - 1)
+
+
+def strain_tensor(
+    positions: Any, spacing: Any = None, *, confidence: Any = None, neighbours: int = 12
+) -> Float[np.ndarray, "frame node 2 2"]:
+    """The Green–Lagrange tensor `(FᵀF − I) / 2` at each node, on (row, column) axes. Rotation leaves it zero.
+
+    F is fitted to the node and its nearest `neighbours`, each weighted by its `confidence` squared.
+    Where they lie on a line, or all are lost, the tensor is NaN.
+    """
+    places = _places(positions, spacing)
+    if neighbours < 2:
+        raise ValueError(f"a strain tensor needs at least 2 neighbours, not {neighbours}")
+    count = min(neighbours + 1, places.shape[1])
+    near = spatial.KDTree(places[0]).query(places[0], range(1, count + 1))[1]
+    weights = np.ones(places.shape[:2]) if confidence is None else np.asarray(confidence, float) ** 2
+    if weights.shape != places.shape[:2]:
+        raise ValueError(f"confidence must have shape {places.shape[:2]}, not {weights.shape}")
+    weights = weights[:, near, None] / (weights[:, near, None].sum(axis=2, keepdims=True) + 1e-300)
+    before, after = (
+        x - (weights * x).sum(axis=2, keepdims=True) for x in (places[:1, near], places[:, near])
+    )
+    spread, moved = ((weights * before).mT @ x for x in (before, after))
+    narrow, wide = np.moveaxis(np.linalg.eigvalsh(spread), -1, 0)
+    flat = ~(narrow > 1e-3 * wide)[..., None, None]
+    transposed = np.linalg.solve(np.where(flat, np.eye(2), spread), moved)
+    return np.where(flat, np.nan, (transposed @ transposed.mT - np.eye(2)) / 2)
+
+
+def principal_strains(tensor: Any) -> Float[np.ndarray, "*node 2"]:
+    """The least and the greatest `length / first length − 1` over all directions, from `strain_tensor`."""
+    (a, b), (_, c) = np.moveaxis(np.asarray(tensor, float), (-2, -1), (0, 1))
+    middle, radius = (a + c) / 2, np.hypot((a - c) / 2, b)
+    return np.sqrt(np.maximum(1 + 2 * np.stack([middle - radius, middle + radius], axis=-1), 0)) - 1
+
+
+def resample_contour(points: Any, spacing: Any = None, count: int = 49) -> Float[np.ndarray, "point 2"]:
+    """`count` points evenly along a smooth curve through `(point, 2)` pixels, which may be few."""
+    points = np.asarray(points, float)
+    along = _distances(_places(points[None], spacing))[0]
+    along, distinct = np.unique(along, return_index=True)
+    if len(along) < 2:
+        raise ValueError("a contour needs two or more distinct points")
+    curve = interpolate.Akima1DInterpolator(along, points[distinct], method="makima")
+    return curve(np.linspace(0, along[-1], count))
+
+
+def _places(positions: Any, spacing: Any) -> np.ndarray:
+    positions, sizes = np.asarray(positions, float), np.asarray((1, 1) if spacing is None else spacing, float)
+    if (
+        positions.ndim != 3
+        or positions.shape[2] != 2
+        or not positions.size
+        or not np.isfinite(positions).all()
+    ):
+        raise ValueError(f"positions must be finite and of shape (frame, node, 2), not {positions.shape}")
+    if sizes.shape != (2,) or not ((sizes > 0) & np.isfinite(sizes)).all():
+        raise ValueError(f"spacing must be two positive sizes, for rows and columns, not {spacing}")
+    return positions * sizes
+
+
+def _distances(places: np.ndarray) -> np.ndarray:
+    """From the first point to each, along the line through them."""
+    return np.linalg.norm(np.diff(places, axis=1, prepend=places[:, :1]), axis=-1).cumsum(axis=1)
