@@ -13,6 +13,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from benchmarks.harness import report
@@ -49,8 +50,9 @@ def run(folder: Path, count: int) -> tuple:
     waves, start = usjax.PlaneWaves(epfl.PUBLISHED_ANGLES), -89 / epfl.SAMPLING - epfl.DELAY
     acquisition = usjax.Acquisition(usjax.Probe.preset("9L-D"), waves, epfl.SAMPLING, start)
     grid, frames = Corpus().grid_for(acquisition.wavelength), [channels()]
-    form_pair(frames[0], acquisition, grid)
-    alone = spent(lambda: [form_pair(frames[0], acquisition, grid) for _ in range(REPEATS)]) / REPEATS
+    with jax.default_device(jax.local_devices()[0]):  # As in a build, which would otherwise compile again.
+        form_pair(frames[0], acquisition, grid)
+        alone = spent(lambda: [form_pair(frames[0], acquisition, grid) for _ in range(REPEATS)]) / REPEATS
     frames.clear()
 
     source = folder / f"source-{count}"
