@@ -21,6 +21,7 @@ from usjax.cli import (
     measure,
     reproduce,
     simulate,
+    track,
     train,
     tune,
 )
@@ -39,6 +40,7 @@ app.command()(grouped(beamform.beamform))
 app.command()(grouped(measure.measure))
 app.command()(grouped(simulate.simulate))
 app.command()(grouped(enhance.enhance))
+app.command()(grouped(track.track))
 app.command()(grouped(train.train))
 app.command()(grouped(evaluate.evaluate))
 app.command()(grouped(tune.tune))

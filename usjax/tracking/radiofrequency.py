@@ -31,6 +31,11 @@ class BMode(NamedTuple):
     def from_images(self, points: Any) -> np.ndarray:
         return (np.asarray(points) + 0.5) / self.step - 0.5
 
+    def resample(self, mask: np.ndarray) -> np.ndarray:
+        """A mask of the images, on these pixels."""
+        pixels = self.to_images(np.moveaxis(np.indices(self.frames.shape[1:]), 0, -1)).round().astype(int)
+        return mask[pixels[..., 0], pixels[..., 1]]
+
 
 def is_radiofrequency(frames: Any) -> bool:
     """Whether frames are complex, or swing about zero down each column as no B-mode does."""

@@ -6,6 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import ndimage, spatial
 
+from usjax.tracking.radiofrequency import is_radiofrequency
+
 SAMPLED_FRAMES = 13
 
 
@@ -16,8 +18,6 @@ def find_sector(frames: Any) -> Bool[np.ndarray, "row column"]:
     and a trace is thin. The sector is the convex hull of the large areas that change, or, in a still
     picture, of the large areas that are lit. RF and IQ images have no surroundings, and are kept whole.
     """
-    from usjax.tracking.radiofrequency import is_radiofrequency
-
     frames = np.asarray(frames)
     if frames.ndim not in (2, 3) or not frames.size:
         raise ValueError(f"frames must have shape (frame, row, column), not {frames.shape}")
@@ -31,7 +31,8 @@ def find_sector(frames: Any) -> Bool[np.ndarray, "row column"]:
     changing = _large_areas(_changing(sample, width), width)
     if changing.mean() < 0.02:
         return _hull(_large_areas(_lit(sample[0], width), width))
-    return _hull(changing) & ~_writing(sample, changing, width)
+    hull = _hull(changing)
+    return hull & ~_writing(sample, changing, width) & ~_traces(sample, hull, width)
 
 
 def _changing(sample: Float[np.ndarray, "frame row column"], width: int) -> Bool[np.ndarray, "row column"]:
@@ -57,13 +58,13 @@ def _lit(picture: Float[np.ndarray, "row column"], width: int) -> Bool[np.ndarra
 
 
 def _large_areas(mask: Bool[np.ndarray, "row column"], width: int) -> Bool[np.ndarray, "row column"]:
-    """The largest thick area, and others that are not far smaller or flatter: a chamber may part them."""
+    """The largest thick area, and others that are not far smaller or thinner: a chamber may part them."""
     labels, count = ndimage.label(ndimage.grey_opening(mask, width))
     if not count:
         return labels > 0
     areas = np.bincount(labels.ravel())[1:]
-    heights = np.array([rows.stop - rows.start for rows, _ in ndimage.find_objects(labels)])
-    kept = (areas > 0.04 * areas.max()) & (heights > 0.15 * heights[areas.argmax()])
+    sides = np.array([[side.stop - side.start for side in box] for box in ndimage.find_objects(labels)])
+    kept = (areas > 0.04 * areas.max()) & (sides > 0.15 * sides[areas.argmax()]).all(axis=1)
     return np.r_[False, kept][labels]
 
 
@@ -84,4 +85,23 @@ def _writing(
     """Thin bright strokes that stand still, with a margin."""
     contrast, spread = ndimage.white_tophat(sample.min(axis=0), width), sample.std(axis=0)
     still = spread < np.minimum(0.04 * contrast, 0.5 * np.median(spread[changing]))
-    return ndimage.maximum_filter((contrast > 40) & still, 5)
+    least = 40 if len(sample) > 4 else 120  # Over a few frames, bright speckle can stand still too.
+    return ndimage.maximum_filter((contrast > least) & still, 5)
+
+
+def _traces(
+    sample: Float[np.ndarray, "frame row column"], hull: Bool[np.ndarray, "row column"], width: int
+) -> Bool[np.ndarray, "row column"]:
+    """The rows of any long thin line that runs into the sector from outside, as a scrolling ECG may."""
+    found = np.zeros_like(hull)
+    outside = ~ndimage.maximum_filter(hull, width)
+    for picture in sample[::2]:
+        labels = ndimage.label(ndimage.white_tophat(picture, width) > 40, np.ones((3, 3)))[0]
+        for label, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):
+            length, height = columns.stop - columns.start, rows.stop - rows.start
+            if length > 0.15 * hull.shape[1] and height < 0.2 * hull.shape[0]:
+                line = labels[rows, columns] == label
+                crosses = 0.1 < outside[rows, columns][line].mean() < 1
+                if crosses and line.sum() < width * length:
+                    found[max(rows.start - 2, 0) : rows.stop + 2] = True
+    return found

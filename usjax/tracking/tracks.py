@@ -77,9 +77,8 @@ def track(
     if not is_concrete(frames, nodes, jnp.zeros(())):
         raise ValueError("windows in RF and IQ images are sized from their values: call track outside jit")
     bmode = as_bmode(frames)
-    pixels = bmode.to_images(np.moveaxis(np.indices(bmode.frames.shape[1:]), 0, -1)).round().astype(int)
-    mask = np.ones(frames.shape[1:], bool) if mask is None else mask
-    found, confidence = in_grey(bmode.frames, bmode.from_images(nodes), mask[pixels[..., 0], pixels[..., 1]])
+    mask = bmode.resample(np.ones(frames.shape[1:], bool) if mask is None else mask)
+    found, confidence = in_grey(bmode.frames, bmode.from_images(nodes), mask)
     positions = (nodes + np.asarray(found - found[:1]) * bmode.step).astype(np.float32)
     if method == "flow":
         positions = refine_by_phase(frames, positions, wavelength)
@@ -99,14 +98,15 @@ def _check(frames: Any, nodes: Any) -> None:
     if is_concrete(frames) and frames.dtype.kind in "fc" and not np.isfinite(frames).all():
         raise ValueError("the frames hold NaN or infinity")
     if is_concrete(nodes):
-        outside = ~((nodes >= -0.5) & (nodes <= np.array(frames.shape[1:]) - 0.5)).all(axis=1)
-        if outside.any():
-            raise ValueError(
-                "the point at row {:g}, column {:g} is outside frames of {} × {}: ".format(
-                    *nodes[outside][0], *frames.shape[1:]
-                )
-                + "give (row, column) in pixels"
-            )
+        check_points(nodes, frames.shape[1:])
+
+
+def check_points(points: np.ndarray, shape: tuple[int, ...]) -> None:
+    for row, column in points[~((points >= -0.5) & (points <= np.array(shape) - 0.5)).all(axis=1)]:
+        raise ValueError(
+            f"the point at row {row:g}, column {column:g} is outside frames of {shape[0]} × {shape[1]}: "
+            "give (row, column) in pixels"
+        )
 
 
 def _view(frames: Any, nodes: Any) -> np.ndarray:

@@ -1,0 +1,198 @@
+"""`usjax track`."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, BadParameter, Option
+
+import usjax
+from usjax.cli.outputs import PLAYBACK_FPS, frame_rate
+from usjax.cli.recording import selection
+from usjax.cli.text import printable
+
+OUTPUTS = ("tracks.h5", "tracks.csv", "strain.csv", "curves.png", "overlay.mp4")
+MARGIN = 12
+"""Pixels between a node and the sector's edge or any writing, which match themselves perfectly."""
+
+
+@dataclasses.dataclass(frozen=True)
+class CineOptions:
+    frames: Annotated[
+        str | None, Option(metavar="FROM:TO", help="Counted from 0. Strain is measured from the first.")
+    ] = None
+    pixel_mm: Annotated[
+        tuple[float, float] | None, Option(metavar="HEIGHT WIDTH", help="In place of the file's spacing.")
+    ] = None
+    frame_rate: Annotated[float | None, Option(metavar="HZ", help="In place of the file's times.")] = None
+
+    def __post_init__(self) -> None:
+        if not all(
+            0 < value < math.inf for value in (*(self.pixel_mm or ()), self.frame_rate) if value is not None
+        ):
+            raise BadParameter("--pixel-mm and --frame-rate must be positive")
+
+    def load(self, path: Path) -> tuple["usjax.Cine", Any]:
+        """The chosen frames, and their indices in the file."""
+        import numpy as np
+
+        from usjax.io.frames import choose
+
+        wanted, cine = selection("--frames", self.frames), usjax.load_cine(path)
+        chosen = choose("frames", wanted, len(cine.frames))
+        if len(chosen) < 2:
+            raise ValueError("gives only one frame, and tracking needs at least two")
+        if (np.diff(chosen) <= 0).any():
+            raise BadParameter("must run forwards", param_hint="--frames")
+        times = np.arange(len(cine.frames)) / self.frame_rate if self.frame_rate else cine.times
+        spacing = (self.pixel_mm[0] / 1e3, self.pixel_mm[1] / 1e3) if self.pixel_mm else cine.spacing
+        frames = cine.frames if wanted is None else cine.frames[chosen]
+        times = None if times is None else times[chosen]
+        return dataclasses.replace(cine, frames=frames, times=times, spacing=spacing), chosen
+
+
+@dataclasses.dataclass(frozen=True)
+class PointOptions:
+    count: Annotated[int, Option(min=1, max=10_000, help="The most nodes to choose.")] = 100
+    mask: Annotated[Path | None, Option(help="A picture or NIfTI: choose nodes where it is set.")] = None
+    nodes: Annotated[Path | None, Option(help="A CSV of row,column: track these nodes instead.")] = None
+    contour: Annotated[
+        Path | None, Option(help="For longitudinal strain: a CSV of row,column along the wall, or its mask.")
+    ] = None
+    label: Annotated[int | None, Option(help="The value to take from masks that have several.")] = None
+    segments: Annotated[int, Option(min=1, max=24, help="Of the contour, equal in length.")] = 6
+
+    def __post_init__(self) -> None:
+        if self.mask and self.nodes:
+            raise BadParameter("give --mask or --nodes, not both")
+
+    def wall(self, cine: "usjax.Cine", first: int) -> Any:
+        """The contour's points, of which there may be none."""
+        import numpy as np
+
+        if self.contour is None:
+            return np.empty((0, 2))
+        with usjax.io.concerning(self.contour):
+            if self.contour.suffix.lower() in (".csv", ".txt"):
+                points = _points(self.contour, cine)
+            else:
+                points = usjax.tracking.midline(self._mask(self.contour, cine, first), (cine.aspect, 1))
+            points = usjax.tracking.resample_contour(points, (cine.aspect, 1))
+        return np.clip(points, 0, np.array(cine.frames.shape[1:]) - 1)
+
+    def scattered(self, cine: "usjax.Cine", first: int, bmode: Any, sector: Any) -> Any:
+        from scipy import ndimage
+
+        if self.nodes:
+            return _points(self.nodes, cine)
+        margin = min(MARGIN, min(sector.shape) // 8)
+        allowed = ndimage.minimum_filter(sector, 2 * margin + 1, mode="constant")
+        if self.mask:
+            allowed = sector & bmode.resample(self._mask(self.mask, cine, first))
+        if not allowed.any():
+            raise ValueError(f"shows no echoes {'within the mask' if self.mask else 'that could be tracked'}")
+        return bmode.to_images(usjax.select_nodes(bmode.frames, self.count, allowed))
+
+    def _mask(self, path: Path, cine: "usjax.Cine", first: int) -> Any:
+        """One picture, or the first chosen frame of a sequence of masks."""
+        import numpy as np
+
+        pictures = usjax.load_cine(path).frames
+        with usjax.io.concerning(path):
+            if pictures.shape[1:] != cine.frames.shape[1:] or 1 < len(pictures) <= first:
+                raise ValueError(
+                    f"has shape {pictures.shape}, but must cover frame {first} of {cine.frames.shape[1:]}"
+                )
+            picture = pictures[first if len(pictures) > 1 else 0]
+            values = np.unique(picture)
+            if self.label is None and 2 < len(values) <= 16:  # More are the soft edges of one region.
+                raise ValueError(f"holds the values {values.tolist()}: choose one with --label")
+            mask = picture > values[-1] / 2 if self.label is None else picture == self.label
+            if not mask.any():
+                raise ValueError("marks no pixels" + ("" if self.label is None else f" with {self.label}"))
+        return mask
+
+
+def _points(path: Path, cine: "usjax.Cine") -> Any:
+    from usjax.io.tracks import load_points
+    from usjax.tracking.tracks import check_points
+
+    with usjax.io.concerning(path):
+        check_points(points := load_points(path), cine.frames.shape[1:])
+    return points
+
+
+def track(
+    file: Annotated[
+        Path,
+        Argument(metavar="CINE", help="DICOM, a video, NIfTI, a folder of pictures, or usjax's images."),
+    ],
+    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The folder for the results.")],
+    reading: CineOptions,
+    points: PointOptions,
+    method: Annotated[Literal["flow", "block-matching"], Option(help="How to follow the nodes.")] = "flow",
+    smoothness: Annotated[float, Option(min=0.001, max=1000, help="Of the flow.")] = 1.0,
+) -> None:
+    """Track speckle through a cine, and measure strain. For research: not a medical device."""
+    import numpy as np
+
+    from usjax.io import tracks as tables
+    from usjax.plots.tracks import save_curves, save_overlay
+
+    if out.resolve() == file.resolve():
+        raise BadParameter("must not be the cine itself", param_hint="--out")
+    inputs = [file, points.mask, points.nodes, points.contour]
+    with (
+        usjax.io.concerning(file),
+        usjax.io.replacing(*(out / name for name in OUTPUTS), inputs=inputs) as drafts,
+    ):
+        cine, chosen = reading.load(file)
+        contour, bmode = points.wall(cine, chosen[0]), usjax.tracking.as_bmode(cine.frames)
+        sector = np.zeros(bmode.frames.shape[1:], bool)
+        if bmode.frames is cine.frames:
+            region = cine.region or np.s_[:, :]
+            sector[region] = usjax.tracking.find_sector(cine.frames[:, *region])
+        else:
+            sector[:] = True
+        nodes = points.scattered(cine, chosen[0], bmode, sector)
+        settings: dict[str, Any] = {"method": method.replace("-", "_"), "smoothness": smoothness}
+        tracks = usjax.track(cine.frames, np.concatenate([nodes, contour]), **settings)
+        motion = tables.Motion.of(cine, chosen, tracks, len(nodes), points.segments)
+
+        tables.save_motion(
+            drafts[0], motion, settings=settings
+        )  # With no file's name: it may be a patient's.
+        tables.save_tracks_table(drafts[1], motion)
+        tables.save_strain_table(drafts[2], motion)
+        save_curves(drafts[3], motion)
+        rate = frame_rate(cine.times)
+        save_overlay(
+            drafts[4],
+            bmode.frames,
+            sector,
+            usjax.Tracks(bmode.from_images(motion.positions), motion.confidence),
+            contour=None if motion.contour is None else bmode.from_images(motion.contour),
+            aspect=cine.aspect * bmode.step[0] / bmode.step[1],
+            fps=rate if rate and PLAYBACK_FPS[0] <= rate <= PLAYBACK_FPS[1] else 20.0,
+        )
+    _summarise(motion)
+    print(printable(f"Wrote {', '.join(OUTPUTS)} in {out}"))
+
+
+def _summarise(motion: Any) -> None:
+    import numpy as np
+
+    frames, nodes = motion.confidence.shape
+    print(
+        f"Tracked {nodes} nodes through {frames} frames, at a median confidence of {np.median(motion.confidence[1:]):.2f}"
+    )
+    if motion.global_strain is not None:
+        peak = np.abs(motion.global_strain).argmax()
+        print(
+            f"Peak global longitudinal strain: {motion.global_strain[peak]:.1%}, in frame {motion.frames[peak]}"
+        )
+    if motion.spacing is None:
+        print("The file gives no spacing, so lengths are in pixels: set it with --pixel-mm")
+    if motion.times is None:
+        print("The file gives no times, so velocities are per frame: set them with --frame-rate")
