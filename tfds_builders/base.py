@@ -9,8 +9,6 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-import importlib
-import inspect
 import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -208,16 +206,6 @@ def read_record(folder: Path) -> dict[str, Any]:
 
 def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()
-
-
-def source_digest(*modules: str) -> str:
-    """A hash of the code of modules and packages: it is the source of simulated data."""
-    digest = hashlib.sha256()
-    for name in modules:
-        file = Path(inspect.getfile(importlib.import_module(name)))
-        for path in sorted(file.parent.rglob("*.py")) if file.stem == "__init__" else [file]:
-            digest.update(path.read_text(encoding="utf-8").encode())
-    return digest.hexdigest()
 
 
 def remove(*folders: Path) -> None:
