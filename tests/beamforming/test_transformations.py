@@ -163,8 +163,12 @@ def test_the_slope_of_a_points_brightness_is_right_near_its_peak(method):
         )
         return (image * image.conj()).real.sum()
 
-    for speed in 1470.0, 1500.0:
-        below, above = (exact(channels, ACQUISITION.replace(sound_speed=speed + h)) for h in (-2, 2))
-        np.testing.assert_allclose(
-            jax.grad(brightness)(speed), (abs(above) ** 2 - abs(below) ** 2).sum() / 4, rtol=0.03
-        )
+    def exact_slope(speed):
+        below, above = (exact(channels, ACQUISITION.replace(sound_speed=speed + step)) for step in (-2, 2))
+        return (abs(above) ** 2 - abs(below) ** 2).sum() / 4
+
+    speeds = [1470.0, 1500.0, 1530.0, 1560.0]
+    assert (
+        error_db([jax.grad(brightness)(speed) for speed in speeds], np.array([*map(exact_slope, speeds)]))
+        < -30
+    )
