@@ -1,6 +1,6 @@
 """Block matching there and back through real half beats: how far do nodes end from where they began?
 
-The cines are in `$USJAX_SAMPLE_DATA/cines`. For the experiment on simulated hearts, run `usjax speckle nodes`.
+The cines are in `$USJAX_SAMPLE_DATA/cines`. For true errors on simulated hearts, run `usjax speckle nodes`.
 """
 
 import os

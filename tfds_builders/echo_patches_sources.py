@@ -14,7 +14,7 @@ from tfds_builders.echo_patches_labels import Example
 from usjax.io import FileError, concerning, load_cine
 from usjax.io.patches import load_patches, read_table
 from usjax.simulation import random_heart
-from usjax.tracking.trackability import grey_levels
+from usjax.tracking.trackability import eight_bit
 from usjax.training.config import Settings
 
 SPLITS = ("train", "validation", "test")
@@ -125,7 +125,7 @@ class Cines(Stored, frozen=True):
         for path, rows in subject.items():
             frames = load_cine(path).frames
             with concerning(path):
-                frames = grey_levels(frames)
+                frames = eight_bit(frames)
                 if not rows:
                     yield from labels.by_consistency(frames, np.random.default_rng(self.seed), self.patches)
                 yield from (_labelled(frames, row) for row in rows)

@@ -16,12 +16,12 @@ from usjax.io.models import Classifier, load_classifier
 from usjax.models import SpeckleDNet
 from usjax.tracking import find_sector
 from usjax.tracking.blocks import match_blocks
-from usjax.tracking.radiofrequency import is_radiofrequency
+from usjax.tracking.radiofrequency import as_bmode, is_radiofrequency
 from usjax.tracking.trackability import (
     corner_strength,
     cut_windows,
     distinct_frames,
-    grey_levels,
+    eight_bit,
     network_input,
     spread,
 )
@@ -29,7 +29,7 @@ from usjax.tracking.trackability import (
 SHIPPED = Path(__file__).parent / "weights" / "speckle.h5"
 MAPPED_POINTS, MAPPED_STEPS = 1200, 2
 FOLLOWED_STEPS, SCORED_STEPS = 36, 9
-BATCH = 128
+BATCH, LEAST_DISTANCE = 128, 8.0
 
 
 def trackability_map(
@@ -39,6 +39,9 @@ def trackability_map(
 
     It is 0 outside the mask. The arguments are those of `select_nodes`.
     """
+    frames, mask = _checked(frames, mask, window)
+    if is_radiofrequency(frames):
+        raise ValueError("these are RF or IQ images: map their B-mode, from `usjax.bmode`")
     classifier, (clip, mask) = _classifier(model), _prepared(frames, mask, window)
     if len(clip) < 2:
         raise ValueError("trackability needs two frames that differ: for one, use corner strength")
@@ -61,7 +64,8 @@ def select_nodes(
     If no frame differs from the first, corner strength stands in.
 
     Args:
-        frames: B-mode, `(frame, row, column)`.
+        frames: `(frame, row, column)`. RF and IQ images are judged on a resampled B-mode, whose pixels
+            `distance` and `window` then count.
         count: How many nodes. There are fewer only if no more fit in the mask.
         mask: Where nodes may lie in frame 0. By default the sector, less a margin for the window.
         distance: The least between two nodes, in pixels. By default 8 in a mask, and more over a whole
@@ -73,13 +77,23 @@ def select_nodes(
         raise ValueError(f"count must be a whole number above 0, not {count}")
     if distance is not None and not distance >= 0:
         raise ValueError(f"distance must be 0 pixels or more, not {distance}")
-    share = 0.45 if mask is None else 0  # Of the spacing that would cover the area evenly.
-    classifier, (clip, mask) = _classifier(model), _prepared(frames, mask, window)
-    points = np.argwhere(mask)
-    distance = max(8, share * np.sqrt(len(points) / count)) if distance is None else distance
+    frames, mask = _checked(frames, mask, window)
+    if is_radiofrequency(frames):
+        bmode = as_bmode(frames[: 2 * FOLLOWED_STEPS])
+        pixels = np.rint(bmode.to_images(np.indices(bmode.frames.shape[1:]).T)).astype(int).T
+        margin = min(window // 2, min(pixels.shape[1:]) // 4)
+        whole = np.pad(np.ones(np.array(pixels.shape[1:]) - 2 * margin, bool), margin)
+        distance = _spacing(whole, count) if mask is None and distance is None else distance
+        mask = whole if mask is None else mask[*pixels]
+        nodes = select_nodes(bmode.frames, count, mask, distance=distance, window=window, model=model)
+        return bmode.to_images(nodes).astype(np.float32)
+    classifier, (clip, area) = _classifier(model), _prepared(frames, mask, window)
+    if distance is None:
+        distance = _spacing(area, count) if mask is None else LEAST_DISTANCE
+    points = np.argwhere(area)
     if len(clip) < 2:
-        return points[spread(points, corner_strength(clip[0])[mask], count, distance)].astype(np.float32)
-    mapped = _logit_map(classifier, clip, mask, window)[mask]
+        return points[spread(points, corner_strength(clip[0])[area], count, distance)].astype(np.float32)
+    mapped = _logit_map(classifier, clip, area, window)[area]
     shortlist = spread(points, mapped, max(3 * count, BATCH), distance)
     nodes = points[shortlist].astype(np.float32)
     paths = match_blocks(jnp.asarray(clip), jnp.asarray(nodes), window + 1, window // 2)[0]
@@ -94,27 +108,36 @@ def select_nodes(
     return nodes[np.argsort(risk * (1 + stray) ** 2, kind="stable")[:count]]
 
 
-def _prepared(frames: Any, mask: Any, window: int) -> tuple[np.ndarray, np.ndarray]:
-    """The first distinct frames in grey levels, and the mask."""
-    frames = np.asarray(frames)
-    if frames.ndim != 3 or not frames.size or frames.dtype.kind not in "uif":
+def _checked(frames: Any, mask: Any, window: int) -> tuple[np.ndarray, Any]:
+    frames, mask = np.asarray(frames), None if mask is None else np.asarray(mask) != 0
+    if frames.ndim != 3 or min(frames.shape[1:]) < 12 or not frames.size or frames.dtype.kind not in "uifc":
         raise ValueError(
-            f"frames must be a B-mode of shape (frame, row, column), not {frames.dtype} of shape {frames.shape}"
+            "frames must be numbers of shape (frame, row, column), with at least 12 rows and columns and no "
+            f"colour axis, not {frames.dtype} of shape {frames.shape}"
         )
-    if window not in range(12, 49):
-        raise ValueError(f"window must be from 12 to 48 pixels, as in training, not {window}")
-    if is_radiofrequency(frames):
-        raise ValueError("these frames are RF images: select nodes on their B-mode, from `usjax.bmode`")
-    clip = grey_levels(frames[: 2 * FOLLOWED_STEPS])
+    if not isinstance(window, numbers.Integral) or window not in range(12, 49):
+        raise ValueError(f"window must be a whole number from 12 to 48, as in training, not {window}")
+    if mask is not None and mask.shape != frames.shape[1:]:
+        raise ValueError(f"the mask must have a frame's shape {frames.shape[1:]}, not {mask.shape}")
+    if mask is not None and not mask.any():
+        raise ValueError("the mask is empty: mark where nodes may lie")
+    return frames, mask
+
+
+def _prepared(frames: np.ndarray, mask: Any, window: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first distinct frames in 8 bits, and the mask."""
+    clip = eight_bit(frames[: 2 * FOLLOWED_STEPS])
     if mask is None:
         # The sector's edge, and text, match themselves perfectly. Keep them out of the window.
-        if not (mask := ndimage.minimum_filter(find_sector(frames), window + 1, mode="constant")).any():
-            raise ValueError("found no sector of echoes in the frames: give a mask")
-    elif (mask := np.asarray(mask) != 0).shape != frames.shape[1:]:
-        raise ValueError(f"the mask must have a frame's shape {frames.shape[1:]}, not {mask.shape}")
-    elif not mask.any():
-        raise ValueError("the mask is empty: mark where nodes may lie")
+        mask = ndimage.minimum_filter(find_sector(frames), window + 1, mode="constant")
+        if not mask.any():
+            raise ValueError("found no sector of echoes that is wider than the window: give a mask")
     return clip[distinct_frames(clip, mask)[: FOLLOWED_STEPS + 1]], mask
+
+
+def _spacing(area: np.ndarray, count: int) -> float:
+    """About half the spacing that would cover the area evenly."""
+    return max(LEAST_DISTANCE, 0.45 * float(np.sqrt(area.sum() / count)))
 
 
 def _logit_map(classifier: Classifier, clip: np.ndarray, mask: np.ndarray, window: int) -> np.ndarray:

@@ -21,6 +21,7 @@ from usjax.cli import (
     measure,
     reproduce,
     simulate,
+    speckle,
     track,
     train,
     tune,
@@ -47,6 +48,7 @@ app.command()(grouped(tune.tune))
 app.command()(grouped(reproduce.reproduce))
 app.command()(demo.demo)
 app.add_typer(dataset.app, name="dataset")
+app.add_typer(speckle.app, name="speckle")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

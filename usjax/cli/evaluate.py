@@ -11,6 +11,7 @@ import usjax
 from usjax.cli.dataset import DataDir, of_run
 from usjax.cli.measure import _MARGIN, Places, _scores
 from usjax.cli.recording import numbers
+from usjax.cli.speckle import evaluate_run
 from usjax.cli.text import print_table
 from usjax.cli.train import DEFAULT_WORKDIR
 
@@ -32,8 +33,12 @@ def evaluate(
     ] = None,
     range_db: Annotated[str, Option(metavar="LOW,HIGH", help="Black and white in the pictures.")] = "-40,40",
     out: Annotated[Path | None, Option(help="The report's folder. By default in the first run's.")] = None,
+    precision: Annotated[
+        float | None, Option(min=0, max=1, help="For SpeckleDNet: set thresholds for this, not for best F1.")
+    ] = None,
+    baselines: Annotated[bool, Option(help="For SpeckleDNet: score the texture baselines too.")] = True,
 ) -> None:
-    """Score the best models of runs on whole images that they did not train on."""
+    """Score the best models of runs on whole images, or patches, that they did not train on."""
     from usjax import evaluation
     from usjax.evaluation import tables
     from usjax.training import runs
@@ -50,6 +55,21 @@ def evaluate(
     data = of_run(name, data_dir or own.data.dir, runs.data_fingerprint(folders[0]))
     if dataset is None:
         runs.check_same_run(folders[0], own, data.fingerprint)
+    parts = ["evaluation" if len(folders) == 1 else "comparison"]
+    parts += [name.replace("/", "-")] if dataset else []
+    parts += splits if splits != ["test"] else []
+    out = out or folders[0] / "-".join(parts)
+    if isinstance(own, usjax.training.SpeckleConfig):
+        if len(folders) > 1 or len(splits) > 1 or image or places != Places():
+            raise BadParameter(
+                "SpeckleDNet is scored one run and one split at a time, with no images or regions"
+            )
+        evaluate_run(folders[0], data, name, splits[0], out, precision, baselines)
+        return
+    if precision is not None or name.startswith("echo_patches"):
+        raise BadParameter(
+            f"--precision and echo_patches are for SpeckleDNet, and {folders[0]} holds a U-Net"
+        )
     held = {each for part in splits for each in data.split(part).names}
     if missing := [each for each in image or [] if each not in held]:
         raise BadParameter(f"there is no {missing[0]}; names are like {min(held)}", param_hint="--image")
@@ -62,10 +82,6 @@ def evaluate(
         sections.append(section := with_closeups(section, places, image or []))
         print_tables(tables.score_tables(section))
         print_tables(table for each in section.closeups for table in tables.closeup_tables(section, each))
-    parts = ["evaluation" if len(folders) == 1 else "comparison"]
-    parts += [name.replace("/", "-")] if dataset else []
-    parts += splits if splits != ["test"] else []
-    out = out or folders[0] / "-".join(parts)
     notes = [SIMULATED] if name.startswith("simulated") else []
     evaluation.write_report(out, sections, notes=notes, range_db=(low, high))
     print(f"Wrote {out / 'report.html'}, with metrics.json, CSV files and comparison.png beside it")

@@ -19,7 +19,10 @@ DEFAULT_WORKDIR = Path("runs/demo")
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    preset: Annotated[Literal["demo", "paper"], Option(help="The settings to start from.")] = "demo"
+    preset: Annotated[
+        Literal["demo", "paper", "speckle", "speckle-paper"],
+        Option(help="The settings to start from. The last two are SpeckleDNet's."),
+    ] = "demo"
     config_file: ConfigFile = None
     assignments: Assignments = None
     steps: Steps = None
@@ -69,7 +72,7 @@ class Cluster:
 
 
 def train(recipe: Recipe, cluster: Cluster, workdir: Workdir = DEFAULT_WORKDIR) -> None:
-    """Train an enhancer. The same command again goes on from the last checkpoint."""
+    """Train an enhancer or SpeckleDNet. The same command again goes on from the last checkpoint."""
     config = recipe.config()
     cluster.connect()
     run(config, workdir)
@@ -119,4 +122,6 @@ def run(config: Any, workdir: Path) -> None:
     waited = sum(row.get("seconds", 0) * row.get("data_wait", 0) for row in rows)
     share = f", waiting for data {waited / seconds:.0%} of the time" if seconds else ""
     if training.hosts.is_leader():
+        if len(rows) < total:
+            print(f"Stopped early: the last {config.patience} validations brought no gain.")
         print(f"Trained to step {len(rows)}{share}. The best model by validation is {workdir / MODEL_FILE}")

@@ -24,8 +24,10 @@ def tune(
     from usjax.training import tuning
     from usjax.training.config import parse_overrides
 
-    fixed = recipe.overrides()
-    space = parse_overrides(search or []) or {k: v for k, v in tuning.SPACE.items() if k not in fixed}
+    fixed, config = recipe.overrides(), recipe.config()
+    space = parse_overrides(search or []) or {
+        k: v for k, v in tuning.default_space(config).items() if k not in fixed
+    }
     if both := sorted(fixed.keys() & space.keys()):
         raise BadParameter(f"{both[0]} is both set and searched: choose one")
 
@@ -34,7 +36,7 @@ def tune(
         cause = f": {trial.user_attrs['error']}" if "error" in trial.user_attrs else ""
         print(printable(f"{trial.user_attrs['run']} {outcome}{cause}"), flush=True)
 
-    config, data = with_data(recipe.config())
+    config, data = with_data(config)
     best = tuning.tune(data, config, workdir, trials=trials, space=space, on_trial=report).best_trial
     print(f"The best is {workdir / best.user_attrs['run']}, with a validation score of {best.value:.4g}")
     print_table(

@@ -11,7 +11,7 @@ from usjax.simulation import random_heart
 from usjax.tracking import track
 from usjax.tracking.trackability import corner_strength, spread
 
-COUNTS = (10, 20, 30, 40)
+COUNTS = (10, 15, 20, 25, 30)
 METHODS = ("selected", "corners", "random")
 
 

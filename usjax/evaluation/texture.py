@@ -9,7 +9,7 @@ DISTANCES = (1, 3, 7)
 
 
 def texture_features(patch: UInt8[np.ndarray, "row column"]) -> Float[np.ndarray, " 16"]:
-    """Mean, variance, skewness and kurtosis; then ASM, contrast, correlation and homogeneity at each distance.
+    """Mean, variance, skewness and kurtosis, then ASM, contrast, correlation and homogeneity by distance.
 
     The co-occurrence matrices are symmetric, with 256 levels. Their features are means over four directions.
     """

@@ -56,7 +56,7 @@ class Enhancer:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Classifier:
-    """A trained SpeckleDNet: its options, its Flax variables, and the logit from which speckle is trackable."""
+    """A trained SpeckleDNet: its options, its Flax variables, and the least logit of trackable speckle."""
 
     architecture: dict[str, Any]
     params: Any

@@ -23,7 +23,7 @@ class Curves(NamedTuple):
         return float(np.trapezoid(np.r_[0, self.recall], np.r_[0, self.false_positive_rate]))
 
     def threshold(self, precision: float | None = None) -> float:
-        """The threshold of best F1, or of most recall at `precision`. If none reaches that, it passes nothing."""
+        """The threshold of best F1, or of most recall at `precision`. Out of reach, it passes nothing."""
         if precision is None:
             merit = self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-12)
         else:

@@ -16,7 +16,7 @@ MAIN_PATHS = {
     "four": ((2, 4), (8, 16, POOL)),
     "five": ((2, 4), (8, 8, POOL, 16, POOL)),
 }
-"""Filters, in units of `width`, before and after the paths merge. All but the first are the paper's Table 2."""
+"""Filters, in units of `width`, before and after the paths merge. The last three are the paper's Table 2."""
 
 
 class SpeckleDNet(nn.Module):

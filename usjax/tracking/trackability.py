@@ -53,7 +53,7 @@ def spread(
     return np.array(chosen, int)
 
 
-def grey_levels(frames: Real[np.ndarray, "frame row column"]) -> UInt8[np.ndarray, "frame row column"]:
+def eight_bit(frames: Real[np.ndarray, "frame row column"]) -> UInt8[np.ndarray, "frame row column"]:
     """8-bit frames as they are, and any others stretched over 0 to 255."""
     if frames.dtype == np.uint8:
         return frames

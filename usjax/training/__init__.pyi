@@ -1,8 +1,11 @@
 from . import hosts as hosts
 from .config import Config as Config
+from .config import SpeckleConfig as SpeckleConfig
 from .config import load_config as load_config
 from .enhancer import EnhancerTask as EnhancerTask
 from .loop import train as train
+from .search import staged_search as staged_search
+from .speckle import SpeckleTask as SpeckleTask
 from .task import Dataset as Dataset
 from .task import Task as Task
 from .tasks import build_task as build_task

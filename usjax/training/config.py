@@ -65,6 +65,7 @@ class Config(Settings, frozen=True):
 
     steps: PositiveInt | None = None
     epochs: PositiveInt | None = None
+    patience: PositiveInt | None = None
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     start_from: str | None = None
     batch: PositiveInt = 4
@@ -86,7 +87,7 @@ class Config(Settings, frozen=True):
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the weights at a given step, by dotted name."""
-        free = {"steps", "epochs", "microbatch", "workers", "checkpoint_every", "validate_every"}
+        free = {"steps", "epochs", "patience", "microbatch", "workers", "checkpoint_every", "validate_every"}
         free |= {"data.dir", "model.remat"}
         return {name: value for name, value in self.flat().items() if name not in free}
 
@@ -95,10 +96,40 @@ class Config(Settings, frozen=True):
 
     def changed(self, changes: Mapping[str, Any]) -> "Config":
         """A copy with other values for some dotted names."""
-        return checked(Config, traverse_util.unflatten_dict(self.flat() | dict(changes), sep="."))
+        return _configured(self.flat() | dict(changes))
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
+
+
+class PatchData(Data, frozen=True):
+    name: str = "echo_patches/simulated"
+
+
+class PatchAugmentation(Settings, frozen=True):
+    flip: bool = False
+    contrast: NonNegativeFloat = 0.0
+
+
+class SpeckleNetwork(Settings, frozen=True):
+    name: Literal["specklednet"] = "specklednet"
+    main: Literal["published", "three", "four", "five"] = "published"
+    width: PositiveInt = 16
+    size: PositiveInt = 30
+    complementary_layers: NonNegativeInt = 4
+    complementary_width: PositiveInt = 4
+    correlation: bool = False
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3
+
+
+class SpeckleConfig(Config, frozen=True):
+    """The settings of a run whose `model.name` is `specklednet`; `docs/speckle.md` explains them."""
+
+    precision: Annotated[float, Field(gt=0, le=1)] | None = None
+    data: PatchData = PatchData()
+    augmentation: PatchAugmentation = PatchAugmentation()  # type: ignore[assignment]
+    model: SpeckleNetwork = SpeckleNetwork()  # type: ignore[assignment]
+    loss: Settings = Settings()  # type: ignore[assignment]  # Cross-entropy has none.
 
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -120,6 +151,29 @@ PRESETS: dict[str, dict[str, Any]] = {
             "clip": 0,
             "average": 0,
         },
+    },
+    "speckle": {
+        "steps": 3000,
+        "patience": 4,
+        "batch": 64,
+        "augmentation": {"flip": True, "contrast": 0.3},
+        "model": {
+            "name": "specklednet",
+            "main": "four",
+            "width": 4,
+            "complementary_width": 2,
+            "correlation": True,
+            "dropout": 0,
+        },
+        "optimizer": {"learning_rate": 2e-3, "average": 0.995},
+    },
+    "speckle-paper": {
+        "epochs": 50,
+        "patience": 5,
+        "batch": 100,
+        "validate_every": 150,
+        "model": {"name": "specklednet"},
+        "optimizer": {"learning_rate": 1e-3, "warmup": 0, "clip": 0, "average": 0},
     },
 }
 
@@ -149,7 +203,12 @@ def load_config(
     for name in values:
         if (section := name.rpartition(".")[0]) in values:
             raise ValueError(f"cannot set both {section} and {name}: give settings as section.name=value")
-    return checked(Config, traverse_util.unflatten_dict(values, sep="."))
+    return _configured(values)
+
+
+def _configured(values: dict[str, Any]) -> Config:
+    kind = SpeckleConfig if values.get("model.name") == "specklednet" else Config
+    return checked(kind, traverse_util.unflatten_dict(values, sep="."))
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:

@@ -32,7 +32,8 @@ def train(
 ) -> list[dict[str, Any]]:
     """Train, or go on from the newest checkpoint in `workdir`, and return the rows of `metrics.jsonl`.
 
-    The best model by validation is kept in `workdir`. SIGTERM and Ctrl-C finish the step and save
+    The best model by validation is kept in `workdir`. With `config.patience`, training stops after that
+    many validations without a better one. SIGTERM and Ctrl-C finish the step and save
     before they take their usual effect. `on_step` is called with each new row. After
     `hosts.connect`, every host makes this same call.
 
@@ -51,7 +52,7 @@ def train(
         run = hosts.on_leader(lambda: stack.enter_context(_opened(task, dataset, config, Path(workdir))))
         rows = list(hosts.gather(run and run.rows)[0])
         start = saved = len(rows)
-        if start >= stop:
+        if start >= stop or _stalled(rows, task.score, config.patience):
             return rows
         state = replicate(_starting_state(task, config, run), devices)
         pipeline = batches(
@@ -88,11 +89,12 @@ def train(
             # A signal to any host stops them all at the same step.
             if interrupted := int(hosts.concatenate(np.array([max(signals, default=0)], np.int32)).max()):
                 signals.append(interrupted)
-            if step % config.checkpoint_every == 0 or step == stop or interrupted:
+            stalled = "validation" in row and _stalled(rows, task.score, config.patience)
+            if step % config.checkpoint_every == 0 or step == stop or interrupted or stalled:
                 if run:
                     run.save(_on_host(state))
                 saved = step
-            if interrupted:
+            if interrupted or stalled:
                 break
         hosts.on_leader(stack.close)  # No host may leave before the last save has ended.
     return rows
@@ -101,6 +103,14 @@ def train(
 def best_score(rows: list[dict[str, Any]], name: str) -> float:
     # With -inf first, `max` never picks a NaN.
     return max([-math.inf, *(row["validation"][name] for row in rows if "validation" in row)])
+
+
+def _stalled(rows: list[dict[str, Any]], name: str, patience: int | None) -> bool:
+    """Whether the last `patience` validations have all failed to beat the best before them."""
+    validated = [row for row in rows if "validation" in row]
+    if patience is None or len(validated) <= patience:
+        return False
+    return best_score(validated[-patience:], name) <= best_score(validated[:-patience], name)
 
 
 def _layout(config: Config, dataset: Dataset) -> tuple[int, int, int]:

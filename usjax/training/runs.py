@@ -38,7 +38,7 @@ def check_same_run(path: Path, config: Config, fingerprint: str | None = None) -
     """Refuse other settings, or other data, than the run in `path` began with."""
     record = _record(path)
     # A setting that is newer than the run had its default there.
-    before, now = Config().identity() | record["settings"], config.identity()
+    before, now = type(config)().identity() | record["settings"], config.identity()
     if changes := [f"{name} is {before[name]}, not {now[name]}" for name in now if now[name] != before[name]]:
         raise ValueError(
             f"{path} holds a different run, whose {' and '.join(changes)}. "

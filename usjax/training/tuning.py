@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from usjax.io import replacing
-from usjax.training.config import Config
+from usjax.training.config import Config, SpeckleConfig
 from usjax.training.loop import best_score, train
 from usjax.training.task import Dataset, Task
 from usjax.training.tasks import build_task
@@ -36,6 +36,17 @@ SPACE: dict[str, Any] = {
     "loss.bins": [20, 40, 80],
     "loss.steepness": "0.1:2:log",
 }
+SPECKLE_SPACE: dict[str, Any] = {
+    **{name: SPACE[name] for name in ("optimizer.learning_rate", "optimizer.weight_decay")},
+    "model.width": [4, 10, 16],
+    "model.complementary_width": [2, 4, 10],
+    "model.dropout": "0:0.5",
+    "batch": [32, 64, 100],
+}
+
+
+def default_space(config: Config) -> dict[str, Any]:
+    return SPECKLE_SPACE if isinstance(config, SpeckleConfig) else SPACE
 
 
 def tune(
@@ -44,7 +55,7 @@ def tune(
     workdir: str | os.PathLike[str],
     *,
     trials: int,
-    space: Mapping[str, Any] = SPACE,
+    space: Mapping[str, Any] | None = None,
     make_task: Callable[[Config, Dataset], Task] = build_task,
     pruner: Any = None,
     on_trial: Callable[[Any], Any] = lambda trial: None,
@@ -59,6 +70,7 @@ def tune(
         pruner: By default Optuna's median rule, which sees each validation.
         on_trial: Called with each trial as it finishes.
     """
+    space = default_space(config) if space is None else space
     if not space:
         raise ValueError("there is nothing to search: name at least one setting")
     ranges = {name: _distribution(config, name, values) for name, values in space.items()}

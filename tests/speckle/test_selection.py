@@ -1,0 +1,113 @@
+"""Choosing nodes with the shipped weights, on simulated and real cines."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage, spatial
+
+import usjax
+from benchmarks.nodes import returns
+from usjax.cli import main
+from usjax.evaluation.nodes import summarize_nodes
+from usjax.node_selection import SHIPPED, trackability_map
+from usjax.simulation import Scanner, Ventricle, simulate_heart
+
+
+@pytest.fixture(scope="module")
+def heart():
+    return simulate_heart(
+        frames=10, ventricle=Ventricle(churn=45), scanner=Scanner(shape=(240, 300), frame_rate=30)
+    )
+
+
+def test_the_weights_are_small():
+    assert SHIPPED.stat().st_size < 7e6
+
+
+def test_the_map_tells_tissue_from_blood():
+    heart, blood = simulate_heart(frames=3, scanner=Scanner(shape=(240, 300))), np.zeros((240, 300), bool)
+    blood[90:130, 145:160] = True
+    mask = blood | heart.myocardium
+    chance = trackability_map(heart.frames, mask)
+    assert chance[heart.myocardium].mean() > 0.8 > 0.3 > chance[blood].mean()
+    assert not chance[~mask].any()
+
+
+def test_nodes_are_spread_in_the_mask_and_repeated_frames_change_nothing(heart):
+    nodes = usjax.select_nodes(heart.frames, 20, heart.myocardium)
+    assert nodes.shape == (20, 2) and spatial.distance.pdist(nodes).min() >= 8
+    assert heart.myocardium[*nodes.astype(int).T].all()
+    np.testing.assert_array_equal(
+        usjax.select_nodes(heart.frames.repeat(2, axis=0), 20, heart.myocardium), nodes
+    )
+
+
+def test_one_frame_falls_back_on_corners_and_a_small_mask_gives_what_fits(heart):
+    mask = np.zeros((240, 300), bool)
+    mask[100, 100:112] = True
+    assert 1 <= len(usjax.select_nodes(heart.frames[:1], 5, mask)) <= 2
+
+
+def test_nodes_in_iq_images_keep_to_the_speckle_that_lasts():
+    noise = np.random.default_rng(0).standard_normal((2, 3, 400, 90))
+    noise[:, :, :200] = noise[:, :1, :200]
+    images = ndimage.gaussian_filter(noise[0] + 1j * noise[1], (0, 4, 1))
+    nodes = usjax.select_nodes(images, 8)
+    assert nodes.shape == (8, 2) and nodes[:, 0].max() < 200
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"frames": np.ones((40, 40))}, r"shape \(frame, row, column\)"),
+        ({"frames": np.full((2, 40, 40), np.nan)}, "NaN"),
+        ({"frames": np.zeros((2, 40, 40))}, "no sector"),
+        ({"count": 0}, "count must"),
+        ({"mask": np.ones((4, 4))}, "a frame's shape"),
+        ({"mask": np.zeros((240, 300))}, "mask is empty"),
+        ({"window": 100}, "12 to 48"),
+    ],
+)
+def test_bad_arguments(heart, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        usjax.select_nodes(**{"frames": heart.frames} | arguments)
+
+
+def test_the_experiment_on_a_cine_with_true_tracks(heart, tmp_path, capsys):
+    (tmp_path / "cine").mkdir()
+    for index, frame in enumerate(heart.frames):
+        Image.fromarray(frame).save(tmp_path / "cine" / f"{index}.png")
+    truth = heart.positions(np.argwhere(heart.myocardium)[::11] + 0.25)
+    rows = [
+        f"{frame},{node},{truth[frame, node, 0]},{truth[frame, node, 1]}"
+        for frame, node in np.ndindex(truth.shape[:2])
+    ]
+    (tmp_path / "true.csv").write_text("\n".join(["frame,node,row,column", *rows]))
+    command = ["speckle", "nodes", "--cine", f"{tmp_path}/cine", "--tracks", f"{tmp_path}/true.csv"]
+    command += ["--count", "10", "--count", "20", "--out", f"{tmp_path}/out"]
+    main(command)
+    record = json.loads((tmp_path / "out" / "nodes.json").read_text())
+    assert record["unit"] == "px" and record["summary"]["random"]["reduction"] > 0.25
+
+    (tmp_path / "true.csv").write_text("\n".join(["frame,node,row,column", *rows[1:]]))
+    with pytest.raises(SystemExit):
+        main(command)
+    assert "true.csv: must give every node once in every frame" in capsys.readouterr().err
+
+
+def test_the_significance_tests():
+    errors = np.arange(1.0, 7)[:, None] + np.array([[0, 1.0]])
+    results = {
+        name: {"error": scale * errors, "motion": errors} for name, scale in [("selected", 1), ("random", 2)]
+    }
+    row = summarize_nodes(results)["random"]
+    assert row["reduction"] == 0.5 and row["p_cines"] == pytest.approx(2 / 2**6)  # Six gaps of one sign.
+    assert 0.05 < row["p_counts"] < 0.2
+
+
+def test_selected_nodes_return_closer_than_corners_in_a_real_beat(sample_data):
+    frames = usjax.load_cine(sample_data / "cines" / "apical_long_axis.mp4").frames[:16]
+    for selected, corners, _ in np.reshape(returns(frames), (2, 3)):
+        assert selected < corners
