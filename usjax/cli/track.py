@@ -13,8 +13,6 @@ from usjax.cli.recording import selection
 from usjax.cli.text import printable
 
 OUTPUTS = ("tracks.h5", "tracks.csv", "strain.csv", "curves.png", "overlay.mp4")
-MARGIN = 12
-"""Pixels between a node and the sector's edge or any writing, which match themselves perfectly."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,18 +79,12 @@ class PointOptions:
             points = usjax.tracking.resample_contour(points, (cine.aspect, 1))
         return np.clip(points, 0, np.array(cine.frames.shape[1:]) - 1)
 
-    def scattered(self, cine: "usjax.Cine", first: int, bmode: Any, sector: Any) -> Any:
-        from scipy import ndimage
-
+    def scattered(self, cine: "usjax.Cine", first: int) -> Any:
         if self.nodes:
             return _points(self.nodes, cine)
-        margin = min(MARGIN, min(sector.shape) // 8)
-        allowed = ndimage.minimum_filter(sector, 2 * margin + 1, mode="constant")
-        if self.mask:
-            allowed = sector & bmode.resample(self._mask(self.mask, cine, first))
-        if not allowed.any():
-            raise ValueError(f"shows no echoes {'within the mask' if self.mask else 'that could be tracked'}")
-        return bmode.to_images(usjax.select_nodes(bmode.frames, self.count, allowed))
+        mask = self._mask(self.mask, cine, first) & cine.sector if self.mask else None
+        frames, mask = cine.frames[:, *cine.region], None if mask is None else mask[cine.region]
+        return usjax.select_nodes(frames, self.count, mask) + [side.start or 0 for side in cine.region]
 
     def _mask(self, path: Path, cine: "usjax.Cine", first: int) -> Any:
         """One picture, or the first chosen frame of a sequence of masks."""
@@ -148,29 +140,21 @@ def track(
         usjax.io.replacing(*(out / name for name in OUTPUTS), inputs=inputs) as drafts,
     ):
         cine, chosen = reading.load(file)
-        contour, bmode = points.wall(cine, chosen[0]), usjax.tracking.as_bmode(cine.frames)
-        sector = np.zeros(bmode.frames.shape[1:], bool)
-        if bmode.frames is cine.frames:
-            region = cine.region or np.s_[:, :]
-            sector[region] = usjax.tracking.find_sector(cine.frames[:, *region])
-        else:
-            sector[:] = True
-        nodes = points.scattered(cine, chosen[0], bmode, sector)
+        contour, nodes = points.wall(cine, int(chosen[0])), points.scattered(cine, int(chosen[0]))
         settings: dict[str, Any] = {"method": method.replace("-", "_"), "smoothness": smoothness}
         tracks = usjax.track(cine.frames, np.concatenate([nodes, contour]), **settings)
         motion = tables.Motion.of(cine, chosen, tracks, len(nodes), points.segments)
 
-        tables.save_motion(
-            drafts[0], motion, settings=settings
-        )  # With no file's name: it may be a patient's.
+        # The cine's name is left out of the settings: it may be a patient's.
+        tables.save_motion(drafts[0], motion, settings=settings)
         tables.save_tracks_table(drafts[1], motion)
         tables.save_strain_table(drafts[2], motion)
         save_curves(drafts[3], motion)
-        rate = frame_rate(cine.times)
+        rate, bmode = frame_rate(cine.times), usjax.tracking.as_bmode(cine.frames)
         save_overlay(
             drafts[4],
             bmode.frames,
-            sector,
+            bmode.resample(cine.sector),
             usjax.Tracks(bmode.from_images(motion.positions), motion.confidence),
             contour=None if motion.contour is None else bmode.from_images(motion.contour),
             aspect=cine.aspect * bmode.step[0] / bmode.step[1],
@@ -183,15 +167,11 @@ def track(
 def _summarise(motion: Any) -> None:
     import numpy as np
 
-    frames, nodes = motion.confidence.shape
-    print(
-        f"Tracked {nodes} nodes through {frames} frames, at a median confidence of {np.median(motion.confidence[1:]):.2f}"
-    )
-    if motion.global_strain is not None:
-        peak = np.abs(motion.global_strain).argmax()
-        print(
-            f"Peak global longitudinal strain: {motion.global_strain[peak]:.1%}, in frame {motion.frames[peak]}"
-        )
+    (frames, nodes), confidence = motion.confidence.shape, np.median(motion.confidence[1:])
+    print(f"Tracked {nodes} nodes through {frames} frames, at a median confidence of {confidence:.2f}")
+    if (strain := motion.global_strain) is not None:
+        peak = np.abs(strain).argmax()
+        print(f"Peak global longitudinal strain: {strain[peak]:.1%}, in frame {motion.frames[peak]}")
     if motion.spacing is None:
         print("The file gives no spacing, so lengths are in pixels: set it with --pixel-mm")
     if motion.times is None:

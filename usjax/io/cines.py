@@ -1,13 +1,16 @@
 """Cines: a scanner's DICOM, a video, NIfTI, a folder of pictures, or our own images."""
 
 import dataclasses
+import functools
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from usjax.io.errors import PathLike, reading
 from usjax.io.tree import MAX_VALUES
+from usjax.tracking import find_sector
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -19,14 +22,14 @@ class Cine:
         spacing: Metres between rows and between columns, if the file says.
         times: Seconds from the first frame, if the file says.
         aspect: A pixel's height over its width. A file may give this and no spacing.
-        region: The rows and columns that the file says hold the picture, if it does.
+        region: The rows and columns that the file says hold the picture, or all of them.
     """
 
     frames: np.ndarray
     spacing: tuple[float, float] | None = None
     times: np.ndarray | None = None
     aspect: float = 1.0
-    region: tuple[slice, slice] | None = None
+    region: tuple[slice, slice] = dataclasses.field(default_factory=lambda: np.s_[:, :])
 
     def __post_init__(self) -> None:
         if self.frames.ndim != 3 or not self.frames.size:
@@ -41,6 +44,13 @@ class Cine:
             times=None if times is None else np.asarray(times, float) - times[0],
             aspect=spacing[0] / spacing[1] if spacing else (_if_positive([self.aspect]) or [1.0])[0],
         )
+
+    @functools.cached_property
+    def sector(self) -> np.ndarray:
+        """The pixels of `region` that show echoes."""
+        sector = np.zeros(self.frames.shape[1:], bool)
+        sector[self.region] = find_sector(self.frames[:, *self.region])
+        return sector
 
 
 def load_cine(path: PathLike) -> Cine:
@@ -71,7 +81,7 @@ def load_cine(path: PathLike) -> Cine:
 
 def luma(colour: np.ndarray) -> np.ndarray:
     """Grey levels of `(..., 3)` RGB, in its own type."""
-    return np.rint(colour @ np.float32([0.299, 0.587, 0.114])).astype(colour.dtype)
+    return np.rint(colour @ np.array([0.299, 0.587, 0.114], np.float32)).astype(colour.dtype)
 
 
 def check_size(*shape: int) -> None:
@@ -79,7 +89,7 @@ def check_size(*shape: int) -> None:
         raise ValueError(f"is too large, at {' × '.join(map(str, shape))} pixels: cut it into shorter clips")
 
 
-def _if_positive(values: object) -> tuple | None:
+def _if_positive(values: Any) -> tuple | None:
     array = np.array(values if values is not None else np.nan, float)
     return tuple(array.tolist()) if (np.isfinite(array) & (array > 0)).all() else None
 

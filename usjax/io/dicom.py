@@ -14,6 +14,7 @@ from usjax.io.cines import Cine, check_size, luma
 
 _PLANE, _CENTIMETRES = 1, 3
 _TISSUE, _COLOUR_FLOW = 1, 2
+_CORNERS = ("MinY0", "MinX0", "MaxY1", "MaxX1")
 # GDCM reads all of these too, but can end the process on damaged data. It is kept for lossless JPEG.
 _DECODERS = {uid.JPEGBaseline8Bit: "pillow", uid.JPEG2000: "pillow", uid.JPEG2000Lossless: "pillow"}
 _DECODERS |= {uid.JPEGLSLossless: "pyjpegls", uid.JPEGLSNearLossless: "pyjpegls", uid.RLELossless: "pydicom"}
@@ -48,20 +49,17 @@ def _frames(dataset: Any) -> np.ndarray:
     if syntax in uid.MPEGTransferSyntaxes:
         fragments = list(encaps.generate_fragments(dataset.PixelData))[1:]  # After the offset table.
         return videos.decode(io.BytesIO(b"".join(fragments))).frames
+    if not syntax.is_compressed and len(dataset.PixelData) < pixels.utils.get_expected_length(dataset):
+        raise ValueError("is cut short: it ends inside its frames")
     frames = pixels.iter_pixels(dataset, decoding_plugin=_DECODERS.get(syntax, ""))
     if model == "PALETTE COLOR":
-        return np.stack(
-            [_eight_bits(luma(pixels.apply_color_lut(each, dataset)[..., :3])) for each in frames]
-        )
+        grey = np.stack([luma(pixels.apply_color_lut(frame, dataset)[..., :3]) for frame in frames])
+        # Palettes have 16-bit entries, of which some scanners fill only the low byte.
+        return (grey >> 8 if grey.max() > 255 else grey).astype(np.uint8)
     grey = np.stack([luma(frame) if frame.ndim == 3 else frame for frame in frames])
     if model == "MONOCHROME1":  # White is lowest. Inverting the bits mirrors a signed range too.
         return ~grey if dataset.PixelRepresentation else (2**dataset.BitsStored - 1) - grey
     return grey
-
-
-def _eight_bits(grey: np.ndarray) -> np.ndarray:
-    """Palettes have 16-bit entries, of which some scanners fill only the low byte."""
-    return (grey >> 8 if grey.max() > 255 else grey).astype(np.uint8)
 
 
 def _times(dataset: Any, count: int) -> np.ndarray | None:
@@ -99,6 +97,3 @@ def _geometry(dataset: Any) -> dict[str, Any]:
     if top < bottom and left < right:
         found["region"] = (slice(int(top), int(bottom) + 1), slice(int(left), int(right) + 1))
     return found
-
-
-_CORNERS = ("MinY0", "MinX0", "MaxY1", "MaxX1")

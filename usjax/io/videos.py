@@ -23,8 +23,9 @@ def read(path: Path) -> Cine:
     except Image.UnidentifiedImageError:
         with path.open("rb") as file:
             return decode(file)
+    frames: list[np.ndarray] = []
     with picture:
-        frames, durations = [], []
+        durations = []
         for page in ImageSequence.Iterator(picture):
             check_size(len(frames) + 1, page.height, page.width)
             frames.append(_grey(page))
@@ -43,7 +44,8 @@ def decode(file: Any) -> Cine:
     with container:
         if not container.streams.video:
             raise ValueError("holds no video")
-        stream, frames, times, packets = container.streams.video[0], [], [], 0
+        frames: list[np.ndarray] = []
+        stream, times, packets = container.streams.video[0], [], 0
         try:
             for packet in container.demux(stream):
                 if packet.is_corrupt:

@@ -22,15 +22,20 @@ def read_nifti(path: Path) -> Cine:
     import nibabel
 
     image: Any = nibabel.load(path, mmap=False)
-    shape, zooms = image.shape, image.header.get_zooms()
+    shape, zooms = image.shape, [*map(float, image.header.get_zooms())]
     if not 2 <= len(shape) <= 4 or (len(shape) == 4 and min(shape[2:]) > 1):
         raise ValueError(f"holds an array of shape {shape}, not (x, y, t): take one plane from it")
     check_size(*shape)
     frames = np.asarray(image.dataobj).reshape(*shape[:2], -1).T
     space, time = image.header.get_xyzt_units()
+    if space == "unknown" and zooms[:2] != [
+        1,
+        1,
+    ]:  # Sizes of 1 with no unit are only what writers start from.
+        space = "mm"
     spacing = (zooms[1] * _METRES[space], zooms[0] * _METRES[space]) if space in _METRES else None
     timed = len(shape) == 4 and shape[3] > 1 and time in _SECONDS
-    times = np.arange(len(frames)) * float(zooms[3]) * _SECONDS[time] if timed else None
+    times = np.arange(len(frames)) * zooms[3] * _SECONDS[time] if timed else None
     return Cine(np.ascontiguousarray(frames), spacing, times, aspect=zooms[1] / zooms[0])
 
 
@@ -54,6 +59,6 @@ def read_images(path: Path) -> Cine:
 
 
 def _is_sampled(frames: np.ndarray, stored_envelope: np.ndarray) -> bool:
-    """Whether the rows keep the carrier apart from its mirror image, so that the envelope can be recovered."""
+    """Whether the rows keep the carrier apart from its mirror image, so that they give the envelope."""
     miss = np.linalg.norm(np.asarray(envelope(frames[0])) - stored_envelope)
     return is_radiofrequency(frames) and bool(miss <= 0.2 * np.linalg.norm(stored_envelope))

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-import matplotlib
 import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
@@ -16,6 +16,9 @@ from usjax.io.tracks import Motion
 OVERLAY_PIXELS = 720
 """Along the longer side, at least."""
 TRAIL_FRAMES = 5
+COLOURS = LinearSegmentedColormap.from_list(
+    "confidence", [(0, "red"), (0.4, "red"), (0.7, "yellow"), (1, "lime")]
+)
 
 
 def save_overlay(
@@ -47,7 +50,7 @@ def _overlays(
     sides = np.array(sector.shape) * [aspect, 1]
     size = 2 * np.ceil(sides * max(OVERLAY_PIXELS, *sector.shape) / sides.max() / 2).astype(int)
     black, white = np.percentile(frames[0][sector], [0, 99.9]) if sector.any() else (0, 1)
-    colours = matplotlib.colormaps["RdYlGn"](np.asarray(tracks.confidence, float), bytes=True)
+    colours = COLOURS(np.asarray(tracks.confidence, float), bytes=True)
 
     def on_screen(points: Any) -> np.ndarray:
         return ((np.asarray(points) + 0.5) * size / sector.shape - 0.5)[..., ::-1]

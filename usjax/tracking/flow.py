@@ -30,7 +30,9 @@ CANVAS = np.array([320, 352])
 """The sector is resampled to fit this. Windows then scale with the view, and all cines share one kernel."""
 
 # Penalties on a field's derivatives of order 0 to 3, on the finest level.
-_FLOW, _DRIFT, _DETAIL = np.float32([[1e-4, 0.2, 0.7, 10], [3e-3, 0.3, 10, 30], [5e-4, 0.03, 0.3, 3]])
+_FLOW = np.array([1e-4, 0.2, 0.7, 10], np.float32)
+_DRIFT = np.array([3e-3, 0.3, 10, 30], np.float32)
+_DETAIL = np.array([5e-4, 0.03, 0.3, 3], np.float32)
 _RECOVERY = 0.01  # Of confidence in each frame, unless the first frame vouches for the node.
 
 

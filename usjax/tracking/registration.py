@@ -116,7 +116,8 @@ def sample(values: Array, rows: Float[Array, "*point"], columns: Float[Array, "*
 def pool(values: Array, factor: int) -> Array:
     """The mean of each block of the last two axes."""
     rows = sum(values[..., k::factor, :] for k in range(factor))
-    return rows @ np.repeat(np.eye(values.shape[-1] // factor, dtype=np.float32), factor, 0) / factor**2
+    blocks = np.repeat(np.eye(values.shape[-1] // factor, dtype=np.float32), factor, axis=0)
+    return jnp.matmul(rows, blocks) / factor**2
 
 
 def enlarge(values: Array, factor: int) -> Array:

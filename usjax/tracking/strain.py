@@ -89,7 +89,9 @@ def resample_contour(points: Any, spacing: Any = None, count: int = 49) -> Float
     if len(along) < 2:
         raise ValueError("a contour needs two or more distinct points")
     curve = interpolate.Akima1DInterpolator(along, points[distinct], method="makima")
-    return curve(np.linspace(0, along[-1], count))
+    fine = np.linspace(0, along[-1], 20 * count)
+    lengths = _distances(_places(curve(fine)[None], spacing))[0]
+    return curve(np.interp(np.linspace(0, lengths[-1], count), lengths, fine))
 
 
 def _places(positions: Any, spacing: Any) -> np.ndarray:

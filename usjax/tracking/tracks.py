@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import ndimage
 
 from usjax.pytree import is_concrete
 from usjax.quantities import Values
@@ -115,6 +116,7 @@ def _view(frames: Any, nodes: Any) -> np.ndarray:
         return np.ones(frames.shape[1:], bool)
     view, reach = find_sector(frames), max(frames.shape[1:]) // 16 + 4
     pixels = np.clip(nodes.round().astype(int), 0, np.array(view.shape) - 1)
-    for row, column in pixels[~view[tuple(pixels.T)]]:
+    near = ndimage.maximum_filter(view, 15)  # A node on a gap that writing left must not bring it back.
+    for row, column in pixels[~near[tuple(pixels.T)]]:
         view[max(row - reach, 0) : row + reach, max(column - reach, 0) : column + reach] = True
     return view

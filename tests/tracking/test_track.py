@@ -1,0 +1,154 @@
+import chex
+import jax
+import numpy as np
+import pytest
+from skimage.feature import match_template
+
+import usjax
+from tests.tracking.scenes import NODES, moving, speckle
+from usjax.tracking import flow
+
+
+def errors(tracks, truth):
+    return np.linalg.norm(np.asarray(tracks.positions) - truth, axis=-1)
+
+
+@pytest.fixture(scope="module")
+def clip():
+    frames, truth = moving()
+    return frames, truth(NODES), usjax.track(frames, NODES)
+
+
+def test_follows_an_open_path_to_a_fraction_of_a_pixel(clip):
+    frames, truth, tracks = clip
+    chex.assert_shape(list(tracks), [(10, 30, 2), (10, 30)])
+    assert errors(tracks, truth)[0].max() < 1e-5
+    assert errors(tracks, truth)[-1].mean() < 0.15
+    assert tracks.confidence.min() > 0.8
+    blocks = usjax.track(frames, NODES, method="block_matching")
+    assert errors(tracks, truth).mean() < 0.2 * errors(blocks, truth).mean()
+
+
+def test_a_node_depends_on_neither_the_others_nor_the_grey_scale(clip):
+    frames, _, tracks = clip
+    alone = usjax.track(frames / 4 - 80, NODES[:1])
+    np.testing.assert_allclose(alone.positions, tracks.positions[:, :1], atol=0.02)
+
+
+def test_another_clip_compiles_no_new_kernel(clip):
+    before = flow._advance._cache_size()
+    usjax.track(clip[0][:3, :140, :150], NODES)
+    assert flow._advance._cache_size() == before
+
+
+def test_under_jit(clip):
+    frames, everywhere = clip[0][:3], np.ones(clip[0].shape[1:], bool)
+    expected = usjax.track(frames, NODES, mask=everywhere)
+    chex.assert_trees_all_close(jax.jit(usjax.track)(frames, NODES), expected, atol=2e-3)
+
+
+def test_a_long_noisy_clip_does_not_drift():
+    frames, truth = moving(40, shortening=0, angle=0, shift=(3, 2), noise=25)
+    error = errors(usjax.track(frames, NODES), truth(NODES)).mean(axis=1)
+    assert error[-10:].mean() < min(0.3, 1.3 * error[1:11].mean())
+
+
+def test_confidence_stays_low_once_the_tissue_is_replaced_or_out_of_view():
+    frames, _ = moving(shortening=0, angle=0, shift=(0, 27), noise=2)
+    frames[4:, 90:] = speckle(9)[90:]
+    confidence = usjax.track(frames, [[35, 60], [135, 60], [35, 165]]).confidence
+    assert confidence[:, 0].min() > 0.8
+    assert confidence[3, 1] > 0.8 > 0.5 > confidence[4:, 1].max()
+    assert confidence[-1, 2] < 0.1
+
+
+def test_writing_over_the_tissue_does_not_hold_nodes_back():
+    frames, truth = moving()
+    frames[:, 78:80, 30:140] = frames[:, 30:130, 84:86] = 255
+    assert errors(usjax.track(frames, NODES), truth(NODES))[-1].mean() < 0.3
+
+
+@pytest.mark.parametrize("method", ["flow", "block_matching"])
+def test_blank_frames_give_no_motion_and_no_confidence(method):
+    tracks = usjax.track(np.zeros((10, 160, 176), np.uint8), NODES, method=method)
+    assert errors(tracks, NODES).max() < 1e-5
+    assert not tracks.confidence[1:].any()
+
+
+def test_block_matching_agrees_with_scikit_image(clip):
+    frames = clip[0]
+    tracks = usjax.track(frames, NODES, method="block_matching")
+    for node, (row, column) in enumerate(NODES.round().astype(int)):
+        block = frames[0, row - 12 : row + 13, column - 12 : column + 13]
+        scores = match_template(frames[1, row - 24 : row + 25, column - 24 : column + 25], block)
+        shift = np.subtract(np.unravel_index(scores.argmax(), scores.shape), 12)
+        np.testing.assert_allclose(tracks.positions[1, node] - NODES[node], shift, atol=1e-4)
+        assert tracks.confidence[1, node] == pytest.approx(scores.max(), abs=1e-4)
+
+
+def test_global_strain_of_a_simulated_heart():
+    scanner = usjax.simulation.Scanner(frame_rate=30)
+    heart = usjax.simulation.simulate_heart(700, frames=14, scanner=scanner)
+    contour = usjax.tracking.midline(heart.myocardium, heart.spacing)
+    found, true = (
+        usjax.tracking.longitudinal_strain(positions, heart.spacing).overall
+        for positions in (usjax.track(heart.frames, contour).positions, heart.positions(contour))
+    )
+    assert true.min() < -0.12
+    np.testing.assert_allclose(found, true, atol=0.01)
+
+
+def shifted_iq(shift, rows_per_wavelength):
+    """Two analytic images, the second `shift` wavelengths deeper by the Fourier shift theorem."""
+    rng, fine = np.random.default_rng(5), 24
+    down, across = np.meshgrid(np.fft.fftfreq(40 * fine, 1 / fine), np.fft.fftfreq(96), indexing="ij")
+    spectrum = np.fft.fft2(rng.normal(size=down.shape)) * np.exp(
+        -(((down - 2) / 0.5) ** 2) - (across / 0.15) ** 2
+    )
+    images = np.fft.ifft2([spectrum, spectrum * np.exp(-2j * np.pi * down * shift)])
+    return images[:, :: fine // rows_per_wavelength]
+
+
+@pytest.mark.parametrize("shift", [0.01, -0.1, 0.25, 0.5])
+@pytest.mark.parametrize("kind", ["rf", "aliased rf", "baseband"])
+def test_axial_shifts_from_the_phase(kind, shift):
+    rows = 3 if kind == "aliased rf" else 8
+    images, options = shifted_iq(shift, rows), {}
+    if kind == "baseband":
+        images, options = images * np.exp(-4j * np.pi * np.arange(320) / rows)[:, None], {"wavelength": rows}
+    nodes = np.random.default_rng(6).uniform((10 * rows, 25), (30 * rows, 70), (30, 2))
+    positions = usjax.track(images if options else 1e-9 * images.real, nodes, **options).positions
+    np.testing.assert_allclose(np.diff(positions[..., 0], axis=0), shift * rows, rtol=0.1)
+
+
+def test_the_measured_disc_turns_rigidly(sample_data):
+    recording = usjax.load(sample_data / "channels/PWI_disk.mat", frames=slice(12))
+    grid = usjax.Grid(np.linspace(-12.5e-3, 12.5e-3, 251), np.linspace(10e-3, 35e-3, 251))
+    images = usjax.beamform(recording.channels, recording.acquisition, grid, f_number=1.0, analytic=True)
+    nodes = np.random.default_rng(7).uniform(70, 175, (30, 2))
+    places = np.asarray(usjax.track(images, nodes).positions) @ [1, 1j]
+    places -= places.mean(axis=1, keepdims=True)
+    turns = places @ places[0].conj() / np.vdot(places[0], places[0])
+    np.testing.assert_allclose(abs(turns), 1, atol=0.005)
+    np.testing.assert_allclose(np.angle(turns) / np.angle(turns[-1]), np.linspace(0, 1, 12), atol=0.05)
+    assert abs(np.angle(turns[-1])) > 0.05
+    assert abs(places[-1] - turns[-1] * places[0]).mean() < 0.2 * abs(places[-1] - places[0]).mean()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"frames": np.zeros((1, 160, 176))}, "at least two frames"),
+        ({"frames": np.zeros((2, 160, 176, 3))}, "no colour axis"),
+        ({"frames": np.full((2, 160, 176), np.nan)}, "NaN"),
+        ({"nodes": [[170, 20]]}, "outside frames of 160 × 176"),
+        ({"nodes": [[np.nan, 20]]}, "outside"),
+        ({"nodes": [1, 2]}, "pairs"),
+        ({"method": "lk"}, "flow, block_matching"),
+        ({"mask": np.ones((3, 3))}, "a frame's shape"),
+        ({"smoothness": 0}, "positive"),
+    ],
+)
+def test_refusals(change, message):
+    with pytest.raises(ValueError, match=message):
+        usjax.track(**{"frames": np.zeros((2, 160, 176)), "nodes": NODES} | change)
