@@ -14,6 +14,7 @@ from tfds_builders.echo_patches_labels import Example
 from usjax.io import FileError, concerning, load_cine
 from usjax.io.patches import load_patches, read_table
 from usjax.simulation import random_heart
+from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.trackability import eight_bit
 from usjax.training.config import Settings
 
@@ -125,6 +126,8 @@ class Cines(Stored, frozen=True):
         for path, rows in subject.items():
             frames = load_cine(path).frames
             with concerning(path):
+                if is_radiofrequency(frames):
+                    raise ValueError("holds RF images, and patches are cut from B-mode cines")
                 frames = eight_bit(frames)
                 if not rows:
                     yield from labels.by_consistency(frames, np.random.default_rng(self.seed), self.patches)

@@ -64,7 +64,7 @@ def node_experiment(
     which shows whether a method merely picks tissue that stands still.
     """
     rng, most = np.random.default_rng(seed), max(counts)
-    rows = []
+    rows: list[Any] = []
     for case in cases:
         points = np.argwhere(case.mask)
         selected = select_nodes(case.frames, most, case.mask, distance=distance, model=model)

@@ -24,7 +24,7 @@ def texture_features(patch: UInt8[np.ndarray, "row column"]) -> Float[np.ndarray
     return np.array(features)
 
 
-def _haralick(levels: np.ndarray, down: int, across: int) -> tuple[float, float, float, float]:
+def _haralick(levels: np.ndarray, down: int, across: int) -> tuple[Any, ...]:
     """From the pairs of pixels themselves, since a patch fills little of a 256 × 256 matrix."""
     levels, across = levels[:, :: 1 if across >= 0 else -1], abs(across)
     first, second = levels[: -down or None, : -across or None].ravel(), levels[down:, across:].ravel()

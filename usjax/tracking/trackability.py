@@ -46,7 +46,8 @@ def spread(
     points: Real[np.ndarray, "point 2"], scores: Any, count: int, distance: float
 ) -> Int[np.ndarray, " node"]:
     """The indices of up to `count` points, best first, each at least `distance` from the better ones."""
-    left, chosen = np.argsort(-np.asarray(scores), kind="stable"), []
+    left = np.argsort(-np.asarray(scores), kind="stable")
+    chosen: list[int] = []
     while left.size and len(chosen) < count:
         chosen.append(best := left[0])
         left = left[1:][np.hypot(*(points[left[1:]] - points[best]).T) >= distance]
