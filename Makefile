@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS ?= $(filter-out harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench weights
 
 demo: .venv/installed-core
 	$(BIN)/usjax demo
@@ -17,6 +17,10 @@ lint: .venv/installed-test
 
 bench: .venv/installed-bench
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
+
+weights: .venv/installed-core
+	$(BIN)/usjax train --preset speckle --workdir runs/speckle
+	cp runs/speckle/model.h5 usjax/weights/speckle.h5
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

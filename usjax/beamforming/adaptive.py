@@ -170,7 +170,7 @@ def _images(
             )
             return combine(signals, weights[averaging])
 
-        points = grid.points().reshape(-1, 2)
+        points = jnp.reshape(grid.points(), (-1, 2))
         return scale * in_batches(form_block, points, _BLOCK // (elements * len(depths))).reshape(grid.shape)
 
     return jax.lax.map(form_frame, frames)

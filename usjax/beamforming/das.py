@@ -21,6 +21,7 @@ from usjax.beamforming.frames import slots
 from usjax.beamforming.numerics import fast_length, phasor, take
 from usjax.beamforming.tiles import Tiling
 from usjax.geometry import Probe
+from usjax.quantities import Values
 
 GROUP = 8
 """Elements that share a pass over the image."""
@@ -33,7 +34,7 @@ _PADDING = 16  # Silent samples at each end, so that the FFT does not join the t
 def delay_and_sum(
     channels: Inexact[Array, "frame transmit element sample"],
     acquisition: Acquisition,
-    points: Float[Array, "row column 2"],
+    points: Float[Values, "row column 2"],
     aperture: Aperture,
     *,
     analytic: bool,
@@ -41,7 +42,7 @@ def delay_and_sum(
     """The weighted sum over transmits and elements. Tiles that a group does not see are skipped."""
     lanes = len(channels) * (1 + analytic)
     tiling = Tiling.of(points.shape[:2], pixels=max(2048, 2**15 // lanes))
-    tiles = tiling.split(points)
+    tiles = tiling.split(jnp.asarray(points))
     weight = aperture.weight(acquisition)
 
     @jax.checkpoint
@@ -59,7 +60,8 @@ def delay_and_sum(
 
             if aperture.f_number is None:
                 return add(total)
-            return jax.lax.cond(sum(weight for _, weight in paths).any(), add, lambda total: total, total)
+            seen = functools.reduce(jnp.add, (weight for _, weight in paths)).any()
+            return jax.lax.cond(seen, add, lambda total: total, total)
 
         return jax.lax.map(add_tile, (tiles, image)), None
 

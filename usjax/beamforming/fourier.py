@@ -12,6 +12,7 @@ from jaxtyping import Complex, Float, Inexact
 
 from usjax.beamforming.numerics import fast_length, phasor, polynomial
 from usjax.fusion import isolated
+from usjax.quantities import Values
 
 TAPS = 4
 OVERSAMPLING = 1.4
@@ -40,7 +41,7 @@ def padded_fft(signal: Inexact[Array, "*batch n"], length: int) -> Complex[Array
 
 
 def fourier_series(
-    coefficients: Complex[Array, "*batch harmonic"], first: int, position: Float[Array, " point"]
+    coefficients: Complex[Array, "*batch harmonic"], first: int, position: Float[Values, " point"]
 ) -> Complex[Array, "*batch point"]:
     """`Σ coefficients[n] · exp(2πi · (first + n) · position)`, for positions in periods."""
     count = coefficients.shape[-1]

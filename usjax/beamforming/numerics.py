@@ -21,7 +21,7 @@ def polynomial(function: Callable[[Any], Any], degree: int, end: float = 1.0) ->
     *lower, highest = Chebyshev.interpolate(function, degree, (0, end)).convert(kind=Polynomial).coef.tolist()
 
     def horner(x: Array) -> Array:
-        total = highest
+        total: Any = highest
         for coefficient in reversed(lower):
             total = total * x + coefficient
         return total

@@ -89,7 +89,7 @@ def _image(
         rows = isolated(lambda: strip.swapaxes(0, 1)).reshape(height, -1)
         return fourier.fourier_series(rows, layout.columns.start, x)
 
-    def along_z(columns: Complex[Array, "x term row"]) -> Array:
+    def along_z(columns: Complex[Array, "x term row"]) -> Any:
         terms = fourier.fourier_series(columns, layout.rows.start, grid.z / layout.depth_period)
         ratio = 1j / jnp.maximum(depth, acquisition.wavelength)
         return sum(terms[:, n] * (jnp.sqrt(depth) * ratio**n)[None] for n in range(len(spectrum)))
@@ -181,7 +181,7 @@ def _migrate(
         turn = phasor(-k * (sum(layout.paths) / 2))
         return first, position - below, (turn.real, turn.imag), weights
 
-    def read(part: Callable[[Array], Array]) -> Array:
+    def read(part: Callable[[Array], Array]) -> Any:
         taps = enumerate(fourier.taps(fraction))
         return sum(tap * take(part(table.ravel()), first + step * period) for step, tap in taps)
 

@@ -2,7 +2,7 @@
 
 from usjax.cli.dataset import DataDir
 from usjax.cli.evaluate import evaluate
-from usjax.cli.measure import Places
+from usjax.cli.places import Places
 from usjax.cli.train import DEFAULT_WORKDIR, Cluster, Recipe, Workdir, train
 
 

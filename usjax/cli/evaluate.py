@@ -9,7 +9,7 @@ from typer import BadParameter, Option
 
 import usjax
 from usjax.cli.dataset import DataDir, of_run
-from usjax.cli.measure import _MARGIN, Places, _scores
+from usjax.cli.places import Places
 from usjax.cli.recording import numbers
 from usjax.cli.speckle import evaluate_run
 from usjax.cli.text import print_table
@@ -115,7 +115,7 @@ def with_closeups(section: Any, places: Places, names: Sequence[str] = ()) -> An
     for index in (chosen if names else [0]) if places != Places() else []:
         records: dict[str, list[dict[str, Any]]] = {}
         for row, rf in rf_images(section.models, section.examples[index]).items():
-            for kind, (x, z), scores in _scores(usjax.envelope(rf), section.grid, places.targets(), places):
+            for kind, (x, z), scores in places.scores(usjax.envelope(rf), section.grid, places.targets()):
                 values = {"x_mm": round(1e3 * x, 6), "z_mm": round(1e3 * z, 6)} | scores
                 records.setdefault(kind, []).append({"row": row} | {k: float(v) for k, v in values.items()})
         closeups.append(usjax.evaluation.Closeup(index, _outlines(places), records))
@@ -125,10 +125,7 @@ def with_closeups(section: Any, places: Places, names: Sequence[str] = ()) -> An
 def _outlines(places: Places) -> list[list[Any]]:
     targets, metrics = places.targets(), usjax.metrics
     return [
-        *(
-            [metrics.Disc(lesion.center, (1 - _MARGIN) * lesion.radius), places.background(lesion)]
-            for lesion in targets.lesions
-        ),
+        *map(places.regions, targets.lesions),
         *([metrics.Rectangle(point, POINT_ZOOM, POINT_ZOOM)] for point in targets.points),
         *([region] for region in targets.speckle),
     ]

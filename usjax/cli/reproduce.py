@@ -7,7 +7,7 @@ from typer import BadParameter, Option
 
 from usjax.cli.dataset import Assignments, DataDir
 from usjax.cli.evaluate import SIMULATED, check_places, print_tables, with_closeups
-from usjax.cli.measure import Places
+from usjax.cli.places import Places
 from usjax.cli.train import Cluster, ConfigFile, Recipe, StartFrom, Steps, run, with_data
 
 NOT_COMPARABLE = f"{SIMULATED} The published figures are in vivo, so compare only the order of the rows."

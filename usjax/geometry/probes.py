@@ -96,7 +96,7 @@ class Probe:
         return cls(radius * (normals - np.array([[0, 1]])), normals, width, center_frequency, bandwidth)
 
     @classmethod
-    def preset(cls, name: str, **changes: float) -> "Probe":
+    def preset(cls, name: str, **changes: Any) -> "Probe":
         """A probe from `PRESETS`, with any of its values changed.
 
         >>> Probe.preset("P4-2v", center_frequency=3e6).elements

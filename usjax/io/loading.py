@@ -93,7 +93,7 @@ def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) 
     first = stored(0)
     offset = given.get("offset", _offset(first), "estimate") or 0.0
     dtype = np.complex64 if np.iscomplexobj(first) else np.float32
-    silence = dtype(offset * (1 + 1j) if np.iscomplexobj(first) else offset)
+    silence = np.array(offset * (1 + 1j) if np.iscomplexobj(first) else offset, dtype)
     acquisition, phase_zero = _acquisition(given, first.astype(dtype) - silence)
     turn = np.exp(-2j * np.pi * (acquisition.demodulation_frequency or 0) * phase_zero).astype(np.complex64)
 

@@ -40,19 +40,23 @@ def writing_movie(
         spool.seek(0)
         peak = max(peaks)
         panels = (decibels(np.load(spool), grid, peak, dynamic_range) for _ in peaks)
-        _encode(draft, _render(panels, title, dynamic_range), fps, *ENCODINGS[suffix])
+        encode(draft, _render(panels, title, dynamic_range), fps, suffix)
 
 
-def _encode(path: Path, pictures: Iterator[np.ndarray], fps: float, codec: str, pixel_format: str) -> None:
+def encode(path: Path, pictures: Iterator[np.ndarray], fps: float, suffix: str) -> None:
+    """Write grey or RGB pictures of even sides in the format that `suffix` names."""
     import av
 
-    with path.open("wb") as file, av.open(file, "w", format=path.suffix[1:].lower()) as movie:
+    codec, pixel_format = ENCODINGS[suffix]
+    with path.open("wb") as file, av.open(file, "w", format=suffix[1:]) as movie:
         stream: Any = movie.add_stream(codec, Fraction(fps).limit_denominator(1001))
         stream.options = {"preset": "veryfast", "crf": "20"} if codec == "libx264" else {}
         for index, picture in enumerate(pictures):
             if index == 0:
-                (stream.height, stream.width), stream.pix_fmt = picture.shape, pixel_format
-            movie.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "gray")))
+                (stream.height, stream.width), stream.pix_fmt = picture.shape[:2], pixel_format
+            movie.mux(
+                stream.encode(av.VideoFrame.from_ndarray(picture, "gray" if picture.ndim == 2 else "rgb24"))
+            )
         movie.mux(stream.encode())
 
 

@@ -1,7 +1,6 @@
 """Tracks drawn over their cine, and the curves that they give."""
 
 from collections.abc import Iterator
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from PIL import Image, ImageDraw
 from usjax.io.atomic import replacing
 from usjax.io.errors import PathLike
 from usjax.io.tracks import Motion
+from usjax.plots.movies import encode
 
 OVERLAY_PIXELS = 720
 """Along the longer side, at least."""
@@ -32,16 +32,8 @@ def save_overlay(
     fps: float = 20.0,
 ) -> None:
     """Write an MP4 in square pixels, with nodes from red (lost) to green. All outside `sector` is black."""
-    import av
-
-    with replacing(path) as (draft,), draft.open("wb") as file, av.open(file, "w", format="mp4") as movie:
-        stream: Any = movie.add_stream("libx264", Fraction(fps).limit_denominator(1001))
-        stream.options = {"preset": "veryfast", "crf": "20"}
-        for index, picture in enumerate(_overlays(frames, sector, tracks, contour, aspect)):
-            if index == 0:
-                stream.width, stream.height = picture.size
-            movie.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")))
-        movie.mux(stream.encode())
+    with replacing(path) as (draft,):
+        encode(draft, map(np.asarray, _overlays(frames, sector, tracks, contour, aspect)), fps, ".mp4")
 
 
 def _overlays(

@@ -17,5 +17,5 @@ def parts(tree: Tree) -> list[str]:
 def read(tree: Tree, part: str) -> Contents:
     hdf5.check_format(tree, hdf5.CHANNELS)
     fields = {field.name for field in dataclasses.fields(Contents)} - {"channels"}
-    values: dict = {name: tree.array(name) for name in tree.names if name in fields}
-    return Contents(arrange(tree.stored(part), AXES), **{"offset": 0} | values)
+    values: dict = {"offset": 0} | {name: tree.array(name) for name in tree.names if name in fields}
+    return Contents(arrange(tree.stored(part), AXES), **values)
