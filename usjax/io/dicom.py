@@ -66,7 +66,10 @@ def _times(dataset: Any, count: int) -> np.ndarray | None:
     step, vector = dataset.get("FrameTime"), dataset.get("FrameTimeVector")
     pointers = np.atleast_1d(dataset.get("FrameIncrementPointer") or [])
     if vector is not None and (not step or pydicom.tag.Tag("FrameTimeVector") in pointers):
-        return np.cumsum(np.array(vector, float, ndmin=1)) / 1e3
+        steps = np.array(vector, float, ndmin=1)
+        return (
+            np.cumsum(np.r_[0, steps] if len(steps) == count - 1 else steps) / 1e3
+        )  # Some omit the first 0.
     return np.arange(count) * float(step) / 1e3 if step else None
 
 

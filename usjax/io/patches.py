@@ -1,8 +1,6 @@
 """Labelled speckle: the pickles of Shiri et al., and tables of labels or true tracks."""
 
-import csv
 import pickle
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from usjax.io.errors import PathLike, reading
+from usjax.io.tables import read_table
 
 
 def load_patches(path: PathLike) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
@@ -24,21 +23,6 @@ def load_patches(path: PathLike) -> tuple[list[np.ndarray], list[np.ndarray], np
         if len(classes) != len(parts[0]) or not np.isin(classes, (0, 1)).all():
             raise ValueError("each label must be one number, 0 or 1")
         return [*map(_patch, parts[0])], [*map(_patch, parts[1])], classes.astype(int)
-
-
-def read_table(path: PathLike, **columns: Callable[[str], Any]) -> list[dict[str, Any]]:
-    """The rows of a CSV file. It must have the named `columns`, and each is parsed by its function."""
-    with reading(path), Path(path).open(encoding="utf-8-sig", newline="") as file:
-        table = csv.DictReader(file, restval="", skipinitialspace=True)
-        if missing := [name for name in columns if name not in (table.fieldnames or ())]:
-            raise ValueError(f"has no column {missing[0]}: its first line must name {', '.join(columns)}")
-        try:
-            rows = [row | {name: parse(row[name]) for name, parse in columns.items()} for row in table]
-        except ValueError as error:
-            raise ValueError(f"line {table.line_num}: {error}") from error
-        if not rows:
-            raise ValueError("has no rows")
-        return rows
 
 
 def load_true_tracks(path: PathLike) -> Float[np.ndarray, "frame node 2"]:

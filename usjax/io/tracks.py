@@ -1,10 +1,8 @@
 """Points that a user gives, and the tables of what became of them."""
 
-import csv
 import dataclasses
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +11,9 @@ from jaxtyping import Float
 from usjax import tracking
 from usjax.io.atomic import replacing
 from usjax.io.cines import Cine
-from usjax.io.errors import PathLike, reading
+from usjax.io.errors import PathLike
 from usjax.io.hdf5 import creating
+from usjax.io.tables import read_table
 
 FORMAT, VERSION = "usjax tracks", 1
 
@@ -72,15 +71,8 @@ class Motion:
 
 def load_points(path: PathLike) -> Float[np.ndarray, "point 2"]:
     """`(row, column)` pixels from a CSV whose header names `row` and `column`, or `y` and `x`."""
-    with reading(path), Path(path).open(newline="", encoding="utf-8-sig") as file:
-        header, *lines = [line for line in csv.reader(file) if line] or [[]]
-        header = [name.strip().lower() for name in header]
-        for names in ("row", "column"), ("y", "x"):
-            if set(names) <= set(header) and lines and min(map(len, lines)) >= len(header):
-                points = np.array([[float(line[header.index(name)]) for name in names] for line in lines])
-                if np.isfinite(points).all():
-                    return points
-        raise ValueError("must start with the header row,column (or x,y), and give both for each point below")
+    rows = read_table(path, {"x": "column", "y": "row"}, row=float, column=float)
+    return np.array([[row["row"], row["column"]] for row in rows])
 
 
 def save_motion(path: PathLike, motion: Motion, *, settings: Mapping[str, Any] | None = None) -> None:

@@ -1,5 +1,6 @@
 """Videos, animated pictures and folders of pictures."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -61,17 +62,43 @@ def decode(file: Any) -> Cine:
         slots = round((times[-1] or 0) * (stream.average_rate or 0)) + 1 if times else 0
         if not frames or max(packets, slots) < stream.frames:
             raise ValueError(f"is cut short: it holds {len(frames)} of its {stream.frames} frames")
+        _check_duration(container, times)
         # A bare stream has no clock, and FFmpeg would make one up.
         timed = None not in times and container.format.name not in ("h264", "hevc")
         aspect = 1 / float(stream.sample_aspect_ratio or 1)
     return Cine(_stack(frames), times=np.sort(np.array(times, float)) if timed else None, aspect=aspect)
 
 
+def _check_duration(container: Any, times: list[Any]) -> None:
+    """Matroska and ASF do not count their frames. FFmpeg withholds the length of an ASF file that is cut."""
+    kind = container.format.name
+    if kind == "asf" and container.duration is None:
+        raise ValueError("is cut short")
+    if kind.startswith("matroska") and container.duration and None not in times:
+        tag = container.streams.video[0].metadata.get("DURATION", "")
+        parts = re.fullmatch(r"(\d+):(\d+):([\d.]+)", tag)
+        whole = np.dot([*map(float, parts.groups())], [3600, 60, 1]) if parts else container.duration / 1e6
+        if (parts or len(container.streams) == 1) and whole - max(times) > 2.5 * np.diff(sorted(times)).max(
+            initial=0.01
+        ):
+            raise ValueError(f"is cut short: it holds {max(times):.3g} of its {whole:.3g} seconds")
+
+
+def _counting_order(names: list[str]) -> list[str]:
+    """In `t0.05` and `t0.1`, the digits after the point may be a fraction or a second count."""
+    ordered = Tree.of(dict.fromkeys(names)).ordered()
+    numbers = [tuple(map(float, re.findall(r"\d+(?:\.\d+)?", Path(name).stem))) for name in ordered]
+    has_points = any(re.search(r"\d\.\d", Path(name).stem) for name in names)
+    if has_points and len(set(numbers)) == len(numbers) and sorted(numbers) != numbers:
+        raise ValueError("has decimal points in its names, which leave their order open: number the pictures")
+    return ordered
+
+
 def read_folder(folder: Path) -> Cine:
     """One frame from each picture, with `frame_2` before `frame_10`."""
     files = {file.name: file for file in folder.iterdir() if file.suffix.lower() in PICTURES}
     frames = []
-    for name in Tree.of({name: file for name, file in files.items() if not name.startswith(".")}).ordered():
+    for name in _counting_order([name for name in files if not name.startswith(".")]):
         with reading(files[name]), Image.open(files[name]) as picture:
             check_size(len(files), picture.height, picture.width)
             frames.append(_grey(picture))

@@ -1,0 +1,66 @@
+"""Tables that people type, or save from a spreadsheet."""
+
+import csv
+import math
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from usjax.io.errors import PathLike, reading
+
+_TITLE_LINES = 20
+
+
+def read_table(
+    path: PathLike, aliases: Mapping[str, str] | None = None, /, **columns: Callable[[str], Any]
+) -> list[dict[str, Any]]:
+    """The rows of a CSV file, below the first line that names all the `columns`, each parsed by its function.
+
+    That line also shows the separator: commas, semicolons or tabs. Names ignore case and a "(px)".
+    """
+    with reading(path):
+        try:
+            lines = Path(path).read_text(encoding="utf-8-sig").splitlines(keepends=True)
+        except UnicodeDecodeError:
+            raise ValueError('is not UTF-8 text: save it as "CSV UTF-8"') from None
+        start, separator, names = _header(lines, aliases or {}, list(columns))
+        table, rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True), []
+        for cells in filter(lambda cells: "".join(cells).strip(), table):
+            try:
+                if "".join(cells[len(names) :]).strip():
+                    raise ValueError("it has more cells than the header. Write decimals with a point")
+                row = dict.fromkeys(names, "") | dict(zip(names, map(str.strip, cells), strict=False))
+                rows.append(
+                    row | {name: _parse(name, row[name], columns[name], separator) for name in columns}
+                )
+            except ValueError as error:
+                raise ValueError(f"line {start + table.line_num}: {error}") from error
+        if not rows:
+            raise ValueError("has no rows")
+        return rows
+
+
+def _header(lines: list[str], aliases: Mapping[str, str], wanted: list[str]) -> tuple[int, str, list[str]]:
+    """How many lines end with the header, its separator, and its names."""
+    for number, line in enumerate(lines[:_TITLE_LINES], 1):
+        for separator in ",;\t":
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            names = [re.sub(r"[(\[](px|pixels?)[)\]]", "", cell.lower()).strip() for cell in cells]
+            for reading_of_names in names, [aliases.get(name, name) for name in names]:
+                if set(wanted) <= set(reading_of_names):
+                    return number, separator, reading_of_names
+    others = f" (or {','.join(aliases)})" if aliases else ""
+    raise ValueError(f"must start with the header {','.join(wanted)}{others}")
+
+
+def _parse(name: str, text: str, parse: Callable[[str], Any], separator: str) -> Any:
+    if parse is not float:
+        return parse(text)
+    try:  # Where commas part the cells, one inside a number may mark thousands.
+        value = float(text if separator == "," else text.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise ValueError(f"{name} is {text!r}, where a number such as 12.5 is needed")
+    return value
