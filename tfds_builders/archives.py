@@ -59,6 +59,8 @@ def members(sources: Sequence[str], suffixes: tuple[str, ...]) -> tuple[list[Mem
         try:
             with file.opened() as opened:
                 entries = zipfile.ZipFile(opened).infolist()
+                if min((entry.header_offset for entry in entries), default=0) > 4:  # Past a split marker.
+                    raise zipfile.BadZipFile("it ends with the index of one of its members")
         except FileError as error:
             damaged.append(error)
             continue

@@ -24,7 +24,7 @@ from usjax.training.config import checked
 
 RECORD, VERSION = "usjax.json", 1
 # None of these names is a version, so TFDS never takes them for datasets.
-LOCK, STAGING, WORK, REPLACED = ".lock", ".building", ".work", ".replaced"
+LOCK, STAGING, WORK, REPLACED, KEPT = ".lock", ".building", ".work", ".replaced", "kept-"
 
 
 @dataclasses.dataclass(eq=False)
@@ -144,8 +144,12 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             remove(staging, *(folder.with_name(REPLACED) for folder in folders))
             if not self._is_current():
                 try:
+                    dropped = self._dropped()
                     for staged, folder in zip(self._stage(staging), folders, strict=True):
-                        _replace(folder, staged)
+                        if spared := _replace(folder, staged, keep=dropped > 0):
+                            self.job.on_note(
+                                f"The source lacks {dropped} stored examples: {spared} keeps them"
+                            )
                 finally:
                     remove(staging)
                 remove(folders[0].with_name(WORK))  # Not before: a mistyped command must not cost days of it.
@@ -165,6 +169,10 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
 
     def _is_current(self) -> bool:
         return all(read_record(folder).get("recipe") == self.fingerprint() for folder in self.family())
+
+    def _dropped(self) -> int:
+        """How many stored examples the source no longer has."""
+        return 0
 
     def _stage(self, staging: Path) -> list[Path]:
         """Write a whole dataset under `staging` for each of the `family`."""
@@ -222,11 +230,21 @@ def restore(config: Path) -> None:
             old.rename(folder)
 
 
-def _replace(folder: Path, new: Path) -> None:
-    old = folder.with_name(REPLACED)
+def kept(config: Path) -> list[Path]:
+    """Earlier builds of a config that hold examples which a later source lacked."""
+    return sorted(config.glob(f"{KEPT}*"))
+
+
+def _replace(folder: Path, new: Path, keep: bool) -> Path | None:
+    """Put `new` in place. If the old data is to be kept, return where it is."""
+    old, before = folder.with_name(REPLACED), read_record(folder)
+    spared = folder.with_name(KEPT + before["fingerprint"][:8]) if keep and before else None
     folder.parent.mkdir(exist_ok=True)
     if folder.exists():
         folder.rename(old)
     new.rename(folder)
+    if spared and not spared.exists():
+        old.rename(spared)
     (old / RECORD).unlink(missing_ok=True)  # First, so that `restore` never meets half of it.
     remove(old)
+    return spared

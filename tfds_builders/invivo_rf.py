@@ -98,6 +98,9 @@ class InvivoRf(PairBuilder):
                 f"{', '.join(self.source)} holds no <region>/invivo_NNNNN.npz, loose or in a zip: "
                 "give --source the published archives, or the folder that they are in"
             )
+        known = {*range(1, 10), *(item.labels["volunteer"] for item in examples)}
+        if unknown := {*settings.test, *settings.validation} - known:
+            raise ValueError(f"there is no volunteer {min(unknown)}: the published ones are 1 to 9")
         if settings.maps:
             used = maps.chosen(
                 settings.maps, settings.simulated_frames, examples, acquisition, grid, len(times)

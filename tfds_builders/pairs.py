@@ -16,10 +16,10 @@ import tensorflow_datasets as tfds
 
 import usjax
 from tfds_builders import runners
-from tfds_builders.base import WORK, Builder, digest, read_record
+from tfds_builders.base import WORK, Builder, digest, kept, read_record
 from tfds_builders.maps import Maps
 from tfds_builders.splits import INDEX
-from tfds_builders.workshop import Item, Workshop
+from tfds_builders.workshop import Item, Workshop, checksum
 from usjax.io.errors import FileError
 from usjax.io.models import SETUP_FILE, Setup
 
@@ -135,6 +135,10 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
             for folder in self.family()
         )
 
+    def _dropped(self) -> int:
+        stored = {row["name"] for part in _parts(self.family()[0]).values() for row in part.get("rows", ())}
+        return len(stored - {item.labels["name"] for item in self.survey.examples}) if self.source else 0
+
     def _stage(self, staging: Path) -> list[Path]:
         work, maps = self._workshop, self.survey.maps
         pair_bytes = 8 * math.prod(work.grid.shape)
@@ -180,12 +184,14 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
             (work.folder / ".link").hardlink_to(work.folder / ".probe")
         except OSError as error:
             raise OSError(f"{home.parent} cannot hold hard links: choose another --data-dir") from error
-        for key, part in _parts(home).items():
-            product = work.product(key, part)
-            if (key in shards or key == self._maps_key) and not product.exists() and _is_whole(home, part):
-                product.parent.mkdir(exist_ok=True)
-                product.hardlink_to(home / part["file"])
-                work.finish(key, part)
+        wanted = {*shards, self._maps_key}
+        for folder in [home, *kept(home.parent)]:
+            for key, part in _parts(folder).items():
+                product = work.product(key, part)
+                if key in wanted and not product.exists() and _is_whole(folder, part):
+                    product.parent.mkdir(exist_ok=True)
+                    product.hardlink_to(folder / part["file"])
+                    work.finish(key, part)
 
     def _pieces(self, items: Sequence[Item]) -> Any:
         with contextlib.closing(runners.on_devices(self._workshop.beamform, items)) as pieces:  # type: ignore[type-var]
@@ -203,7 +209,9 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
             raise ValueError("every frame that the maps need is corrupt: replace them, or give --maps FILE")
         arrays = maps.given or work.mean_maps(speckle, gauge)
         setup = Setup(acquisition.probe, float(acquisition.sound_speed), work.grid, *arrays)
-        work.save_maps(self._maps_key, setup, [str(each) for each in made[0] if isinstance(each, FileError)])
+        skipped = [str(each) for each in made[0] if isinstance(each, FileError)]
+        # Only simulated speckle has a gauge, and its settings say all about it.
+        work.save_maps(self._maps_key, setup, skipped, [] if maps.gauge else [*map(checksum, speckle)])
         work.discard(maps.speckle)
 
     def _publish(self, folder: Path, shards: dict[str, list[Item]]) -> Path:
@@ -248,7 +256,9 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
             *(x for each in receipts.values() for x in each["skipped"]),
         ]
         # Files get new dates when they are copied. That costs a rebuild, but must not strand a run.
-        fingerprint = digest(index) if self.NEEDS_SOURCE else self.fingerprint()
+        contents = {split: [(row["name"], row["checksum"]) for row in rows] for split, rows in index.items()}
+        maps = self.survey.maps.stamp(), len(self.survey.maps.speckle), receipts[self._maps_key]["checksums"]
+        fingerprint = digest(work.recipe, contents, maps) if self.NEEDS_SOURCE else self.fingerprint()
         self._write_record(folder, fingerprint=fingerprint, skipped=skipped, maps=self.survey.maps.origin)
         return folder
 

@@ -130,7 +130,7 @@ class RecordedRf(PairBuilder):
             name = path.relative_to(folder.resolve()).as_posix()
             files.append(_File(path, name, member.stamp, recording.acquisition, recording.channels.shape))
         if not files:
-            why = unreadable[-1] if unreadable else f"no file ends in {', '.join(suffixes)}"
+            why = unreadable[-1] if unreadable else f"outside the maps, no file ends in {', '.join(suffixes)}"
             raise ValueError(f"{folder} holds no recording that can be used: {why}")
         return files
 

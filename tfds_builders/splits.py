@@ -16,11 +16,13 @@ class Split:
         rows: For each example, those of `LABELS` that it has, and its `echogenicity`. In vivo examples have
             a `volunteer` (a number, 0 for the phantom) and a `region`.
         names: Each example's `name`, which no other in the dataset has, under any splitting.
+        aliases: What else each is known by. A user's recording is the same wherever its file is moved.
     """
 
     def __init__(self, source: Any, rows: list[dict[str, Any]]) -> None:
         self._source, self.rows = source, rows
         self.names = tuple(row["name"] for row in rows)
+        self.aliases = tuple(row["checksum" if "subject" in row else "name"] for row in rows)
 
     def __len__(self) -> int:
         return len(self.rows)

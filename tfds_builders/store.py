@@ -9,7 +9,7 @@ import filelock
 import tensorflow_datasets as tfds
 
 from tfds_builders import tfrecords
-from tfds_builders.base import LOCK, REPLACED, Builder, Job, read_record, restore
+from tfds_builders.base import LOCK, REPLACED, Builder, Job, kept, read_record, restore
 from tfds_builders.echo_patches import EchoPatches
 from tfds_builders.invivo_rf import InvivoRf
 from tfds_builders.pairs import PairBuilder
@@ -76,7 +76,8 @@ def load(name: str, data_dir: Folder = None, fingerprint: str | None = None) -> 
     images by region. Empty splits are left out.
     """
     folders = versions(name, data_dir)
-    wanted = [folder for folder in folders if read_record(folder)["fingerprint"] == fingerprint]
+    earlier = kept(folders[0].parent) if folders else []
+    wanted = [folder for folder in [*earlier, *folders] if read_record(folder)["fingerprint"] == fingerprint]
     return _open(_lookup(name)[0], (wanted or folders)[-1]) if folders else None
 
 

@@ -6,8 +6,8 @@ shard, and then deleted. Every file is named by a hash of all that decides it, s
 
 import contextlib
 import dataclasses
+import hashlib
 import json
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -83,6 +83,8 @@ class Workshop:
             return error
         with device():
             pair = form_pair(channels, acquisition, self.grid)
+        with replacing(path.with_suffix(".sum")) as (draft,):
+            draft.write_text(hashlib.sha256(np.ascontiguousarray(channels).data).hexdigest()[:16])
         with replacing(path) as (draft,):
             np.save(draft, pair)
         return path
@@ -96,9 +98,9 @@ class Workshop:
         levels = [float(mean_level(np.load(path)[0] / maps[0])) for path in gauge]
         return [np.float32(10 ** (np.median(levels or 0) / 20)) * each for each in maps]
 
-    def save_maps(self, key: str, setup: Setup, skipped: list[str]) -> None:
+    def save_maps(self, key: str, setup: Setup, skipped: list[str], checksums: list[str]) -> None:
         save_setup(self.folder / key, setup)
-        self.finish(key, {"skipped": skipped})
+        self.finish(key, {"skipped": skipped, "checksums": checksums})
 
     def pack(self, key: str, items: Sequence[Item], pieces: Pieces, maps_key: str) -> None:
         """Write the shard `key` from the piece of each item."""
@@ -111,13 +113,14 @@ class Workshop:
                     continue
                 pair = np.load(piece) / maps
                 write(self.features.serialize_example(item.labels | dict(zip(IMAGES, pair, strict=True))))
-                rows.append(item.labels | {"echogenicity": echogenicity(pair), "checksum": zlib.crc32(pair)})
+                rows.append(item.labels | {"echogenicity": echogenicity(pair), "checksum": checksum(piece)})
         self.finish(key, {"rows": rows, "skipped": skipped})
         self.discard(items)
 
     def discard(self, items: Iterable[Item]) -> None:
         for item in items:
-            self.piece_path(item).unlink(missing_ok=True)
+            for suffix in (".npy", ".sum"):
+                self.piece_path(item).with_suffix(suffix).unlink(missing_ok=True)
 
     def finish(self, key: str, receipt: dict[str, Any]) -> None:
         with replacing(self.folder / f"{key}.json") as (draft,):
@@ -131,6 +134,11 @@ class Workshop:
 
     def product(self, key: str, receipt: Mapping[str, Any]) -> Path:
         return self.folder / key if "rows" in receipt else self.folder / key / SETUP_FILE
+
+
+def checksum(piece: Path) -> str:
+    """Of the channel data behind a piece. The images' last digits vary between runs and machines."""
+    return piece.with_suffix(".sum").read_text()
 
 
 def form_pair(channels: Any, acquisition: usjax.Acquisition, grid: usjax.Grid) -> np.ndarray:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import http.server
+import io
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
+import zipfile
 from pathlib import Path
 
 import jax
@@ -19,7 +21,7 @@ import tensorflow_datasets as tfds
 
 from tests.builders import epfl
 from tests.builders.epfl import SMALL
-from tfds_builders import runners, store
+from tfds_builders import runners, store, workshop
 from tfds_builders.invivo_rf import InvivoRf
 
 
@@ -28,8 +30,15 @@ def build(data_dir, source, settings=(), **options):
 
 
 def fingerprints(data_dir):
-    """Each is a hash of every image's checksum."""
     return [store.load(f"invivo_rf/{name}", data_dir).fingerprint for name in InvivoRf.builder_configs]
+
+
+def assert_same(data_dir, other):
+    assert fingerprints(data_dir) == fingerprints(other)
+    ours, theirs = (store.load("invivo_rf", each).splits for each in (data_dir, other))
+    for split in theirs:
+        for a, b in zip(ours[split], theirs[split], strict=True):
+            np.testing.assert_allclose([a["input"], a["target"]], [b["input"], b["target"]], atol=1e-4)
 
 
 def test_a_killed_build_goes_on_where_it_was(published, built, tmp_path, beamformed):
@@ -45,7 +54,7 @@ store.build("invivo_rf", {str(tmp_path)!r}, {SMALL}, source={str(published)!r}, 
     assert store.load("invivo_rf", tmp_path) is None
     build(tmp_path, published)
     assert 0 < len(beamformed) <= 19 - 10
-    assert fingerprints(tmp_path) == fingerprints(built)
+    assert_same(tmp_path, built)
     assert {path.name for path in (tmp_path / "invivo_rf" / "volunteer").iterdir()} <= {".lock", "1.0.0"}
 
 
@@ -171,7 +180,7 @@ def test_a_url(published, built, tmp_path):
         build(tmp_path, url, on_progress=pytest.fail)
         with pytest.raises(OSError, match=r"volunteer_009.zip cannot be read: 404"):
             build(tmp_path, url + "volunteer_009.zip")
-    assert fingerprints(tmp_path) == fingerprints(built)
+    assert_same(tmp_path, built)
 
 
 def test_a_server_without_ranges_needs_a_cache(published, built, tmp_path):
@@ -179,7 +188,7 @@ def test_a_server_without_ranges_needs_a_cache(published, built, tmp_path):
         with pytest.raises(OSError, match="simplecache::"):
             build(tmp_path, url)
         build(tmp_path, f"simplecache::{url}")
-    assert fingerprints(tmp_path) == fingerprints(built)
+    assert_same(tmp_path, built)
 
 
 def test_a_failing_server_is_not_taken_for_corruption(published, tmp_path):
@@ -212,7 +221,7 @@ def test_beam_makes_the_same_data_and_names_a_corrupt_file(source, built, tmp_pa
         runners, "on_devices", lambda job, items: threads.extend(items) or on_devices(job, items)
     )
     build(tmp_path / "data", source, beam=[])
-    assert fingerprints(tmp_path / "data") == fingerprints(built)
+    assert_same(tmp_path / "data", built)
     assert not [item for item in threads if item.splits]  # Beam left no example to this process.
     flip_a_byte(source)
     with pytest.raises(ValueError, match=r"invivo_80000.npz"):
@@ -245,3 +254,32 @@ def test_a_newer_format_is_refused_by_name(data):
     record.write_text(json.dumps({"version": 2}))
     with pytest.raises(ValueError, match="version 2 of the format"):
         store.load("invivo_rf", data)
+
+
+def test_a_smaller_source_keeps_the_old_data_for_its_runs_and_for_reuse(source, data, beamformed):
+    old = build(data, source)
+    expected = old.splits["validation"][0]["input"]
+    (source / "volunteer_004.zip").rename(source / "aside")
+    assert "validation" not in build(data, source).splits
+    np.testing.assert_array_equal(
+        store.load("invivo_rf", data, old.fingerprint).splits["validation"][0]["input"], expected
+    )
+    (source / "aside").rename(source / "volunteer_004.zip")
+    assert (build(data, source).fingerprint, len(beamformed)) == (old.fingerprint, 0)
+
+
+def test_the_last_digits_of_the_images_do_not_strand_a_run(published, built, tmp_path, monkeypatch):
+    form_pair = workshop.form_pair
+    monkeypatch.setattr(workshop, "form_pair", lambda *arguments: form_pair(*arguments) * (1 + 1e-6))
+    build(tmp_path, published)
+    assert_same(tmp_path, built)
+
+
+def test_a_zip_cut_just_after_a_member_is_named(source, tmp_path):
+    path, member = source / "volunteer_004.zip", io.BytesIO()
+    np.savez(member, data=np.zeros(3))
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("volunteer_004/back/invivo_00001.npz", member.getvalue())
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(ValueError, match=r"volunteer_004\.zip: damaged or cut short"):
+        build(tmp_path / "data", source)

@@ -160,7 +160,7 @@ def test_a_subset_says_what_it_found_and_takes_another_datasets_maps(published, 
     main([*arguments, f"--maps={whole.folder}/setup.h5"])
     printed = capsys.readouterr().out
     assert "volunteer 2: 2 abdomen, 2 carotid" in printed and "not found: 1, 3, 4" in printed
-    assert printed.endswith("up to date: 4 train\n")
+    assert printed.endswith("holds 4 train\n")
     for example in store.load("invivo_rf", tmp_path / "data").splits["train"]:
         same = whole.splits["train"][whole.splits["train"].names.index(example["name"])]
         np.testing.assert_array_equal(example["target"], same["target"])

@@ -10,6 +10,7 @@ from tests.builders import epfl
 from tests.builders.test_invivo import brightest
 from tfds_builders import store
 from usjax.io.models import load_setup
+from usjax.training.task import marks_of
 
 PROBE = usjax.Probe.preset("9L-D", elements=epfl.ELEMENTS)
 ACQUISITION = usjax.Acquisition(
@@ -105,3 +106,11 @@ def test_bad_input_is_refused_before_any_folder_is_made(folder, change, settings
     with pytest.raises(ValueError, match=message):
         build(folder, settings)
     assert not (folder / "data").exists()
+
+
+def test_a_recording_is_known_again_after_its_file_has_moved(folder):
+    save(folder / "ann" / "a.h5", [epfl.noise(7)])
+    before = marks_of(build(folder, {"test": ["ann"]}).splits["test"])[0]
+    (folder / "ann" / "a.h5").rename(folder / "ann" / "0.h5")
+    moved, other, _ = marks_of(build(folder, {"test": ["ann"]}).splits["test"])
+    assert before & moved and not before & other

@@ -55,7 +55,7 @@ def build(
         tfrecord=file_format == "tfrecord",
         beam=flags if beam or flags else None,
     )
-    print(f"{dataset.folder} is up to date: {_sizes(dataset)}")
+    print(f"{dataset.folder} holds {_sizes(dataset)}")
 
 
 @app.command("list")

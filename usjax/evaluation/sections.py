@@ -11,7 +11,7 @@ from usjax.evaluation.scores import Models, Scores, evaluate
 from usjax.geometry import Grid
 from usjax.io.models import load_enhancer, load_setup
 from usjax.training.runs import trained_on
-from usjax.training.task import Dataset, Source, Subset, names_of
+from usjax.training.task import Dataset, Source, Subset, marks_of, names_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,9 +69,12 @@ def score_split(
     names, seen = names_of(source), {folder: trained_on(folder) for folder in runs.values()}
     if dataset.folder is None or not names:
         raise ValueError("this needs a stored dataset, whose examples have names: otherwise use `evaluate`")
-    kept = [index for index, name in enumerate(names) if not any(name in each for each in seen.values())]
+    marks = marks_of(source)
+    kept = [index for index, own in enumerate(marks) if not any(own & each for each in seen.values())]
     if len(kept) < len(names):
-        culprits = " or ".join(str(folder) for folder, each in seen.items() if each.intersection(names))
+        culprits = " or ".join(
+            str(folder) for folder, each in seen.items() if any(own & each for own in marks)
+        )
         problem = f"{culprits} trained on {len(names) - len(kept)} of the {len(names)} images of {title}"
         if not (kept and unseen_only):
             fix = ", or leave those out with --unseen-only" if kept else ""

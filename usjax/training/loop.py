@@ -18,7 +18,7 @@ from usjax.training import hosts, runs
 from usjax.training.config import Config
 from usjax.training.pipeline import batches
 from usjax.training.steps import State, batch_layout, initial_state, measure_all, replicate, shard, train_step
-from usjax.training.task import PICTURE, Dataset, Params, Source, Subset, Task, names_of
+from usjax.training.task import PICTURE, Dataset, Params, Source, Subset, Task, marks_of
 from usjax.training.workdir import Workdir, claim
 
 
@@ -138,7 +138,7 @@ def _opened(task: Task, dataset: Dataset, config: Config, workdir: Path) -> Iter
     with claim(workdir, config, dataset.fingerprint) as run:
         if not (run.rows and (run.path / runs.TRAINED_ON).exists()):
             inherited = runs.trained_on(earlier) if earlier else set()
-            run.note_examples(inherited.union(names_of(dataset.split("train"))))
+            run.note_examples(inherited.union(*marks_of(dataset.split("train"))))
         yield run
 
 

@@ -99,3 +99,9 @@ class Task(Protocol):
 
     def load(self, workdir: Path) -> Params:
         """The weights that `export` saved there, for a new run to start from."""
+
+
+def marks_of(source: Source) -> list[set[str]]:
+    """What tells each example from all others: its name, and its alias if the source has those."""
+    names = names_of(source)
+    return [set(pair) for pair in zip(names, getattr(source, "aliases", names), strict=True)]
