@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from usjax.simulation import SimulatedHeart
-from usjax.tracking import find_sector
 from usjax.tracking.blocks import match_blocks
 from usjax.tracking.trackability import cut_windows, distinct_frames
 
@@ -50,11 +49,10 @@ def by_true_error(heart: SimulatedHeart, rng: np.random.Generator, count: int) -
     yield from _balanced(heart.frames, sector, centres, np.concatenate(errors), rng, count)
 
 
-def by_consistency(frames: np.ndarray, rng: np.random.Generator, count: int) -> Iterator[Example]:
+def by_consistency(
+    frames: np.ndarray, sector: np.ndarray, rng: np.random.Generator, count: int
+) -> Iterator[Example]:
     """Up to `count` examples from clips all through a cine."""
-    sector = find_sector(frames)
-    if not sector.any():
-        raise ValueError("shows no echoes")
     distinct = distinct_frames(frames, sector)
     if len(distinct) <= STEPS:
         raise ValueError(f"has {len(distinct)} distinct frames, and labelling needs {STEPS + 1}")

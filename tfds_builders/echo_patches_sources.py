@@ -15,7 +15,8 @@ from usjax.io import FileError, concerning, load_cine
 from usjax.io.patches import load_patches, read_table
 from usjax.simulation import random_heart
 from usjax.tracking.radiofrequency import is_radiofrequency
-from usjax.tracking.trackability import eight_bit
+from usjax.tracking.sector import check_moving
+from usjax.tracking.trackability import cut_windows, eight_bit
 from usjax.training.config import Settings
 
 SPLITS = ("train", "validation", "test")
@@ -124,14 +125,17 @@ class Cines(Stored, frozen=True):
 
     def examples(self, subject: dict[Path, list[dict[str, Any]]]) -> Iterator[Example]:
         for path, rows in subject.items():
-            frames = load_cine(path).frames
+            cine = load_cine(path)
             with concerning(path):
-                if is_radiofrequency(frames):
+                if is_radiofrequency(cine.frames):
                     raise ValueError("holds RF images, and patches are cut from B-mode cines")
-                frames = eight_bit(frames)
+                check_moving(cine.frames[:, *cine.region])
+                # Names are burned in around the sector and over it, and a window may reach them.
+                frames, sector = eight_bit(cine.frames) * cine.sector, cine.sector
                 if not rows:
-                    yield from labels.by_consistency(frames, np.random.default_rng(self.seed), self.patches)
-                yield from (_labelled(frames, row) for row in rows)
+                    rng = np.random.default_rng(self.seed)
+                    yield from labels.by_consistency(frames, sector, rng, self.patches)
+                yield from (_labelled(frames, sector, row) for row in rows)
 
     def _table(self) -> Path | None:
         path = self.folder("cines") / self.labels
@@ -163,7 +167,7 @@ def _entries(folder: Path) -> list[Path]:
     )
 
 
-def _labelled(frames: np.ndarray, row: dict[str, Any]) -> Example:
+def _labelled(frames: np.ndarray, sector: np.ndarray, row: dict[str, Any]) -> Example:
     count, rows, columns = frames.shape
     limits = {
         "frame": (0, count - 2),
@@ -175,6 +179,10 @@ def _labelled(frames: np.ndarray, row: dict[str, Any]) -> Example:
     for name, (low, high) in limits.items():
         if not low <= row[name] <= high:
             raise ValueError(f"is labelled with a {name} of {row[name]}, which must be from {low} to {high}")
-    return labels.pair(
-        frames[row["frame"] :], np.array([row["row"], row["column"]]), row["size"], row["label"]
-    )
+    centre = np.array([row["row"], row["column"]])
+    if not cut_windows(sector, centre[None], row["size"]).any():
+        raise ValueError(
+            f"is labelled at row {centre[0]:g}, column {centre[1]:g}, which is outside the sector or on "
+            "writing: correct or remove that label"
+        )
+    return labels.pair(frames[row["frame"] :], centre, row["size"], row["label"])

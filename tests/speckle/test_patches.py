@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
+from tests.tracking.scenes import screen, write_dicom
 from tfds_builders import echo_patches_labels as labels
 from tfds_builders import store
 from tfds_builders.echo_patches_sources import Cines, Simulated
@@ -83,6 +84,22 @@ def test_a_table_labels_the_windows_that_it_names(cines, tmp_path):
     )
     with pytest.raises(ValueError, match="frame of 3, which must be from 0 to 2"):
         store.build("echo_patches/cines", tmp_path / "data", source=cines)
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_no_patch_holds_writing_or_the_surroundings(tmp_path, two_sizes, labelled):
+    frames, echoes, _ = screen()
+    frames[:, ~echoes] = np.where(frames[:, ~echoes] == 255, 255, 1)  # Echoes lie between 20 and 150.
+    frames[:, 150:][:, echoes[150:]] = np.random.default_rng(0).integers(20, 150, (8, echoes[150:].sum()))
+    write_dicom(path := tmp_path / "a.dcm", frames)
+    places = [(90, 190), (60, 160), (240, 200)] * labelled
+    rows = [{"frame": 0, "row": row, "column": column, "size": 48, "label": 1} for row, column in places]
+    examples = list(Cines(patches=100).examples({path: rows}))
+    levels = np.concatenate([each[key].ravel() for each in examples for key in ("target", "complementary")])
+    assert levels.max() < 150 and 1 not in levels and levels.mean() > 20
+    if labelled:
+        with pytest.raises(ValueError, match="outside the sector"):
+            list(Cines().examples({path: [rows[0] | {"row": 10, "column": 30}]}))
 
 
 def test_a_subjects_cines_stay_together(cines):

@@ -77,11 +77,15 @@ class PointOptions:
             else:
                 points = usjax.tracking.midline(self._mask(self.contour, cine, first), (cine.aspect, 1))
             points = usjax.tracking.resample_contour(points, (cine.aspect, 1))
-        return np.clip(points, 0, np.array(cine.frames.shape[1:]) - 1)
+            points = np.clip(points, 0, np.array(cine.frames.shape[1:]) - 1)
+            _check_on_echoes(points, cine)
+        return points
 
     def scattered(self, cine: "usjax.Cine", first: int) -> Any:
         if self.nodes:
-            return _points(self.nodes, cine)
+            with usjax.io.concerning(self.nodes):
+                _check_on_echoes(points := _points(self.nodes, cine), cine)
+            return points
         mask = self._mask(self.mask, cine, first) & cine.sector if self.mask else None
         frames, mask = cine.frames[:, *cine.region], None if mask is None else mask[cine.region]
         return usjax.select_nodes(frames, self.count, mask) + [side.start or 0 for side in cine.region]
@@ -115,6 +119,17 @@ def _points(path: Path, cine: "usjax.Cine") -> Any:
     return points
 
 
+def _check_on_echoes(points: Any, cine: "usjax.Cine") -> None:
+    import numpy as np
+
+    pixels = np.clip(np.rint(points).astype(int), 0, np.array(cine.sector.shape) - 1)
+    if (outside := 1 - cine.sector[*pixels.T].mean()) > 0.5:
+        raise ValueError(
+            f"has {outside:.0%} of its points outside the sector of echoes: check that x and y are not "
+            "swapped, and that they are pixels and not millimetres"
+        )
+
+
 def track(
     file: Annotated[
         Path,
@@ -131,6 +146,7 @@ def track(
 
     from usjax.io import tracks as tables
     from usjax.plots.tracks import save_curves, save_overlay
+    from usjax.tracking.sector import check_moving
 
     if out.resolve() == file.resolve():
         raise BadParameter("must not be the cine itself", param_hint="--out")
@@ -140,6 +156,7 @@ def track(
         usjax.io.replacing(*(out / name for name in OUTPUTS), inputs=inputs) as drafts,
     ):
         cine, chosen = reading.load(file)
+        check_moving(cine.frames[:, *cine.region])
         contour, nodes = points.wall(cine, int(chosen[0])), points.scattered(cine, int(chosen[0]))
         settings: dict[str, Any] = {"method": method.replace("-", "_"), "smoothness": smoothness}
         tracks = usjax.track(cine.frames, np.concatenate([nodes, contour]), **settings)
@@ -161,6 +178,10 @@ def track(
             fps=rate if rate and PLAYBACK_FPS[0] <= rate <= PLAYBACK_FPS[1] else 20.0,
         )
     _summarise(motion)
+    if not points.nodes and len(nodes) < points.count:
+        print(
+            f"Only {len(nodes)} of the {points.count} nodes fit in the {'mask' if points.mask else 'sector'}"
+        )
     print(printable(f"Wrote {', '.join(OUTPUTS)} in {out}"))
 
 

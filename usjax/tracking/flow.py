@@ -34,6 +34,7 @@ _FLOW = np.array([1e-4, 0.2, 0.7, 10], np.float32)
 _DRIFT = np.array([3e-3, 0.3, 10, 30], np.float32)
 _DETAIL = np.array([5e-4, 0.03, 0.3, 3], np.float32)
 _RECOVERY = 0.01  # Of confidence in each frame, unless the first frame vouches for the node.
+_FAINTEST = 0.003  # Of the grey range. A flatter patch owes its correlation to edges far from it.
 
 
 class _State(NamedTuple):
@@ -80,7 +81,8 @@ def follow(
     else:
         readings = jax.lax.scan(advance, state, frames[1:])[1]
     moved, confidence = _look_back(readings)
-    return nodes[None] + np.float32(step) * moved, confidence
+    grain = _grain(_resample(frames[0], jnp.ones_like(shown), down, across, black, span), cells)
+    return nodes[None] + np.float32(step) * moved, confidence * jnp.minimum(grain / _FAINTEST, 1)[None]
 
 
 _pyramid = jax.jit(pyramid)
@@ -89,6 +91,13 @@ _pyramid = jax.jit(pyramid)
 @jax.jit
 def _resample(frame: Array, mask: Array, down: Array, across: Array, black: Any, span: Any) -> Array:
     return down @ jnp.where(mask, (frame.astype(jnp.float32) - black) / span, 0) @ across.T
+
+
+@jax.jit
+def _grain(picture: Array, cells: Array) -> Array:
+    """The standard deviation of the grey levels about each node."""
+    offsets = np.mgrid[-5:6, -5:6].reshape(2, 1, -1).astype(np.float32)
+    return sample(picture, *((cells.T[..., None] + 0.5) * CELL - 0.5 + offsets)).std(axis=1)
 
 
 @jax.jit

@@ -38,13 +38,15 @@ class BMode(NamedTuple):
 
 
 def is_radiofrequency(frames: Any) -> bool:
-    """Whether frames are complex, or swing about zero down each column as no B-mode does."""
-    if frames.dtype.kind in "cub":
+    """Whether frames are complex, or swing about zero or an offset down each column as no B-mode does."""
+    if frames.dtype.kind in "cb":
         return frames.dtype.kind == "c"
     first = np.asarray(frames[0], np.float64)
+    signed = (first < 0).sum() > 0.5 * (first > 0).sum() > 0
+    first = first if signed else first - first.mean()
     power = np.abs(np.fft.rfft(first, axis=0)).mean(axis=1) ** 2
     slow = max(1, len(power) // 40)
-    return bool((first < 0).sum() > 0.5 * (first > 0).sum() > 0 and power[:slow].mean() < 0.25 * power.max())
+    return bool(power[:slow].mean() < (0.25 if signed else 0.1) * power.max())
 
 
 def as_bmode(frames: Any) -> BMode:
@@ -99,9 +101,10 @@ def refine_by_phase(
 
 def _analytic(frames: Any) -> Iterator[np.ndarray]:
     """One frame at a time, scaled so that no square overflows."""
-    peak = np.abs(frames[0]).max() or 1
+    offset = 0 if np.iscomplexobj(frames) else np.asarray(frames[0]).mean(dtype=np.float64)
+    peak = np.abs(frames[0] - offset).max() or 1
     for frame in frames:
-        scaled = np.asarray(frame) / peak
+        scaled = (np.asarray(frame) - offset) / peak
         yield np.asarray(scaled if np.iscomplexobj(scaled) else analytic_signal(scaled, 0), np.complex64)
 
 

@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float
 from scipy import ndimage, spatial
 
 from usjax.tracking.radiofrequency import is_radiofrequency
+from usjax.tracking.writing import find_traces, find_writing
 
 SAMPLED_FRAMES = 13
 
@@ -24,15 +25,61 @@ def find_sector(frames: Any) -> Bool[np.ndarray, "row column"]:
     frames = frames.reshape(-1, *frames.shape[-2:])
     if is_radiofrequency(frames):
         return np.ones(frames.shape[1:], bool)
+    sample, width = _sample(frames)
+    echoes = _moving_echoes(sample, width)
+    if not echoes.any():
+        echoes = _large_areas(_lit(sample[0], width), width)
+    hull = _hull(echoes)
+    drawn = find_writing(sample, hull, width) | (len(sample) > 1 and find_traces(sample, hull, width))
+    return hull & ~drawn & ~_notch(sample, echoes, hull, width)
+
+
+def check_moving(frames: Any) -> None:
+    """Refuse a frozen clip. It has nothing to track, and its writing cannot be told from its echoes."""
+    if is_radiofrequency(frames):
+        return
+    sample, width = _sample(frames)
+    if _moving_echoes(sample, width).any():
+        return
+    lit = _large_areas(_lit(sample[0], width), width)
+    if (
+        np.ptp(sample, axis=0)[lit] > 0
+    ).sum() <= 0.3 * lit.sum():  # The slightest motion changes most pixels.
+        raise ValueError("shows no echoes that move: give a clip that is not frozen")
+
+
+def _sample(frames: np.ndarray) -> tuple[Float[np.ndarray, "frame row column"], int]:
+    """A few frames from 0 to 255, and a width greater than a stroke of text."""
     chosen = np.unique(np.linspace(0, len(frames) - 1, SAMPLED_FRAMES).round().astype(int))
     sample = frames[chosen].astype(np.float32)
     sample = (sample - sample.min()) * (255 / (np.ptp(sample) or 1))
-    width = max(5, round(np.sqrt(sample[0].size) / 120) * 2 + 1)  # Wider than a stroke of text.
-    changing = _large_areas(_changing(sample, width), width)
-    if changing.mean() < 0.02:
-        return _hull(_large_areas(_lit(sample[0], width), width))
-    hull = _hull(changing)
-    return hull & ~_writing(sample, changing, width) & ~_traces(sample, hull, width)
+    return sample, max(5, round(np.sqrt(sample[0].size) / 120) * 2 + 1)
+
+
+def _moving_echoes(
+    sample: Float[np.ndarray, "frame row column"], width: int
+) -> Bool[np.ndarray, "row column"]:
+    changing = _changing(sample, width)
+    # Compression spreads a bright line or edge over its block, as a ripple about the background's level.
+    black = np.median(sample[0][~changing]) if changing.mean() < 0.9 else 0
+    body = ndimage.grey_opening(sample[::2], (1, 4, 4)).mean(axis=0)
+    ripple = np.abs(body - black) < 0.05 * (ndimage.maximum_filter(sample.max(axis=0), 17) - black) - 1
+    ripple &= ndimage.uniform_filter((np.abs(sample - black) < 20).mean(axis=0), width) > 0.4
+    echoes = _large_areas(changing & ~ripple, width)
+    return echoes & (echoes.mean() >= 0.02)
+
+
+def _notch(
+    sample: Float[np.ndarray, "frame row column"],
+    echoes: Bool[np.ndarray, "row column"],
+    hull: Bool[np.ndarray, "row column"],
+    width: int,
+) -> Bool[np.ndarray, "row column"]:
+    """The blank under the hull's top edge, where a convex probe lies."""
+    black = np.median(sample[0][~hull]) if not hull.all() else 0
+    lit = echoes | (ndimage.grey_opening(sample[0], width) > black + 8)
+    top = hull[: np.argmax(hull.any(axis=1)) + width].any(axis=0, keepdims=True)
+    return top & ~np.logical_or.accumulate(lit & hull)
 
 
 def _changing(sample: Float[np.ndarray, "frame row column"], width: int) -> Bool[np.ndarray, "row column"]:
@@ -77,31 +124,3 @@ def _hull(mask: Bool[np.ndarray, "row column"]) -> Bool[np.ndarray, "row column"
     for side in range(len(offset)):
         inside &= across[side] * columns <= 1e-6 - offset[side] - down[side] * rows
     return inside
-
-
-def _writing(
-    sample: Float[np.ndarray, "frame row column"], changing: Bool[np.ndarray, "row column"], width: int
-) -> Bool[np.ndarray, "row column"]:
-    """Thin bright strokes that stand still, with a margin."""
-    contrast, spread = ndimage.white_tophat(sample.min(axis=0), width), sample.std(axis=0)
-    still = spread < np.minimum(0.04 * contrast, 0.5 * np.median(spread[changing]))
-    least = 40 if len(sample) > 4 else 120  # Over a few frames, bright speckle can stand still too.
-    return ndimage.maximum_filter((contrast > least) & still, 5)
-
-
-def _traces(
-    sample: Float[np.ndarray, "frame row column"], hull: Bool[np.ndarray, "row column"], width: int
-) -> Bool[np.ndarray, "row column"]:
-    """The rows of any long thin line that runs into the sector from outside, as a scrolling ECG may."""
-    found = np.zeros_like(hull)
-    outside = ~ndimage.maximum_filter(hull, width)
-    for picture in sample[::2]:
-        labels = ndimage.label(ndimage.white_tophat(picture, width) > 40, np.ones((3, 3)))[0]
-        for label, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):
-            length, height = columns.stop - columns.start, rows.stop - rows.start
-            if length > 0.15 * hull.shape[1] and height < 0.2 * hull.shape[0]:
-                line = labels[rows, columns] == label
-                crosses = 0.1 < outside[rows, columns][line].mean() < 1
-                if crosses and line.sum() < width * length:
-                    found[max(rows.start - 2, 0) : rows.stop + 2] = True
-    return found

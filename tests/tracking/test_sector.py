@@ -1,0 +1,130 @@
+"""What is drawn on a scanner's screen stays out of the sector, and slow echoes stay in."""
+
+import io
+
+import av
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+import usjax
+from tests.tracking.scenes import write_dicom
+from tests.tracking.test_track import shifted_iq
+from usjax.cli import main
+from usjax.tracking import find_sector
+from usjax.tracking.radiofrequency import is_radiofrequency
+from usjax.tracking.sector import check_moving
+
+ROWS, COLUMNS = np.mgrid[:220, :280]
+RADIUS = np.hypot(ROWS + 30, COLUMNS - 140)
+FAN = (RADIUS > 70) & (RADIUS < 210) & (abs(np.arctan2(COLUMNS - 140, ROWS + 30)) < 0.6)
+
+
+def clip(draw=None, *, speed=0.6, noise=2, quality=None, echoes=FAN):
+    """Bright speckle that slides under a convex probe, with whatever `draw(pen, index)` adds."""
+    rng, frames = np.random.default_rng(0), []
+    envelope = np.hypot(*ndimage.gaussian_filter(rng.normal(size=(2, *FAN.shape)), (0, 1, 1.5)))
+    tissue = np.clip(110 + 130 * np.log10(envelope / envelope.mean()), 5, 220)
+    for index in range(8):
+        frame = ndimage.shift(tissue, (0, speed * index), mode="mirror")
+        frame = echoes * np.clip(frame + noise * rng.normal(size=FAN.shape), 0, 255)
+        picture = Image.fromarray(frame.astype(np.uint8))
+        if draw:
+            draw(ImageDraw.Draw(picture), index)
+        if quality:
+            picture.save(page := io.BytesIO(), "JPEG", quality=quality)
+            picture = Image.open(page)
+        frames.append(np.asarray(picture))
+    return np.array(frames)
+
+
+def name(level=255, size=12):
+    return lambda pen, _: pen.text((85, 100), "ROE^JANE", level, font_size=size)
+
+
+def clock(pen, index):
+    pen.text((100, 100), str(1234567 * (index + 1)), 255, font_size=14)
+
+
+def ecg(row, start=5):
+    def draw(pen, index):
+        columns = np.arange(start, 280 - start)
+        rows = row - 12 * np.exp(-(((columns + 5 * index) % 60 - 30) ** 2) / 6)
+        pen.line(np.c_[columns, rows].ravel().tolist(), 210)
+
+    return draw
+
+
+def drawn(draw):
+    return (clip(draw) != clip()).any(axis=0)
+
+
+@pytest.mark.parametrize(
+    ("draw", "quality"),
+    [(name(), None), (name(size=24), None), (name(), 75), (name(0), None), (name(160), None), (clock, None)],
+    ids=["white", "large", "lossy", "dark", "grey", "changing"],
+)
+def test_the_whole_box_of_a_line_of_text_is_left_out(draw, quality):
+    sector = find_sector(clip(draw, quality=quality))
+    (box,) = ndimage.find_objects(drawn(draw).astype(int))
+    assert not sector[box].any()
+    assert sector[FAN].mean() > 0.65
+
+
+@pytest.mark.parametrize(
+    ("draw", "quality"), [(ecg(200), 75), (ecg(140), None), (ecg(140), 75), (ecg(130, 60), None)]
+)
+def test_an_ecg_below_across_or_within_the_sector_is_left_out(draw, quality):
+    sector = find_sector(clip(draw, quality=quality))
+    assert not (sector & drawn(draw)).any()
+    assert ndimage.distance_transform_edt(~FAN)[sector].max() < 5
+    assert sector[FAN].mean() > 0.7
+
+
+@pytest.mark.parametrize("quality", [None, 75])
+@pytest.mark.parametrize("speed", [0.15, 0.3, 0.6])
+def test_slow_speckle_has_no_holes_and_the_notch_is_left_out(speed, quality):
+    sector = find_sector(clip(speed=speed, quality=quality))
+    assert (ndimage.binary_fill_holes(sector) == sector).all() and sector[FAN].mean() > 0.93
+    assert not sector[RADIUS < 66].any()
+
+
+def test_a_clean_clip_that_barely_moves_is_neither_writing_nor_frozen():
+    frames = clip(speed=0.02, noise=0)
+    check_moving(frames)
+    assert find_sector(frames)[FAN].mean() > 0.95
+
+
+@pytest.mark.parametrize("mask", [None, np.ones_like(FAN)])
+def test_confidence_is_low_without_texture(mask):
+    confidence = usjax.track(clip(), [[100, 140], [31, 140], [70, 20]], mask=mask).confidence[1:]
+    assert confidence[:, 0].min() > 0.8 and confidence[:, 1:].max() < 0.1
+
+
+def test_rf_with_an_offset_is_tracked_as_rf():
+    images = shifted_iq(0.1, 8).real
+    stored = np.rint(128 + 120 * images / np.abs(images).max()).astype(np.uint8)
+    assert is_radiofrequency(stored) and not is_radiofrequency(clip(echoes=True))
+    positions = usjax.track(stored, [[120, 40], [200, 60]]).positions
+    np.testing.assert_allclose(np.diff(positions[..., 0], axis=0), 0.8, rtol=0.1)
+
+
+def test_the_overlay_shows_no_letters_and_a_shortfall_of_nodes_is_told(tmp_path, capsys):
+    write_dicom(tmp_path / "a.dcm", clip(name(size=24)))
+    main(["track", str(tmp_path / "a.dcm"), "--out", str(tmp_path / "out"), "--count", "400"])
+    assert "of the 400 nodes fit" in capsys.readouterr().out
+    (box,) = ndimage.find_objects(drawn(name(size=24)).astype(int))
+    with av.open(tmp_path / "out/overlay.mp4") as movie:
+        for frame in movie.decode(video=0):
+            assert np.asarray(frame.to_image().resize((280, 220)))[box].max() < 16
+
+
+@pytest.mark.parametrize(("speed", "message"), [(0, "frozen"), (0.6, "swapped")])
+def test_a_frozen_clip_or_a_contour_off_the_echoes_is_refused(tmp_path, capsys, speed, message):
+    write_dicom(tmp_path / "a.dcm", clip(ecg(200), speed=speed, noise=0))
+    (wall := tmp_path / "wall.csv").write_text("x,y\n10,70\n15,120\n")
+    with pytest.raises(SystemExit):
+        main(["track", str(tmp_path / "a.dcm"), "--out", str(tmp_path / "out"), "--contour", str(wall)])
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.glob("out/*"))
