@@ -62,11 +62,13 @@ def _moving_echoes(
     changing = _changing(sample, width)
     # Compression spreads a bright line or edge over its block, as a ripple about the background's level.
     black = np.median(sample[0][~changing]) if changing.mean() < 0.9 else 0
-    body = ndimage.grey_opening(sample[::2], (1, 4, 4)).mean(axis=0)
-    ripple = np.abs(body - black) < 0.05 * (ndimage.maximum_filter(sample.max(axis=0), 17) - black) - 1
+    body = ndimage.grey_opening(sample[::2], (1, 4, 4)) - black
+    nearby = ndimage.maximum_filter(sample[::2], (1, 17, 17)) - black
+    ripple = ((nearby > 60) & (np.abs(body) < 0.05 * nearby)).mean(axis=0) > 0.6
     ripple &= ndimage.uniform_filter((np.abs(sample - black) < 20).mean(axis=0), width) > 0.4
     echoes = _large_areas(changing & ~ripple, width)
-    return echoes & (echoes.mean() >= 0.02)
+    # The filters above reach a little past the sector's edge.
+    return echoes & (echoes.mean() >= 0.02) & (np.abs(sample.mean(axis=0) - black) > 1.5)
 
 
 def _notch(
@@ -79,7 +81,9 @@ def _notch(
     black = np.median(sample[0][~hull]) if not hull.all() else 0
     lit = echoes | (ndimage.grey_opening(sample[0], width) > black + 8)
     top = hull[: np.argmax(hull.any(axis=1)) + width].any(axis=0, keepdims=True)
-    return top & ~np.logical_or.accumulate(lit & hull)
+    notch = hull & top & ~np.logical_or.accumulate(lit & hull)
+    # A deeper blank is dark tissue between bright areas.
+    return notch & (notch.sum(axis=0).max() < 0.4 * hull.sum(axis=0).max())
 
 
 def _changing(sample: Float[np.ndarray, "frame row column"], width: int) -> Bool[np.ndarray, "row column"]:
