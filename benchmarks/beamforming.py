@@ -76,7 +76,9 @@ def plane_waves(waves: int) -> None:
     for name, (first, warm, image) in timings.items():
         error = error_db(image[CHECKED], unweighted if name == "vbeam" else weighted)
         rows.append([name, first, warm, timings["vbeam"].warm / warm, error])
-    title = f"{waves} × 192 × {SAMPLES} onto 1483 × 1189; usjax's process peaked at {gigabytes:.2f} GB"
+    title = f"{waves} × 192 × {SAMPLES} onto 1483 × 1189"
+    if waves > 1:  # The first case, before any peer has run in this process.
+        title += f"; usjax peaked at {gigabytes:.2f} GB"
     report(title, ["", "First call (s)", "Later (s)", "× vbeam", "Error (dB)"], rows)
 
 

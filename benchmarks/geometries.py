@@ -79,9 +79,9 @@ def transmits() -> None:
 def adaptive() -> None:
     data = *recording(LINEAR, usjax.PlaneWaves([0.0])), GRID
     compare("Coherence factor, 1 wave", lambda: beamforming.coherence_factor(*data, f_number=F_NUMBER))
-    fine = *data[:2], usjax.Grid(GRID.x[::3], np.linspace(0.005, 0.05, 1825))  # The peer's filter needs it.
+    fine = *data[:2], usjax.Grid(GRID.x[::3], np.linspace(0.005, 0.05, 2001))  # The peer's filter needs it.
     peer = ultraspy(FilteredDelayMultiplyAndSum(on_gpu=False, oversample=1), *fine)
-    name = "Delay-multiply-and-sum, 1 wave onto 1825 × 129"
+    name = "Delay-multiply-and-sum, 1 wave onto 2001 × 129"
     compare(name, lambda: beamforming.dmas(*fine, f_number=F_NUMBER), "ultraspy", peer)
     small = *data[:2], usjax.Grid(GRID.x[::6], GRID.z[::6])
     peer = ultraspy(Capon(on_gpu=False, diagonal_loading_mode=True), *small)

@@ -12,7 +12,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from tfds_builders import echo_patches_labels as labels
 from tfds_builders.echo_patches_labels import Example
 from usjax.io import FileError, concerning, load_cine
-from usjax.io.patches import load_patches, read_table
+from usjax.io.patches import load_patches
+from usjax.io.tables import read_table
 from usjax.simulation import random_heart
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.sector import check_moving

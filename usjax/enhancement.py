@@ -30,7 +30,7 @@ TOLERANCE = 0.02
 """Sizes this close count as the same: the speed of sound in tissue varies by more."""
 GRID_FIX = "beamform on usjax.default_grid(acquisition, samples)"
 NO_MODEL = (
-    "no weights ship with usjax, so a model is needed: train one with `usjax demo` or `usjax train`, "
+    "no enhancer ships with usjax, so a model is needed: train one with `usjax demo` or `usjax train`, "
     "then give its folder, as in --model runs/demo or model='runs/demo'"
 )
 

@@ -106,7 +106,8 @@ class PointOptions:
                 raise ValueError(f"holds the values {values.tolist()}: choose one with --label")
             mask = picture > values[-1] / 2 if self.label is None else picture == self.label
             if not mask.any():
-                raise ValueError("marks no pixels" + ("" if self.label is None else f" with {self.label}"))
+                levels = f" with {self.label}: its grey levels are {values[:16].tolist()}"
+                raise ValueError("marks no pixels" + ("" if self.label is None else levels))
         return mask
 
 
