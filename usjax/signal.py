@@ -1,8 +1,10 @@
 """Operations on `(..., transmit, element, sample)` channel data before beamforming."""
 
+import functools
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
@@ -40,13 +42,15 @@ def demodulate(
     (low, high), (new_low, new_high) = acquisition.band, iq.band
     frequencies = _frequencies(acquisition, channels.shape[-1])
     kept = (frequencies > max(low, new_low)) & (frequencies < min(high, new_high))
-    baseband = _filter(channels, kept * (1.0 if jnp.iscomplexobj(channels) else 2.0))
+    baseband = _filter(
+        channels, kept * (1.0 if jnp.iscomplexobj(channels) else 2.0), real=False, step=decimation
+    )
 
     # The filtered samples are those of the analytic signal, mixed down only by any earlier demodulation.
     shift = (iq.demodulation_frequency or 0.0) - (acquisition.demodulation_frequency or 0.0)
-    along = np.exp(-2j * np.pi * shift * np.arange(channels.shape[-1]) / acquisition.sampling_frequency)
+    along = np.exp(-2j * np.pi * shift * np.arange(baseband.shape[-1]) / iq.sampling_frequency)
     mixer = jnp.exp(-2j * jnp.pi * (shift * acquisition.start_times % 1))[:, None, None] * along[None, None]
-    return (baseband * jnp.broadcast_to(mixer, baseband.shape))[..., ::decimation], iq
+    return baseband * jax.lax.broadcast_to_rank(mixer, baseband.ndim), iq
 
 
 def bandpass(
@@ -70,8 +74,7 @@ def bandpass(
         )
     channels = _as_float(channels)
     distance = (2 * _acoustic_frequencies(acquisition, channels.shape[-1]) - low - high) / (high - low)
-    filtered = _filter(channels, 1 / (1 + distance ** (2 * order)))
-    return filtered if jnp.iscomplexobj(channels) else filtered.real
+    return _filter(channels, 1 / (1 + distance ** (2 * order)), real=not jnp.iscomplexobj(channels))
 
 
 def pulse_filter(channels: Any, acquisition: Acquisition) -> Inexact[Array, "*frame transmit element sample"]:
@@ -80,8 +83,8 @@ def pulse_filter(channels: Any, acquisition: Acquisition) -> Inexact[Array, "*fr
     sigma = probe.bandwidth * probe.center_frequency / math.sqrt(8 * math.log(2))
     offsets = (_acoustic_frequencies(acquisition, channels.shape[-1]) - probe.center_frequency) / sigma
     gain = np.exp(-(offsets**2) / 2) * acquisition.sampling_frequency / (sigma * math.sqrt(2 * math.pi))
-    filtered = _filter(channels, gain)
-    return filtered if jnp.iscomplexobj(channels) else filtered.real / 2
+    real = not jnp.iscomplexobj(channels)
+    return _filter(channels, gain / 2 if real else gain, real=real)
 
 
 def time_gain(
@@ -94,7 +97,7 @@ def time_gain(
         100 * acquisition.sound_speed * jnp.maximum(acquisition.start_times[:, None] + elapsed[None], 0)
     )
     gain = 10 ** (attenuation * acquisition.probe.center_frequency / 1e6 * centimetres / 20)
-    return channels * jnp.broadcast_to(gain[:, None], channels.shape)
+    return channels * jax.lax.broadcast_to_rank(gain[:, None], channels.ndim)
 
 
 def estimate_center_frequency(channels: Any, sampling_frequency: float) -> float:
@@ -137,9 +140,18 @@ def _frequencies(acquisition: Acquisition, samples: int) -> Float[np.ndarray, " 
     return low + (offsets + (acquisition.demodulation_frequency or 0) - low) % rate
 
 
-def _filter(channels: Inexact[Array, "*channel sample"], gain: Any) -> Complex[Array, "*channel sample"]:
-    spectrum = jnp.fft.fft(channels, len(gain))
-    return jnp.fft.ifft(spectrum * jnp.broadcast_to(gain, spectrum.shape))[..., : channels.shape[-1]]
+@functools.partial(jax.jit, static_argnames=("real", "step"))
+def _filter(
+    channels: Inexact[Array, "*channel sample"], gain: Any, *, real: bool, step: int = 1
+) -> Inexact[Array, "*channel kept"]:
+    """Every `step`th sample after a gain on each bin of a padded FFT, in batches that stay in the cache."""
+
+    def trace(samples: Array) -> Array:
+        filtered = jnp.fft.ifft(jnp.fft.fft(samples, len(gain)) * gain)[: len(samples) : step]
+        return filtered.real if real else filtered
+
+    traces = jax.lax.map(trace, channels.reshape(-1, channels.shape[-1]), batch_size=128)
+    return traces.reshape(*channels.shape[:-1], -1)
 
 
 def _as_float(channels: Any) -> Array:
