@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import usjax
+
 DOCS = Path(__file__).parents[1] / "docs"
 
 
@@ -25,3 +27,14 @@ def test_beamforming():
 
 def test_simulation():
     assert run("simulation.md")["channels"].shape == (1, 32, 500)
+
+
+def test_readme(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    simulated = run("simulation.md")
+    usjax.io.save(
+        "scan.mat", usjax.Recording(np.asarray(simulated["channels"])[None], simulated["acquisition"])
+    )
+    names = run("../README.md")
+    rf, loss = names["rf"], names["loss"]
+    assert loss(rf, rf)[0] == 0 < loss(2 * rf, rf)[0]

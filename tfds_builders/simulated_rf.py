@@ -57,11 +57,7 @@ class Simulation(Geometry, frozen=True):
 class SimulatedRf(PairBuilder):
     """Normalised RF images of random phantoms: the 0° plane wave, and the sum of all waves."""
 
-    VERSION = tfds.core.Version("2.0.0")
-    RELEASE_NOTES: ClassVar = {
-        "1.0.0": "The first.",
-        "2.0.0": "`name` replaces `phantom`, and the maps follow the gain to the edges of the image.",
-    }
+    VERSION = tfds.core.Version("1.0.0")
     LABELS: ClassVar = {"name": tfds.features.Text(doc="The phantom's seed, split and number.")}
     ABOUT: ClassVar = {"license": "Apache-2.0"}
     BUILDER_CONFIGS = (

@@ -36,8 +36,5 @@ class Split:
 
 
 def indexed(folder: Path, sources: Mapping[str, Any]) -> dict[str, Split]:
-    if (folder / INDEX).exists():
-        rows = json.loads((folder / INDEX).read_bytes())
-    else:  # simulated_rf 1.0.0 has no index.
-        rows = {split: [{"name": f"{split}-{n}"} for n in range(len(sources[split]))] for split in sources}
+    rows = json.loads((folder / INDEX).read_bytes())
     return {str(split): Split(source, rows[split]) for split, source in sources.items()}

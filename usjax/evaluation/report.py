@@ -20,7 +20,7 @@ from usjax.io import replacing
 from usjax.metrics.similarity import RANGE_DB
 from usjax.plots import evaluation as plots
 
-VERSION = 2
+VERSION = 1
 FILES = ("metrics.json", "details.json", "metrics.csv", "images.csv", "measurements.csv")
 FILES += ("comparison.png", "report.html")  # type: ignore[assignment]
 
