@@ -5,7 +5,8 @@ import scipy.signal
 
 
 def error_db(actual, expected):
-    return 20 * np.log10(np.linalg.norm(np.asarray(actual) - expected) / np.linalg.norm(expected) + 1e-300)
+    error = float(np.linalg.norm(np.asarray(actual) - expected) / np.linalg.norm(expected))
+    return 20 * np.log10(error + 1e-300)
 
 
 def band_limited_noise(rng, shape, center, rate, bandwidth=0.75):
