@@ -78,6 +78,11 @@ class Acquisition:
         return self.sound_speed / self.probe.center_frequency
 
     @property
+    def carrier(self) -> float:
+        """The frequency that the samples have been mixed down by, in hertz: 0 for real data."""
+        return self.demodulation_frequency or 0.0
+
+    @property
     def start_times(self) -> Float[Values, " transmit"]:
         """The start time of each transmit."""
         return namespace(self.start_time).broadcast_to(self.start_time, (len(self.transmits),))

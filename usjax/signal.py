@@ -16,7 +16,7 @@ from usjax.acquisition import Acquisition
 
 def analytic_signal(signal: Float[ArrayLike, "*shape"], axis: int = -1) -> Complex[Array, "*shape"]:
     """The signal plus i times its Hilbert transform. Like `scipy.signal.hilbert`, it joins the two ends."""
-    signal = jnp.moveaxis(jnp.asarray(signal, jnp.result_type(signal, jnp.float32)), axis, -1)
+    signal = jnp.moveaxis(as_float(signal), axis, -1)
     hilbert = jnp.fft.irfft(-1j * jnp.fft.rfft(signal), signal.shape[-1])
     return jnp.moveaxis(signal + 1j * hilbert, -1, axis)
 
@@ -38,7 +38,7 @@ def demodulate(
         demodulation_frequency=acquisition.probe.center_frequency if frequency is None else frequency,
         sampling_frequency=acquisition.sampling_frequency / decimation,
     )
-    channels = _as_float(channels)
+    channels = as_float(channels)
     (low, high), (new_low, new_high) = acquisition.band, iq.band
     frequencies = _frequencies(acquisition, channels.shape[-1])
     kept = (frequencies > max(low, new_low)) & (frequencies < min(high, new_high))
@@ -47,7 +47,7 @@ def demodulate(
     )
 
     # The filtered samples are those of the analytic signal, mixed down only by any earlier demodulation.
-    shift = (iq.demodulation_frequency or 0.0) - (acquisition.demodulation_frequency or 0.0)
+    shift = iq.carrier - acquisition.carrier
     along = np.exp(-2j * np.pi * shift * np.arange(baseband.shape[-1]) / iq.sampling_frequency)
     mixer = jnp.exp(-2j * jnp.pi * (shift * acquisition.start_times % 1))[:, None, None] * along[None, None]
     return baseband * jax.lax.broadcast_to_rank(mixer, baseband.ndim), iq
@@ -72,14 +72,14 @@ def bandpass(
             f"a band of {low:g} to {high:g} Hz leaves nothing of data that spans {acquisition.band[0]:g} to "
             f"{acquisition.band[1]:g} Hz. Give the lower edge first, in hertz"
         )
-    channels = _as_float(channels)
+    channels = as_float(channels)
     distance = (2 * _acoustic_frequencies(acquisition, channels.shape[-1]) - low - high) / (high - low)
     return _filter(channels, 1 / (1 + distance ** (2 * order)), real=not jnp.iscomplexobj(channels))
 
 
 def pulse_filter(channels: Any, acquisition: Acquisition) -> Inexact[Array, "*frame transmit element sample"]:
     """Convolve with the probe's pulse: a Gaussian of its bandwidth, with a peak of 1 and no delay."""
-    channels, probe = _as_float(channels), acquisition.probe
+    channels, probe = as_float(channels), acquisition.probe
     sigma = probe.bandwidth * probe.center_frequency / math.sqrt(8 * math.log(2))
     offsets = (_acoustic_frequencies(acquisition, channels.shape[-1]) - probe.center_frequency) / sigma
     gain = np.exp(-(offsets**2) / 2) * acquisition.sampling_frequency / (sigma * math.sqrt(2 * math.pi))
@@ -91,7 +91,7 @@ def time_gain(
     channels: Any, acquisition: Acquisition, attenuation: Any = 0.5
 ) -> Inexact[Array, "*frame transmit element sample"]:
     """Undo an `attenuation` in dB/(cm·MHz), at the centre frequency, over the path since time zero."""
-    channels = _as_float(channels)
+    channels = as_float(channels)
     elapsed = np.arange(channels.shape[-1]) / acquisition.sampling_frequency
     centimetres = (
         100 * acquisition.sound_speed * jnp.maximum(acquisition.start_times[:, None] + elapsed[None], 0)
@@ -137,7 +137,7 @@ def _frequencies(acquisition: Acquisition, samples: int) -> Float[np.ndarray, " 
     """Of each bin's aliases, the first at or above the start of the data's band."""
     rate, low = acquisition.sampling_frequency, acquisition.band[0]
     offsets = np.fft.fftfreq(scipy.fft.next_fast_len(samples + 64), 1 / rate)
-    return low + (offsets + (acquisition.demodulation_frequency or 0) - low) % rate
+    return low + (offsets + acquisition.carrier - low) % rate
 
 
 @functools.partial(jax.jit, static_argnames=("real", "step"))
@@ -154,6 +154,9 @@ def _filter(
     return traces.reshape(*channels.shape[:-1], -1)
 
 
-def _as_float(channels: Any) -> Array:
-    channels = jnp.asarray(channels if isinstance(channels, Array) else np.asarray(channels))
-    return channels.astype(jnp.result_type(channels, jnp.float32))
+def as_float(channels: Any) -> Array:
+    """An array or a lazy recording's channels on the device, in float32 or complex64 at least."""
+    channels = channels if isinstance(channels, Array) else np.asarray(channels)
+    return jnp.asarray(
+        channels, jax.dtypes.canonicalize_dtype(jnp.promote_types(channels.dtype, jnp.float32))
+    )

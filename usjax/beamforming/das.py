@@ -135,7 +135,7 @@ def _upsample(
     samples = signals.shape[-1]
     coarse, fine = table_lengths(acquisition, samples)
     step = acquisition.sampling_frequency / coarse
-    carrier = acquisition.demodulation_frequency or 0.0
+    carrier = acquisition.carrier
     low, high = ((edge - carrier) / step for edge in acquisition.band)
     bins = np.arange(round(low), round(high) + 1)
     turns = (carrier / step + bins) / fine  # Per step of the table.

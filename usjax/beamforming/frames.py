@@ -11,6 +11,7 @@ from jax import Array
 from jaxtyping import Int
 
 from usjax.acquisition import Acquisition
+from usjax.signal import as_float
 
 _TRANSFER_BYTES = 2**28
 
@@ -83,5 +84,5 @@ def slots(count: int, most: int) -> Int[np.ndarray, "batch size"]:
 
 
 def _as_frames(channels: Any, frame: tuple[int, ...]) -> Array:
-    frames = (channels if isinstance(channels, Array) else np.asarray(channels)).reshape(-1, *frame)
-    return jnp.asarray(frames, jax.dtypes.canonicalize_dtype(jnp.promote_types(frames.dtype, jnp.float32)))
+    """Host data is reshaped before its transfer, where that makes no copy."""
+    return as_float((channels if isinstance(channels, Array) else np.asarray(channels)).reshape(-1, *frame))

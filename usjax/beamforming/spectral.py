@@ -101,7 +101,7 @@ def _image(
 def _bins(acquisition: Acquisition, layout: Layout) -> range:
     """The bins of the time transform that span the band, with room for the interpolator."""
     step = acquisition.sampling_frequency / layout.time_length
-    low, high = ((edge - (acquisition.demodulation_frequency or 0)) / step for edge in acquisition.band)
+    low, high = ((edge - acquisition.carrier) / step for edge in acquisition.band)
     return range(math.floor(low) - fourier.TAPS // 2, math.ceil(high) + fourier.TAPS)
 
 
@@ -114,7 +114,7 @@ def _table(
 ) -> Complex[Array, "frequency column"]:
     """Transform one wave's signals over time, about the middle of `layout.paths`, and over the elements."""
     speed, rate = acquisition.sound_speed, acquisition.sampling_frequency
-    carrier = acquisition.demodulation_frequency or 0.0
+    carrier = acquisition.carrier
     bins = np.array(_bins(acquisition, layout))
     firing = sine * layout.pitch * (np.arange(len(signals)) - (len(signals) - 1) / 2)[:, None]
     skipped = jnp.floor(((layout.paths.low + firing.min()) / speed - start_time) * rate)
@@ -159,9 +159,10 @@ def _migrate(
     layout: Layout,
 ) -> list[Complex[Array, " point"]]:
     """One wave's part of the image's spectrum at some points, for each term of the kernel's expansion."""
-    speed, carrier = acquisition.sound_speed, acquisition.demodulation_frequency or 0
+    speed, carrier = acquisition.sound_speed, acquisition.carrier
     low, high = (edge / speed for edge in acquisition.band)
     period, bins_per_hertz = layout.element_length, layout.time_length / acquisition.sampling_frequency
+    first_bin = _bins(acquisition, layout).start
 
     def locate() -> tuple[Array, Array, tuple[Array, Array], list[Array]]:
         Kx, Kz = column / (period * layout.pitch), row / layout.depth_period
@@ -171,9 +172,7 @@ def _migrate(
         inside = (kz > 1e-3) & (k >= low) & (k <= high)
         scale = jnp.where(inside, jnp.sqrt(jnp.maximum(kz, 1e-3)), 0) / along
         weights = [scale * amplitude(jnp.clip(kz / k, 1e-3, 1), k) for amplitude in amplitudes]
-        position = (jnp.clip(k, low, high) * speed - carrier) * bins_per_hertz - _bins(
-            acquisition, layout
-        ).start
+        position = (jnp.clip(k, low, high) * speed - carrier) * bins_per_hertz - first_bin
         below = position.astype(jnp.int32)
         # The transform over elements repeats in Kx, and its copies are the grating lobes.
         copy = jnp.floor((column + 0.5) / period).astype(jnp.int32)  # An integer remainder is far slower.

@@ -95,7 +95,7 @@ def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) 
     dtype = np.complex64 if np.iscomplexobj(first) else np.float32
     silence = np.array(offset * (1 + 1j) if np.iscomplexobj(first) else offset, dtype)
     acquisition, phase_zero = _acquisition(given, first.astype(dtype) - silence)
-    turn = np.exp(-2j * np.pi * (acquisition.demodulation_frequency or 0) * phase_zero).astype(np.complex64)
+    turn = np.exp(-2j * np.pi * acquisition.carrier * phase_zero).astype(np.complex64)
 
     def read(frame: int) -> np.ndarray:
         block = np.subtract(stored(frame), silence, dtype=dtype, order="C")
