@@ -20,6 +20,7 @@ import tensorflow_datasets as tfds
 from flax import traverse_util
 
 from tfds_builders import tfrecords
+from usjax.io.errors import check_version
 from usjax.training.config import checked
 
 RECORD, VERSION = "usjax.json", 1
@@ -205,10 +206,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
 def read_record(folder: Path) -> dict[str, Any]:
     """The fingerprint and changes of the dataset in `folder`. Empty if there is none."""
     record = json.loads((folder / RECORD).read_bytes()) if (folder / RECORD).exists() else {}
-    if (version := record.get("version", VERSION)) > VERSION:
-        raise ValueError(
-            f"{folder} has version {version} of the format, and we read {VERSION}: upgrade usjax"
-        )
+    check_version(record.get("version", VERSION), VERSION, folder)
     return record
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import importlib.util
 import queue
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +9,7 @@ from typing import Any
 
 import jax
 
+from usjax.extras import require
 from usjax.io.errors import FileError
 
 READERS_PER_ACCELERATOR = 4
@@ -50,8 +50,7 @@ def on_devices(job: Callable[[Any, Any], Any], items: Iterable[Any]) -> Iterator
 
 
 def require_beam() -> None:
-    if not importlib.util.find_spec("apache_beam"):
-        raise ImportError("building on Beam needs it installed: pip install 'usjax[beam]'")
+    require("building on Beam", apache_beam="apache-beam")
 
 
 def on_beam(job: Callable[[Any], Any], items: Sequence[Any], flags: Sequence[str]) -> None:

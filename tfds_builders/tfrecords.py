@@ -1,6 +1,5 @@
 """TFRecord files beside a stored dataset's own, which `tfds.load` needs. The examples stay as they are."""
 
-import importlib.util
 import json
 import shutil
 from collections.abc import Sequence
@@ -8,12 +7,12 @@ from pathlib import Path
 
 from array_record.python.array_record_module import ArrayRecordReader
 
+from usjax.extras import require
 from usjax.io.atomic import replacing
 
 
 def require_tensorflow() -> None:
-    if not importlib.util.find_spec("tensorflow"):
-        raise ImportError("TFRecord needs TensorFlow: pip install 'usjax[tensorflow]'")
+    require("TFRecord", tensorflow="tensorflow")
 
 
 def require_space(folder: Path, size: int) -> None:

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from usjax.extras import require
+
 DISTANCES = (1, 3, 7)
 
 
@@ -39,12 +41,9 @@ def _haralick(levels: np.ndarray, down: int, across: int) -> tuple[Any, ...]:
 
 def texture_classifiers(examples: int) -> dict[str, Any]:
     """Unfitted scikit-learn classifiers, for a training set of this size. The paper gives no settings."""
-    try:
-        from sklearn import ensemble, neighbors, pipeline, preprocessing, tree
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            "the texture baselines need scikit-learn: pip install 'usjax[baselines]', or pass --no-baselines"
-        ) from error
+    require("the texture baselines, which --no-baselines leaves out", sklearn="scikit-learn")
+    from sklearn import ensemble, neighbors, pipeline, preprocessing, tree
+
     # Ranks, since the features' scales and tails differ too much for a distance between them.
     scaler = preprocessing.QuantileTransformer(n_quantiles=min(examples, 200), random_state=0)
     return {

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from usjax.io.contents import Contents
-from usjax.io.errors import PathLike, reading
+from usjax.io.errors import PathLike, check_version, reading
 from usjax.io.frames import Frames, arrange, concatenate
 from usjax.io.tree import Stored, Tree, suggest
 
@@ -68,8 +68,7 @@ def _parse(path: Path) -> dict[str, Any]:
         entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise ValueError(f"is not TOML in UTF-8: {error}") from error
-    if (version := entries.pop("version", VERSION)) != VERSION:
-        raise ValueError(f"has version {version} of the descriptor format, and we read version {VERSION}")
+    check_version(entries.pop("version", VERSION), VERSION)
     _check_keys(entries, ["data", "imaginary", "axes", *PARAMETERS])
     axes = entries.get("axes")
     if not (entries.get("data") and isinstance(entries["data"], str)) or not isinstance(axes, list):

@@ -21,6 +21,17 @@ class FileError(ValueError):
         return f"{self.path}: {self.cause}"
 
 
+def check_version(found: object, known: int, path: PathLike | None = None) -> None:
+    """Refuse a stored format that is newer than the `known` one. Within `reading`, no `path` is needed."""
+    if not isinstance(found, int | float) or not found >= 1:
+        cause = f"has {found!r} as its version, where a number such as {known} belongs"
+    elif found > known:
+        cause = f"has version {found:g} of the format, and we read up to {known}: upgrade usjax"
+    else:
+        return
+    raise ValueError(cause) if path is None else FileError(path, cause)
+
+
 @contextlib.contextmanager
 def reading(path: PathLike) -> Iterator[None]:
     """Blame `path` for whatever goes wrong inside: parsers raise nearly anything on a damaged file."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from usjax.geometry import AnyGrid
 from usjax.io.atomic import replacing
-from usjax.io.errors import PathLike
+from usjax.io.errors import PathLike, check_version
 from usjax.io.recording import Recording
 from usjax.io.tree import Tree
 
@@ -91,8 +91,7 @@ def append(group: Any, name: str, frames: np.ndarray) -> None:
 def check_format(tree: Tree, wanted: str) -> None:
     if (found := tree.text("format")) != wanted:
         raise ValueError(f"holds {found or 'other data'}, where {wanted} are needed")
-    if (version := tree.number("version")) > VERSION:
-        raise ValueError(f"has version {version:g} of the format, and we read up to {VERSION}: upgrade usjax")
+    check_version(tree.number("version"), VERSION)
 
 
 @contextlib.contextmanager

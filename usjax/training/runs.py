@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from usjax.io.errors import check_version
 from usjax.training.config import Config, load_config
 
 VERSION = 1
@@ -59,6 +60,5 @@ def _record(path: Path) -> dict:
         raise ValueError(
             f"{path / RECORD} is not the record of a usjax run: choose another workdir"
         ) from None
-    if version > VERSION:
-        raise ValueError(f"{path} is a run of version {version}, and this usjax reads {VERSION}: upgrade it")
+    check_version(version, VERSION, path)
     return record

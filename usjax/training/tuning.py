@@ -9,7 +9,9 @@ from typing import Any
 
 import jax
 
+from usjax.extras import require
 from usjax.io import replacing
+from usjax.io.errors import check_version
 from usjax.training.config import Config, SpeckleConfig
 from usjax.training.loop import best_score, train
 from usjax.training.task import Dataset, Task
@@ -20,8 +22,9 @@ try:
     import optuna
     from optuna.trial import TrialState
     from sqlalchemy import URL
-except ModuleNotFoundError as error:
-    raise ImportError("tuning needs Optuna: pip install 'usjax[tune]'") from error
+except ModuleNotFoundError:
+    require("tuning", optuna="optuna", sqlalchemy="sqlalchemy")
+    raise
 
 VERSION = 1
 STUDY, BEST = "study.db", "best.toml"
@@ -109,8 +112,7 @@ def _open(path: Path, identity: dict[str, Any], pruner: Any) -> Any:
     if "usjax" not in study.user_attrs:
         study.set_user_attr("usjax", {"version": VERSION, "settings": identity})
     record, now = study.user_attrs["usjax"], json.loads(json.dumps(identity))
-    if record["version"] > VERSION:
-        raise ValueError(f"{path} is a study of version {record['version']}, and we read {VERSION}: upgrade")
+    check_version(record["version"], VERSION, path)
     if changed := [name for name, value in record["settings"].items() if now.get(name) != value]:
         raise ValueError(f"{path} holds a study with other {', '.join(changed)}: choose another workdir")
     for trial in study.get_trials(states=(TrialState.RUNNING,)):  # We hold the lock, so it was cut short.
