@@ -1,4 +1,5 @@
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -136,3 +137,12 @@ def test_bfloat16_layers_keep_float32_parameters_and_output():
 def test_bad_input_is_refused_with_the_fix(model, images, message):
     with pytest.raises((ValueError, TypeError), match=message):
         model.init(KEY, images)
+
+
+def test_conv3x3_is_flaxs_convolution():
+    def derivatives(layer):
+        output, variables = layer.init_with_output(KEY, x := jnp.asarray(noise(2, 5, 7, 3)))
+        return variables, output, jax.vjp(layer.apply, variables, x)[1](noise(*output.shape, seed=1))
+
+    run = jax.jit(derivatives, static_argnums=0)
+    chex.assert_trees_all_close(run(convolutions.Conv3x3(4)), run(nn.Conv(4, (3, 3))), atol=1e-5)

@@ -6,6 +6,7 @@ halves it (`down`) or doubles it (`up`). Pixels align as in PyTorch with `paddin
 
 from typing import Any, TypeAlias
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,6 +15,7 @@ from jaxtyping import Float
 Features: TypeAlias = Float[Array, "batch _ _ _"]
 Kernel: TypeAlias = Float[Array, "_ _ _ _"]
 
+LAYOUT = ("NHWC", "HWIO", "NHWC")
 SELU_SCALE, SELU_DEPTH = 1.0507009873554805, 1.7580993408473766
 
 
@@ -72,3 +74,41 @@ def _selu(x: Features) -> Features:
 
 
 _selu.defjvps(lambda dot, y, _: dot * jnp.where(y > 0, SELU_SCALE, y + SELU_DEPTH))
+
+
+class Conv3x3(nn.Module):
+    """`flax.linen.Conv(features, (3, 3))`, with the same parameters, and quicker on a CPU."""
+
+    features: int
+    kernel_init: Any = nn.initializers.lecun_normal()
+    bias_init: Any = nn.initializers.zeros
+
+    @nn.compact
+    def __call__(self, x: Features) -> Features:
+        kernel = self.param("kernel", self.kernel_init, (3, 3, x.shape[-1], self.features), jnp.float32)
+        bias = self.param("bias", self.bias_init, (self.features,), jnp.float32)
+        kernel, bias = jnp.asarray(kernel, x.dtype), jnp.asarray(bias, x.dtype)[None, None, None]
+        if jax.default_backend() == "cpu":
+            return _interleaved(x, kernel) + bias
+        return _convolve(x, kernel, [(1, 1)] * 2) + bias
+
+
+@jax.custom_jvp
+def _interleaved(x: Features, kernel: Kernel) -> Features:
+    """XLA shares only long rows between cores, so the batch becomes one image, columns interleaved."""
+    batch, rows, columns, channels = x.shape
+    x = x.transpose(1, 2, 0, 3).reshape(1, rows, columns * batch, channels)
+    y = lax.conv_general_dilated(x, kernel, (1, 1), [(1, 1), (batch, batch)], None, (1, batch), LAYOUT)
+    return y.reshape(rows, columns, batch, -1).transpose(2, 0, 1, 3)
+
+
+def _flattened(x: Features, kernel: Kernel) -> Features:
+    """With channels laid along the row, the kernel's gradient is a product with 3 × channels rows, not 3."""
+    channels = x.shape[-1]
+    x, kernel = lax.collapse(x, 2)[..., None], lax.collapse(kernel, 1, 3)[:, :, None]
+    return lax.conv_general_dilated(x, kernel, (1, channels), [(1, 1), (channels,) * 2], None, None, LAYOUT)
+
+
+_interleaved.defjvps(
+    lambda dot, _, x, kernel: _interleaved(dot, kernel), lambda dot, _, x, kernel: _flattened(x, dot)
+)
