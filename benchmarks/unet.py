@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -10,15 +11,17 @@ import torch.nn.functional as F
 from benchmarks.harness import measure, report
 from usjax.models import UNet
 
+DEVICE = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
+
 
 def to_torch(params: dict[str, Any], name: str = "") -> dict[str, Any]:
     if "kernel" not in params:
         return {name: to_torch(layer, name) for name, layer in params.items()}
-    kernel = torch.tensor(np.asarray(params["kernel"]))
+    kernel = torch.tensor(np.asarray(params["kernel"]), device=DEVICE)
     kernel = kernel.flip(0, 1).permute(2, 3, 0, 1) if name.startswith("up") else kernel.permute(3, 2, 0, 1)
     return {
         "weight": kernel.contiguous(memory_format=torch.channels_last).requires_grad_(),
-        "bias": torch.tensor(np.asarray(params["bias"]), requires_grad=True),
+        "bias": torch.tensor(np.asarray(params["bias"]), device=DEVICE, requires_grad=True),
     }
 
 
@@ -46,22 +49,28 @@ def compare(model: UNet, shape: tuple[int, int, int], gradient: bool) -> list[An
     images = rng.standard_normal(shape, np.float32)
     shapes = jax.eval_shape(model.init, jax.random.key(0), images)
     variables = jax.tree.map(lambda x: rng.normal(0, 0.5 / np.sqrt(x.size / x.shape[-1]), x.shape), shapes)
-    variables = jax.device_put(variables)
+    peer_images = torch.from_numpy(images).to(DEVICE)
+    variables, images = jax.device_put((variables, images))
     layers = to_torch(variables["params"])
 
-    def peer_job() -> np.ndarray:
-        with torch.set_grad_enabled(gradient):
-            output = torch_unet(layers, torch.from_numpy(images))
-        if not gradient:
-            return output.numpy()
-        leaves, tree = jax.tree.flatten(layers)
-        return tree.unflatten(torch.autograd.grad(output.square().mean(), leaves))["expand"]["bias"].numpy()
+    def peer_job() -> torch.Tensor:
+        half = torch.autocast(DEVICE, torch.bfloat16, enabled=model.dtype == jnp.bfloat16)
+        with torch.set_grad_enabled(gradient), half:
+            result = torch_unet(layers, peer_images)
+        if gradient:
+            leaves, tree = jax.tree.flatten(layers)
+            result = tree.unflatten(torch.autograd.grad(result.square().mean(), leaves))["expand"]["bias"]
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
+        return result
 
     step = jax.jit(jax.grad(lambda *inputs: (model.apply(*inputs) ** 2).mean()) if gradient else model.apply)
-    ours, peer = measure(lambda: step(variables, images), 3), measure(peer_job, 3)
+    ours, peer = measure(lambda: step(variables, images)), measure(peer_job)
     result = ours.result["params"]["expand"]["bias"] if gradient else ours.result
-    difference = float(np.linalg.norm(result - peer.result) / np.linalg.norm(peer.result))
+    expected = peer.result.cpu().numpy()
+    difference = float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
     job = f"{'Gradient' if gradient else 'Forward'}, {' × '.join(map(str, shape))}"
+    job += f", {jnp.dtype(model.dtype).name}"
     return [
         job,
         model.width,
@@ -80,8 +89,11 @@ def main() -> None:
         (UNet(), (4, 256, 256), True),
         (UNet(width=8, depth=3), (8, 96, 64), True),
     ]
+    if jax.default_backend() != "cpu":
+        jobs += [(model.clone(dtype=jnp.bfloat16), *job) for model, *job in jobs[:2]]
+    torch.backends.cudnn.benchmark = True  # XLA also tries each algorithm.
     report(
-        f"U-Net, against PyTorch {torch.__version__} on the CPU",
+        f"U-Net, against PyTorch {torch.__version__} on {DEVICE}",
         ["", "Width", "Depth", "First (s)", "usjax (s)", "PyTorch (s)", "Speed-up", "Results differ by"],
         [compare(*job) for job in jobs],
     )

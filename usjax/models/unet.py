@@ -11,45 +11,44 @@ from jax import Array
 from jaxtyping import Float, Shaped
 
 from usjax.models import convolutions
+from usjax.models.convolutions import Weights
+from usjax.models.strips import in_strips
 
 
 class Conv(nn.Module):
-    """A 3×3 convolution and SELU, or with `size=1` a bare 1×1 convolution."""
+    """The kernel and the bias of a convolution."""
 
-    features: int
+    inputs: int
+    outputs: int
     pytorch_init: bool
-    resample: str = "same"
     size: int = 3
     gain: float = 1.0
     """Scales the variance of our own initialisation."""
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch z x channel"]) -> Float[Array, "batch _ _ features"]:
+    def __call__(self) -> Weights:
         kernel_init: Any = nn.initializers.variance_scaling(self.gain, "fan_in", "normal")
         bias_init: Any = nn.initializers.zeros
         if self.pytorch_init:
             # PyTorch counts a transposed layer's fan-in from its outputs, which here equal its inputs.
-            bound = (self.size**2 * x.shape[-1]) ** -0.5
+            bound = (self.size**2 * self.inputs) ** -0.5
             kernel_init = bias_init = functools.partial(jax.random.uniform, minval=-bound, maxval=bound)
-        shape = (self.size, self.size, x.shape[-1], self.features)
-        kernel = jnp.asarray(self.param("kernel", kernel_init, shape, jnp.float32), x.dtype)
-        bias = jnp.asarray(self.param("bias", bias_init, shape[-1:], jnp.float32), x.dtype)[None, None, None]
-        if self.size == 1:
-            return x @ kernel[0, 0] + bias
-        layer = convolutions.phased if jax.default_backend() == "cpu" else convolutions.plain
-        return layer(x, kernel, bias, self.resample)
+        shape = (self.size, self.size, self.inputs, self.outputs)
+        kernel = jnp.asarray(self.param("kernel", kernel_init, shape, jnp.float32))
+        return kernel, jnp.asarray(self.param("bias", bias_init, shape[-1:], jnp.float32))[None, None, None]
 
 
 class Block(nn.Module):
-    """`x + selu(conv(selu(conv(x))))`."""
+    """The weights of `x + selu(conv(selu(conv(x))))`."""
 
+    channels: int
     pytorch_init: bool
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch z x channel"]) -> Float[Array, "batch z x channel"]:
-        conv = functools.partial(Conv, x.shape[-1], self.pytorch_init)
+    def __call__(self) -> tuple[Weights, Weights]:
+        conv = functools.partial(Conv, self.channels, self.channels, self.pytorch_init)
         # A weak branch keeps the variance from doubling at every block.
-        return x + conv(gain=0.01, name="second")(conv(name="first")(x))
+        return conv(name="first")(), conv(gain=0.01, name="second")()
 
 
 class UNet(nn.Module):
@@ -61,6 +60,7 @@ class UNet(nn.Module):
         dtype: Of the layers' arithmetic. Parameters, and the sum with the input, stay in float32.
         initialization: `"identity"` starts as the identity; `"pytorch"` is the default of PyTorch.
         remat: Recompute each block in the backward pass, to save memory. The parameters are the same.
+        layers: `"cpu"`, or `"plain"` for a GPU or TPU. The function is the same, and `"auto"` picks.
     """
 
     width: int = 16
@@ -68,6 +68,7 @@ class UNet(nn.Module):
     dtype: Any = jnp.float32
     initialization: str = "identity"
     remat: bool = False
+    layers: str = "auto"
 
     @nn.compact
     def __call__(
@@ -83,21 +84,80 @@ class UNet(nn.Module):
             raise ValueError(
                 f"width must be at least 1 and depth at least 0, not {self.width} and {self.depth}"
             )
-        pytorch_init = self.initialization == "pytorch"
-        conv = functools.partial(Conv, pytorch_init=pytorch_init)
-        block = functools.partial(nn.remat(Block) if self.remat else Block, pytorch_init=pytorch_init)
+        if self.layers not in ("auto", "cpu", "plain"):
+            raise ValueError(f"layers must be 'auto', 'cpu' or 'plain', not {self.layers!r}")
+        tiny = images.size * self.width**2 <= 2**16  # Then the plain layers win, by compiling sooner.
+        cpu = self.layers == "cpu" or (self.layers == "auto" and jax.default_backend() == "cpu" and not tiny)
+        weights = jax.tree.map(lambda leaf: leaf.astype(self.dtype), self._weights())
 
         _, rows, columns = images.shape
         padding = [(0, 0), (0, -rows % 2**self.depth), (0, -columns % 2**self.depth)]
-        x = conv(self.width, size=1, name="expand")(jnp.pad(images, padding).astype(self.dtype)[..., None])
-        skips = []
-        for level in range(self.depth):
-            skips.append(block(name=f"encode_{level}")(x))
-            x = conv(2 * x.shape[-1], resample="down", name=f"down_{level}")(skips[-1])
-        x = block(name="middle_1")(block(name="middle_0")(x))
-        for level in reversed(range(self.depth)):
-            x = conv(x.shape[-1], resample="up", name=f"up_{level}")(x)
-            x = conv(x.shape[-1] // 2, name=f"narrow_{level}")(x)
-            x = block(name=f"decode_{level}")(x + skips[level])
-        residual = conv(1, size=1, gain=0.0, name="contract")(x)
+        x = jnp.pad(images, padding).astype(self.dtype)[..., None]
+        residual = _network(weights, x, self.depth, cpu, self.remat)
         return images + residual[:, :rows, :columns, 0].astype(jnp.promote_types(self.dtype, jnp.float32))
+
+    @nn.nowrap
+    def _weights(self) -> dict[str, Any]:
+        conv = functools.partial(Conv, pytorch_init=self.initialization == "pytorch")
+        block = functools.partial(Block, pytorch_init=self.initialization == "pytorch")
+        modules = [
+            conv(1, self.width, size=1, name="expand"),
+            conv(self.width, 1, size=1, gain=0.0, name="contract"),
+            *(block(self.width * 2**self.depth, name=f"middle_{index}") for index in range(2)),
+        ]
+        for level in range(self.depth):
+            channels = self.width * 2**level
+            modules += [
+                block(channels, name=f"encode_{level}"),
+                conv(channels, 2 * channels, name=f"down_{level}"),
+                conv(2 * channels, 2 * channels, name=f"up_{level}"),
+                conv(2 * channels, channels, name=f"narrow_{level}"),
+                block(channels, name=f"decode_{level}"),
+            ]
+        return {str(module.name): module() for module in modules}
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _network(
+    weights: dict[str, Any], images: Float[Array, "batch z x 1"], depth: int, cpu: bool, remat: bool
+) -> Float[Array, "batch z x 1"]:
+    layer = convolutions.for_cpu if cpu else convolutions.plain
+
+    def block(x: Array, pair: Any) -> Array:
+        return layer(layer(x, pair[0]), pair[1], skip=x)
+
+    block = jax.checkpoint(block) if remat else block
+
+    # The 1×1 layers belong to the top level's stages, so that their wide sides exist only in strips.
+    def enter(level: int, weights: Any, x: Array) -> Array:
+        return x if level else _mix(x, weights["expand"])
+
+    def leave(level: int, weights: Any, x: Array) -> Array:
+        return x if level else _mix(x, weights["contract"])
+
+    def encode(level: int, weights: Any, x: Array) -> tuple[Array, Array]:
+        skip = block(enter(level, weights, x), weights[f"encode_{level}"])
+        return skip, layer(skip, weights[f"down_{level}"], "down")
+
+    def decode(level: int, weights: Any, x: Array, skip: Array) -> Array:
+        x = layer(layer(x, weights[f"up_{level}"], "up"), weights[f"narrow_{level}"], skip=skip)
+        return leave(level, weights, block(x, weights[f"decode_{level}"]))
+
+    def run(stage: Any, level: int, *maps: Array) -> Any:
+        stage, size = functools.partial(stage, level), images.size * weights["expand"][0].size // 2**level
+        return in_strips(stage, size, weights, *maps) if cpu else stage(weights, *maps)
+
+    x, skips = jnp.moveaxis(images, 0, 2) if cpu else images, []
+    for level in range(depth):
+        skip, x = run(encode, level, x)
+        skips.append(skip)
+    x = block(block(enter(depth, weights, x), weights["middle_0"]), weights["middle_1"])
+    x = leave(depth, weights, x)
+    for level in reversed(range(depth)):
+        x = run(decode, level, x, skips[level])
+    return jnp.moveaxis(x, 2, 0) if cpu else x
+
+
+def _mix(x: Array, weights: Weights) -> Array:
+    """A 1×1 convolution."""
+    return x @ weights[0][0, 0] + weights[1]
