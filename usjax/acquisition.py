@@ -4,9 +4,9 @@ import dataclasses
 import math
 from typing import Any
 
-import numpy as np
 from jaxtyping import Float
 
+from usjax.arguments import instance, static_number
 from usjax.geometry import Probe, Transmits
 from usjax.pytree import namespace, pytree, static, store
 from usjax.quantities import FREQUENCY, SPEED, TIME, Values
@@ -35,22 +35,24 @@ class Acquisition:
 
     def __init__(
         self,
-        probe: Probe,
-        transmits: Transmits,
+        probe: Any,
+        transmits: Any,
         sampling_frequency: Any,
         start_time: Any = 0.0,
         sound_speed: Any = 1540.0,
         demodulation_frequency: Any = None,
     ) -> None:
-        if not isinstance(transmits, Transmits):
-            raise TypeError(f"transmits must be waves such as PlaneWaves(angles), not {type(transmits)}")
+        instance("probe", probe, Probe, 'a Probe, such as Probe.preset("L7-4")')
+        instance("transmits", transmits, Transmits, "waves such as PlaneWaves(angles)")
         start_time = TIME.array("start_time", start_time)
         if start_time.shape not in {(), (len(transmits),)}:
             raise ValueError(
                 f"start_time must be one number or one for each of the {len(transmits)} transmits, "
                 f"but has shape {start_time.shape}"
             )
-        if demodulation_frequency is not None and demodulation_frequency != 0:
+        if demodulation_frequency is not None and static_number(
+            "demodulation_frequency", demodulation_frequency
+        ):
             FREQUENCY.number("demodulation_frequency", demodulation_frequency)
         store(
             self,
@@ -68,7 +70,7 @@ class Acquisition:
 
     def select(self, transmits: Any) -> "Acquisition":
         """The acquisition of some of the transmits: an index, a list of them or a slice."""
-        chosen = np.atleast_1d(np.arange(len(self.transmits))[transmits])
+        chosen = self.transmits.indices(transmits)
         start_time = self.start_time[chosen] if self.start_time.ndim else self.start_time
         return self.replace(transmits=self.transmits[chosen], start_time=start_time)
 

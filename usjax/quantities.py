@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from usjax.arguments import numbers, static_array
 from usjax.pytree import is_concrete
 
 Values: TypeAlias = np.ndarray | jax.Array
@@ -27,9 +28,9 @@ class Quantity:
 
         In `shape`, a name stands for any length above zero.
         """
-        concrete = is_concrete(value)
-        if concrete and np.asarray(value).dtype.kind not in "iuf":
-            raise TypeError(f"{name} must be real numbers in {self.unit}, not {value!r}")
+        concrete, value = is_concrete(value), numbers(name, value, real=True)
+        if value.dtype == bool:
+            raise TypeError(f"{name} must be numbers in {self.unit}, not booleans")
         array = np.array(value, np.float64) if concrete else jnp.asarray(value, float)
         if shape is not None and not _matches(array.shape, shape):
             wanted = f"have shape ({', '.join(map(str, shape))})" if shape else "be one number"
@@ -40,9 +41,7 @@ class Quantity:
 
     def number(self, name: str, value: Any) -> float:
         """Check a static value and return it as a Python number."""
-        if not is_concrete(value):
-            raise TypeError(f"{name} is static: pass a plain number, not a traced value")
-        return float(self.array(name, value, ()))
+        return float(self.array(name, static_array(name, value), ()))
 
     def _check_range(self, name: str, array: np.ndarray) -> None:
         if not np.isfinite(array).all():
@@ -63,6 +62,7 @@ def _matches(actual: tuple[int, ...], wanted: tuple[int | str, ...]) -> bool:
 
 
 FREQUENCY = Quantity("hertz", 2e4, 1e10, "megahertz")
+FRAME_RATE = Quantity("hertz", 1e-4, 1e6, "another unit")
 SPEED = Quantity("metres per second", 200, 2e4, "millimetres per microsecond")
 TIME = Quantity("seconds", -0.01, 0.01, "microseconds")
 ELEMENT_SIZE = Quantity("metres", 1e-6, 0.015, "millimetres")

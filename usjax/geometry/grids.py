@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 from jaxtyping import Float
 
+from usjax.limits import MAX_PIXELS
 from usjax.pytree import namespace, pytree, store
 from usjax.quantities import DIRECTION, POSITION, Values
 
@@ -20,10 +21,11 @@ class Grid:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.z), len(self.x)
+        return checked_shape(len(self.z), len(self.x))
 
     def points(self) -> Float[Values, "z x 2"]:
         xp = namespace(self)
+        checked_shape(*self.shape)
         return xp.stack(xp.meshgrid(self.x, self.z), axis=-1)
 
 
@@ -51,10 +53,11 @@ class PolarGrid:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.radii), len(self.angles)
+        return checked_shape(len(self.radii), len(self.angles))
 
     def points(self) -> Float[Values, "radius angle 2"]:
         xp = namespace(self)
+        checked_shape(*self.shape)
         angles, radii = xp.meshgrid(self.angles, self.radii)
         return xp.stack([radii * xp.sin(angles), radii * xp.cos(angles) + self.apex], axis=-1)
 
@@ -70,10 +73,20 @@ class Points:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return 1, len(self.positions)
+        return checked_shape(1, len(self.positions))
 
     def points(self) -> Float[Values, "1 point 2"]:
         return self.positions[None]
 
 
 AnyGrid: TypeAlias = Grid | PolarGrid | Points
+
+
+def checked_shape(rows: int, columns: int) -> tuple[int, int]:
+    """Asked only once pixels are wanted, so that the axes of too large a grid can still be cut or thinned."""
+    if rows * columns > MAX_PIXELS:
+        raise ValueError(
+            f"a grid of {rows:,} × {columns:,} is past the limit of {MAX_PIXELS:,} pixels: "
+            "use larger pixels or a smaller extent"
+        )
+    return rows, columns

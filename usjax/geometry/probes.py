@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from usjax.arguments import instance, whole
+from usjax.limits import MAX_COUNT
 from usjax.pytree import is_concrete, pytree, static, store
 from usjax.quantities import BANDWIDTH, ELEMENT_SIZE, FREQUENCY, LENGTH, POSITION, Values
 
@@ -76,7 +78,7 @@ class Probe:
         """
         x, width = _layout(elements, pitch, width)
         positions = np.stack([x, np.zeros_like(x)], axis=-1)
-        return cls(positions, np.tile([0.0, 1.0], (elements, 1)), width, center_frequency, bandwidth)
+        return cls(positions, np.tile([0.0, 1.0], (len(x), 1)), width, center_frequency, bandwidth)
 
     @classmethod
     def convex(
@@ -102,6 +104,7 @@ class Probe:
         >>> Probe.preset("P4-2v", center_frequency=3e6).elements
         64
         """
+        instance("a preset's name", name, str, 'text, such as "L7-4"')
         names = {known.lower(): known for known in PRESETS}
         if name.lower() not in names:
             nearest = difflib.get_close_matches(name.lower(), names, n=1)
@@ -121,10 +124,9 @@ class Probe:
         return float(np.median(steps)) if steps.size else self.width
 
 
-def _layout(elements: int, pitch: float, width: float | None) -> tuple[Float[np.ndarray, " element"], float]:
+def _layout(elements: Any, pitch: Any, width: Any) -> tuple[Float[np.ndarray, " element"], float]:
     """The distance of each element from the centre, and the width of one."""
-    if elements < 1:
-        raise ValueError(f"a probe needs at least one element, not {elements}")
+    elements = whole("elements", elements, 1, MAX_COUNT)
     pitch = ELEMENT_SIZE.number("pitch", pitch)
     width = ELEMENT_SIZE.number("width", 0.9 * pitch if width is None else width)
     if width > 1.01 * pitch:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from usjax.arguments import static_array
 from usjax.pytree import is_concrete, namespace, pytree, store
 from usjax.quantities import LENGTH, POSITION, STEERING, Values
 
@@ -35,8 +36,15 @@ class Transmits(abc.ABC):
 
     def __getitem__(self, index: Any) -> "Transmits":
         """The chosen waves. An integer gives a sequence of one."""
-        chosen = np.atleast_1d(np.arange(len(self))[index])
+        chosen = self.indices(index)
         return jax.tree.map(lambda leaf: leaf[chosen], self)
+
+    def indices(self, index: Any) -> np.ndarray:
+        """Of the waves that an integer, a list or a slice chooses."""
+        index = index if isinstance(index, slice) else static_array("the choice of transmits", index)
+        if (chosen := np.atleast_1d(np.arange(len(self))[index])).ndim != 1 or not chosen.size:
+            raise ValueError(f"choose one or more of the transmits 0 to {len(self) - 1}, not {index}")
+        return chosen
 
 
 @pytree

@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from usjax.losses.objectives import BINS, FLOOR_DB, KL_WEIGHT, LIMIT_DB, STEEPNESS, Image, checked_bins
+from usjax.arguments import static_array
+from usjax.losses.objectives import (
+    BINS,
+    FLOOR_DB,
+    KL_WEIGHT,
+    LIMIT_DB,
+    STEEPNESS,
+    Image,
+    checked_bins,
+    checked_reference,
+)
 
 # The median magnitude of fully developed speckle whose B-mode averages 0 dB.
 RF_MEDIAN, IQ_MEDIAN = 0.6365, 1.1111
@@ -49,9 +59,7 @@ def check_range(
     Exact zeros are taken as padding. NaN and infinity are refused too.
     """
     checked_bins(floor_db, limit_db, bins, steepness)
-    if not np.all(np.asarray(reference) > 0):
-        raise ValueError("reference is the amplitude of 0 dB, not a level in dB, and must be above zero")
-    levels, speckle = _sample(targets, reference)
+    levels, speckle = _sample(targets, static_array("reference", checked_reference(reference)))
     low = max(floor_db, -limit_db)
     outside = np.mean((levels < low) | (levels > limit_db))
     if outside > 0.5:
@@ -68,8 +76,8 @@ def check_range(
 def _sample(targets: Image | Iterable[Image], reference: Any) -> tuple[Float[np.ndarray, " pixel"], float]:
     """The levels (dB) of the pixels that are not zero, and the median magnitude of such images at 0 dB."""
     levels, speckle = [np.empty(0, np.float32)], RF_MEDIAN
-    batches: Any = [targets] if hasattr(targets, "shape") else targets
-    for images in batches:
+    batches: Any = [targets] if hasattr(targets, "shape") or not isinstance(targets, Iterable) else targets
+    for images in (static_array("targets", batch) for batch in batches):
         speckle = IQ_MEDIAN if np.iscomplexobj(images) else RF_MEDIAN
         magnitude = (
             np.abs(np.asarray(images, np.complex64 if np.iscomplexobj(images) else np.float32)) / reference

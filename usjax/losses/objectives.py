@@ -10,13 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Float, Inexact, Shaped
+from jaxtyping import Bool, Float, Inexact
 
+from usjax.arguments import numbers, positive, static_array, static_number, whole
+from usjax.limits import MAX_BINS
 from usjax.losses import binning
 from usjax.losses.pixels import Pair, compare, per_image, polar, sum_over_tiles
 from usjax.pytree import is_concrete
 
-Image: TypeAlias = Shaped[Array | np.ndarray, "..."]
+Image: TypeAlias = Any
+"""Any array of numbers. A narrower type would have a checker speak before our own errors."""
 Axis: TypeAlias = int | Sequence[int] | None
 
 FLOOR_DB, LIMIT_DB, BINS, STEEPNESS, KL_WEIGHT = -60.0, 60.0, 40, 0.5, 0.5
@@ -57,7 +60,8 @@ def soft_histogram(
     [0.5, 0.5]
     """
     layout = checked_bins(floor_db, limit_db, bins, steepness)
-    return _reduce(binning.histogram, layout, _pair(image, image, reference, where), _axes(axis, image))
+    pair = _pair(image, image, reference, where)
+    return _reduce(binning.histogram, layout, pair, _axes(axis, pair))
 
 
 def mslae(
@@ -76,7 +80,8 @@ def mslae(
     >>> round(float(mslae(jnp.full((8, 8), 10.0), jnp.ones((8, 8)))), 3)  # 20 dB of 60
     0.333
     """
-    return _reduce(_mslae, _floor(floor_db), _pair(prediction, target, reference, where), _axes(axis, target))
+    pair = _pair(prediction, target, reference, where)
+    return _reduce(_mslae, _floor(floor_db), pair, _axes(axis, pair))
 
 
 def echogenicity_kl(
@@ -101,7 +106,7 @@ def echogenicity_kl(
     """
     layout = checked_bins(floor_db, limit_db, bins, steepness)
     pair = _pair(prediction, target, reference, where)
-    return _reduce(binning.divergence, layout, pair, _axes(axis, target))
+    return _reduce(binning.divergence, layout, pair, _axes(axis, pair))
 
 
 def kld_mslae(
@@ -141,9 +146,10 @@ def kld_mslae(
     (4,)
     """
     layout = checked_bins(floor_db, limit_db, bins, steepness)
-    pair, axes = _pair(prediction, target, reference, where), _axes(axis, target)
+    pair, weight = _pair(prediction, target, reference, where), _weight(kl_weight)
+    axes = _axes(axis, pair)
     divergence = _reduce(binning.divergence, layout, pair, axes)
-    return _reduce(_mslae, layout.floor_db, pair, axes) + kl_weight * divergence
+    return _reduce(_mslae, layout.floor_db, pair, axes) + weight * divergence
 
 
 @functools.partial(jax.jit, static_argnames=("function", "setting", "axes"))
@@ -171,18 +177,17 @@ def _tiled_error(floor_db: float, pair: Pair) -> Float[Array, ""]:
 @_tiled_error.defjvp
 def _tiled_error_jvp(floor_db: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
     # Untiled, the gradient is one fused pass, and the loop has nothing to store for it.
-    return _tiled_error(floor_db, *primals), jax.jvp(functools.partial(_error, floor_db), primals, tangents)[
-        1
-    ]
+    _, slope = jax.jvp(functools.partial(_error, floor_db), primals, tangents)
+    return _tiled_error(floor_db, *primals), slope
 
 
 def checked_bins(floor_db: Any, limit_db: Any, bins: Any, steepness: Any) -> binning.Bins:
-    count = _positive("bins", bins)
     layout = binning.Bins(
-        _floor(floor_db), _positive("limit_db", limit_db), int(count), _positive("steepness", steepness)
+        _floor(floor_db),
+        positive("limit_db", limit_db),
+        whole("bins", bins, 1, MAX_BINS),
+        positive("steepness", steepness),
     )
-    if count != layout.count:
-        raise ValueError(f"bins is a count of bins and must be a whole number, not {bins}")
     if layout.steepness * layout.limit_db > 2000:
         raise ValueError(
             f"steepness={steepness} per dB makes steps of the bins' edges, which have no useful gradient: "
@@ -191,31 +196,26 @@ def checked_bins(floor_db: Any, limit_db: Any, bins: Any, steepness: Any) -> bin
     return layout
 
 
-def _static(name: str, value: Any) -> float:
-    if not is_concrete(value):
-        raise TypeError(f"{name} is static: bind it with functools.partial, or list it in static_argnames")
-    return float(value)
-
-
-def _positive(name: str, value: Any) -> float:
-    if not 0 < _static(name, value) < math.inf:
-        raise ValueError(f"{name} must be above zero and finite, not {value}")
-    return float(value)
-
-
 def _floor(floor_db: Any) -> float:
-    if not -300 <= _static("floor_db", floor_db) < 0:
+    if not -300 <= static_number("floor_db", floor_db) < 0:
         raise ValueError(f"floor_db is in dB and must lie in [-300, 0), like {FLOOR_DB:g}, not {floor_db}")
     return float(floor_db)
 
 
-def _floating(image: Image) -> Inexact[Array, "..."]:
-    image = jnp.asarray(image)
+def _weight(kl_weight: Any) -> Any:
+    weight = numbers("kl_weight", kl_weight, real=True)
+    if weight.ndim or (is_concrete(weight) and not 0 <= float(weight) < math.inf):
+        raise ValueError(f"kl_weight must be one number, 0 or more, not {kl_weight}")
+    return kl_weight
+
+
+def _floating(name: str, image: Image) -> Inexact[Array, "..."]:
+    image = jnp.asarray(numbers(name, image))
     return image.astype(jnp.promote_types(image.dtype, jnp.float32))
 
 
 def _pair(prediction: Image, target: Image, reference: Any, where: Any) -> Pair:
-    prediction, target = _floating(prediction), _floating(target)
+    prediction, target = _floating("prediction", prediction), _floating("target", target)
     if prediction.shape != target.shape:
         raise ValueError(
             f"prediction and target must have one shape, not {prediction.shape} and {target.shape}"
@@ -229,14 +229,21 @@ def _pair(prediction: Image, target: Image, reference: Any, where: Any) -> Pair:
     return Pair(prediction, target, jnp.where(used, reference, 1), keep)
 
 
-def _reference(reference: Any, image: Array) -> Float[Array, "..."]:
-    if is_concrete(reference) and np.any(np.asarray(reference) <= 0):
+def checked_reference(reference: Any) -> Any:
+    """A map may hold NaN where a mask hides it."""
+    reference = numbers("reference", reference, real=True)
+    if is_concrete(reference) and ((known := np.asarray(reference)) <= 0).any() | (~np.isfinite(known)).all():
         raise ValueError("reference is the amplitude of 0 dB, not a level in dB, and must be above zero")
-    return _aligned("reference", jnp.asarray(reference, jnp.finfo(image.dtype).dtype), image)
+    return reference
+
+
+def _reference(reference: Any, image: Array) -> Float[Array, "..."]:
+    reference = jnp.asarray(checked_reference(reference), jnp.finfo(image.dtype).dtype)
+    return _aligned("reference", reference, image)
 
 
 def _mask(where: Any, image: Array) -> Bool[Array, "..."]:
-    keep = jnp.asarray(True if where is None else where)
+    keep = jnp.asarray(True if where is None else numbers("where", where))
     if keep.dtype != bool:
         raise TypeError(f"where must be boolean, not {keep.dtype}: pass `mask > 0`")
     return _aligned("where", keep, image)
@@ -252,8 +259,8 @@ def _aligned(name: str, array: Array, image: Array) -> Array:
     return aligned
 
 
-def _axes(axis: Axis, image: Image) -> tuple[int, ...]:
-    if image.size == 0:
+def _axes(axis: Any, pair: Pair) -> tuple[int, ...]:
+    if (image := pair.target).size == 0:
         raise ValueError(f"the images are empty: their shape is {image.shape}")
     if axis is None and image.ndim > 2:
         raise ValueError(
@@ -261,5 +268,7 @@ def _axes(axis: Axis, image: Image) -> tuple[int, ...]:
             "axis=(-2, -1) for (batch, z, x), axis=(-3, -2, -1) for (batch, z, x, channel), "
             f"or axis={tuple(range(image.ndim))} to pool every pixel"
         )
-    axes = range(image.ndim) if axis is None else axis
+    axes = range(image.ndim) if axis is None else static_array("axis", axis).ravel().tolist()
+    if not all(isinstance(each, int) for each in axes):
+        raise TypeError(f"axis must be whole numbers, as in axis=(-2, -1), not {axis}")
     return np.lib.array_utils.normalize_axis_tuple(axes, image.ndim)

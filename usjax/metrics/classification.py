@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from usjax.arguments import static_array, static_number
+
 
 class Curves(NamedTuple):
     """A point for each distinct score, from the highest down."""
@@ -37,7 +39,14 @@ def curves(scores: Any, labels: Any) -> Curves:
     >>> round(curves([0.9, 0.8, 0.3, 0.1], [1, 0, 1, 0]).auprc, 3)
     0.833
     """
-    labels = np.asarray(labels, bool)
+    scores, labels = static_array("scores", scores), static_array("labels", labels)
+    if scores.ndim != 1 or scores.shape != labels.shape:
+        raise ValueError(
+            f"scores and labels must be lists of one length, not {scores.shape} and {labels.shape}"
+        )
+    if scores.dtype.kind == "c" or np.isnan(scores).any() or not np.isin(labels, (0, 1)).all():
+        raise ValueError("scores must be real and not NaN, and labels 0 or 1")
+    labels = labels.astype(bool)
     if labels.all() or not labels.any():
         raise ValueError("every example has the same label: scoring needs some of each class")
     values, ranks = np.unique(-np.asarray(scores, float), return_inverse=True)
@@ -47,7 +56,8 @@ def curves(scores: Any, labels: Any) -> Curves:
 
 def classification_scores(scores: Any, labels: Any, threshold: float) -> dict[str, float]:
     """Accuracy, precision, recall and F1 at `threshold`, and the areas under both curves."""
-    labels, called, curve = np.asarray(labels, bool), np.asarray(scores) >= threshold, curves(scores, labels)
+    curve = curves(scores, labels)
+    labels, called = np.asarray(labels, bool), np.asarray(scores) >= static_number("threshold", threshold)
     hits = np.sum(called & labels)
     return {
         "accuracy": float(np.mean(called == labels)),

@@ -12,7 +12,9 @@ import scipy.interpolate
 import scipy.signal
 from jaxtyping import Bool, Float
 
+from usjax.arguments import instance, static_array, whole
 from usjax.geometry import AnyGrid
+from usjax.limits import MAX_BINS
 from usjax.metrics.regions import Disc, Rectangle, Region, Ring
 from usjax.metrics.similarity import Image
 from usjax.quantities import LENGTH
@@ -55,8 +57,7 @@ def gcnr(envelope: Image, grid: AnyGrid, inside: Region, outside: Region, bins: 
     """
     a, b = _pixels(envelope, grid, inside, outside)
     count = round(2 * min(a.shape[-1], b.shape[-1]) ** (1 / 3)) if bins is None else bins
-    if count < 2:
-        raise ValueError(f"bins must be at least 2, not {bins}")
+    count = whole("bins", count, 2, MAX_BINS)
 
     def separation(a: np.ndarray, b: np.ndarray) -> float:
         weights = np.repeat([1 / a.size, 1 / b.size], [a.size, b.size])
@@ -73,10 +74,11 @@ def picmus_contrast(envelope: Image, grid: AnyGrid, lesion: Disc, resolution: An
     With r the lesion's radius and p the lateral `resolution` in metres, the inside is the disc of r − p, and
     the outside is the ring from r + p to `1.2·√((r − p)² + (r + p)²)`.
     """
+    instance("lesion", lesion, Disc, "a Disc")
     margin = LENGTH.number("resolution", resolution)
     if margin >= lesion.radius:
         raise ValueError(
-            f"resolution ({margin:g} m) must be less than the lesion's radius ({lesion.radius:g} m)"
+            f"resolution ({1e3 * margin:g} mm) must be less than the lesion's radius, for {lesion}"
         )
     inner, outer = lesion.radius - margin, lesion.radius + margin
     regions = Disc(lesion.center, inner), Ring(lesion.center, outer, 1.2 * np.hypot(inner, outer))
@@ -192,7 +194,9 @@ def _crop(
     envelope: Image, grid: AnyGrid, region: Region
 ) -> tuple[Float[np.ndarray, "*batch z x"], Bool[np.ndarray, "z x"], Float[np.ndarray, "z x 2"]]:
     """The envelope, the region's mask and the grid's points, in the region's bounding box."""
-    if envelope.shape[-2:] != grid.shape:
+    instance("grid", grid, AnyGrid, "the Grid or PolarGrid that the image was formed on")
+    instance("a region", region, Region, "a Disc, a Ring or a Rectangle")
+    if (envelope := static_array("envelope", envelope)).shape[-2:] != grid.shape:
         raise ValueError(
             f"the envelope must be (..., z, x) with the grid's {grid.shape}, not {envelope.shape}"
         )
@@ -201,10 +205,10 @@ def _crop(
     mask, points = region.mask(grid), np.asarray(grid.points(), float)
     rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
     if min(len(rows), len(columns)) < 2:
-        (left, top), (right, bottom) = points.min((0, 1)), points.max((0, 1))
+        (left, top), (right, bottom) = 1e3 * points.min((0, 1)), 1e3 * points.max((0, 1))
         raise ValueError(
-            f"{region} covers {mask.sum()} pixels, too few to measure. In metres, the grid spans "
-            f"x from {left:.4g} to {right:.4g} and z from {top:.4g} to {bottom:.4g}"
+            f"{region} covers {mask.sum()} pixels, too few to measure. The grid spans "
+            f"x from {left:.4g} to {right:.4g} mm and z from {top:.4g} to {bottom:.4g} mm"
         )
     box = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
     patches, mask = np.asarray(envelope[..., *box], float), mask[box]

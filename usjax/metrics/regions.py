@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from jaxtyping import Bool
 
+from usjax.arguments import static_array
 from usjax.geometry import AnyGrid
 from usjax.pytree import store
 from usjax.quantities import LENGTH, POSITION
@@ -20,6 +21,9 @@ class Disc:
 
     def __post_init__(self) -> None:
         _check(self, "radius")
+
+    def __str__(self) -> str:
+        return f"the disc of radius {1e3 * self.radius:.4g} mm {_where(self)}"
 
     def mask(self, grid: AnyGrid) -> Bool[np.ndarray, "rows columns"]:
         return np.hypot(*_offsets(self, grid)) <= self.radius
@@ -40,6 +44,9 @@ class Ring:
                 f"a ring's inner radius must be below its outer, not {self.inner} and {self.outer}"
             )
 
+    def __str__(self) -> str:
+        return f"the ring from {1e3 * self.inner:.4g} to {1e3 * self.outer:.4g} mm {_where(self)}"
+
     def mask(self, grid: AnyGrid) -> Bool[np.ndarray, "rows columns"]:
         return Disc(self.center, self.outer).mask(grid) & ~Disc(self.center, self.inner).mask(grid)
 
@@ -55,6 +62,9 @@ class Rectangle:
     def __post_init__(self) -> None:
         _check(self, "width", "height")
 
+    def __str__(self) -> str:
+        return f"the rectangle of {1e3 * self.width:.4g} × {1e3 * self.height:.4g} mm {_where(self)}"
+
     def mask(self, grid: AnyGrid) -> Bool[np.ndarray, "rows columns"]:
         x, z = np.abs(_offsets(self, grid))
         return (x <= self.width / 2) & (z <= self.height / 2)
@@ -65,8 +75,15 @@ Region: TypeAlias = Disc | Ring | Rectangle
 
 def _check(region: Region, *sizes: str) -> None:
     kind = type(region).__name__.lower()
-    store(region, center=tuple(POSITION.array(f"{kind} center", region.center, (2,)).tolist()))
+    store(
+        region,
+        center=tuple(POSITION.array(f"{kind} center", static_array("center", region.center), (2,)).tolist()),
+    )
     store(region, **{name: LENGTH.number(f"{kind} {name}", getattr(region, name)) for name in sizes})
+
+
+def _where(region: Region) -> str:
+    return f"at x = {1e3 * region.center[0]:.4g} mm, z = {1e3 * region.center[1]:.4g} mm"
 
 
 def _offsets(region: Region, grid: AnyGrid) -> np.ndarray:

@@ -1,22 +1,58 @@
 """How close a B-mode image is to its target. Images are in dB, `(..., z, x)`, and give a value each."""
 
 import functools
-from typing import TypeAlias
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Shaped
+from jaxtyping import Float
 
-Image: TypeAlias = Shaped[Array | np.ndarray, "..."]
+from usjax.arguments import numbers, static_array, whole
+from usjax.limits import MAX_BINS
+
+Image: TypeAlias = Any
+"""Any array of numbers. A narrower type would have a checker speak before our own errors."""
 Range: TypeAlias = tuple[float, float]
 
 RANGE_DB = (-40.0, 40.0)
 WINDOW, SIGMA = 11, 1.5
 
 
-@functools.partial(jax.jit, static_argnames="range_db")
+def _compiled(metric: Callable[..., Array]) -> Callable[..., Array]:
+    """Check the arguments before `jit` meets them, since its own errors do not state the fix."""
+    signature = inspect.signature(metric)
+    options = [name for name in ("range_db", "bins") if name in signature.parameters]
+    kernel = jax.jit(metric, static_argnames=options)
+
+    @functools.wraps(metric)
+    def checked(*arguments: Any, **keywords: Any) -> Array:
+        given = signature.bind(*arguments, **keywords).arguments
+        images = {name: numbers(name, value) for name, value in given.items() if name not in options}
+        ends = static_array("range_db", given.get("range_db", RANGE_DB))
+        if ends.shape != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
+            raise ValueError(f"range_db must be (low, high), not {given['range_db']}")
+        _check(list(images.values()), "range_db" in given)
+        bins = {"bins": whole("bins", given["bins"], 1, MAX_BINS)} if "bins" in given else {}
+        return kernel(**images, range_db=tuple(ends.astype(float).tolist()), **bins)
+
+    return checked
+
+
+def _check(images: list[Any], has_range: bool) -> None:
+    shapes = [image.shape for image in images]
+    if len(set(shapes)) > 1 or len(shapes[0]) < 2 or 0 in shapes[0][-2:]:
+        raise ValueError(f"images must share one shape (..., z, x), not {' and '.join(map(str, shapes))}")
+    if any(map(jnp.iscomplexobj, images)):
+        raise TypeError("these metrics take B-mode images in dB: pass usjax.bmode(image)")
+    if not has_range and any(image.dtype.kind in "bu" for image in images):
+        raise TypeError(f"grey levels would be clipped to {RANGE_DB} dB: pass a range_db such as (0, 255)")
+
+
+@_compiled
 def psnr(prediction: Image, target: Image, *, range_db: Range = RANGE_DB) -> Float[Array, "..."]:
     """The peak signal-to-noise ratio in dB, after clipping to `range_db`, whose width is the peak.
 
@@ -28,7 +64,7 @@ def psnr(prediction: Image, target: Image, *, range_db: Range = RANGE_DB) -> Flo
     return 10 * jnp.log10((range_db[1] - range_db[0]) ** 2 / error)
 
 
-@functools.partial(jax.jit, static_argnames="range_db")
+@_compiled
 def ssim(prediction: Image, target: Image, *, range_db: Range = RANGE_DB) -> Float[Array, "..."]:
     """The structural similarity (Wang et al., IEEE TIP 13:600, 2004), after clipping to `range_db`.
 
@@ -46,12 +82,10 @@ def ssim(prediction: Image, target: Image, *, range_db: Range = RANGE_DB) -> Flo
     return jnp.mean(luminance * structure, (-2, -1))
 
 
-@functools.partial(jax.jit, static_argnames=("range_db", "bins"))
+@_compiled
 def histogram(image: Image, *, range_db: Range = RANGE_DB, bins: int = 80) -> Float[Array, "*batch bin"]:
     """The share of an image's pixels in each of `bins` equal bins. The end bins take what lies beyond."""
     (image,) = _clipped(range_db, image)
-    if bins < 1:
-        raise ValueError(f"bins must be at least 1, not {bins}")
     low, high = range_db
     pixels = image.reshape(-1, image.shape[-2] * image.shape[-1])
     index = jnp.clip(((pixels - low) * (bins / (high - low))).astype(jnp.int32), 0, bins - 1)
@@ -61,7 +95,7 @@ def histogram(image: Image, *, range_db: Range = RANGE_DB, bins: int = 80) -> Fl
     )
 
 
-@functools.partial(jax.jit, static_argnames=("range_db", "bins"))
+@_compiled
 def histogram_kl(
     prediction: Image, target: Image, *, range_db: Range = RANGE_DB, bins: int = 80
 ) -> Float[Array, "..."]:
@@ -77,13 +111,6 @@ def histogram_kl(
 
 
 def _clipped(range_db: Range, *images: Image) -> list[Array]:
-    shapes = [image.shape for image in images]
-    if len(set(shapes)) > 1 or len(shapes[0]) < 2 or 0 in shapes[0][-2:]:
-        raise ValueError(f"images must share one shape (..., z, x), not {' and '.join(map(str, shapes))}")
-    if any(map(jnp.iscomplexobj, images)):
-        raise TypeError("these metrics take B-mode images in dB: pass usjax.bmode(image)")
-    if not range_db[0] < range_db[1]:
-        raise ValueError(f"range_db must be (low, high), not {range_db}")
     return [
         jnp.clip(image.astype(jnp.promote_types(image.dtype, jnp.float32)), *range_db) for image in images
     ]
