@@ -13,10 +13,11 @@ from typing import Any
 import aiohttp
 import fsspec
 
-from usjax.io.errors import FileError
+from usjax.io.errors import FileError, reading
+from usjax.io.streams import check_held, read_member
 
 _STAMPS = ("size", "mtime", "Last-Modified", "LastModified", "updated", "ETag", "etag")
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,8 +34,10 @@ class Member:
         return self.path if self.inside is None else f"{self.path}/{self.inside}"
 
     def read(self) -> bytes:
+        with reading(str(self)):
+            check_held(self.size)
         with self.opened() as file:
-            return file.read() if self.inside is None else zipfile.ZipFile(file).read(self.inside)
+            return file.read() if self.inside is None else read_member(zipfile.ZipFile(file), self.inside)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Any]:
@@ -81,7 +84,9 @@ def files(source: str, suffixes: tuple[str, ...]) -> list[Member]:
             if _hidden(name) or name.rstrip("/") == path.rstrip("/"):
                 continue
             if entry["type"] == "directory" or (entry.get("islink") and filesystem.isdir(name)):
-                yield from walk(name)
+                # A link to a folder above it would lead round and round.
+                if remote or not Path(path).resolve().is_relative_to(Path(name).resolve()):
+                    yield from walk(name)
             elif name.lower().endswith(suffixes):
                 yield name
 

@@ -13,6 +13,7 @@ from tfds_builders import echo_patches_labels as labels
 from tfds_builders.echo_patches_labels import Example
 from usjax.io import FileError, concerning, load_cine
 from usjax.io.patches import load_patches
+from usjax.io.pictures import PICTURES
 from usjax.io.tables import read_table
 from usjax.simulation import random_heart
 from usjax.tracking.radiofrequency import is_radiofrequency
@@ -21,7 +22,6 @@ from usjax.tracking.trackability import cut_windows, eight_bit
 from usjax.training.config import Settings
 
 SPLITS = ("train", "validation", "test")
-PICTURES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"}
 NOTES = {".csv", ".txt", ".md", ".json"}
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Count = Annotated[int, Field(ge=2)]
@@ -148,9 +148,10 @@ class Cines(Stored, frozen=True):
         if table := self._table():
             owners: dict[Path, str] = {}
             for row in read_table(table, cine=Path, frame=int, row=float, column=float, size=int, label=int):
-                if not row["cine"].parts or not (cine := (folder / row["cine"]).resolve()).exists():
+                steps, cine = Path(os.path.relpath(folder / row["cine"], folder)).parts, folder / row["cine"]
+                if not steps or steps[0] == ".." or not cine.exists():
                     raise FileError(table, f"names the cine '{row['cine']}', which is not in {folder}")
-                subject = row.get("subject") or Path(os.path.relpath(folder / row["cine"], folder)).parts[0]
+                subject, cine = row.get("subject") or steps[0], cine.resolve()
                 if owners.setdefault(cine, subject) != subject:
                     raise FileError(table, f"gives {row['cine']} to two subjects")
                 found[subject].setdefault(cine, []).append(row)

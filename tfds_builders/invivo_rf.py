@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import io
 import re
+import zipfile
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
@@ -21,11 +22,13 @@ from tfds_builders.pairs import PairBuilder, Survey
 from tfds_builders.workshop import Item
 from usjax.io.errors import reading
 from usjax.io.readers import epfl
+from usjax.io.streams import check_held, open_member
 from usjax.io.tree import Stored, Tree
 
 REGIONS = ("carotid", "back")
 """Those that the paper holds out in turn."""
 PHANTOM, SPECKLE = "054GS", "FullSpeckle"
+_BODY_PARTS = (*REGIONS, "abdom", "breast", "limb|leg|arm")
 Volunteers = Annotated[tuple[PositiveInt, ...], BeforeValidator(lambda given: np.ravel(given).tolist())]
 
 
@@ -41,6 +44,7 @@ class Corpus(Geometry, frozen=True):
     sound_speed: Annotated[float, Field(ge=1000, le=2000)] = 1540.0
     pulse_delay_us: Annotated[float, Field(ge=-10, le=10)] = round(epfl.PULSE_DELAY * 1e6, 6)
     check_volunteer_id: bool = True
+    check_body_region: bool = True
 
 
 class InvivoRf(PairBuilder):
@@ -83,12 +87,10 @@ class InvivoRf(PairBuilder):
             settings.grid_for(acquisition.wavelength),
             (1, len(angles), settings.elements, len(times)),
         )
-        items = []
-        for labels, member in _frames(found):
-            expected = labels["volunteer"] if settings.check_volunteer_id else 0
-            items.append(
-                Item(labels, member.stamp, functools.partial(_read, member, acquisition, shape, expected))
-            )
+        items = [
+            Item(labels, member.stamp, functools.partial(_read, member, acquisition, shape, labels, settings))
+            for labels, member in _frames(found)
+        ]
         speckle = [item for item in items if item.labels["region"] == SPECKLE]
         examples = split([item for item in items if item.labels["region"] != SPECKLE], settings)
         if damaged and not (examples and self.job.skip_corrupt):
@@ -197,7 +199,7 @@ def _axes(found: Sequence[Member]) -> list[np.ndarray]:
         if (file := str(member).rpartition("/")[2]) in axes:
             content = member.read()
             with reading(str(member)):
-                axis = axes[file] = np.load(io.BytesIO(content)).astype(np.float64).ravel()
+                axis = axes[file] = np.lib.format.read_array(io.BytesIO(content)).astype(np.float64).ravel()
                 if len(axis) < 2 or not np.isfinite(axis).all():
                     raise ValueError("must hold several finite values")
                 if file == "time_axis.npy" and not np.allclose(
@@ -215,31 +217,54 @@ def _acquisition(settings: Corpus, angles: np.ndarray, times: np.ndarray) -> usj
     )
 
 
-def _read(member: Member, acquisition: Any, shape: tuple[int, ...], volunteer: int) -> tuple[np.ndarray, Any]:
+def _read(
+    member: Member, acquisition: Any, shape: tuple[int, ...], labels: dict[str, Any], settings: Corpus
+) -> tuple[np.ndarray, Any]:
     content = member.read()
     with reading(str(member)):
         if not content.startswith(b"PK"):
             raise ValueError("is not an .npz file")
-        arrays = np.load(io.BytesIO(content))
-        if "data" not in arrays:
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        if "data.npy" not in archive.namelist():
             raise ValueError("holds no `data`")
-        data = arrays["data"]
+        data = _array(archive, "data")
         if data.shape != shape or data.dtype.kind not in "if":
             raise ValueError(f"must hold real RF of shape {shape}, not {data.dtype} of {data.shape}")
-        if not np.abs([float(data.min()), float(data.max())]).max() < 1e30:
+        lows, highs = data[0].min((1, 2)).astype(float), data[0].max((1, 2)).astype(float)
+        if not np.abs([lows, highs]).max() < 1e30:
             raise ValueError("holds NaN, infinity or absurdly large samples")
-        stated = _stated_volunteer(arrays)
-    if volunteer and stated not in (None, volunteer):  # It could put one person in two splits.
-        raise ValueError(
-            f"{member} has volunteer_id {stated}, but lies with volunteer {volunteer}: "
-            "move it, or trust the folders with --set check_volunteer_id=false"
-        )
+        if (blank := lows == highs).any():
+            raise ValueError(f"is blank in {blank.sum()} of its {len(blank)} waves")
+        volunteer, region = (_label(archive, name) for name in ("volunteer_id", "body_region"))
+    if labels["volunteer"]:  # Either fault could put one person, or a held-out region, in two splits.
+        number = re.search(r"\d+", volunteer)
+        if settings.check_volunteer_id and number and int(number[0]) != labels["volunteer"]:
+            raise ValueError(
+                f"{member} has volunteer_id {int(number[0])}, but lies with volunteer {labels['volunteer']}: "
+                "move it, or trust the folders with --set check_volunteer_id=false"
+            )
+        stated, filed = _body_parts(region), _body_parts(labels["region"])
+        if settings.check_body_region and stated and filed and not stated & filed:
+            raise ValueError(
+                f"{member} has body_region {region[:40]!r}, but lies with {labels['region']}: "
+                "move it, or trust the folders with --set check_body_region=false"
+            )
     return data[0].astype(np.float32, copy=False), acquisition
 
 
-def _stated_volunteer(arrays: Any) -> int | None:
+def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    check_held(archive.getinfo(f"{name}.npy").file_size)
+    with open_member(archive, f"{name}.npy") as member:
+        return np.lib.format.read_array(member)
+
+
+def _label(archive: zipfile.ZipFile, name: str) -> str:
     try:
-        digits = re.search(r"\d+", str(arrays["volunteer_id"].item()))
+        return str(_array(archive, name).item())
     except (KeyError, ValueError):  # Absent, or pickled. Its type is not documented.
-        return None
-    return int(digits[0]) if digits else None
+        return ""
+
+
+def _body_parts(text: str) -> set[str]:
+    """The spellings are not documented, so only words that we know can contradict each other."""
+    return {part for part in _BODY_PARTS if re.search(part, text.lower())}

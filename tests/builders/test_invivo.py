@@ -143,6 +143,7 @@ def test_unpacked_folders_give_the_same_data(source, built, tmp_path, beamformed
             archive.unlink()
     (source / "volunteer_008").rename(tmp_path / "elsewhere")
     (source / "volunteer_008").symlink_to(tmp_path / "elsewhere")
+    (source / "legs" / "round").symlink_to(source)
     (source / "legs" / "._invivo_10000.npz").write_text("left by macOS")
     dataset = store.build("invivo_rf", tmp_path / "data", SMALL, source=source)
     assert dataset.fingerprint == store.load("invivo_rf", built).fingerprint
@@ -189,6 +190,17 @@ def test_a_frame_in_another_volunteers_folder_is_refused(source, tmp_path):
     epfl.write_zip(source / "volunteer_003.zip", {"volunteer_003/back/invivo_00001.npz": frame})
     with pytest.raises(ValueError, match="has volunteer_id 5, but lies with volunteer 3"):
         store.build("invivo_rf", tmp_path / "data", SMALL, source=source, skip_corrupt=True)
+
+
+@pytest.mark.parametrize(
+    ("scale", "stated", "message"),
+    [(0, "back", "blank in 3 of its 3 waves"), (1, "Carotid", "body_region 'Carotid', but lies with back")],
+)
+def test_a_blank_or_misfiled_frame_is_refused(source, tmp_path, scale, stated, message):
+    frame = epfl.npz(scale * epfl.noise(0), body_region=stated)
+    epfl.write_zip(source / "volunteer_003.zip", {"volunteer_003/back/invivo_00001.npz": frame})
+    with pytest.raises(ValueError, match=message):
+        store.build("invivo_rf", tmp_path / "data", SMALL, source=source)
 
 
 def test_list_and_show(built, tmp_path, capsys):

@@ -53,7 +53,7 @@ def test_as_people_save_it(load, change):
         ("= 1500", "= nan", "sound_speed holds NaN"),
         ("= 1500", '= "1500"', "sound_speed is in quotes"),
         ("= 1500", "= true", "sound_speed must be numbers"),
-        ("= 1500", "= 1,500", "is not TOML .* line 7"),
+        ("= 1500", "= 1,500", "is not TOML.* line 7"),
         ('"first_firing"', '"first"', "time_zero must be 'origin' or 'first_firing'"),
         ("data =", "version = 2\ndata =", "has version 2"),
         ("angles =", "# angles =", "does not say which waves"),

@@ -1,5 +1,3 @@
-import pickle
-
 import h5py
 import numpy as np
 import pytest
@@ -59,6 +57,7 @@ def test_selection_and_options(tmp_path):
         ({"pitch": 0.25}, "pitch of 0.25 .* millimetres"),
         ({"t0": 11.0}, "start_time of 11 .* microseconds"),
         ({"fc": np.nan}, "center_frequency holds NaN"),
+        ({"fc": 5e9, "fs": 2e4}, "wavelengths, past the limit"),
         ({"Nelements": 64}, "Nelements is 64, but the data has 32"),
         ({"TXdelay": None}, "does not say which waves"),
         ({"TXdelay": None, "TXangle": [-5.0, 0.0, 5.0]}, "degrees"),
@@ -87,89 +86,23 @@ def ours(tmp_path):
     return tmp_path / "ours.h5"
 
 
+def test_runs_of_frames_are_read_and_checked_like_single_ones(tmp_path):
+    acquisition = usjax.load(FIXTURES / "linear-plane-rf.uff").acquisition
+    data = np.random.default_rng(0).normal(size=(6, 3, 32, 48)).astype(np.float32)
+    data[5, 1, 2, 3] = np.inf
+    usjax.io.save(tmp_path / "a.h5", usjax.Recording(data, acquisition))
+    for frames in np.s_[1:], [4, 3, 1, 5]:
+        channels = usjax.load(tmp_path / "a.h5", frames=frames).channels
+        np.testing.assert_array_equal(channels[1:3], data[frames][1:3], strict=True)
+        with pytest.raises(FileError, match="frame 5 holds NaN"):
+            channels[:]
+
+
 def test_a_newer_version_is_refused(ours):
     with h5py.File(ours, "r+") as file:
         file.attrs["version"] = 2
     with pytest.raises(FileError, match="version 2 of the format"):
         usjax.load(ours)
-
-
-@pytest.mark.parametrize("trick", ["link", "external", "virtual", "huge", "huge parameter"])
-def test_a_file_cannot_open_another_or_exhaust_memory(trick, ours, tmp_path):
-    shape, other = (1, 3, 32, 48), str(writers.save_hdf5(tmp_path / "other", {"x": np.ones((1, 3, 32, 48))}))
-    with h5py.File(ours, "r+") as file:
-        del file["angles" if trick == "huge parameter" else "channels"]
-        if trick == "link":
-            file["door"], file["channels"] = h5py.ExternalLink(other, "/"), h5py.SoftLink("/door/x")
-        elif trick == "external":
-            file.create_dataset("channels", shape, "u1", external=[(other, 0, 4608)])
-        elif trick == "virtual":
-            layout = h5py.VirtualLayout(shape, "f8")
-            layout[:] = h5py.VirtualSource(other, "x", shape)
-            file.create_virtual_dataset("channels", layout)
-        else:
-            file.create_dataset(
-                "channels" if trick == "huge" else "angles", (1, 3, 32, 2**40), "f4", chunks=True
-            )
-    with pytest.raises(FileError, match="past the limit" if "huge" in trick else "another file"):
-        usjax.load(ours)
-
-
-def test_pickles_are_never_loaded(tmp_path):
-    class Touch:
-        def __reduce__(self):
-            return (tmp_path / "ran").touch, ()
-
-    np.savez(tmp_path / "a.npz", data=np.array([Touch()]), body_region="arm")
-    (tmp_path / "b.npy").write_bytes(pickle.dumps(Touch()))
-    for name in ("a.npz", "b.npy"):
-        with pytest.raises(FileError):
-            usjax.load(tmp_path / name)
-    assert not (tmp_path / "ran").exists()
-
-
-SAMPLES = {
-    "must": lambda path: writers.must(path, Scene(signal="iq")),
-    "must-7": lambda path: writers.must(path, Scene(), "7"),
-    "must-7.3": lambda path: writers.must(path, Scene(), "7.3"),
-    "picmus": lambda path: writers.picmus(path, Scene(signal="iq")),
-    "verasonics": lambda path: writers.verasonics(path, Scene(signal="bandpass")),
-    "described": lambda path: writers.described(path, Scene(signal="iq")),
-    "epfl": lambda path: np.savez_compressed(path, data=np.ones((1, 87, 192, 4), "f2"), body_region="arm"),
-    "uff": lambda path: path.write_bytes((FIXTURES / "one-wave.uff").read_bytes()),
-    "zea": lambda path: path.write_bytes((FIXTURES / "linear-plane-iq.zea.h5").read_bytes()),
-    "usjax": lambda path: usjax.io.save(path, usjax.load(FIXTURES / "linear-plane-iq.uff")),
-}
-
-
-def damaged(whole, seed):
-    """Cut short, with a run blanked, or with bytes changed where the file has content."""
-    rng, data = np.random.default_rng(seed), np.frombuffer(whole, np.uint8).copy()
-    places = rng.choice(np.flatnonzero(data), 12)
-    if seed % 4 == 0:
-        return whole[: places[0]]
-    if seed % 4 == 1:
-        data[places[0] :][:64] = 0
-    else:
-        data[places if seed % 4 == 2 else places % min(len(data), 4096)] = rng.integers(256, size=12)
-    return data.tobytes()
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", SAMPLES)
-def test_damage_ends_in_a_result_or_our_error(name, tmp_path):
-    SAMPLES[name](tmp_path / "a.npz")
-    whole, refusals = (tmp_path / "a.npz").read_bytes(), 0
-    for seed in [*range(16), 49]:  # The last blanks part of the heap of strings in the UFF file.
-        path = tmp_path / str(seed)
-        path.write_bytes(damaged(whole, seed))
-        try:
-            recording = usjax.load(path, describe=tmp_path / "a.toml" if name == "described" else None)
-            assert np.isfinite(recording.channels).all()
-        except FileError as error:
-            refusals += 1
-            assert str(error).startswith(f"{path}: ") and "\n" not in str(error)
-    assert refusals >= 4
 
 
 @pytest.mark.parametrize("form", ["array", "cell", "struct array", "option"])

@@ -37,10 +37,15 @@ def write_every_kind(folder):
     write_video(folder / "a.avi", FRAMES, "ffv1")
     first, *rest = map(Image.fromarray, FRAMES)
     first.save(folder / "a.gif", append_images=rest, duration=40)
+    first.save(folder / "a.png", save_all=True, append_images=rest, duration=40)
     image = nibabel.Nifti1Image(FRAMES.T[:, :, None], np.diag([0.5, 0.25, 1, 1]))
     image.header.set_xyzt_units("mm", "msec")
     image.header.set_zooms((0.5, 0.25, 1, 40))
     image.to_filename(folder / "a.nii.gz")
+    nibabel.Nifti2Image.from_image(image).to_filename(folder / "a.nii")
+    deflated = write_dicom(folder / "deflated.dcm", FRAMES, FrameTime=40)
+    deflated.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    deflated.save_as(folder / "deflated.dcm")
     pages = [io.BytesIO() for _ in FRAMES]
     for frame, page in zip(FRAMES, pages, strict=True):
         Image.fromarray(frame).save(page, "JPEG2000", no_jp2=True)
@@ -85,6 +90,33 @@ def test_every_format_gives_the_same_frames_and_refuses_a_cut(tmp_path, capfd):
     assert not capfd.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("pixels", "model", "fields"),
+    [
+        (FRAMES * np.uint16(250), "MONOCHROME2", {}),
+        (FRAMES * np.int16(8) - 1000, "MONOCHROME2", {"BitsStored": 12, "HighBit": 11}),
+        (np.stack([FRAMES, FRAMES[::-1], ~FRAMES], -1), "RGB", {}),
+        (np.stack([FRAMES, FRAMES[::-1] // 16 + 120, FRAMES // 16 + 120], -1), "YBR_FULL", {}),
+    ],
+)
+def test_lossless_jpeg_loses_nothing(tmp_path, pixels, model, fields):
+    write_dicom(tmp_path / "plain", pixels, model, **fields)
+    write_lossless_jpeg(tmp_path / "plain", tmp_path / "coded")
+    plain, coded = (usjax.load_cine(tmp_path / name).frames for name in ("plain", "coded"))
+    np.testing.assert_allclose(coded.astype(int), plain, atol="YBR" in model)
+
+
+def test_a_tiff_gives_all_its_pages_or_none(tmp_path):
+    first, *rest = map(Image.fromarray, FRAMES)
+    first.save(path := tmp_path / "a.tif", append_images=rest)
+    np.testing.assert_array_equal(usjax.load_cine(path).frames, FRAMES)
+    whole = path.read_bytes()
+    for end in range(len(whole) // 11 - 40, len(whole) // 11 + 200, 12):  # Through the second page's tags.
+        path.write_bytes(whole[:end])
+        with pytest.raises(usjax.io.FileError):
+            usjax.load_cine(path)
+
+
 def test_a_folder_is_read_in_counting_order(tmp_path):
     for index, frame in enumerate(FRAMES):
         Image.fromarray(frame).save(tmp_path / f"frame{index}.png")
@@ -111,6 +143,11 @@ TISSUE = region((2, 4, 40, 60), (0.02, 0.03))
 def test_spacing_is_the_tissue_regions_or_none(tmp_path, regions, spacing):
     write_dicom(tmp_path / "a", FRAMES, regions=regions)
     assert usjax.load_cine(tmp_path / "a").spacing == (spacing and pytest.approx(spacing))
+
+
+def test_a_resized_picture_keeps_the_shape_of_its_pixels(tmp_path):
+    write_dicom(tmp_path / "a", FRAMES, regions=[region((2, 4, 80, 120), (0.02, 0.04))])
+    assert usjax.load_cine(tmp_path / "a").aspect == 0.5
 
 
 def test_uneven_times_aspect_and_a_single_frame(tmp_path):

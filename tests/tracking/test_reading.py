@@ -7,6 +7,7 @@ from PIL import Image
 
 import usjax
 from tests.tracking.scenes import speckle, write_dicom
+from usjax.io.masks import load_mask
 from usjax.io.tracks import load_points
 
 FRAMES = np.array([speckle(seed, (48, 64)) for seed in range(12)], np.uint8)
@@ -33,6 +34,7 @@ def test_points_from_a_spreadsheet(text, tmp_path):
         (b"x,y\n130,5,70,5\n", "line 2: it has more cells"),
         (b'x,y\n1,2\n"1,305",7\n', "line 3: column is '1,305'"),
         (b"x,y\n1\n", "line 2: row is ''"),
+        (b"x,y,x\n1,2,3\n", "two columns"),
         (b"x (mm),y (mm)\n1,2\n", "header row,column"),
         ("x,y\n1,2\n".encode("utf-16"), "not UTF-8"),
     ],
@@ -69,6 +71,19 @@ def test_names_with_points_are_read_only_if_their_order_is_plain(tmp_path):
     np.testing.assert_array_equal(usjax.load_cine(tmp_path / "counts").frames, FRAMES)
     with pytest.raises(ValueError, match="decimal points"):
         usjax.load_cine(tmp_path / "times")
+
+
+def test_a_palette_gives_labels_unless_it_only_saves_space(tmp_path):
+    labels = np.arange(48, dtype=np.uint8).reshape(6, 8) % 3
+    picture = Image.fromarray(labels)
+    picture.putpalette([0, 0, 0, 128, 0, 0, 0, 65, 0])  # Two colours of one luma.
+    picture.save(tmp_path / "labels.png")
+    np.testing.assert_array_equal(load_mask(tmp_path / "labels.png", (6, 8), label=2), labels == 2)
+    with pytest.raises(ValueError, match=r"\[0, 1, 2\]: choose one"):
+        load_mask(tmp_path / "labels.png", (6, 8))
+    picture.putpalette([255] * 3 + [0] * 6)
+    picture.save(tmp_path / "white first.png")
+    np.testing.assert_array_equal(load_mask(tmp_path / "white first.png", (6, 8)), labels == 0)
 
 
 def test_a_frame_time_vector_may_omit_its_first_zero(tmp_path):

@@ -84,6 +84,8 @@ def nodes(
     cine, tracks, counts = cine or [], tracks or [], sorted(set(count or experiment.COUNTS))
     if len(cine) != len(tracks):
         raise BadParameter("give one --tracks for each --cine, in the same order")
+    if out.exists() and any(path.exists() and out.samefile(path) for path in cine):
+        raise BadParameter(f"{out} is an input: name another folder", param_hint="--out")
     recorded, unit = _recorded(cine, tracks)
     total = len(recorded) or hearts
     title = (
@@ -96,14 +98,12 @@ def nodes(
                 yield recorded[index] if recorded else experiment.simulated_case(index, difficulty)
                 show(index + 1, total)
 
-    results = experiment.node_experiment(cases(), counts, distance=distance, model=model)
-    summary, errors = (
-        experiment.summarize_nodes(results),
-        {name: each["error"] for name, each in results.items()},
-    )
-    record = {"version": VERSION, "data": title, "unit": unit, "counts": counts, "summary": summary}
-    record["errors"] = {name: values.tolist() for name, values in errors.items()}
     with replacing(out / "nodes.json", out / "nodes.png", inputs=[*cine, *tracks]) as (numbers, picture):
+        results = experiment.node_experiment(cases(), counts, distance=distance, model=model)
+        summary = experiment.summarize_nodes(results)
+        errors = {name: each["error"] for name, each in results.items()}
+        record = {"version": VERSION, "data": title, "unit": unit, "counts": counts, "summary": summary}
+        record["errors"] = {name: values.tolist() for name, values in errors.items()}
         numbers.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
         draw_node_errors(errors, counts, unit, title).savefig(picture, format="png")
 
@@ -165,7 +165,7 @@ def _recorded(cines: list[Path], tables: list[Path]) -> tuple[list[Any], str]:
     """The cases, and their unit: millimetres if every cine states its spacing."""
     from usjax.evaluation.nodes import recorded_case
     from usjax.io import concerning, load_cine
-    from usjax.io.patches import load_true_tracks
+    from usjax.io.tracks import load_true_tracks
 
     loaded, cases = [load_cine(path) for path in cines], []
     scaled = all(cine.spacing is not None for cine in loaded)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -17,8 +18,12 @@ def replacing(*outputs: PathLike, inputs: Iterable[PathLike | None] = ()) -> Ite
     of `inputs`, under any name, is refused before the block runs.
     """
     paths = [Path(output) for output in outputs]
-    _check(paths, [Path(source) for source in inputs if source is not None])
-    targets = [path.resolve() for path in paths]  # Write through a link, rather than replace it.
+    sources = [Path(source) for source in inputs if source is not None]
+    targets = [Path(os.path.realpath(path)) for path in paths]  # Write through a link, and keep it.
+    for index, path in enumerate(paths):
+        if targets[index] in targets[:index]:
+            raise FileError(path, "two outputs would have this name: choose another for one of them")
+        _check(path, sources)
     drafts = [
         target.with_name(f".usjax-{secrets.token_hex(6)}{path.suffix}")
         for path, target in zip(paths, targets, strict=True)
@@ -37,8 +42,8 @@ def replacing(*outputs: PathLike, inputs: Iterable[PathLike | None] = ()) -> Ite
         for draft, target in zip(drafts, targets, strict=True):
             draft.replace(target)
     except OSError as error:
-        cause = os.strerror(error.errno).lower() if error.errno else str(error)
-        raise FileError(paths[0], f"cannot be written: {cause}") from error
+        failed = [path for path, draft in zip(paths, drafts, strict=True) if error.filename == str(draft)]
+        raise _unwritable((failed or paths)[0], error) from error
     except FileError as error:
         if error.path in drafts:
             raise FileError(paths[drafts.index(error.path)], error.cause) from error
@@ -49,11 +54,18 @@ def replacing(*outputs: PathLike, inputs: Iterable[PathLike | None] = ()) -> Ite
                 remove()
 
 
-def _check(outputs: list[Path], inputs: list[Path]) -> None:
-    for index, path in enumerate(outputs):
-        if path.resolve() in [other.resolve() for other in outputs[:index]]:
-            raise FileError(path, "two outputs would have this name: choose another for one of them")
-        if path.exists() and not path.is_file():
-            raise FileError(path, "is a folder or a device: name a file to write")
-        if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-            raise FileError(path, "is an input, and would be overwritten: choose another output name")
+def _check(output: Path, inputs: list[Path]) -> None:
+    try:
+        status = output.stat()
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise _unwritable(output, error) from error
+    if not stat.S_ISREG(status.st_mode):
+        raise FileError(output, "is a folder or a device: name a file to write")
+    if any(source.exists() and output.samefile(source) for source in inputs):
+        raise FileError(output, "is an input, and would be overwritten: choose another output name")
+
+
+def _unwritable(path: Path, error: OSError) -> FileError:
+    return FileError(path, f"cannot be written: {os.strerror(error.errno).lower() if error.errno else error}")

@@ -9,7 +9,8 @@ import h5py
 import numpy as np
 
 from usjax.io.errors import PathLike, reading
-from usjax.io.tree import MAX_VALUES
+from usjax.io.streams import first_bytes
+from usjax.limits import MAX_CINE_PIXELS, MAX_FRAMES, MAX_PIXELS
 from usjax.tracking import find_sector
 
 
@@ -34,6 +35,8 @@ class Cine:
     def __post_init__(self) -> None:
         if self.frames.ndim != 3 or not self.frames.size:
             raise ValueError(f"holds an array of shape {self.frames.shape}, not frames of rows and columns")
+        if self.frames.dtype.kind not in "biufc":
+            raise ValueError(f"holds {self.frames.dtype}, not grey levels")
         if self.frames.dtype.kind in "fc" and not np.isfinite(self.frames).all():
             raise ValueError("holds NaN or infinity")
         spacing, times = _if_positive(self.spacing), self.times
@@ -58,25 +61,24 @@ def load_cine(path: PathLike) -> Cine:
 
     The format is told from the content. Spacing and times are None unless the file states them.
     """
-    from usjax.io import dicom, videos, volumes
+    from usjax.io import dicom, pictures, videos, volumes
 
     path = Path(path)
-    with reading(path):
+    with reading(path), np.errstate(all="ignore"):
         if path.is_dir():
-            return videos.read_folder(path)
-        if path.exists() and not path.is_file():
-            raise ValueError("is not a regular file")
-        with path.open("rb") as file:
-            head = file.read(352)
-        if not head:
-            raise ValueError("is empty")
-        if dicom.recognises(head):
+            return pictures.read(path)
+        if dicom.recognises(head := first_bytes(path)):
             return dicom.read(path)
         if h5py.is_hdf5(path):
             return volumes.read_images(path)
         if path.name.lower().endswith((".nii", ".nii.gz")):
-            return volumes.read_nifti(path)
-        return videos.read(path)
+            from usjax.io import nifti
+
+            return nifti.read(path, packed=head.startswith(b"\x1f\x8b"))
+        if pictures.recognises(head):
+            return pictures.read(path)
+        with path.open("rb") as file:
+            return videos.decode(file)
 
 
 def luma(colour: np.ndarray) -> np.ndarray:
@@ -84,9 +86,20 @@ def luma(colour: np.ndarray) -> np.ndarray:
     return np.rint(colour @ np.array([0.299, 0.587, 0.114], np.float32)).astype(colour.dtype)
 
 
-def check_size(*shape: int) -> None:
-    if np.prod(shape, dtype=float) > 4 * MAX_VALUES:
-        raise ValueError(f"is too large, at {' × '.join(map(str, shape))} pixels: cut it into shorter clips")
+def stacked(frames: list[np.ndarray]) -> np.ndarray:
+    if len(sizes := sorted({frame.shape for frame in frames})) > 1:
+        raise ValueError(f"its frames differ in size, from {sizes[0]} to {sizes[-1]}")
+    return np.stack(frames)
+
+
+def check_size(count: int, rows: int, columns: int) -> None:
+    if rows * columns > MAX_PIXELS:
+        raise ValueError(f"has frames of {rows:,} × {columns:,}, past the limit of {MAX_PIXELS:,} pixels")
+    if count > MAX_FRAMES or count * rows * columns > MAX_CINE_PIXELS:
+        raise ValueError(
+            f"has {count:,} frames of {rows:,} × {columns:,}, past the limit of {MAX_FRAMES:,} frames or "
+            f"{MAX_CINE_PIXELS:,} pixels: cut it into shorter clips"
+        )
 
 
 def _if_positive(values: Any) -> tuple | None:

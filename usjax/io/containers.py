@@ -1,10 +1,13 @@
 """Opening HDF5, MATLAB and NumPy files by their content. Nothing in one can run code or open another file."""
 
 import functools
+import io
+import math
 import shutil
 import tempfile
 import weakref
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,28 +15,25 @@ import h5py
 import numpy as np
 
 from usjax.io.errors import PathLike
+from usjax.io.hdf5_tree import read_hdf5
 from usjax.io.mat5 import read_mat5
-from usjax.io.tree import MAX_PARAMETER_VALUES, Stored, Tree, leaf
+from usjax.io.streams import check_unpacked, first_bytes, open_member
+from usjax.io.tree import Stored, Tree, leaf
 
-_BUILT_IN_FILTERS = range(h5py.h5z.FILTER_RESERVED)
+_NPY_HEADER_BYTES = 2**14
 
 
 def open_tree(path: PathLike) -> Tree:
     """What the file at `path` holds. MATLAB arrays have MATLAB's axis order in every version."""
-    path = Path(path)
-    if path.exists() and not path.is_file():
-        raise ValueError("is not a regular file")
-    with path.open("rb") as file:
-        head = file.read(128)
-    if not head:
-        raise ValueError("is empty")
+    path, head = Path(path), first_bytes(path)
     if head.startswith(b"\x93NUMPY"):
-        return Tree.of({"data": _npy(_Kept(path.open("rb")))})
+        file = _Kept(path.open("rb"))
+        return Tree.of({"data": _npy(file, path.stat().st_size, lambda: file)})
     if head.startswith(b"PK"):
         return _npz(path)
     if h5py.is_hdf5(path):
-        return _hdf5(path, matlab=head.startswith(b"MATLAB"))
-    if head[124:] in (b"\x00\x01IM", b"\x01\x00MI"):
+        return read_hdf5(path, matlab=head.startswith(b"MATLAB"))
+    if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
         return read_mat5(_Kept(path.open("rb")), _Kept(tempfile.TemporaryFile()))
     raise ValueError("is not an HDF5, MATLAB (v5 to v7.3), .npz or .npy file, or is cut short")
 
@@ -47,14 +47,17 @@ class _Kept:
         weakref.finalize(self, file.close)
 
 
-def _npy(file: Any) -> Stored | str:
-    headers = np.lib.format
-    file.seek(0)
-    first = headers.read_magic(file) == (1, 0)
-    shape, fortran, dtype = (headers.read_array_header_1_0 if first else headers.read_array_header_2_0)(file)
+def _npy(stream: Any, size: int, whole: Callable[[], Any]) -> Stored | str:
+    """The array in a `stream` of `size` bytes. Only a read needs the `whole` file."""
+    headers, head = np.lib.format, io.BytesIO(stream.read(_NPY_HEADER_BYTES))
+    first = headers.read_magic(head) == (1, 0)
+    shape, fortran, dtype = (headers.read_array_header_1_0 if first else headers.read_array_header_2_0)(head)
     if dtype.hasobject:
         return "(pickled objects, which are never loaded)"
-    stored = Stored.mapped(file, file.tell(), shape, dtype, "F" if fortran else "C")
+    if not 0 <= math.prod(shape) * dtype.itemsize <= size - head.tell():
+        raise ValueError(f"is cut short: it ends inside an array of shape {shape}")
+    layout = head.tell(), shape, dtype, "F" if fortran else "C"
+    stored = Stored(shape, dtype, lambda at: Stored.mapped(whole(), *layout).read(at))
     return leaf(stored.whole()) if stored.size == 1 else stored
 
 
@@ -62,58 +65,17 @@ def _npz(path: Path) -> Tree:
     archive = zipfile.ZipFile(path)
 
     @functools.cache
-    def unpack(name: str) -> Stored | str:
+    def unpacked(name: str) -> Any:
         """Into a nameless file, which checks the sum and lets frames be read singly."""
-        if archive.getinfo(f"{name}.npy").file_size > shutil.disk_usage(tempfile.gettempdir()).free:
-            raise ValueError(f"{name!r} is too large to unpack in {tempfile.gettempdir()}: set TMPDIR")
+        check_unpacked(archive.getinfo(name).file_size)
         copy: Any = _Kept(tempfile.TemporaryFile())  # noqa: SIM115
-        with archive.open(f"{name}.npy") as member:
+        with open_member(archive, name) as member:
             shutil.copyfileobj(member, copy)
-        return _npy(copy)
+        return copy
 
-    return Tree((name[:-4] for name in archive.namelist() if name.endswith(".npy")), unpack)
+    @functools.cache
+    def entry(name: str) -> Stored | str:
+        with open_member(archive, f"{name}.npy") as member:
+            return _npy(member, archive.getinfo(f"{name}.npy").file_size, lambda: unpacked(f"{name}.npy"))
 
-
-def _hdf5(path: Path, matlab: bool) -> Tree:
-    file = h5py.File(path, "r", rdcc_nbytes=2**25)  # Room for chunks that span several frames.
-
-    def foreign(name: bytes, link: Any) -> bytes | None:
-        return None if link.type in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT) else name
-
-    if name := file.id.links.visit(foreign, info=True):
-        raise ValueError(f"{name.decode(errors='replace')!r} links to another file: copy its data in")
-    return _hdf5_entry(file, matlab)
-
-
-def _hdf5_entry(node: Any, matlab: bool) -> Any:
-    if isinstance(node, h5py.Group):
-        names = (name for name in node if not name.startswith("#"))  # MATLAB's own bookkeeping.
-        return Tree(names, lambda name: _hdf5_entry(node[name], matlab), node.attrs)
-    if node.is_virtual or node.external:
-        raise ValueError(f"{node.name!r} keeps its data in another file: copy it in")
-    settings = node.id.get_create_plist()
-    if any(
-        settings.get_filter(index)[0] not in _BUILT_IN_FILTERS for index in range(settings.get_nfilters())
-    ):
-        import hdf5plugin  # noqa: F401  Importing it registers Blosc, Zstandard and the like.
-    if node.shape is None or (matlab and node.attrs.get("MATLAB_empty")):
-        return Stored.holding(np.empty((0, 0)))
-
-    if node.dtype.kind == "O" and not (matlab and h5py.check_ref_dtype(node.dtype)):
-        return "(text)"  # Of variable length: if it is damaged, the HDF5 library can loop for ever on it.
-
-    stored = Stored(node.shape, node.dtype, node.__getitem__)
-    if node.dtype.names == ("real", "imag"):
-        parts = (
-            Stored(node.shape, node.dtype[name], node.fields(name).__getitem__) for name in node.dtype.names
-        )
-        stored = Stored.complex(*parts)
-    if not matlab:
-        text = node.dtype.kind == "S" and node.size == 1 and node.dtype.itemsize < MAX_PARAMETER_VALUES
-        return leaf(stored.whole()) if text else stored
-    if h5py.check_ref_dtype(node.dtype):
-        cells = {str(index): cell for index, cell in enumerate(stored.whole().ravel(), 1)}
-        return Tree(cells, lambda name: _hdf5_entry(node.file[cells[name]], matlab))
-    if node.attrs.get("MATLAB_class") in (b"char", "char"):
-        return stored.whole().astype("<u2").tobytes().decode("utf-16-le", errors="replace")
-    return Stored(stored.shape[::-1], stored.dtype, lambda at: np.transpose(stored.read(at[::-1])))
+    return Tree((name[:-4] for name in archive.namelist() if name.endswith(".npy")), entry)

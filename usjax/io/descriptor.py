@@ -13,6 +13,7 @@ import numpy as np
 from usjax.io.contents import Contents
 from usjax.io.errors import PathLike, check_version, reading
 from usjax.io.frames import Frames, arrange, concatenate
+from usjax.io.streams import read_text
 from usjax.io.tree import Stored, Tree, suggest
 
 VERSION = 1
@@ -22,7 +23,7 @@ PARAMETERS = [
 ]
 _UNITS: dict[str, dict[str, float]] = {
     "frequency|frame_rate|prf": {"Hz": 1, "kHz": 1e3, "MHz": 1e6},
-    "time|delay|clock": {"s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9},
+    "time|delay|clock": {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
     "positions|pitch|radius|^width|sources|foci|apertures|origins": {
         "m": 1,
         "cm": 1e-2,
@@ -62,16 +63,19 @@ def _check_origin(values: dict[str, Any]) -> None:
 
 def _parse(path: Path) -> dict[str, Any]:
     """The checked entries, with each number as a table of its `key` or `value`, and its `scale`."""
-    if path.stat().st_size > 2**24:
-        raise ValueError("is too large for a descriptor")
     try:
-        entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise ValueError(f"is not TOML in UTF-8: {error}") from error
+        entries = tomllib.loads(read_text(path, "UTF-8"))
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"is not TOML: {error}") from error
     check_version(entries.pop("version", VERSION), VERSION)
     _check_keys(entries, ["data", "imaginary", "axes", *PARAMETERS])
     axes = entries.get("axes")
-    if not (entries.get("data") and isinstance(entries["data"], str)) or not isinstance(axes, list):
+    names = [
+        entries.get("data"),
+        entries.get("imaginary", "none"),
+        *(axes if isinstance(axes, list) else [0]),
+    ]
+    if not all(name and isinstance(name, str) for name in names):
         raise ValueError(
             'needs the array\'s name and its axes, as in data = "rf", axes = ["sample", "element"]'
         )
@@ -94,12 +98,15 @@ def _quantity(name: str, entry: Any) -> dict[str, Any]:
         raise ValueError(f"{name} is in quotes, which makes it a key of the file: write the number bare")
     if any(np.asarray(entry.get(part, 1)).dtype.kind not in "iuf" for part in ("value", "scale")):
         raise ValueError(f"{name} must be numbers, or a key of the file in quotes")
+    if np.ndim(entry.get("scale", 1)):
+        raise ValueError(f"the scale of {name} must be one number")
     units = next((units for pattern, units in _UNITS.items() if re.search(pattern, name)), {})
-    if "unit" in entry and entry["unit"] not in units:
+    unit = re.sub("[µμ]", "u", str(entry.get("unit", "")))  # The micro sign, and the Greek letter.
+    if "unit" in entry and unit not in units:
         raise ValueError(
             f"{name} cannot be in {entry['unit']!r}. Its units are: {', '.join(units) or 'none'}"
         )
-    return entry | {"scale": entry.get("scale", 1) * units.get(entry.get("unit", ""), 1)}
+    return entry | {"scale": entry.get("scale", 1) * units.get(unit, 1)}
 
 
 def _check_keys(table: dict[str, Any], known: list[str]) -> None:

@@ -1,23 +1,22 @@
 """Ultrasound DICOM. Only pixels, geometry and timing are read."""
 
-import io
+import itertools
 import warnings
+import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom import encaps, pixels, uid
+from pydicom import filereader, uid
 
-from usjax.io import videos
-from usjax.io.cines import Cine, check_size, luma
+from usjax.io.cines import Cine, check_size
+from usjax.io.dicom_pixels import grey_frames
+from usjax.io.streams import check_held, inflated
 
 _PLANE, _CENTIMETRES = 1, 3
 _TISSUE, _COLOUR_FLOW = 1, 2
 _CORNERS = ("MinY0", "MinX0", "MaxY1", "MaxX1")
-# GDCM reads all of these too, but can end the process on damaged data. It is kept for lossless JPEG.
-_DECODERS = {uid.JPEGBaseline8Bit: "pillow", uid.JPEG2000: "pillow", uid.JPEG2000Lossless: "pillow"}
-_DECODERS |= {uid.JPEGLSLossless: "pyjpegls", uid.JPEGLSNearLossless: "pyjpegls", uid.RLELossless: "pydicom"}
 
 
 def recognises(head: bytes) -> bool:
@@ -28,38 +27,30 @@ def recognises(head: bytes) -> bool:
 def read(path: Path) -> Cine:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They quote the header's values, a patient's among them.
+        _check_deflated(path)
         dataset = pydicom.dcmread(path, force=True)
         if "PixelData" not in dataset:
             raise ValueError("holds no pixel data: it is cut short, or is DICOM of another kind")
+        if "TransferSyntaxUID" not in dataset.file_meta:
+            implicit = dataset.original_encoding[0]
+            dataset.file_meta.TransferSyntaxUID = (
+                uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+            )
         count = int(dataset.get("NumberOfFrames") or 1)
         check_size(count, dataset.Rows, dataset.Columns)
-        frames = _frames(dataset)
-        if len(frames) < count:
+        if len(frames := grey_frames(dataset, count)) < count:
             raise ValueError(f"is cut short: it holds {len(frames)} of its {count} frames")
-        return Cine(frames[:count], times=_times(dataset, count), **_geometry(dataset))
+        return Cine(frames, times=_times(dataset, count), **_geometry(dataset))
 
 
-def _frames(dataset: Any) -> np.ndarray:
-    if "TransferSyntaxUID" not in dataset.file_meta:
-        implicit = dataset.original_encoding[0]
-        dataset.file_meta.TransferSyntaxUID = (
-            uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
-        )
-    syntax, model = dataset.file_meta.TransferSyntaxUID, dataset.PhotometricInterpretation
-    if syntax in uid.MPEGTransferSyntaxes:
-        fragments = list(encaps.generate_fragments(dataset.PixelData))[1:]  # After the offset table.
-        return videos.decode(io.BytesIO(b"".join(fragments))).frames
-    if not syntax.is_compressed and len(dataset.PixelData) < pixels.utils.get_expected_length(dataset):
-        raise ValueError("is cut short: it ends inside its frames")
-    frames = pixels.iter_pixels(dataset, decoding_plugin=_DECODERS.get(syntax, ""))
-    if model == "PALETTE COLOR":
-        grey = np.stack([luma(pixels.apply_color_lut(frame, dataset)[..., :3]) for frame in frames])
-        # Palettes have 16-bit entries, of which some scanners fill only the low byte.
-        return (grey >> 8 if grey.max() > 255 else grey).astype(np.uint8)
-    grey = np.stack([luma(frame) if frame.ndim == 3 else frame for frame in frames])
-    if model == "MONOCHROME1":  # White is lowest. Inverting the bits mirrors a signed range too.
-        return ~grey if dataset.PixelRepresentation else (2**dataset.BitsStored - 1) - grey
-    return grey
+def _check_deflated(path: Path) -> None:
+    """pydicom unpacks such a file whole, and nothing in it declares how large that is."""
+    with path.open("rb") as file:
+        filereader.read_preamble(file, force=True)
+        meta = filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)
+        if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+            for size in itertools.accumulate(map(len, inflated(file, path.stat().st_size, -zlib.MAX_WBITS))):
+                check_held(size)
 
 
 def _times(dataset: Any, count: int) -> np.ndarray | None:
@@ -67,9 +58,8 @@ def _times(dataset: Any, count: int) -> np.ndarray | None:
     pointers = np.atleast_1d(dataset.get("FrameIncrementPointer") or [])
     if vector is not None and (not step or pydicom.tag.Tag("FrameTimeVector") in pointers):
         steps = np.array(vector, float, ndmin=1)
-        return (
-            np.cumsum(np.r_[0, steps] if len(steps) == count - 1 else steps) / 1e3
-        )  # Some omit the first 0.
+        steps = np.r_[0, steps] if len(steps) == count - 1 else steps  # Some omit the first 0.
+        return np.cumsum(steps) / 1e3
     return np.arange(count) * float(step) / 1e3 if step else None
 
 
@@ -92,9 +82,11 @@ def _geometry(dataset: Any) -> dict[str, Any]:
         return found
     corners = np.array([[each.get(f"RegionLocation{name}") or 0 for name in _CORNERS] for each in planes])
     (top, left), (bottom, right) = corners[:, :2].min(axis=0), corners[:, 2:].max(axis=0)
+    steps = np.abs([[each.get(f"PhysicalDelta{axis}") or 0.0 for axis in "YX"] for each in planes]) / 100
+    if found["aspect"] == 1:  # A pixel's shape outlasts a change of scale.
+        found["aspect"] = steps[0, 0] / steps[0, 1]
     if bottom > dataset.Rows or right > dataset.Columns:  # The picture was resized, and its regions were not.
         return found
-    steps = np.abs([[each.get(f"PhysicalDelta{axis}") or 0.0 for axis in "YX"] for each in planes]) / 100
     if np.allclose(steps, steps[:1], rtol=1e-3, atol=0):  # Two views at different scales have no one spacing.
         found["spacing"] = tuple(steps[0])
     if top < bottom and left < right:

@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from usjax.io.tree import MAX_VALUES, Stored, suggest
+from usjax.io.tree import Stored, suggest
+from usjax.limits import MAX_COUNT, MAX_FRAMES, MAX_SAMPLES
 
 AXES = ("frame", "transmit", "element", "sample")
-MAX_FRAMES = 10**7
-MAX_COUNT = 2**13
-"""The most transmits, and the most elements."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Frames:
-    """`(frame, transmit, element, sample)` data. `read` gives one frame, in the file's own type."""
+    """`(frame, transmit, element, sample)` data. `read` gives one frame, in the file's own type.
+
+    If the file has the axes in that order, `read_run` gives a slice of frames in one read.
+    """
 
     shape: tuple[int, int, int, int]
     read: Callable[[int], np.ndarray]
+    read_run: Callable[[slice], np.ndarray] | None = None
 
     def __post_init__(self) -> None:
         shape = f"the channel data has shape {self.shape} as ({', '.join(AXES)})"
@@ -30,8 +32,8 @@ class Frames:
             raise ValueError(f"{shape}, past the limit of {MAX_COUNT:,} transmits or elements")
         if self.shape[2] > max(self.shape[3], 256):
             raise ValueError(f"{shape}, with more elements than samples: are those two axes swapped?")
-        if self.shape[0] > MAX_FRAMES or math.prod(self.shape[1:]) > MAX_VALUES:
-            raise ValueError(f"{shape}, past the limit of {MAX_FRAMES:,} frames of {MAX_VALUES:,} samples")
+        if self.shape[0] > MAX_FRAMES or math.prod(self.shape[1:]) > MAX_SAMPLES:
+            raise ValueError(f"{shape}, past the limit of {MAX_FRAMES:,} frames of {MAX_SAMPLES:,} samples")
 
 
 def arrange(array: Stored, axes: Sequence[str]) -> Frames:
@@ -56,7 +58,12 @@ def arrange(array: Stored, axes: Sequence[str]) -> Frames:
         block = np.transpose(block, permutation).reshape([sizes[name] for name in known[1:]])
         return block[..., 0] if sizes["iq"] == 1 else block[..., 0] + np.complex64(1j) * block[..., 1]
 
-    return Frames((sizes["frame"], sizes["transmit"], sizes["element"], sizes["sample"]), read)
+    def read_run(frames: slice) -> np.ndarray:
+        return array.read((frames, *[slice(None)] * (len(axes) - 1))).reshape(-1, *shape[1:])
+
+    shape = sizes["frame"], sizes["transmit"], sizes["element"], sizes["sample"]
+    in_order = list(axes) == [name for name in AXES if name in ("frame", *axes)]
+    return Frames(shape, read, read_run if in_order else None)
 
 
 def concatenate(pieces: Sequence[Frames], axis: str) -> Frames:
@@ -92,7 +99,7 @@ def choose(name: str, selection: Any, count: int) -> np.ndarray:
     """The indices that `selection` picks from `count` frames or transmits. None picks all."""
     try:
         chosen = np.atleast_1d(np.arange(count)[slice(None) if selection is None else selection])
-    except IndexError:
+    except (IndexError, OverflowError):
         chosen = np.arange(0)
     if chosen.ndim != 1 or not chosen.size:
         if isinstance(selection, slice):

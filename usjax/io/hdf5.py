@@ -24,7 +24,7 @@ def save(path: PathLike, recording: Recording, *, settings: Mapping[str, Any] | 
     fields = dict(vars(recording.acquisition))
     fields |= vars(fields.pop("probe")) | vars(fields.pop("transmits")) | {"times": recording.times}
     dtype = np.complex64 if np.iscomplexobj(recording.channels) else np.float32
-    with _ours(path, CHANNELS, fields, settings) as file:
+    with creating_ours(path, CHANNELS, fields, settings) as file:
         dataset = file.create_dataset("channels", recording.channels.shape, dtype)
         for index, frame in enumerate(recording.channels):
             dataset[index] = np.asarray(frame, dtype)
@@ -53,7 +53,7 @@ def writing_images(
                 raise ValueError(f"{name} must be frames of shape {grid.shape}, but has shape {images.shape}")
             append(file, name, np.asarray(images))
 
-    with _ours(path, IMAGES, dataclasses.asdict(grid) | {"times": times}, settings) as file:
+    with creating_ours(path, IMAGES, dataclasses.asdict(grid) | {"times": times}, settings) as file:
         yield write
 
 
@@ -95,9 +95,10 @@ def check_format(tree: Tree, wanted: str) -> None:
 
 
 @contextlib.contextmanager
-def _ours(
-    path: PathLike, kind: str, fields: dict[str, Any], settings: Mapping[str, Any] | None
+def creating_ours(
+    path: PathLike, kind: str, fields: Mapping[str, Any], settings: Mapping[str, Any] | None = None
 ) -> Iterator[Any]:
+    """A new file in one of our formats, which starts with those `fields` that are not None."""
     with creating(path) as file:
         text = json.dumps(dict(settings or {}), default=_plain)
         file.attrs.update(format=np.bytes_(kind), version=VERSION, settings=text)

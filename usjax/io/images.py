@@ -11,9 +11,10 @@ from usjax.imaging import envelope
 from usjax.io import hdf5
 from usjax.io.containers import open_tree
 from usjax.io.errors import PathLike, reading
-from usjax.io.frames import MAX_FRAMES, choose
+from usjax.io.frames import choose
 from usjax.io.readers.picmus import GROUP
-from usjax.io.tree import MAX_VALUES, Tree
+from usjax.io.tree import Tree
+from usjax.limits import MAX_FRAMES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,9 +47,11 @@ def load_images(path: PathLike, *, frames: Any = None) -> Images:
             is_rf = "envelope" not in tree
             data, grid = tree.stored("image" if is_rf else "envelope"), _grid(tree)
         shape = grid.shape[::-1] if picmus else grid.shape
-        if data.shape[-2:] != shape or len(data.shape) > 3 or shape[0] * shape[1] > MAX_VALUES:
-            raise ValueError(f"its images of shape {data.shape} do not fit axes of {shape}, or are too large")
-        chosen = choose("frames", frames, min(data.shape[0], MAX_FRAMES) if len(data.shape) == 3 else 1)
+        if data.shape[-2:] != shape or len(data.shape) > 3:
+            raise ValueError(f"its images of shape {data.shape} do not fit axes of {shape}")
+        if not 0 < (count := data.shape[0] if len(data.shape) == 3 else 1) <= MAX_FRAMES:
+            raise ValueError(f"has {count:,} frames, which is none or past the limit of {MAX_FRAMES:,}")
+        chosen = choose("frames", frames, count)
 
     def read(frame: int) -> np.ndarray:
         with reading(path):

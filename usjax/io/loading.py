@@ -1,6 +1,9 @@
 """From a file to a `Recording`. Every format's time zero and IQ phase become ours here."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,15 +13,14 @@ from usjax.geometry import Probe
 from usjax.io import readers
 from usjax.io.containers import open_tree
 from usjax.io.descriptor import read_described
-from usjax.io.errors import PathLike, reading
+from usjax.io.errors import FileError, PathLike, reading
 from usjax.io.frames import choose, frames_as_transmits
 from usjax.io.geometry import build_probe, build_transmits
 from usjax.io.parameters import Parameters
 from usjax.io.recording import Channels, Recording
-from usjax.quantities import FREQUENCY, SPEED, TIME, Quantity
+from usjax.limits import MAX_WAVELENGTHS
+from usjax.quantities import FRAME_RATE, FREQUENCY, SPEED, TIME
 from usjax.signal import estimate_center_frequency
-
-FRAME_RATE = Quantity("hertz", 1e-4, 1e6, "another unit")
 
 
 def load(
@@ -68,7 +70,7 @@ def load(
         "angles": angles,
         "frame_rate": frame_rate,
     }
-    with reading(path), np.errstate(all="ignore"):
+    with _naming(path, describe), reading(path), np.errstate(all="ignore"):
         tree = open_tree(path)
         name, contents = (
             ("described", read_described(tree, describe)) if describe else readers.read(tree, path, part)
@@ -80,15 +82,24 @@ def load(
         return _assemble(path, name, given, choose("frames", frames, contents.channels.shape[0]))
 
 
+@contextlib.contextmanager
+def _naming(path: PathLike, descriptor: PathLike | None) -> Iterator[None]:
+    """The fault in a described file may be its descriptor's."""
+    try:
+        yield
+    except FileError as error:
+        if descriptor is None or error.path != Path(path):
+            raise
+        raise FileError(path, f"{error.cause} (read with {descriptor})") from error
+
+
 def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) -> Recording:
+    every_transmit = np.array_equal(given.transmits, np.arange(given.contents.channels.shape[1]))
+
     def stored(frame: int) -> np.ndarray:
         with reading(path), np.errstate(all="ignore"):
             block = given.contents.channels.read(int(frames[frame]))
-            if not np.array_equal(given.transmits, np.arange(len(block))):
-                block = block[given.transmits]
-            if block.dtype.kind in "fc" and not float(np.abs(block).max()) < 1e30:
-                raise ValueError(f"frame {frames[frame]} holds NaN, infinity or absurdly large samples")
-            return block
+            return _checked(block if every_transmit else block[given.transmits], frames[frame])
 
     first = stored(0)
     offset = given.get("offset", _offset(first), "estimate") or 0.0
@@ -96,16 +107,37 @@ def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) 
     silence = np.array(offset * (1 + 1j) if np.iscomplexobj(first) else offset, dtype)
     acquisition, phase_zero = _acquisition(given, first.astype(dtype) - silence)
     turn = np.exp(-2j * np.pi * acquisition.carrier * phase_zero).astype(np.complex64)
+    turns = (turn != 1).any()
 
     def read(frame: int) -> np.ndarray:
-        block = np.subtract(stored(frame), silence, dtype=dtype, order="C")
-        return block * turn[:, None, None] if (turn != 1).any() else block
+        block = np.subtract(stored(frame), silence, dtype=dtype) if offset else stored(frame)
+        return block * turn[:, None, None] if turns else block
 
-    channels = Channels((len(frames), *first.shape), dtype, read)
+    def read_run(start: int, stop: int) -> np.ndarray:
+        with reading(path), np.errstate(all="ignore"):
+            block = np.require(stored_run(slice(frames[start], frames[stop - 1] + 1)), dtype, ["C", "W"])
+            for samples, frame in zip(block, frames[start:stop], strict=True):
+                _checked(samples, frame)
+            return block
+
+    # Where nothing needs converting, the file is read straight into the result.
+    stored_run: Any = given.contents.channels.read_run
+    as_stored = first.dtype == np.float32 and every_transmit and not offset and (np.diff(frames) == 1).all()
+    channels = Channels(
+        (len(frames), *first.shape), dtype, read, read_run if stored_run and as_stored else None
+    )
     times = _times(given)
     return Recording(
         channels, acquisition, None if times is None else times[frames], name, offset, given.provenance
     )
+
+
+def _checked(samples: np.ndarray, frame: Any) -> np.ndarray:
+    if samples.dtype.kind in "fc":
+        parts = samples.ravel("K").view(samples.real.dtype)  # No copy, as `abs` would make.
+        if not -1e30 < float(parts.min()) <= float(parts.max()) < 1e30:
+            raise ValueError(f"frame {frame} holds NaN, infinity or absurdly large samples")
+    return samples
 
 
 def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.ndarray]:
@@ -130,6 +162,14 @@ def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.
         center = given.get("center_frequency", _estimate_center(frame, sampling, demodulation), "estimate")
 
     probe = build_probe(given, FREQUENCY.number("center_frequency", center))
+    extent = (
+        max(frame.shape[-1] / sampling / 2, np.ptp(probe.positions[:, 0]) / speed) * probe.center_frequency
+    )
+    if extent > MAX_WAVELENGTHS:
+        raise ValueError(
+            f"its record or probe spans {extent:,.0f} wavelengths, past the limit of {MAX_WAVELENGTHS:,}: "
+            "check the sampling and centre frequencies"
+        )
     transmits, clock_zero = build_transmits(given, probe, speed)
     start = given.get("start_time", 0.0)
     if "start_time" not in given.options:

@@ -5,25 +5,25 @@ leaves large arrays on disk and checks each size against the file.
 """
 
 import dataclasses
+import itertools
 import math
 import struct
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from usjax.io.tree import Stored, Tree
+from usjax.io.streams import BLOCK, check_unpacked, inflated
+from usjax.io.tree import Stored, Tree, check_entries
 
 _TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
 _TYPES |= {16: "u1", 17: "u2", 18: "u4"}  # Text
 _COMPRESSED = 15
 _CELL, _STRUCT, _CHAR, _NUMERIC = 1, 2, 4, range(6, 16)
 _COMPLEX_FLAG = 0x800
-_BLOCK = 2**20
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class _Element:
     """A tagged run of bytes."""
 
@@ -53,7 +53,7 @@ class _Element:
         shape = shape or (self.size // dtype.itemsize,)
         if math.prod(shape) * dtype.itemsize != self.size:
             raise ValueError(f"is damaged: an array of shape {shape} has {self.size} bytes")
-        if self.size > _BLOCK:
+        if self.size > BLOCK:
             return Stored.mapped(self.file, self.start, shape, dtype, "F")
         self.file.seek(self.start)
         return Stored.holding(np.frombuffer(self.file.read(self.size), dtype).reshape(shape, order="F"))
@@ -66,50 +66,67 @@ def read_mat5(file: Any, scratch: Any) -> Tree:
     """The variables in `file`. Compressed ones are unpacked into `scratch`."""
     file.seek(126)
     byte_order = "<" if file.read(2) == b"IM" else ">"
+    elements = list(_Element(file, byte_order, 0, 128, file.seek(0, 2) - 128).children())
+    sizes = [_unpacked_size(element) if element.type == _COMPRESSED else 0 for element in elements]
+    check_unpacked(sum(sizes))
     variables = {}
-    for element in _Element(file, byte_order, 0, 128, file.seek(0, 2) - 128).children():
-        matrix = _inflate(element, scratch) if element.type == _COMPRESSED else element
-        _, _, name, *_ = matrix.children()
+    for element, size in zip(elements, sizes, strict=True):
+        matrix = _unpack(element, size, scratch) if size else element
+        _, _, name = itertools.islice(matrix.children(), 3)
         variables[name.values().tobytes().decode("latin-1")] = matrix
     return Tree(filter(None, variables), lambda name: _entry(variables[name]))
 
 
-def _inflate(element: _Element, scratch: Any) -> _Element:
-    start, inflater = scratch.seek(0, 2), zlib.decompressobj()
+def _unpacked_size(element: _Element) -> int:
+    """As the tag of the variable within declares it."""
     element.file.seek(element.start)
-    for done in range(0, element.size, _BLOCK):
-        packed = element.file.read(min(_BLOCK, element.size - done))
-        while block := inflater.decompress(packed, _BLOCK):
-            packed = inflater.unconsumed_tail
-            scratch.write(block)
-            if scratch.tell() - start > 2**32:
-                raise ValueError("is damaged: a variable unpacks to more than the format's 4 GB")
+    tag = next(inflated(element.file, min(element.size, 1024)))
+    return 8 + struct.unpack_from(f"{element.byte_order}II", tag)[1]
+
+
+def _unpack(element: _Element, size: int, scratch: Any) -> _Element:
+    start = scratch.seek(0, 2)
+    element.file.seek(element.start)
+    for block in inflated(element.file, element.size):
+        scratch.write(block)
+        if scratch.tell() - start > size + 8:
+            raise ValueError("is damaged: a variable unpacks to more than it declares")
     return next(_Element(scratch, element.byte_order, 0, start, scratch.tell() - start).children())
 
 
 def _entry(matrix: _Element) -> Any:
     if not matrix.size:
         return Stored.holding(np.empty((0, 0)))
-    flags, dimensions, _, *parts = matrix.children()
+    children = matrix.children()
+    flags, dimensions, _ = itertools.islice(children, 3)
     kind, is_complex = flags.values()[0] & 0xFF, flags.values()[0] & _COMPLEX_FLAG
+    if kind not in (_CELL, _STRUCT, _CHAR, *_NUMERIC):
+        return "(a MATLAB object, which is never loaded)"
+    shape = tuple(dimensions.stored().whole(64).tolist())
+
+    def take(count: int) -> list[_Element]:
+        check_entries(count)
+        return list(itertools.islice(children, count))
+
+    if kind == _CELL:
+        return _cells(take(math.prod(shape)))
+    parts = take(2)
     if kind in _NUMERIC:
-        arrays = [part.stored(tuple(dimensions.values().tolist())) for part in parts]
+        arrays = [part.stored(shape) for part in parts]
         return Stored.complex(*arrays) if is_complex else arrays[0]
     if kind == _CHAR:
         return "".join(map(chr, parts[0].values())) if parts else ""
-    if kind == _CELL:
-        return _cells(parts)
-    if kind == _STRUCT:
-        length, packed, values = int(parts[0].values()[0]), parts[1].values().tobytes(), parts[2:]
-        names = [packed[start : start + length] for start in range(0, len(packed), length or 1)]
-        fields = {
-            name.partition(b"\0")[0].decode("latin-1"): values[index :: len(names)]
-            for index, name in enumerate(names)
-        }
-        return Tree(
-            fields, lambda name: _entry(fields[name][0]) if len(fields[name]) == 1 else _cells(fields[name])
-        )
-    return "(a MATLAB object, which is never loaded)"
+    length, packed = int(parts[0].values()[0]) or 1, parts[1].values().tobytes()
+    starts = range(0, len(packed), length)
+    check_entries(len(starts))
+    values = take(len(starts) * math.prod(shape))
+    fields = {
+        packed[start : start + length].partition(b"\0")[0].decode("latin-1"): values[index :: len(starts)]
+        for index, start in enumerate(starts)
+    }
+    return Tree(
+        fields, lambda name: _entry(fields[name][0]) if len(fields[name]) == 1 else _cells(fields[name])
+    )
 
 
 def _cells(matrices: list[_Element]) -> Tree:

@@ -1,20 +1,27 @@
-"""Labelled speckle: the pickles of Shiri et al., and tables of labels or true tracks."""
+"""Labelled speckle: the pickles of Shiri et al.."""
 
+import functools
+import io
 import pickle
+import pickletools
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from usjax.io.errors import PathLike, reading
-from usjax.io.tables import read_table
+from usjax.io.streams import first_bytes
+from usjax.limits import MAX_PARAMETER_VALUES
+
+_CONSTRUCTORS = ("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar")
 
 
 def load_patches(path: PathLike) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
     """Target patches, complementary patches and classes (0 or 1) from a pickle, which cannot run code."""
-    with reading(path), Path(path).open("rb") as file:
-        parts = _plain(_Unpickler(file).load())
+    with reading(path):
+        first_bytes(path)
+        parts = _unpickle(Path(path).read_bytes())
         if not isinstance(parts, list) or len(parts) != 3:
             raise ValueError("must hold three sequences: target patches, complementary patches and labels")
         if len({len(part) for part in parts}) != 1:
@@ -25,24 +32,39 @@ def load_patches(path: PathLike) -> tuple[list[np.ndarray], list[np.ndarray], np
         return [*map(_patch, parts[0])], [*map(_patch, parts[1])], classes.astype(int)
 
 
-def load_true_tracks(path: PathLike) -> Float[np.ndarray, "frame node 2"]:
-    """Positions in pixels, from a CSV file with the columns `frame`, `node`, `row` and `column`."""
-    rows = read_table(path, frame=int, node=str, row=float, column=float)
-    nodes = dict.fromkeys(row["node"] for row in rows)
-    known = {(row["frame"], row["node"]): (row["row"], row["column"]) for row in rows}
-    wanted = [(frame, node) for frame in range(len(rows) // len(nodes)) for node in nodes]
-    with reading(path):
-        if len(rows) != len(known) or known.keys() != set(wanted):
-            raise ValueError("must give every node once in every frame, counting frames from 0")
-    return np.array([known[key] for key in wanted]).reshape(-1, len(nodes), 2)
-
-
 def _patch(values: Any) -> np.ndarray:
     patch = np.asarray(values, float)
     patch = patch[..., 0] if patch.shape[2:] == (1,) else patch
     if patch.ndim != 2 or not patch.size or not (patch.min() >= 0 and patch.max() <= 255):
         raise ValueError("each patch must be a 2-D array of grey levels from 0 to 255")
     return np.rint(patch).astype(np.uint8)
+
+
+def _unpickle(content: bytes) -> Any:
+    # Listing the operations checks each length against the file. Loading would allocate first.
+    names = set()
+    try:
+        for operation, argument, _ in pickletools.genops(content):
+            names.add(operation.name)
+            if operation.name.endswith("PUT") and argument > len(content):  # type: ignore[operator]
+                raise ValueError("it numbers more objects than it holds")
+    except ValueError as error:
+        raise ValueError(f"is not a pickle, or is damaged or cut short ({str(error)[:80]})") from error
+    if re.search("DICT|SET", " ".join(names)):  # Hashing a nest of shared tuples may never end.
+        raise ValueError("holds a dict or a set, but may hold only NumPy arrays, lists and numbers")
+    value = _Unpickler(io.BytesIO(content)).load()
+    if _expanded_size(value, {}) > MAX_PARAMETER_VALUES + 4 * len(content):
+        raise ValueError("repeats its parts until it is past the limit on size")
+    return _plain(value)
+
+
+def _expanded_size(value: Any, sizes: dict[int, int]) -> int:
+    if not isinstance(value, list | tuple | _Call):
+        return len(value) if isinstance(value, bytes | bytearray | str) else 1
+    if id(value) not in sizes:
+        parts = (value.arguments, value.state) if isinstance(value, _Call) else value
+        sizes[id(value)] = 1 + sum(_expanded_size(part, sizes) for part in parts)
+    return sizes[id(value)]
 
 
 class _Call:
@@ -58,16 +80,14 @@ class _Call:
 
 
 class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: Any) -> None:
+        super().__init__(file)
+        self.encode = functools.cache(str.encode)  # One long string may be used many times over.
+
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("_codecs", "encode"):  # How protocol 2 spells bytes.
-            return lambda text, _: text.encode("latin-1")
-        if module.partition(".")[0] == "numpy" and name in (
-            "_reconstruct",
-            "_frombuffer",
-            "ndarray",
-            "dtype",
-            "scalar",
-        ):
+            return lambda text, _: self.encode(text, "latin-1")
+        if module.partition(".")[0] == "numpy" and name in _CONSTRUCTORS:
             return _Call
         raise ValueError(f"refers to {module}.{name}, but may hold only NumPy arrays, lists and numbers")
 

@@ -17,14 +17,21 @@ class Channels:
 
     ndim = 4
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any, read: Callable[[int], np.ndarray]) -> None:
-        self.shape, self.dtype, self._read = shape, np.dtype(dtype), read
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: Any,
+        read: Callable[[int], np.ndarray],
+        read_run: Callable[[int, int], np.ndarray] | None = None,
+    ) -> None:
+        """`read` gives one frame, and `read_run` a new array of those from a start up to a stop."""
+        self.shape, self.dtype, self._read, self._read_run = shape, np.dtype(dtype), read, read_run
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return map(self._read, range(len(self)))
+        return (self[frame] for frame in range(len(self)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
@@ -37,10 +44,15 @@ class Channels:
         if not isinstance(first, slice):
             chosen, places = np.unique(chosen, return_inverse=True)
             first = places.reshape(np.shape(np.arange(len(self))[first]))
+        return self._gather(chosen)[(slice(None) if isinstance(first, slice) else first, *rest)]
+
+    def _gather(self, chosen: np.ndarray) -> np.ndarray:
+        if self._read_run and len(chosen) and (np.diff(chosen) == 1).all():
+            return self._read_run(int(chosen[0]), int(chosen[-1]) + 1)
         block = np.empty((len(chosen), *self.shape[1:]), self.dtype)
         for place, frame in enumerate(chosen):
             block[place] = self._read(int(frame))
-        return block[(slice(None) if isinstance(first, slice) else first, *rest)]
+        return block
 
     def __repr__(self) -> str:
         return f"Channels(shape={self.shape}, dtype={self.dtype})"

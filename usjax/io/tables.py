@@ -1,13 +1,14 @@
 """Tables that people type, or save from a spreadsheet."""
 
 import csv
+import io
 import math
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from usjax.io.errors import PathLike, reading
+from usjax.io.streams import read_text
 
 _TITLE_LINES = 20
 
@@ -20,10 +21,7 @@ def read_table(
     That line also shows the separator: commas, semicolons or tabs. Names ignore case and a "(px)".
     """
     with reading(path):
-        try:
-            lines = Path(path).read_text(encoding="utf-8-sig").splitlines(keepends=True)
-        except UnicodeDecodeError:
-            raise ValueError('is not UTF-8 text: save it as "CSV UTF-8"') from None
+        lines = list(io.StringIO(read_text(path, '"CSV UTF-8"'), newline=""))
         start, separator, names = _header(lines, aliases or {}, list(columns))
         table, rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True), []
         for cells in filter(lambda cells: "".join(cells).strip(), table):
@@ -49,18 +47,21 @@ def _header(lines: list[str], aliases: Mapping[str, str], wanted: list[str]) -> 
             names = [re.sub(r"[(\[](px|pixels?)[)\]]", "", cell.lower()).strip() for cell in cells]
             for reading_of_names in names, [aliases.get(name, name) for name in names]:
                 if set(wanted) <= set(reading_of_names):
+                    if twice := [name for name in wanted if reading_of_names.count(name) > 1]:
+                        raise ValueError(f"has two columns for {twice[0]}: keep one")
                     return number, separator, reading_of_names
     others = f" (or {','.join(aliases)})" if aliases else ""
     raise ValueError(f"must start with the header {','.join(wanted)}{others}")
 
 
 def _parse(name: str, text: str, parse: Callable[[str], Any], separator: str) -> Any:
-    if parse is not float:
+    if parse not in (int, float):
         return parse(text)
     try:  # Where commas part the cells, one inside a number may mark thousands.
         value = float(text if separator == "," else text.replace(",", "."))
     except ValueError:
         value = math.nan
-    if not math.isfinite(value):
-        raise ValueError(f"{name} is {text!r}, where a number such as 12.5 is needed")
-    return value
+    if not (value.is_integer() if parse is int else math.isfinite(value)):
+        wanted = "a whole number" if parse is int else "a number such as 12.5"
+        raise ValueError(f"{name} is {text!r}, where {wanted} is needed")
+    return int(value) if parse is int else value

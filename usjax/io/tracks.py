@@ -1,7 +1,6 @@
 """Points that a user gives, and the tables of what became of them."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,11 +10,11 @@ from jaxtyping import Float
 from usjax import tracking
 from usjax.io.atomic import replacing
 from usjax.io.cines import Cine
-from usjax.io.errors import PathLike
-from usjax.io.hdf5 import creating
+from usjax.io.errors import PathLike, reading
+from usjax.io.hdf5 import creating_ours
 from usjax.io.tables import read_table
 
-FORMAT, VERSION = "usjax tracks", 1
+FORMAT = "usjax tracks"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,13 +74,21 @@ def load_points(path: PathLike) -> Float[np.ndarray, "point 2"]:
     return np.array([[row["row"], row["column"]] for row in rows])
 
 
+def load_true_tracks(path: PathLike) -> Float[np.ndarray, "frame node 2"]:
+    """Positions in pixels, from a CSV file with the columns `frame`, `node`, `row` and `column`."""
+    rows = read_table(path, frame=int, node=str, row=float, column=float)
+    nodes = dict.fromkeys(row["node"] for row in rows)
+    known = {(row["frame"], row["node"]): (row["row"], row["column"]) for row in rows}
+    wanted = [(frame, node) for frame in range(len(rows) // len(nodes)) for node in nodes]
+    with reading(path):
+        if len(rows) != len(known) or known.keys() != set(wanted):
+            raise ValueError("must give every node once in every frame, counting frames from 0")
+    return np.array([known[key] for key in wanted]).reshape(-1, len(nodes), 2)
+
+
 def save_motion(path: PathLike, motion: Motion, *, settings: Mapping[str, Any] | None = None) -> None:
-    with creating(path) as file:
+    with creating_ours(path, FORMAT, vars(motion), settings) as file:
         length, time = motion.units
-        file.attrs.update(
-            format=np.bytes_(FORMAT), version=VERSION, settings=json.dumps(dict(settings or {}))
-        )
-        file.update({name: np.asarray(value) for name, value in vars(motion).items() if value is not None})
         file["displacement"].attrs["unit"], file["velocity"].attrs["unit"] = length, f"{length}/{time}"
 
 

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-MAX_VALUES = 2**29
-"""The most values that a file may declare in one frame or one image."""
-MAX_PARAMETER_VALUES = 2**24
+from usjax.limits import MAX_ENTRIES, MAX_PARAMETER_VALUES
+
 MAX_DEPTH = 8
 
 
@@ -47,7 +46,7 @@ class Stored:
         return math.prod(self.shape)
 
     def whole(self, limit: int = MAX_PARAMETER_VALUES) -> np.ndarray:
-        if self.size > limit:
+        if self.size * max(self.dtype.itemsize // 16, 1) > limit:  # One string may be any length.
             raise ValueError(f"declares an array of shape {self.shape}, past the limit of {limit:,} values")
         return np.asarray(self.read((slice(None),) * len(self.shape)))
 
@@ -60,11 +59,15 @@ class Tree:
     """
 
     def __init__(
-        self, names: Iterable[str], open_entry: Callable[[str], Any], attributes: Any = None
+        self,
+        names: Iterable[str],
+        open_entry: Callable[[str], Any],
+        attribute: Callable[[str], Any] | None = None,
     ) -> None:
         self.names, self._open = dict.fromkeys(names), open_entry
         self._groups: dict[str, Tree] = {}
-        self._attributes = {} if attributes is None else attributes
+        self._attribute = attribute
+        self._values_read = [0]  # Shared by a file's groups: links can repeat one large array without end.
 
     @classmethod
     def of(cls, entries: dict[str, Any]) -> "Tree":
@@ -76,12 +79,12 @@ class Tree:
         if name in self.names:
             entry = self._groups.get(name) or self._open(name)
             if isinstance(entry, Tree):  # Listing a long group again for each of its entries is slow.
-                self._groups[name] = entry
+                self._groups[name], entry._values_read = entry, self._values_read
             if rest:
                 return entry.get(rest) if isinstance(entry, Tree) else None
             return entry
-        if not rest and name in self._attributes:
-            return leaf(np.asarray(self._attributes[name]))
+        if not rest and self._attribute and (value := self._attribute(name)) is not None:
+            return leaf(np.asarray(value))
         return None
 
     def __contains__(self, key: str) -> bool:
@@ -105,7 +108,11 @@ class Tree:
         """The real numbers at `key`, as float64."""
         if (stored := self.stored(key)).dtype.kind == "c":
             raise ValueError(f"{key!r} is complex, where real numbers belong")
-        return stored.whole().astype(np.float64)
+        values = stored.whole().astype(np.float64)
+        self._values_read[0] += values.size
+        if self._values_read[0] > (limit := 4 * MAX_PARAMETER_VALUES):
+            raise ValueError(f"its parameters together are past the limit of {limit:,} values")
+        return values
 
     def optional(self, key: str) -> np.ndarray | None:
         """As `array`, but None if it is missing or empty."""
@@ -123,8 +130,7 @@ class Tree:
         return entry if isinstance(entry := self.get(key), str) else None
 
     def ordered(self) -> list[str]:
-        """The names, with `wave_2` before `wave_10`."""
-        return sorted(self.names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(20), name))
+        return counting_order(self.names)
 
     def walk(self, limit: int = 2000) -> Iterator[tuple[str, Any]]:
         """Up to `limit` entries with their keys, the shallowest first. Links may form cycles."""
@@ -137,6 +143,16 @@ class Tree:
                 yield prefix + name, entry
                 if isinstance(entry, Tree) and prefix.count("/") < MAX_DEPTH:
                     queue.append((f"{prefix}{name}/", entry))
+
+
+def counting_order(names: Iterable[str]) -> list[str]:
+    """With `wave_2` before `wave_10`."""
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(20), name))
+
+
+def check_entries(count: int) -> None:
+    if count > MAX_ENTRIES:
+        raise ValueError(f"has a cell or struct array past the limit of {MAX_ENTRIES:,} entries")
 
 
 def leaf(values: np.ndarray) -> Stored | str:

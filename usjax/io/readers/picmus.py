@@ -20,12 +20,14 @@ def read(tree: Tree, part: str) -> Contents:
     modulation = group.number("modulation_frequency", 0.0)
     data = group.stored("data/real")
     imaginary = group.stored("data/imag") if "data/imag" in group else None
+    axes = AXES[-len(data.shape) :]
+    arrange(data, axes)  # Refuses its size before any of it is read.
     first_wave = (*[0] * (len(data.shape) - 2), slice(None), slice(None))
     if imaginary and imaginary.shape == data.shape and imaginary.read(first_wave).any():  # Blank for RF.
         data = group.stored("data")
     prf = group.number("PRF", 0.0)
     return Contents(
-        arrange(data, AXES[-len(data.shape) :]),
+        arrange(data, axes),
         sampling_frequency=group.array("sampling_frequency"),
         demodulation_frequency=modulation or None,
         sound_speed=group.optional("sound_speed"),

@@ -1,5 +1,6 @@
 """The Ultrasound File Format of the UltraSound ToolBox (USTB)."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,23 +11,27 @@ from usjax.io.tree import Tree
 
 NAME = "UFF"
 _PLANE, _SPHERICAL, _PHOTOACOUSTIC = 0, 1, 2
+_SEARCHED = 5000
 _ON_ARRAY = (-1e-3, 1e-6)
 """The depths at which USTB takes a source for an element of the array."""
 
 
-def parts(tree: Tree, depth: int = 2) -> list[str]:
+def parts(tree: Tree) -> list[str]:
     """A channel-data group may have any name, and may sit in a folder or a list.
 
     Its fields identify it, because reading its `class` from a damaged file can hang the HDF5 library.
     """
-    found = []
-    for name in tree.ordered()[:100]:
-        if isinstance(group := tree.get(name), Tree) and "scan" not in group.names:
-            if {"data", "sequence", "probe"} <= set(group.names):
-                found.append(name)
-            elif depth:
-                found += [f"{name}/{inner}" for inner in parts(group, depth - 1)]
-    return found
+    allowance = iter(range(_SEARCHED))  # Links may form cycles.
+
+    def search(tree: Tree, depth: int) -> Iterator[str]:
+        for name, _ in zip(tree.ordered()[:100], allowance, strict=False):
+            if isinstance(group := tree.get(name), Tree) and "scan" not in group.names:
+                if {"data", "sequence", "probe"} <= set(group.names):
+                    yield name
+                elif depth:
+                    yield from (f"{name}/{inner}" for inner in search(group, depth - 1))
+
+    return list(search(tree, 2))
 
 
 def read(tree: Tree, part: str) -> Contents:

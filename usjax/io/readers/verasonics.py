@@ -8,6 +8,7 @@ import numpy as np
 from usjax.io.contents import Contents
 from usjax.io.frames import Frames
 from usjax.io.tree import Tree
+from usjax.limits import MAX_SAMPLES
 
 NAME = "Verasonics"
 _REAL_MODES, _IQ_MODES = ("NS200BW", "BS67BW", "custom"), ("BS100BW", "BS50BW")
@@ -60,9 +61,8 @@ def read(tree: Tree, part: str) -> Contents:
 
     transmits, receives, events = _sequence(tree, tx, receive, int(part))
     # A buffer's frame often holds the same waves many times over. Each round is a frame of ours.
-    count = next(
-        n for n in range(1, len(transmits) + 1) if transmits == transmits[:n] * (len(transmits) // n)
-    )
+    divisors = (n for n in range(1, len(transmits) + 1) if not len(transmits) % n)
+    count = next(n for n in divisors if transmits == transmits[:n] * (len(transmits) // n))
     transmits = transmits[:count]
     mode = receive.tree.text(receive.key("sampleMode", receives[0])) or "NS200BW"
     if mode not in _REAL_MODES + _IQ_MODES:
@@ -101,8 +101,8 @@ def _sequence(
     receives = [int(index) for index in np.flatnonzero(wanted) + 1]
     if not receives:
         raise ValueError(f"no Receive fills buffer {buffer}")
-    accumulating = [index for index in receives if receive.numbers("mode", [index], 0.0).any()]
-    receives = [index for index in receives if index not in accumulating]
+    # The others add to an acquisition that is already there.
+    receives = [index for index in receives if not receive.numbers("mode", [index], 0.0).any()]
     if "Event" not in tree:
         if len(receives) % len(tx.indices):
             raise ValueError(
@@ -150,6 +150,8 @@ def _channels(
         page, turn = divmod(frame, rounds)
         firsts = starts[turn * count :][:count]
         span = slice(int(firsts.min()), int(firsts.max()) + samples)
+        if (span.stop - span.start) * columns > MAX_SAMPLES:
+            raise ValueError(f"a frame of RcvData is past the limit of {MAX_SAMPLES:,} samples")
         block = data.read((span, slice(None), (newest + page) % frames)[: len(data.shape)]).T[connector]
         block = np.stack([block[:, first : first + samples] for first in firsts - span.start])
         # The two samples of a pair lie a quarter of a period apart.
@@ -170,4 +172,5 @@ def _times(tree: Tree, events: list[int], count: int, frames: int) -> Any:
         if not timed:
             return None
         waits.append(1e-6 * control.numbers("argument", timed)[-1])
-    return np.append(0, np.cumsum(np.resize(waits, frames * count)))[::count][:frames]
+    pages, turns = np.divmod(count * np.arange(frames), len(waits))
+    return pages * sum(waits) + np.cumsum([0, *waits])[turns]

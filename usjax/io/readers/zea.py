@@ -5,6 +5,7 @@ import numpy as np
 from usjax.io.contents import Contents
 from usjax.io.frames import arrange
 from usjax.io.tree import Tree
+from usjax.limits import MAX_COUNT
 
 NAME = "zea"
 _WAVEFORM_RATE = 250e6
@@ -65,13 +66,13 @@ def _time_to_peak(scan: Tree, center_frequency: np.ndarray) -> np.ndarray:
         return np.asarray(1 / center_frequency)
     from scipy.signal import hilbert
 
+    def peak(pulse: np.ndarray) -> float:
+        return np.abs(hilbert(pulse.ravel(), 2 * pulse.size)).argmax() / _WAVEFORM_RATE
+
     stored = scan["waveforms_two_way"]
-    if isinstance(stored, Tree):  # Earlier files list the different pulses, and index them.
-        names = stored.ordered()
-        pulses = [stored.array(names[int(index)]) for index in scan.array("tx_waveform_indices").ravel()]
-    else:
-        pulses = list(scan.array("waveforms_two_way"))
-    return (
-        np.array([np.abs(hilbert(pulse.ravel(), 2 * pulse.size)).argmax() for pulse in pulses])
-        / _WAVEFORM_RATE
-    )
+    listed = isinstance(stored, Tree)  # Earlier files list the different pulses, and index them.
+    rows = scan.array("tx_waveform_indices").ravel() if listed else scan.array("waveforms_two_way")
+    if len(rows) > MAX_COUNT:
+        raise ValueError(f"has {len(rows):,} pulses, past the limit of {MAX_COUNT:,} transmits")
+    names = stored.ordered() if listed else []
+    return np.array([peak(stored.array(names[int(row)]) if listed else row) for row in rows])
