@@ -2,20 +2,21 @@
 
 import functools
 import itertools
-import numbers
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from scipy import ndimage, special
 
+from usjax.arguments import static_array, static_number, whole
 from usjax.io.models import Classifier, load_classifier
+from usjax.limits import MAX_NODES
 from usjax.models import SpeckleDNet
 from usjax.tracking import find_sector
 from usjax.tracking.blocks import match_blocks
+from usjax.tracking.checks import checked_frames, checked_mask
 from usjax.tracking.radiofrequency import as_bmode, is_radiofrequency
 from usjax.tracking.trackability import (
     corner_strength,
@@ -39,7 +40,7 @@ def trackability_map(
 
     It is 0 outside the mask. The arguments are those of `select_nodes`.
     """
-    frames, mask = _checked(frames, mask, window)
+    frames, mask, window = _checked(frames, mask, window)
     if is_radiofrequency(frames):
         raise ValueError("these are RF or IQ images: map their B-mode, from `usjax.bmode`")
     classifier, (clip, mask) = _classifier(model), _prepared(frames, mask, window)
@@ -53,6 +54,7 @@ def select_nodes(
     count: int = 100,
     mask: Any = None,
     *,
+    sector: Any = None,
     distance: float | None = None,
     window: int = 24,
     model: Any = None,
@@ -68,26 +70,27 @@ def select_nodes(
             `distance` and `window` then count.
         count: How many nodes. There are fewer only if no more fit in the mask.
         mask: Where nodes may lie in frame 0. By default the sector, less a margin for the window.
+        sector: What `find_sector` gives for these frames, to save finding it again.
         distance: The least between two nodes, in pixels. By default 8 in a mask, and more over a whole
             sector, where the still chest wall would otherwise take every node.
         window: The side of the judged window, from 12 to 48 pixels.
         model: A run's folder, its `model.h5` or a `Classifier`. By default the shipped weights.
     """
-    if not isinstance(count, numbers.Integral) or count < 1:
-        raise ValueError(f"count must be a whole number above 0, not {count}")
-    if distance is not None and not distance >= 0:
+    count = whole("count", count, 1, MAX_NODES)
+    if distance is not None and not static_number("distance", distance) >= 0:
         raise ValueError(f"distance must be 0 pixels or more, not {distance}")
-    frames, mask = _checked(frames, mask, window)
+    frames, mask, window = _checked(frames, mask, window)
+    sector = checked_mask("sector", sector, frames.shape[1:])
     if is_radiofrequency(frames):
         bmode = as_bmode(frames[: 2 * FOLLOWED_STEPS])
-        pixels = np.rint(bmode.to_images(np.indices(bmode.frames.shape[1:]).T)).astype(int).T
-        margin = min(window // 2, min(pixels.shape[1:]) // 4)
-        whole = np.pad(np.ones(np.array(pixels.shape[1:]) - 2 * margin, bool), margin)
-        distance = _spacing(whole, count) if mask is None and distance is None else distance
-        mask = whole if mask is None else mask[*pixels]
+        shape = np.array(bmode.frames.shape[1:])
+        margin = min(window // 2, shape.min() // 4)
+        inner = np.pad(np.ones(shape - 2 * margin, bool), margin)
+        distance = _spacing(inner, count) if mask is None and distance is None else distance
+        mask = inner if mask is None else bmode.resample(mask)
         nodes = select_nodes(bmode.frames, count, mask, distance=distance, window=window, model=model)
         return bmode.to_images(nodes).astype(np.float32)
-    classifier, (clip, area) = _classifier(model), _prepared(frames, mask, window)
+    classifier, (clip, area) = _classifier(model), _prepared(frames, mask, window, sector)
     if distance is None:
         distance = _spacing(area, count) if mask is None else LEAST_DISTANCE
     points = np.argwhere(area)
@@ -96,40 +99,30 @@ def select_nodes(
     mapped = _logit_map(classifier, clip, area, window)[area]
     shortlist = spread(points, mapped, max(3 * count, BATCH), distance)
     nodes = points[shortlist].astype(np.float32)
-    paths = match_blocks(jnp.asarray(clip), jnp.asarray(nodes), window + 1, window // 2)[0]
-    back = match_blocks(jnp.asarray(clip[::-1]), paths[-1], window + 1, window // 2)[0]
-    stray = np.linalg.norm(np.asarray(paths) - np.asarray(back)[::-1], axis=-1).mean(axis=0)
+    paths = np.asarray(match_blocks(clip, nodes, window + 1, window // 2)[0])
+    back = match_blocks(clip[::-1], paths[-1], window + 1, window // 2)[0]
+    stray = np.linalg.norm(paths - back[::-1], axis=-1).mean(axis=0)
     steps = np.unique(np.linspace(0, len(clip) - 2, SCORED_STEPS).round().astype(int))
-    verdicts = [
-        _logits(classifier, clip[step], clip[step + 1], np.asarray(paths)[step], window) for step in steps
-    ]
+    verdicts = [_logits(classifier, clip[step], clip[step + 1], paths[step], window) for step in steps]
     # One bad step loses a node, however good the rest. Below 2% a step, the risk tells little more.
     risk = 0.02 - special.log_expit([mapped[shortlist], *verdicts]).mean(axis=0)
     return nodes[np.argsort(risk * (1 + stray) ** 2, kind="stable")[:count]]
 
 
-def _checked(frames: Any, mask: Any, window: int) -> tuple[np.ndarray, Any]:
-    frames, mask = np.asarray(frames), None if mask is None else np.asarray(mask) != 0
-    if frames.ndim != 3 or min(frames.shape[1:]) < 12 or not frames.size or frames.dtype.kind not in "uifc":
-        raise ValueError(
-            "frames must be numbers of shape (frame, row, column), with at least 12 rows and columns and no "
-            f"colour axis, not {frames.dtype} of shape {frames.shape}"
-        )
-    if not isinstance(window, numbers.Integral) or window not in range(12, 49):
-        raise ValueError(f"window must be a whole number from 12 to 48, as in training, not {window}")
-    if mask is not None and mask.shape != frames.shape[1:]:
-        raise ValueError(f"the mask must have a frame's shape {frames.shape[1:]}, not {mask.shape}")
-    if mask is not None and not mask.any():
-        raise ValueError("the mask is empty: mark where nodes may lie")
-    return frames, mask
+def _checked(frames: Any, mask: Any, window: Any) -> tuple[np.ndarray, Any, int]:
+    frames = checked_frames(static_array("frames", frames), 12)
+    return frames, checked_mask("mask", mask, frames.shape[1:]), whole("window", window, 12, 48)
 
 
-def _prepared(frames: np.ndarray, mask: Any, window: int) -> tuple[np.ndarray, np.ndarray]:
+def _prepared(
+    frames: np.ndarray, mask: Any, window: int, sector: Any = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The first distinct frames in 8 bits, and the mask."""
     clip = eight_bit(frames[: 2 * FOLLOWED_STEPS])
     if mask is None:
         # The sector's edge, and text, match themselves perfectly. Keep them out of the window.
-        mask = ndimage.minimum_filter(find_sector(frames), window + 1, mode="constant")
+        sector = find_sector(frames) if sector is None else sector
+        mask = ndimage.minimum_filter(sector, window + 1, mode="constant")
         if not mask.any():
             raise ValueError("found no sector of echoes that is wider than the window: give a mask")
     return clip[distinct_frames(clip, mask)[: FOLLOWED_STEPS + 1]], mask

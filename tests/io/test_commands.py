@@ -175,6 +175,8 @@ def test_unusable_files_get_one_line(command, fails, tmp_path):
         ("--probe L11-5", "Did you mean L11-5v"),
         ("--pixel-mm 0.0001", "past the limit"),
         ("--z-mm 0.01 0.02", "given in metres"),
+        ("--z-mm 10 nan", "--z-mm.* within ±1000"),
+        ("--frames 99999999999999999999", "cannot be selected"),
         ("--x-mm 3 1", "it must rise"),
         ("--band 3 5", "in hertz"),
         ("--window hann", "needs an f_number"),
@@ -187,11 +189,32 @@ def test_wrong_options_get_one_line(options, message, fails):
     assert re.search(message, fails(f"beamform -o a.h5 {options}", UFF))
 
 
+def test_regions_are_refused_in_millimetres(fails):
+    with usjax.io.writing_images("a.h5", usjax.Grid([0, 1e-3], [0.01, 0.02])) as write:
+        write(envelope=np.ones((1, 2, 2)))
+    said = fails("measure a.h5 --lesion-mm 0,50,5")
+    assert "radius 4 mm at x = 0 mm, z = 50 mm" in said and "z from 10 to 20 mm" in said
+    assert "500 mm, not 0.003 mm" in fails("measure a.h5 --lesion-mm 0,0.02,0.003")
+
+
+def test_the_output_that_cannot_be_written_is_named(fails, tmp_path):
+    (tmp_path / "loop.gif").symlink_to("loop.gif")
+    (tmp_path / "file").touch()
+    for name in ("loop.gif", "file/a.gif", 300 * "a" + ".gif"):
+        assert fails(f"beamform -o a.h5 -o {name}", UFF).startswith(f"usjax: {name}: cannot be written")
+
+
 def test_an_input_is_never_overwritten(fails, tmp_path):
     for name in ("scan.h5", "other.png"):
         (tmp_path / name).write_bytes(UFF.read_bytes())
     (tmp_path / "link.h5").symlink_to("scan.h5")
-    for options in ("scan.h5 -o scan.h5", "scan.h5 -o link.h5", "other.png -o other.h5"):
+    (tmp_path / "hard.h5").hardlink_to(tmp_path / "scan.h5")
+    for options in (
+        "scan.h5 -o scan.h5",
+        "scan.h5 -o hard.h5",
+        "scan.h5 -o link.h5",
+        "other.png -o other.h5",
+    ):
         assert "is an input" in fails(f"beamform {options}")
 
 
@@ -241,10 +264,8 @@ def test_memory_does_not_grow_with_the_frames(tmp_path):
         writers.save_mat(
             tmp_path / "a.mat", {"RF": np.zeros((512, 4, 64, frames), "i2", "F"), "param": param}
         )
-        command, cache = (
-            [sys.executable, "-c", script, *options.split()],
-            {"XDG_CACHE_HOME": str(tmp_path / str(frames))},
-        )
+        command = [sys.executable, "-c", script, *options.split()]
+        cache = {"XDG_CACHE_HOME": str(tmp_path / str(frames))}
         status = subprocess.run(
             command, capture_output=True, check=True, text=True, env=os.environ | cache
         ).stdout

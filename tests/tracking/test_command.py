@@ -8,6 +8,7 @@ import usjax
 from tests.tracking.scenes import NODES, moving, region, screen, write_dicom
 from tests.tracking.test_track import shifted_iq
 from usjax.cli import main
+from usjax.tracking import sector
 
 
 @pytest.fixture(autouse=True)
@@ -19,14 +20,16 @@ def save_points(name, points, header="row,column"):
     np.savetxt(name, points, delimiter=",", header=header, comments="")
 
 
-def test_a_scanners_cine_is_tracked_and_the_patient_stays_out(tmp_path, capsys):
+def test_a_scanners_cine_is_tracked_and_the_patient_stays_out(tmp_path, capsys, monkeypatch):
+    searches, find_writing = [], sector.find_writing
+    monkeypatch.setattr(sector, "find_writing", lambda *given: searches.append(1) or find_writing(*given))
     frames, _, written = screen()
     private = {"PatientName": "Roe^Jane", "PatientID": "Roe1961", "InstitutionName": "St Roe"}
     write_dicom(
         "Roe.dcm", frames, regions=[region((20, 30, 290, 370), (0.02, 0.04))], FrameTime=25, **private
     )
     main(["track", "Roe.dcm", "--out", "out", "--count", "30"])
-    assert "Roe" not in capsys.readouterr().out
+    assert "Roe" not in capsys.readouterr().out and len(searches) == 1
     for name in "tracks.h5", "tracks.csv", "strain.csv", "curves.png", "overlay.mp4":
         content = (tmp_path / "out" / name).read_bytes()
         assert not any(text.encode() in content for text in [*private.values(), "Roe.dcm"])
@@ -59,6 +62,35 @@ def test_strain_along_a_contour_from_a_chosen_frame(contour):
     with h5py.File("out/tracks.h5") as file:
         assert abs(file["positions"][:] - truth(NODES)).mean() < 0.1
         assert (file.attrs["version"], file["velocity"].attrs["unit"]) == (1, "px/frame")
+
+
+def test_old_results_outlive_a_full_disk_or_ctrl_c(tmp_path, capfd, monkeypatch):
+    def contents():
+        return {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    resource = pytest.importorskip("resource")
+    write_dicom("a.dcm", moving(3)[0])
+    save_points("nodes.csv", NODES)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "tracks.h5").write_text("old")
+    command, limits = (
+        ["track", "a.dcm", "-o", "out", "--nodes", "nodes.csv"],
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        with pytest.raises(SystemExit):
+            main(command)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert capfd.readouterr().err == "usjax: out/curves.png: cannot be written: file too large\n"
+    monkeypatch.setattr("usjax.plots.tracks.save_curves", interrupt)
+    with pytest.raises(SystemExit, match="130"):
+        main(command)
+    assert contents() == {"tracks.h5": b"old"}
 
 
 def test_beamformed_images_are_tracked_by_phase():
@@ -97,6 +129,9 @@ def test_polar_and_too_coarse_images_load_as_bmode():
         ("a.dcm --contour far.csv", "far.csv: the point at row 900"),
         ("a.dcm --nodes notes.txt", "notes.txt: must start with the header"),
         ("a.dcm --mask one.dcm", "one.dcm: has shape"),
+        ("a.dcm --pixel-mm 0.0003 0.0003", "a.dcm: the pixel size (--pixel-mm) of 0.0003 cannot be right"),
+        ("coarse.dcm", "coarse.dcm: the pixel size (--pixel-mm) of 300 cannot be right"),
+        ("a.dcm --mask out", "out is an input"),
         ("a.dcm --frame-rate nan", "must be positive"),
     ],
 )
@@ -104,6 +139,7 @@ def test_bad_input_gets_one_line_and_no_output(tmp_path, capfd, arguments, messa
     frames = moving(3)[0]
     for name, pixels in ("a", frames), ("one", frames[0, :50]), ("blank", 0 * frames):
         write_dicom(f"{name}.dcm", pixels)
+    write_dicom("coarse.dcm", frames, PixelSpacing=[300, 300])
     (tmp_path / "cut.dcm").write_bytes((tmp_path / "a.dcm").read_bytes()[:-5000])
     (tmp_path / "notes.txt").write_text("Nothing to see.\n")
     save_points("far.csv", [[900, 2], [3, 4]])

@@ -47,6 +47,13 @@ def test_under_jit(clip):
     chex.assert_trees_all_close(jax.jit(usjax.track)(frames, NODES), expected, atol=2e-3)
 
 
+def test_blocks_match_alike_under_jit(clip):
+    def blocks(frames):
+        return usjax.track(frames, [*NODES, [0, 175]], method="block_matching")
+
+    chex.assert_trees_all_close(jax.jit(blocks)(clip[0]), blocks(clip[0]), atol=1e-4)
+
+
 def test_a_long_noisy_clip_does_not_drift():
     frames, truth = moving(40, shortening=0, angle=0, shift=(3, 2), noise=25)
     error = errors(usjax.track(frames, NODES), truth(NODES)).mean(axis=1)

@@ -65,7 +65,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         )
     except typer.TyperException as error:
         status = _complain(error.format_message(), 2)
-    except (ValueError, OSError, ImportError, MemoryError) as error:
+    except OSError as error:
+        named = error.filename and error.strerror
+        status = _complain(f"{error.filename}: {str(error.strerror).lower()}" if named else str(error), 1)
+    except (ValueError, ImportError, MemoryError) as error:
         status = _complain(str(error) or "out of memory", 1)
     except RuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):

@@ -63,13 +63,15 @@ def list_datasets(data_dir: DataDir = None) -> None:
     """List the datasets that can be built, and each version that is stored."""
     from tfds_builders import store
     from tfds_builders.base import read_record
+    from usjax.io import reading
+
+    def sizes(name: str, folder: Path) -> str:
+        with reading(folder):
+            return _sizes(store.load(name, data_dir, read_record(folder)["fingerprint"]))
 
     rows = [("Dataset", "Version", "Stored", "")]
     for name, (_, config) in store.catalog().items():
-        stored = [
-            (folder.name, _sizes(store.load(name, data_dir, read_record(folder)["fingerprint"])))
-            for folder in reversed(store.versions(name, data_dir))
-        ]
+        stored = [(folder.name, sizes(name, folder)) for folder in reversed(store.versions(name, data_dir))]
         rows += [(name, *version, config.description) for version in stored or [("", "not built")]]
     print(f"In {store.data_root(data_dir)}")
     print_table(rows)

@@ -8,7 +8,6 @@ from typer import BadParameter, Option
 
 import usjax
 
-MAX_PIXELS = 2**26
 Span = tuple[float, float]
 
 
@@ -30,18 +29,24 @@ class GridOptions:
                 raise BadParameter(" and ".join(map(_flag, pair)) + " cannot be used together")
         for name in ("depth_mm", "pixel_mm", "shape"):
             value = min(self.shape) if name == "shape" and self.shape else getattr(self, name)
-            if value is not None and not 0 < value < math.inf:
+            if value is not None and not 1e-6 < value < math.inf:
                 raise BadParameter("it must be above zero", param_hint=_flag(name))
+        for name in ("x_mm", "z_mm", "depth_mm", "sector_deg"):
+            ends, most = getattr(self, name) or (), 180 if name == "sector_deg" else 1000
+            if not all(abs(end) <= most for end in (ends if isinstance(ends, tuple) else [ends])):
+                raise BadParameter(f"it must lie within ±{most}: check its unit", param_hint=_flag(name))
 
     def grid(self, acquisition: "usjax.Acquisition", samples: int) -> Any:
         """The default grid, changed as the options say. It is Cartesian unless they ask for a sector."""
         import numpy as np
 
+        from usjax.geometry.grids import checked_shape
+
         default: Any = usjax.default_grid(acquisition, samples)
         wavelength, was_polar = float(acquisition.wavelength), isinstance(default, usjax.PolarGrid)
         polar = self.polar or self.sector_deg is not None
         if polar == was_polar and dataclasses.replace(self, polar=False) == GridOptions():
-            _check_size(*default.shape)
+            checked_shape(*default.shape)
             return default
 
         if was_polar:
@@ -72,19 +77,11 @@ class GridOptions:
         counts = self.shape or [
             math.ceil((high - low) / step - 1e-6) + 1 for (low, high), step in zip(spans, steps, strict=True)
         ]
-        _check_size(*counts)
+        checked_shape(*counts)
         down, across = (
             np.linspace(low, high, count) for (low, high), count in zip(spans, counts, strict=True)
         )
         return usjax.PolarGrid(across, down - apex, apex) if polar else usjax.Grid(across, down)
-
-
-def _check_size(rows: int, columns: int) -> None:
-    if rows * columns > MAX_PIXELS:
-        raise ValueError(
-            f"a grid of {rows:,} × {columns:,} is past the limit of {MAX_PIXELS:,} pixels: "
-            "use a larger --pixel-mm or a smaller extent"
-        )
 
 
 def _scaled(span: Span | None, unit: float) -> Span | None:

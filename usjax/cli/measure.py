@@ -22,9 +22,11 @@ def measure(
     as_json: Annotated[bool, Option("--json", help="Print JSON rather than tables.")] = False,
 ) -> None:
     """Measure contrast, resolution and speckle in images."""
+    import numpy as np
+
     images, targets = usjax.io.load_images(file, frames=selection("--frames", frames)), places.targets()
     tables: dict[str, list[dict[str, Any]]] = {}
-    with usjax.io.concerning(file):
+    with usjax.io.concerning(file), np.errstate(all="ignore"):  # A blank region measures as a dash.
         for frame in images.frames:
             for kind, (x, z), scores in places.scores(images.envelope(frame), images.grid, targets):
                 row = {

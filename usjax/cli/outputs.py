@@ -10,8 +10,6 @@ from typer import BadParameter
 import usjax
 
 SUFFIXES = (".h5", ".hdf5", ".uff", ".png", ".mp4", ".gif")
-PLAYBACK_FPS = (1.0, 50.0)
-"""Recordings at these rates play in real time. Faster ones play in slow motion."""
 
 
 def with_picture(outputs: list[Path]) -> list[Path]:
@@ -28,18 +26,17 @@ def writing(
     path: Path, grid: Any, times: Any, settings: dict[str, Any], dynamic_range: float
 ) -> Iterator[Callable[[Any], None]]:
     """Yield a function that takes runs of frames, for the format that the name of `path` asks for."""
-    suffix, title, rate = path.suffix.lower(), settings["file"], frame_rate(times)
+    suffix, title = path.suffix.lower(), settings["file"]
     if suffix == ".png":
         first: list[Any] = []
         yield lambda images: None if first else first.append(images[0])
         usjax.plots.save_bmode(path, {title: first[0]}, grid, dynamic_range=dynamic_range)
     elif suffix == ".uff":
-        with usjax.io.writing_uff(path, grid, frame_rate=rate) as write:
+        with usjax.io.writing_uff(path, grid, frame_rate=frame_rate(times)) as write:
             yield write
     elif suffix in (".mp4", ".gif"):
-        fps = rate if rate and PLAYBACK_FPS[0] <= rate <= PLAYBACK_FPS[1] else 20.0
         with usjax.plots.writing_movie(
-            path, grid, title=title, dynamic_range=dynamic_range, fps=fps
+            path, grid, title=title, dynamic_range=dynamic_range, fps=playback_rate(times)
         ) as write:
             yield write
     else:
@@ -51,3 +48,9 @@ def frame_rate(times: Any) -> float | None:
     """The mean rate, if there are several frames with times."""
     span = 0 if times is None else times.max() - times.min()
     return float((len(times) - 1) / span) if span else None
+
+
+def playback_rate(times: Any) -> float:
+    """Real time if that can be watched, and otherwise slow motion."""
+    rate = frame_rate(times)
+    return rate if rate and 1 <= rate <= 50 else 20.0

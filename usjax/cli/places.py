@@ -39,7 +39,7 @@ class Places:
                 *known.speckle,
                 *(metrics.Rectangle(box[:2], *box[2:]) for box in _metres("speckle", self.speckle_mm, 4)),
             ),
-            known.resolution if self.resolution_mm is None else 1e-3 * self.resolution_mm,
+            known.resolution if self.resolution_mm is None else _size("--resolution-mm", self.resolution_mm),
         )
         if not (targets.lesions or targets.points or targets.speckle):
             raise BadParameter(
@@ -82,4 +82,16 @@ class Places:
 
 
 def _metres(name: str, texts: Texts, count: int) -> list[list[float]]:
-    return [[1e-3 * value for value in numbers(f"--{name}-mm", text, count)] for text in texts or []]
+    """Rows of a centre and then sizes."""
+    option = f"--{name}-mm"
+    rows = [numbers(option, text, count) for text in texts or []]
+    for row in rows:
+        if max(map(abs, row[:2])) > 1000:
+            raise BadParameter("the centre must lie within 1000 mm of the probe", param_hint=option)
+    return [[1e-3 * x, 1e-3 * z, *(_size(option, size) for size in sizes)] for x, z, *sizes in rows]
+
+
+def _size(option: str, millimetres: float) -> float:
+    if not 0.01 <= millimetres <= 500:
+        raise BadParameter(f"a size must be from 0.01 to 500 mm, not {millimetres:g} mm", param_hint=option)
+    return 1e-3 * millimetres

@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
 import usjax
-from usjax.cli.outputs import PLAYBACK_FPS, frame_rate
+from usjax.cli.outputs import frame_rate, playback_rate
 from usjax.cli.recording import selection
 from usjax.cli.text import printable
 
@@ -26,9 +27,8 @@ class CineOptions:
     frame_rate: Annotated[float | None, Option(metavar="HZ", help="In place of the file's times.")] = None
 
     def __post_init__(self) -> None:
-        if not all(
-            0 < value < math.inf for value in (*(self.pixel_mm or ()), self.frame_rate) if value is not None
-        ):
+        given = [value for value in (*(self.pixel_mm or ()), self.frame_rate) if value is not None]
+        if not all(1e-9 < value < math.inf for value in given):
             raise BadParameter("--pixel-mm and --frame-rate must be positive")
 
     def load(self, path: Path) -> tuple["usjax.Cine", Any]:
@@ -36,6 +36,7 @@ class CineOptions:
         import numpy as np
 
         from usjax.io.frames import choose
+        from usjax.quantities import FRAME_RATE, Quantity
 
         wanted, cine = selection("--frames", self.frames), usjax.load_cine(path)
         chosen = choose("frames", wanted, len(cine.frames))
@@ -47,7 +48,16 @@ class CineOptions:
         spacing = (self.pixel_mm[0] / 1e3, self.pixel_mm[1] / 1e3) if self.pixel_mm else cine.spacing
         frames = cine.frames if wanted is None else cine.frames[chosen]
         times = None if times is None else times[chosen]
-        return dataclasses.replace(cine, frames=frames, times=times, spacing=spacing), chosen
+        cine = dataclasses.replace(cine, frames=frames, times=times, spacing=spacing)
+        if cine.spacing is not None:
+            Quantity("millimetres", 1e-3, 20, "metres or micrometres").array(
+                "the pixel size (--pixel-mm)", 1e3 * np.array(cine.spacing)
+            )
+        if not 1 / 200 < cine.aspect < 200:
+            raise ValueError(f"has pixels {cine.aspect:.3g} times as tall as wide: set them with --pixel-mm")
+        if rate := frame_rate(cine.times):
+            FRAME_RATE.number("the frame rate (--frame-rate)", rate)
+        return cine, chosen
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,37 +96,23 @@ class PointOptions:
             with usjax.io.concerning(self.nodes):
                 _check_on_echoes(points := _points(self.nodes, cine), cine)
             return points
-        mask = self._mask(self.mask, cine, first) & cine.sector if self.mask else None
-        frames, mask = cine.frames[:, *cine.region], None if mask is None else mask[cine.region]
-        return usjax.select_nodes(frames, self.count, mask) + [side.start or 0 for side in cine.region]
+        frames, sector, mask = cine.frames[:, *cine.region], cine.sector[cine.region], None
+        if self.mask and not (mask := self._mask(self.mask, cine, first)[cine.region] & sector).any():
+            raise usjax.io.FileError(self.mask, "marks no pixels within the sector of echoes")
+        nodes = usjax.select_nodes(frames, self.count, mask, sector=sector)
+        return nodes + [side.start or 0 for side in cine.region]
 
     def _mask(self, path: Path, cine: "usjax.Cine", first: int) -> Any:
-        """One picture, or the first chosen frame of a sequence of masks."""
-        import numpy as np
+        from usjax.io.masks import load_mask
 
-        pictures = usjax.load_cine(path).frames
-        with usjax.io.concerning(path):
-            if pictures.shape[1:] != cine.frames.shape[1:] or 1 < len(pictures) <= first:
-                raise ValueError(
-                    f"has shape {pictures.shape}, but must cover frame {first} of {cine.frames.shape[1:]}"
-                )
-            picture = pictures[first if len(pictures) > 1 else 0]
-            values = np.unique(picture)
-            if self.label is None and 2 < len(values) <= 16:  # More are the soft edges of one region.
-                raise ValueError(f"holds the values {values.tolist()}: choose one with --label")
-            mask = picture > values[-1] / 2 if self.label is None else picture == self.label
-            if not mask.any():
-                levels = f" with {self.label}: its grey levels are {values[:16].tolist()}"
-                raise ValueError("marks no pixels" + ("" if self.label is None else levels))
-        return mask
+        return load_mask(path, cine.frames.shape[1:], frame=first, label=self.label)
 
 
 def _points(path: Path, cine: "usjax.Cine") -> Any:
     from usjax.io.tracks import load_points
-    from usjax.tracking.tracks import check_points
+    from usjax.tracking.checks import checked_points
 
-    with usjax.io.concerning(path):
-        check_points(points := load_points(path), cine.frames.shape[1:])
+    checked_points("points", points := load_points(path), cine.frames.shape[1:])
     return points
 
 
@@ -149,18 +145,20 @@ def track(
     from usjax.plots.tracks import save_curves, save_overlay
     from usjax.tracking.sector import check_moving
 
-    if out.resolve() == file.resolve():
-        raise BadParameter("must not be the cine itself", param_hint="--out")
     inputs = [file, points.mask, points.nodes, points.contour]
+    if os.path.realpath(out) in [os.path.realpath(path) for path in inputs if path]:
+        raise BadParameter(f"{out} is an input: name another folder", param_hint="--out")
     with (
         usjax.io.concerning(file),
         usjax.io.replacing(*(out / name for name in OUTPUTS), inputs=inputs) as drafts,
     ):
         cine, chosen = reading.load(file)
         check_moving(cine.frames[:, *cine.region])
+        if not cine.sector.any():
+            raise ValueError("shows no sector of echoes")
         contour, nodes = points.wall(cine, int(chosen[0])), points.scattered(cine, int(chosen[0]))
         settings: dict[str, Any] = {"method": method.replace("-", "_"), "smoothness": smoothness}
-        tracks = usjax.track(cine.frames, np.concatenate([nodes, contour]), **settings)
+        tracks = usjax.track(cine.frames, np.concatenate([nodes, contour]), sector=cine.sector, **settings)
         motion = tables.Motion.of(cine, chosen, tracks, len(nodes), points.segments)
 
         # The cine's name is left out of the settings: it may be a patient's.
@@ -168,7 +166,7 @@ def track(
         tables.save_tracks_table(drafts[1], motion)
         tables.save_strain_table(drafts[2], motion)
         save_curves(drafts[3], motion)
-        rate, bmode = frame_rate(cine.times), usjax.tracking.as_bmode(cine.frames)
+        bmode = usjax.tracking.as_bmode(cine.frames)
         save_overlay(
             drafts[4],
             bmode.frames,
@@ -176,7 +174,7 @@ def track(
             usjax.Tracks(bmode.from_images(motion.positions), motion.confidence),
             contour=None if motion.contour is None else bmode.from_images(motion.contour),
             aspect=cine.aspect * bmode.step[0] / bmode.step[1],
-            fps=rate if rate and PLAYBACK_FPS[0] <= rate <= PLAYBACK_FPS[1] else 20.0,
+            fps=playback_rate(cine.times),
         )
     _summarise(motion)
     if not points.nodes and len(nodes) < points.count:

@@ -1,40 +1,74 @@
 """Block matching, as in Shiri et al.: each node alone, from frame to frame, in whole pixels."""
 
-import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Real
+from jaxtyping import Float, Shaped
+
+from usjax.pytree import is_concrete
+from usjax.quantities import Values
+
+BATCH = 64
 
 
-@functools.partial(jax.jit, static_argnames=("window", "search"))
 def match_blocks(
-    frames: Real[Array, "frame row column"], nodes: Float[Array, "node 2"], window: int, search: int
-) -> tuple[Float[Array, "frame node 2"], Float[Array, "frame node"]]:
-    """Positions, and the normalised correlation of each step's best match within ±`search` pixels."""
+    frames: Shaped[Values, "frame row column"], nodes: Float[Values, "node 2"], window: int, search: int
+) -> tuple[Float[Values, "frame node 2"], Float[Values, "frame node"]]:
+    """Positions, and the normalised correlation of each step's best match within ±`search` pixels.
+
+    Outside `jit`, windows are cut in NumPy, so cines of any shape and any number of nodes share one kernel.
+    """
+    xp: Any = np if is_concrete(frames, nodes, jnp.zeros(())) else jnp
+    frames, nodes = xp.asarray(frames), xp.asarray(nodes)
     margin, last = window // 2 + search, np.array([frames.shape[1:]]) - 1
-    start = jnp.clip(jnp.round(nodes).astype(int), 0, last)
+    start = xp.clip(xp.round(nodes).astype(int), 0, last)
 
-    def padded(frame: Array) -> Array:
-        return jnp.pad(frame.astype(jnp.float32), margin, "edge")
+    def step(state: tuple[Any, Any], frame: Any) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
+        (before, centres), after = state, xp.pad(frame, margin, "edge")
+        match = _match_known if xp is np else _match_traced
+        shifts, scores = match(before, after, centres, window, search)
+        centres = xp.clip(centres + shifts, 0, last)
+        return (after, centres), (nodes + (centres - start).astype(nodes.dtype), scores)
 
-    def match(before: Array, after: Array, centre: Array) -> tuple[Array, Array]:
-        block = jax.lax.dynamic_slice(before, centre + search, (window, window))
-        scores = _correlations(block, jax.lax.dynamic_slice(after, centre, (window + 2 * search,) * 2))
-        shifts = np.indices(scores.shape).reshape(2, -1).T - search
-        best = jnp.argmax(scores.ravel() - 1e-6 * np.abs(shifts).sum(axis=1))  # A tie stays put.
-        return jnp.asarray(shifts)[best], scores.ravel()[best]
+    state, steps = (xp.pad(frames[0], margin, "edge"), start), []
+    if xp is np:
+        for frame in frames[1:]:
+            state, found = step(state, frame)
+            steps.append(found)
+        positions, scores = map(np.array, zip(*steps, strict=True))
+    else:
+        positions, scores = jax.lax.scan(step, state, frames[1:])[1]
+    return xp.concatenate([nodes[None], positions]), xp.pad(scores, ((1, 0), (0, 0)), constant_values=1)
 
-    def step(state: tuple[Array, Array], frame: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        (before, centres), after = state, padded(frame)
-        shifts, scores = jax.vmap(match, (None, None, 0))(before, after, centres)
-        centres = jnp.clip(centres + shifts, 0, last)
-        return (after, centres), (nodes + (centres - start), jnp.clip(scores, 0, 1))
 
-    positions, scores = jax.lax.scan(step, (padded(frames[0]), start), frames[1:])[1]
-    return jnp.concatenate([nodes[None], positions]), jnp.pad(scores, ((1, 0), (0, 0)), constant_values=1)
+def _match_known(before: Any, after: Any, centres: Any, window: int, search: int) -> list[np.ndarray]:
+    blocks = np.lib.stride_tricks.sliding_window_view(before, (window,) * 2)
+    regions = np.lib.stride_tricks.sliding_window_view(after, (window + 2 * search,) * 2)
+    found = [
+        _best(blocks[*(batch + search).T], regions[*batch.T])
+        for batch in np.resize(centres, (-(-len(centres) // BATCH), BATCH, 2))
+    ]
+    return [np.concatenate(part)[: len(centres)] for part in zip(*found, strict=True)]
+
+
+def _match_traced(before: Any, after: Any, centres: Any, window: int, search: int) -> tuple[Array, Array]:
+    def cut(frame: Array, corners: Array, size: int) -> Array:
+        return jax.vmap(lambda corner: jax.lax.dynamic_slice(frame, corner, (size, size)))(corners)
+
+    return _best(cut(before, centres + search, window), cut(after, centres, window + 2 * search))
+
+
+@jax.jit
+@jax.vmap
+def _best(block: Array, region: Array) -> tuple[Array, Array]:
+    """The shift from the region's middle that matches the block best, and its correlation."""
+    scores = _correlations(block.astype(jnp.float32), region.astype(jnp.float32))
+    shifts = np.indices(scores.shape).reshape(2, -1).T - len(scores) // 2
+    best = jnp.argmax(scores.ravel() - 1e-6 * np.abs(shifts).sum(axis=1))  # A tie stays put.
+    return jnp.asarray(shifts)[best], jnp.clip(scores.ravel()[best], 0, 1)
 
 
 def _correlations(block: Array, region: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from usjax.pytree import is_concrete
+from usjax.pytree import is_concrete, namespace
 from usjax.tracking.registration import (
     CELL,
     LEVELS,
@@ -47,25 +47,29 @@ class _State(NamedTuple):
 
 
 def follow(
-    frames: Any, nodes: Any, mask: Bool[np.ndarray, "row column"], smoothness: float
+    frames: Any, nodes: Any, mask: Bool[np.ndarray, "row column"], smoothness: float, *, on_host: bool = False
 ) -> tuple[Float[Array, "frame node 2"], Float[Array, "frame node"]]:
-    """Positions and confidences of `nodes`, from the pixels in `mask`."""
+    """Positions and confidences of `nodes`, from the pixels in `mask`.
+
+    `on_host` resamples in NumPy, for frames whose shape comes from their values and would compile each time.
+    """
+    xp, resample = (np, _resample) if on_host else (jnp, _compiled_resample)
     ends = np.array([np.flatnonzero(mask.any(axis=1 - axis))[[0, -1]] for axis in (0, 1)])
     step = max(0.75, ((np.ptp(ends, axis=1) + 1) / CANVAS).max())
     origin = ends.mean(axis=1) - step * (CANVAS - 1) / 2
     down, across = (
-        jnp.asarray(gaussians(start + step * np.arange(count), length, max(0.45 * step, 0.6)))
+        xp.asarray(gaussians(start + step * np.arange(count), length, max(0.45 * step, 0.6)))
         for start, count, length in zip(origin, CANVAS, mask.shape, strict=True)
     )
-    shown = jnp.asarray(mask)
-    cover = _resample(shown, shown, down, across, 0.0, 1.0)
+    shown = xp.asarray(mask)
+    cover = jnp.asarray(resample(shown, shown, down, across, 0.0, 1.0))
     cells = ((nodes - origin[None]) / step + 0.5) / CELL - 0.5
     levels = frames[0][mask].astype(np.float32)
     black, span = levels.min(), levels.max() - levels.min()
-    span = jnp.where(span > 0, span, 1)
+    span = xp.where(span > 0, span, np.float32(1))
 
     def texture(frame: Any) -> list[Array]:
-        return _pyramid(_resample(frame, shown, down, across, black, span), cover)
+        return _pyramid(resample(frame, shown, down, across, black, span), cover)
 
     def advance(state: _State, frame: Any) -> tuple[_State, Array]:
         state, maps = _advance(state, texture(frame), cover, np.float32(smoothness))
@@ -81,16 +85,15 @@ def follow(
     else:
         readings = jax.lax.scan(advance, state, frames[1:])[1]
     moved, confidence = _look_back(readings)
-    grain = _grain(_resample(frames[0], jnp.ones_like(shown), down, across, black, span), cells)
+    grain = _grain(resample(frames[0], xp.ones_like(shown), down, across, black, span), cells)
     return nodes[None] + np.float32(step) * moved, confidence * jnp.minimum(grain / _FAINTEST, 1)[None]
 
 
-_pyramid = jax.jit(pyramid)
+def _resample(frame: Any, mask: Any, down: Any, across: Any, black: Any, span: Any) -> Any:
+    return down @ namespace(down).where(mask, (frame.astype(np.float32) - black) / span, 0) @ across.T
 
 
-@jax.jit
-def _resample(frame: Array, mask: Array, down: Array, across: Array, black: Any, span: Any) -> Array:
-    return down @ jnp.where(mask, (frame.astype(jnp.float32) - black) / span, 0) @ across.T
+_pyramid, _compiled_resample = jax.jit(pyramid), jax.jit(_resample)
 
 
 @jax.jit

@@ -9,7 +9,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float, UInt8
 
+from usjax.arguments import static_array
 from usjax.signal import analytic_signal
+from usjax.tracking.checks import checked_frames
 from usjax.tracking.registration import gaussians, sample
 
 DYNAMIC_RANGE = 60.0
@@ -51,8 +53,9 @@ def is_radiofrequency(frames: Any) -> bool:
 
 def as_bmode(frames: Any) -> BMode:
     """RF or IQ frames as grey levels with about three pixels to a speckle. Other frames stay as they are."""
+    frames = checked_frames(static_array("frames", frames), 2)
     if not is_radiofrequency(frames):
-        return BMode(np.asarray(frames), np.ones(2))
+        return BMode(frames, np.ones(2))
     size = np.array(frames.shape[1:])
     shape = np.ceil(size / np.maximum(_speckle(next(_analytic(frames)))[0] / 3, 1)).astype(int)
     down, across = (

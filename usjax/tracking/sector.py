@@ -6,6 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import ndimage, spatial
 
+from usjax.arguments import static_array
+from usjax.tracking.checks import checked_frames
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.writing import find_traces, find_writing
 
@@ -19,10 +21,8 @@ def find_sector(frames: Any) -> Bool[np.ndarray, "row column"]:
     and a trace is thin. The sector is the convex hull of the large areas that change, or, in a still
     picture, of the large areas that are lit. RF and IQ images have no surroundings, and are kept whole.
     """
-    frames = np.asarray(frames)
-    if frames.ndim not in (2, 3) or not frames.size:
-        raise ValueError(f"frames must have shape (frame, row, column), not {frames.shape}")
-    frames = frames.reshape(-1, *frames.shape[-2:])
+    frames = static_array("frames", frames)
+    frames = checked_frames(frames[None] if frames.ndim == 2 else frames, 1)
     if is_radiofrequency(frames):
         return np.ones(frames.shape[1:], bool)
     sample, width = _sample(frames)
@@ -42,9 +42,8 @@ def check_moving(frames: Any) -> None:
     if _moving_echoes(sample, width).any():
         return
     lit = _large_areas(_lit(sample[0], width), width)
-    if (
-        np.ptp(sample, axis=0)[lit] > 0
-    ).sum() <= 0.3 * lit.sum():  # The slightest motion changes most pixels.
+    changed = np.ptp(sample, axis=0)[lit] > 0
+    if changed.sum() <= 0.3 * lit.sum():  # The slightest motion changes most pixels.
         raise ValueError("shows no echoes that move: give a clip that is not frozen")
 
 

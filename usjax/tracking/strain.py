@@ -9,6 +9,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy import interpolate, spatial
 
+from usjax.arguments import numbers, static_array, whole
+from usjax.limits import MAX_NODES
+
 
 class LongitudinalStrain(NamedTuple):
     """`length / first length − 1` of a whole contour, and of its segments from its first point on."""
@@ -26,7 +29,7 @@ def displacement(positions: Any, spacing: Any = None) -> Float[np.ndarray, "fram
 def velocity(positions: Any, times: Any = None, spacing: Any = None) -> Float[np.ndarray, "frame node 2"]:
     """By central differences: per second, or per frame if there are no `times`."""
     places = _places(positions, spacing)
-    times = np.arange(len(places)) if times is None else np.asarray(times, float)
+    times = np.arange(len(places)) if times is None else _floats("times", times)
     if times.shape != places.shape[:1] or len(times) < 2 or not (np.diff(times) > 0).all():
         raise ValueError("velocity needs two or more frames, with one increasing time for each")
     return np.gradient(places, times, axis=0)
@@ -40,9 +43,9 @@ def longitudinal_strain(positions: Any, spacing: Any = None, *, segments: int = 
     array([ 0. , -0.2])
     """
     along = _distances(_places(positions, spacing))
-    if segments < 1 or not along[0, -1] > 0:
-        raise ValueError("longitudinal strain needs two or more distinct points, and one or more segments")
-    borders = np.linspace(0, along[0, -1], segments + 1)
+    if not along[0, -1] > 0:
+        raise ValueError("longitudinal strain needs two or more distinct points")
+    borders = np.linspace(0, along[0, -1], whole("segments", segments, 1, MAX_NODES) + 1)
     lengths = np.diff([np.interp(borders, along[0], each) for each in along])
     return LongitudinalStrain(along[:, -1] / along[0, -1] - 1, lengths / lengths[0] - 1)
 
@@ -56,11 +59,9 @@ def strain_tensor(
     Where they lie on a line, or all are lost, the tensor is NaN.
     """
     places = _places(positions, spacing)
-    if neighbours < 2:
-        raise ValueError(f"a strain tensor needs at least 2 neighbours, not {neighbours}")
-    count = min(neighbours + 1, places.shape[1])
+    count = min(whole("neighbours", neighbours, 2) + 1, places.shape[1])
     near = spatial.KDTree(places[0]).query(places[0], range(1, count + 1))[1]
-    weights = np.ones(places.shape[:2]) if confidence is None else np.asarray(confidence, float) ** 2
+    weights = np.ones(places.shape[:2]) if confidence is None else _floats("confidence", confidence) ** 2
     if weights.shape != places.shape[:2]:
         raise ValueError(f"confidence must have shape {places.shape[:2]}, not {weights.shape}")
     weights = weights[:, near, None] / (weights[:, near, None].sum(axis=2, keepdims=True) + 1e-300)
@@ -76,14 +77,18 @@ def strain_tensor(
 
 def principal_strains(tensor: Any) -> Float[np.ndarray, "*node 2"]:
     """The least and the greatest `length / first length − 1` over all directions, from `strain_tensor`."""
-    (a, b), (_, c) = np.moveaxis(np.asarray(tensor, float), (-2, -1), (0, 1))
+    if (tensor := _floats("tensor", tensor)).shape[-2:] != (2, 2):
+        raise ValueError(f"tensor must have shape (..., 2, 2), as from strain_tensor, not {tensor.shape}")
+    (a, b), (_, c) = np.moveaxis(tensor, (-2, -1), (0, 1))
     middle, radius = (a + c) / 2, np.hypot((a - c) / 2, b)
     return np.sqrt(np.maximum(1 + 2 * np.stack([middle - radius, middle + radius], axis=-1), 0)) - 1
 
 
 def resample_contour(points: Any, spacing: Any = None, count: int = 49) -> Float[np.ndarray, "point 2"]:
     """`count` points evenly along a smooth curve through `(point, 2)` pixels, which may be few."""
-    points = np.asarray(points, float)
+    points, count = _floats("points", points), whole("count", count, 2, MAX_NODES)
+    if points.shape[1:] != (2,):
+        raise ValueError(f"a contour must be (row, column) pairs, but has shape {points.shape}")
     along = _distances(_places(points[None], spacing))[0]
     along, distinct = np.unique(along, return_index=True)
     if len(along) < 2:
@@ -94,18 +99,22 @@ def resample_contour(points: Any, spacing: Any = None, count: int = 49) -> Float
     return curve(np.interp(np.linspace(0, lengths[-1], count), lengths, fine))
 
 
-def _places(positions: Any, spacing: Any) -> np.ndarray:
-    positions, sizes = np.asarray(positions, float), np.asarray((1, 1) if spacing is None else spacing, float)
-    if (
-        positions.ndim != 3
-        or positions.shape[2] != 2
-        or not positions.size
-        or not np.isfinite(positions).all()
-    ):
-        raise ValueError(f"positions must be finite and of shape (frame, node, 2), not {positions.shape}")
+def pixel_sizes(spacing: Any) -> Float[np.ndarray, " 2"]:
+    sizes = _floats("spacing", (1, 1) if spacing is None else spacing)
     if sizes.shape != (2,) or not ((sizes > 0) & np.isfinite(sizes)).all():
         raise ValueError(f"spacing must be two positive sizes, for rows and columns, not {spacing}")
-    return positions * sizes
+    return sizes
+
+
+def _floats(name: str, values: Any) -> np.ndarray:
+    return static_array(name, numbers(name, values, real=True)).astype(float)
+
+
+def _places(positions: Any, spacing: Any) -> np.ndarray:
+    positions = _floats("positions", positions)
+    if positions.shape[2:] != (2,) or not positions.size or not np.isfinite(positions).all():
+        raise ValueError(f"positions must be finite and of shape (frame, node, 2), not {positions.shape}")
+    return positions * pixel_sizes(spacing)
 
 
 def _distances(places: np.ndarray) -> np.ndarray:

@@ -59,8 +59,6 @@ def eight_bit(frames: Real[np.ndarray, "frame row column"]) -> UInt8[np.ndarray,
     if frames.dtype == np.uint8:
         return frames
     low, high = float(frames.min()), float(frames.max())
-    if not np.isfinite([low, high]).all():
-        raise ValueError("the frames hold NaN or infinity: replace them, as with np.nan_to_num")
     scale = 255 / (high - low or 1)
     return np.stack([np.rint((frame.astype(np.float32) - low) * scale).astype(np.uint8) for frame in frames])
 

@@ -7,12 +7,13 @@ from jaxtyping import Float
 from scipy import ndimage, sparse
 from scipy.sparse import csgraph
 
-from usjax.tracking.strain import resample_contour
+from usjax.arguments import static_array
+from usjax.tracking.strain import pixel_sizes, resample_contour
 
 
 def midline(mask: Any, spacing: Any = None) -> Float[np.ndarray, "point 2"]:
     """The `(row, column)` points along the middle of an open band, from its left end to its right."""
-    mask, sizes = np.asarray(mask, bool), np.array((1, 1) if spacing is None else spacing, float)
+    mask, sizes = static_array("mask", mask) != 0, pixel_sizes(spacing)
     if mask.ndim != 2 or not mask.any():
         raise ValueError("a wall's mask must be one picture with some pixels set")
     sizes, labels = sizes / sizes.min(), ndimage.label(mask, np.ones((3, 3)))[0]
