@@ -1,13 +1,11 @@
-"""Wrong shapes and types get an error that states the fix, and new data compiles nothing."""
+"""Wrong shapes and types get an error that states the fix."""
 
 import jax
 import numpy as np
 import pytest
-from scipy import ndimage
 
 import usjax
-from tests.tracking.scenes import NODES, moving
-from tests.tracking.test_track import shifted_iq
+from tests.tracking.scenes import NODES
 from usjax import losses, metrics, tracking
 from usjax.metrics.classification import curves
 
@@ -84,25 +82,3 @@ def test_other_mistakes(call, message):
 def test_lists_are_arrays():
     assert metrics.psnr([[8.0]], [[0.0]], range_db=[-40, 40]) == pytest.approx(20)
     assert losses.mslae([10.0], [1.0]) == pytest.approx(1 / 3)
-
-
-def test_new_data_of_the_same_shape_compiles_nothing(caplog):
-    """The second data has repeated frames, room for fewer nodes, and wider speckle."""
-
-    def run(frames, mask, iq):
-        usjax.select_nodes(frames, 30, mask)
-        for method in tracking.tracks.METHODS:
-            usjax.track(frames, NODES, method=method)
-            usjax.track(iq, NODES[:2] / 2, method=method)
-        image = frames[0, :16, :16].astype("f4")
-        losses.kld_mslae(image, IMAGE, reference=float(image.max()), kl_weight=float(image.mean()))
-        metrics.psnr(image, IMAGE)
-
-    iq = shifted_iq(0.1, 8)
-    wider = ndimage.gaussian_filter1d(iq, 4, axis=2)
-    assert tracking.as_bmode(iq).frames.shape != tracking.as_bmode(wider).frames.shape
-    run(moving(3)[0], MASK, iq)
-    with jax.log_compiles():
-        run(moving(3, seed=1)[0][[0, 0, 2]], np.pad(MASK[:40, :56], 60), wider)
-        jax.jit(lambda x: x + 1)(0)  # To show that a compilation would be seen.
-    assert caplog.text.count("Compiling") == 1, caplog.text

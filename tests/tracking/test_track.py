@@ -2,6 +2,7 @@ import chex
 import jax
 import numpy as np
 import pytest
+from scipy import ndimage
 from skimage.feature import match_template
 
 import usjax
@@ -159,3 +160,26 @@ def test_the_measured_disc_turns_rigidly(sample_data):
 def test_refusals(change, message):
     with pytest.raises(ValueError, match=message):
         usjax.track(**{"frames": np.zeros((2, 160, 176)), "nodes": NODES} | change)
+
+
+def test_new_data_of_the_same_shape_compiles_nothing(caplog):
+    """The second data has repeated frames, room for fewer nodes, and wider speckle."""
+
+    def run(frames, mask, iq):
+        usjax.select_nodes(frames, 30, mask)
+        for method in "flow", "block_matching":
+            usjax.track(frames, NODES, method=method)
+            usjax.track(iq, NODES[:2] / 2, method=method)
+        image = frames[0, :16, :16].astype("f4")
+        usjax.losses.kld_mslae(image, image.T, reference=float(image.max()), kl_weight=float(image.mean()))
+        usjax.metrics.psnr(image, image.T)
+
+    iq = shifted_iq(0.1, 8)
+    wider = ndimage.gaussian_filter1d(iq, 4, axis=2)
+    assert usjax.tracking.as_bmode(iq).frames.shape != usjax.tracking.as_bmode(wider).frames.shape
+    everywhere = np.ones((160, 176), bool)
+    run(moving(3)[0], everywhere, iq)
+    with jax.log_compiles():
+        run(moving(3, seed=1)[0][[0, 0, 2]], np.pad(everywhere[:40, :56], 60), wider)
+        jax.jit(lambda x: x + 1)(0)  # To show that a compilation would be seen.
+    assert caplog.text.count("Compiling") == 1, caplog.text
