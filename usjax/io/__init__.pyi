@@ -1,6 +1,6 @@
 from .atomic import replacing as replacing
+from .cine_loading import load_cine as load_cine
 from .cines import Cine as Cine
-from .cines import load_cine as load_cine
 from .errors import FileError as FileError
 from .errors import concerning as concerning
 from .errors import reading as reading

@@ -1,15 +1,11 @@
-"""Cines: a scanner's DICOM, a video, NIfTI, a folder of pictures, or our own images."""
+"""A cine, and what its readers share."""
 
 import dataclasses
 import functools
-from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
-from usjax.io.errors import PathLike, reading
-from usjax.io.streams import first_bytes
 from usjax.limits import MAX_CINE_PIXELS, MAX_FRAMES, MAX_PIXELS
 from usjax.tracking import find_sector
 
@@ -54,31 +50,6 @@ class Cine:
         sector = np.zeros(self.frames.shape[1:], bool)
         sector[self.region] = find_sector(self.frames[:, *self.region])
         return sector
-
-
-def load_cine(path: PathLike) -> Cine:
-    """Read ultrasound DICOM, MP4, AVI, GIF, NIfTI, a folder of pictures or usjax's HDF5 images.
-
-    The format is told from the content. Spacing and times are None unless the file states them.
-    """
-    from usjax.io import dicom, pictures, videos, volumes
-
-    path = Path(path)
-    with reading(path), np.errstate(all="ignore"):
-        if path.is_dir():
-            return pictures.read(path)
-        if dicom.recognises(head := first_bytes(path)):
-            return dicom.read(path)
-        if h5py.is_hdf5(path):
-            return volumes.read_images(path)
-        if path.name.lower().endswith((".nii", ".nii.gz")):
-            from usjax.io import nifti
-
-            return nifti.read(path, packed=head.startswith(b"\x1f\x8b"))
-        if pictures.recognises(head):
-            return pictures.read(path)
-        with path.open("rb") as file:
-            return videos.decode(file)
 
 
 def luma(colour: np.ndarray) -> np.ndarray:

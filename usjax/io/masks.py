@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from usjax.io import pictures
-from usjax.io.cines import load_cine
+from usjax.io.cine_loading import load_cine
 from usjax.io.errors import PathLike, reading
 from usjax.io.streams import first_bytes
 
