@@ -1,24 +1,37 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS ?= $(filter-out harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
+BENCHMARKS ?= $(basename $(notdir $(shell grep -l '^if __name__ == "__main__"' benchmarks/*.py)))
 
-.PHONY: demo test lint bench weights
+.PHONY: demo test examples lint docs bench weights enhancer-weights speckle-weights
 
 demo: .venv/installed-core
-	$(BIN)/usjax demo
+	$(BIN)/usjax demo $(if $(NETWORK),--network $(NETWORK))
 
 test: .venv/installed-test
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+examples: .venv/installed-test
+	$(BIN)/pytest tests/test_docs.py -m ''
 
 lint: .venv/installed-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/installed-bench
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
 
-weights: .venv/installed-core
+weights: enhancer-weights speckle-weights
+
+enhancer-weights: .venv/installed-core
+	$(BIN)/usjax train --preset enhancer --workdir runs/enhancer
+	cp runs/enhancer/model.h5 usjax/weights/enhancer.h5
+
+speckle-weights: .venv/installed-core
 	$(BIN)/usjax train --preset speckle --workdir runs/speckle
 	cp runs/speckle/model.h5 usjax/weights/speckle.h5
 
