@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -17,6 +18,21 @@ def test_envelope_and_bmode_of_a_pulse():
     np.testing.assert_allclose(usjax.bmode(frames, dynamic_range=40), [expected, expected], atol=0.01)
     assert usjax.bmode(frames, reference=0.7).max() == pytest.approx(20, abs=1e-3)
     assert np.isfinite(usjax.bmode(np.zeros((4, 4)))).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda image: usjax.envelope(image[0]), r"\(\.\.\., z, x\)"),
+        (lambda image: usjax.bmode(image, dynamic_range=-60), "above 0"),
+        (lambda image: usjax.bmode(image, reference=np.ones(4)), r"broadcast to \(4, 3\)"),
+        (lambda image: usjax.scan_convert(image + 0j, usjax.PolarGrid([0.0], [0.01])), "envelope"),
+        (lambda image: usjax.scan_convert(image, usjax.PolarGrid([0.0], [0.01])), "sector has shape"),
+    ],
+)
+def test_bad_images_are_refused_with_the_fix_under_jit(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        jax.jit(call)(np.ones((4, 3)))
 
 
 def test_the_default_grid_spans_the_aperture_and_the_record_without_aliasing():

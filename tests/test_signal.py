@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 import scipy.signal
@@ -24,6 +25,13 @@ def test_the_analytic_signal_matches_scipy(length):
     assert error_db(signal.analytic_signal(data, axis=0), scipy.signal.hilbert(data, axis=0)) < -110
 
 
+def test_a_taper_removes_the_tails_of_a_pulse_that_fills_the_band():
+    impulse = np.eye(1, 400, 200)[0]
+    plain, tapered = (np.abs(signal.analytic_signal(impulse, taper=taper)) for taper in (0.0, 0.15))
+    assert plain[240:].max() > 0.01
+    assert tapered[240:].max() < 1e-3
+
+
 @pytest.mark.parametrize(("acquisition", "decimation"), [(RF, 1), (RF, 5), (BAND_PASS, 2), (IQ, 2)])
 def test_demodulation_gives_the_iq_data_of_the_same_echo(acquisition, decimation):
     channels = point_echoes(acquisition, 400, [1e-3, 8e-3])
@@ -40,9 +48,37 @@ def test_the_band_is_in_acoustic_frequencies_for_every_sampling(acquisition, fre
     np.testing.assert_allclose(filtered[..., 200:400], gain * data[..., 200:400], atol=2e-3)
 
 
-def test_a_band_in_megahertz_is_refused():
-    with pytest.raises(ValueError, match="in hertz"):
-        signal.bandpass(tone(RF, 5e6), RF, (3, 7))
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda data: signal.bandpass(data, RF, (3, 7)), "in hertz"),
+        (lambda data: signal.bandpass(data, RF, 5e6), r"\(low, high\)"),
+        (lambda data: signal.bandpass(data, RF, data[0, 0, :2]), "is static"),
+        (lambda data: signal.bandpass(data, RF, ("3e6", "7e6")), "must be numbers"),
+        (lambda data: signal.bandpass(data, IQ), "real channels"),
+        (lambda data: signal.pulse_filter(data + 0j, RF), "demodulation_frequency"),
+        (lambda data: signal.demodulate(data.T, RF), "transmit=2, element=4"),
+        (lambda data: signal.demodulate(data, RF, decimation=0), "at least 1"),
+        (lambda data: signal.time_gain(data[:1], RF), "transmit=2, element=4"),
+        (lambda data: signal.time_gain(data, RF, [0.3, 0.5]), "one number"),
+        (lambda data: signal.analytic_signal(data + 0j), "must be real"),
+        (lambda data: signal.analytic_signal(data > 0), "numbers, not bool"),
+    ],
+)
+def test_bad_arguments_are_refused_with_the_fix_under_jit(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        jax.jit(call)(tone(RF, 5e6))
+
+
+def test_new_data_of_the_same_shape_compiles_nothing():
+    def process(data, acquisition):
+        filtered = signal.pulse_filter(signal.bandpass(data, acquisition), acquisition)
+        return signal.demodulate(signal.time_gain(filtered, acquisition), acquisition)[0]
+
+    first = process(tone(RF, 5e6), RF)
+    with jax.no_tracing():
+        second = process(2 * tone(RF, 5e6), RF)
+    assert error_db(second, 2 * np.asarray(first)) < -100
 
 
 def test_time_gain_undoes_the_two_way_loss():

@@ -1,17 +1,20 @@
 """From a beamformed image to a picture: the grid to use, envelope, B-mode and scan conversion."""
 
 import math
+from itertools import zip_longest
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Float, Inexact
+from jaxtyping import Float
 
 from usjax.acquisition import Acquisition
+from usjax.arguments import static_number, whole
 from usjax.geometry import DivergingWaves, FocusedWaves, Grid, PolarGrid, SingleElements
-from usjax.signal import analytic_signal
+from usjax.pytree import is_concrete
+from usjax.signal import analytic_signal, as_float, check_acquisition, check_array
 
 
 def default_grid(acquisition: Acquisition, samples: int) -> Grid | PolarGrid:
@@ -20,6 +23,10 @@ def default_grid(acquisition: Acquisition, samples: int) -> Grid | PolarGrid:
     It is a sector for a convex probe, diverging waves or steered beams. Otherwise it spans the aperture,
     with steps of at most λ/4 in x and λ/8 in z.
     """
+    check_acquisition(acquisition)
+    samples = whole("samples", samples, 1)
+    if not is_concrete(acquisition):
+        raise TypeError("default_grid needs the geometry's values: call it outside jit, vmap and grad")
     wavelength, probe = float(acquisition.wavelength), acquisition.probe
     start = np.asarray(acquisition.start_times)
     # Echoes from a depth are timed from the wave's passage, which for a single element is not time zero.
@@ -47,8 +54,7 @@ def default_grid(acquisition: Acquisition, samples: int) -> Grid | PolarGrid:
     return Grid(x=_axis(x.min(), x.max(), wavelength / 4), z=depths)
 
 
-@jax.jit
-def envelope(image: Inexact[ArrayLike, "*frame z x"]) -> Float[Array, "*frame z x"]:
+def envelope(image: Any) -> Float[Array, "*frame z x"]:
     """The modulus of a complex image, or of a real one's analytic signal along z.
 
     A real image must be sampled at λ/4 or finer in z. For any grid, beamform with `analytic=True`.
@@ -56,13 +62,15 @@ def envelope(image: Inexact[ArrayLike, "*frame z x"]) -> Float[Array, "*frame z 
     >>> envelope(jnp.array([[3.0], [0.0], [-3.0], [0.0]]))[:3, 0]
     Array([3., 3., 3.], dtype=float32)
     """
-    return jnp.abs(image if jnp.iscomplexobj(image) else analytic_signal(image, axis=-2))
+    return _envelope(as_float(check_array("image", image, "z", "x")))
 
 
 @jax.jit
-def bmode(
-    image: Inexact[ArrayLike, "*frame z x"], reference: Any = None, dynamic_range: Any = None
-) -> Float[Array, "*frame z x"]:
+def _envelope(image: Array) -> Array:
+    return jnp.abs(image if jnp.iscomplexobj(image) else analytic_signal(image, axis=-2))
+
+
+def bmode(image: Any, reference: Any = None, dynamic_range: Any = None) -> Float[Array, "*frame z x"]:
     """The envelope in decibels.
 
     Args:
@@ -71,6 +79,20 @@ def bmode(
         dynamic_range: Values are held above minus this many decibels. By default the floor is −300 dB.
     """
     amplitude = envelope(image)
+    if (
+        dynamic_range is not None
+        and is_concrete(dynamic_range)
+        and not static_number("dynamic_range", dynamic_range) > 0
+    ):
+        raise ValueError(f"dynamic_range is in decibels above 0, such as 60, not {dynamic_range}")
+    sizes = zip_longest(np.shape(reference)[::-1], amplitude.shape[::-1], fillvalue=1)
+    if any(size not in (1, wanted) for size, wanted in sizes):
+        raise ValueError(f"reference must broadcast to {amplitude.shape}, not be {np.shape(reference)}")
+    return _decibels(amplitude, reference, dynamic_range)
+
+
+@jax.jit
+def _decibels(amplitude: Array, reference: Any, dynamic_range: Any) -> Array:
     if reference is None:
         peak = amplitude.max(axis=(-2, -1), keepdims=True)
         reference = jnp.where(peak == 0, 1, peak)
@@ -79,7 +101,7 @@ def bmode(
 
 
 def scan_convert(
-    image: Float[ArrayLike, "*frame radius angle"],
+    image: Any,
     sector: PolarGrid,
     grid: Grid | None = None,
     fill: float = 0.0,
@@ -89,13 +111,18 @@ def scan_convert(
     By default the grid holds the whole sector in square pixels, two radial steps wide. Pixels outside the
     sector get `fill`. For RF or phase on a Cartesian grid, beamform onto it instead.
     """
+    if not isinstance(sector, PolarGrid) or not isinstance(grid, Grid | None):
+        raise TypeError("sector must be the image's PolarGrid, and grid a Grid or None")
+    image = as_float(check_array("image", image, "radius", "angle"))
+    if jnp.iscomplexobj(image):
+        raise TypeError("image must be real: take its envelope or bmode first, or beamform onto a Grid")
     if jnp.shape(image)[-2:] != sector.shape:
         raise ValueError(f"the image has shape {jnp.shape(image)}, but the sector has shape {sector.shape}")
     if grid is None:
         corners = np.asarray(sector.points())[[0, -1]].reshape(-1, 2)
         step = 2 * np.ptp(sector.radii) / max(len(sector.radii) - 1, 1)
         grid = Grid(*(_axis(axis.min(), axis.max(), step) for axis in corners.T))
-    return _resample(jnp.asarray(image), sector, grid, fill), grid
+    return _resample(image, sector, grid, fill), grid
 
 
 @jax.jit

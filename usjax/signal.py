@@ -9,15 +9,31 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax import Array
-from jaxtyping import ArrayLike, Complex, Float, Inexact
+from jaxtyping import Complex, Float, Inexact
 
 from usjax.acquisition import Acquisition
+from usjax.arguments import instance, numbers, static_number, whole
 
 
-def analytic_signal(signal: Float[ArrayLike, "*shape"], axis: int = -1) -> Complex[Array, "*shape"]:
-    """The signal plus i times its Hilbert transform. Like `scipy.signal.hilbert`, it joins the two ends."""
-    signal = jnp.moveaxis(as_float(signal), axis, -1)
-    hilbert = jnp.fft.irfft(-1j * jnp.fft.rfft(signal), signal.shape[-1])
+def analytic_signal(signal: Any, axis: int = -1, *, taper: float = 0.0) -> Complex[Array, "*shape"]:
+    """The signal plus i times its Hilbert transform. Like `scipy.signal.hilbert`, it joins the two ends.
+
+    A pulse that reaches 0 Hz or the Nyquist frequency gets long tails. Fading the transform over a `taper`
+    of the band at each end, such as 0.15, removes them.
+    """
+    signal = as_float(check_array("signal", signal, "sample"))
+    if jnp.iscomplexobj(signal):
+        raise TypeError("signal must be real: a complex one is analytic or IQ already, so use it as it is")
+    return _analytic_signal(signal, axis, static_number("taper", taper))
+
+
+@functools.partial(jax.jit, static_argnames=("axis", "taper"))
+def _analytic_signal(signal: Float[Array, "*shape"], axis: int, taper: float) -> Complex[Array, "*shape"]:
+    signal = jnp.moveaxis(signal, axis, -1)
+    to_end = 0.5 - np.abs(2 * np.fft.rfftfreq(signal.shape[-1]) - 0.5)
+    fade = np.sin(np.pi / 2 * np.minimum(to_end / taper, 1)) if taper > 0 else 1.0
+    gain = jax.lax.broadcast_to_rank(jnp.asarray(-1j * fade), signal.ndim)
+    hilbert = jnp.fft.irfft(gain * jnp.fft.rfft(signal), signal.shape[-1])
     return jnp.moveaxis(signal + 1j * hilbert, -1, axis)
 
 
@@ -32,13 +48,12 @@ def demodulate(
         frequency: By default, the probe's centre frequency.
         decimation: Keep one sample in this many, and the band that the new rate can hold.
     """
-    if decimation < 1:
-        raise ValueError(f"decimation must be 1 or more, not {decimation}")
+    channels = as_float(check_channels(channels, acquisition))
+    decimation = whole("decimation", decimation, 1)
     iq = acquisition.replace(
         demodulation_frequency=acquisition.probe.center_frequency if frequency is None else frequency,
         sampling_frequency=acquisition.sampling_frequency / decimation,
     )
-    channels = as_float(channels)
     (low, high), (new_low, new_high) = acquisition.band, iq.band
     frequencies = _frequencies(acquisition, channels.shape[-1])
     kept = (frequencies > max(low, new_low)) & (frequencies < min(high, new_high))
@@ -54,7 +69,7 @@ def demodulate(
 
 
 def bandpass(
-    channels: Any, acquisition: Acquisition, band: tuple[float, float] | None = None, *, order: int = 5
+    channels: Any, acquisition: Acquisition, band: Any = None, *, order: int = 5
 ) -> Inexact[Array, "*frame transmit element sample"]:
     """Filter with no delay, by the gain of a Butterworth filter run forwards and backwards.
 
@@ -65,21 +80,26 @@ def bandpass(
             frequency times 1 ± the probe's bandwidth, which spares the pulse.
         order: Of the Butterworth filter.
     """
-    probe = acquisition.probe
-    low, high = band or probe.center_frequency * (1 + np.array([-1, 1]) * min(probe.bandwidth, 0.9))
+    channels, probe = as_float(check_traces(channels, acquisition)), acquisition.probe
+    order = whole("order", order, 1)
+    edges = (
+        probe.center_frequency * (1 + np.array([-1, 1]) * min(probe.bandwidth, 0.9)) if band is None else band
+    )
+    if np.shape(edges) != (2,):
+        raise ValueError(f"band must be two frequencies in hertz, (low, high), not {band!r}")
+    low, high = (static_number("band", edge) for edge in edges)
     if not (low < high and low < acquisition.band[1] and high > max(acquisition.band[0], 1e3)):
         raise ValueError(
             f"a band of {low:g} to {high:g} Hz leaves nothing of data that spans {acquisition.band[0]:g} to "
             f"{acquisition.band[1]:g} Hz. Give the lower edge first, in hertz"
         )
-    channels = as_float(channels)
     distance = (2 * _acoustic_frequencies(acquisition, channels.shape[-1]) - low - high) / (high - low)
     return _filter(channels, 1 / (1 + distance ** (2 * order)), real=not jnp.iscomplexobj(channels))
 
 
 def pulse_filter(channels: Any, acquisition: Acquisition) -> Inexact[Array, "*frame transmit element sample"]:
     """Convolve with the probe's pulse: a Gaussian of its bandwidth, with a peak of 1 and no delay."""
-    channels, probe = as_float(channels), acquisition.probe
+    channels, probe = as_float(check_traces(channels, acquisition)), acquisition.probe
     sigma = probe.bandwidth * probe.center_frequency / math.sqrt(8 * math.log(2))
     offsets = (_acoustic_frequencies(acquisition, channels.shape[-1]) - probe.center_frequency) / sigma
     gain = np.exp(-(offsets**2) / 2) * acquisition.sampling_frequency / (sigma * math.sqrt(2 * math.pi))
@@ -91,7 +111,13 @@ def time_gain(
     channels: Any, acquisition: Acquisition, attenuation: Any = 0.5
 ) -> Inexact[Array, "*frame transmit element sample"]:
     """Undo an `attenuation` in dB/(cm·MHz), at the centre frequency, over the path since time zero."""
-    channels = as_float(channels)
+    if np.shape(attenuation) != ():
+        raise ValueError(f"attenuation must be one number, but has shape {np.shape(attenuation)}")
+    return _time_gain(as_float(check_channels(channels, acquisition)), acquisition, attenuation)
+
+
+@jax.jit
+def _time_gain(channels: Array, acquisition: Acquisition, attenuation: Any) -> Array:
     elapsed = np.arange(channels.shape[-1]) / acquisition.sampling_frequency
     centimetres = (
         100 * acquisition.sound_speed * jnp.maximum(acquisition.start_times[:, None] + elapsed[None], 0)
@@ -105,7 +131,7 @@ def estimate_center_frequency(channels: Any, sampling_frequency: float) -> float
 
     For IQ data it is the offset from the demodulation frequency.
     """
-    channels = np.asarray(channels)
+    channels = np.asarray(check_array("channels", channels, "sample"))
     traces = channels.reshape(-1, channels.shape[-1])
     traces = traces[:: math.ceil(len(traces) / 512)]
     traces = traces / (np.abs(traces).max() or 1)  # Field II's 1e-25 would underflow when squared.
@@ -160,3 +186,46 @@ def as_float(channels: Any) -> Array:
     return jnp.asarray(
         channels, jax.dtypes.canonicalize_dtype(jnp.promote_types(channels.dtype, jnp.float32))
     )
+
+
+def check_array(name: str, value: Any, *axes: str) -> Any:
+    """`value`, still unread if lazy, once it is known to hold numbers and to end in `axes`."""
+    array = value if hasattr(value, "shape") and hasattr(value, "dtype") else numbers(name, value)
+    if not jnp.issubdtype(array.dtype, jnp.number):
+        raise TypeError(f"{name} must be numbers, not {array.dtype}")
+    if len(array.shape) < len(axes) or 0 in array.shape:
+        raise ValueError(
+            f"{name} must have shape (..., {', '.join(axes)}), none of them 0, not {array.shape}"
+        )
+    return array
+
+
+def check_acquisition(acquisition: Any) -> None:
+    instance("acquisition", acquisition, Acquisition, "a usjax.Acquisition, such as recording.acquisition")
+
+
+def check_traces(channels: Any, acquisition: Any) -> Any:
+    """`(..., sample)` data, once it is real or complex as the acquisition says."""
+    check_acquisition(acquisition)
+    channels = check_array("channels", channels, "sample")
+    is_iq = jnp.issubdtype(channels.dtype, jnp.complexfloating)
+    if is_iq and acquisition.demodulation_frequency is None:
+        raise ValueError(
+            "complex channels are IQ data: give the acquisition their demodulation_frequency "
+            "(0 for an analytic signal)"
+        )
+    if not is_iq and acquisition.demodulation_frequency is not None:
+        raise ValueError("real channels are RF data: set the acquisition's demodulation_frequency to None")
+    return channels
+
+
+def check_channels(channels: Any, acquisition: Any) -> Any:
+    """`(..., transmit, element, sample)` data, once its shape and kind agree with the acquisition."""
+    channels = check_traces(channels, acquisition)
+    wanted = len(acquisition.transmits), acquisition.probe.elements
+    if channels.shape[-3:-1] != wanted:
+        raise ValueError(
+            f"channels must have shape (..., transmit={wanted[0]}, element={wanted[1]}, sample) for this "
+            f"acquisition, but has shape {channels.shape}. Transpose it, or add an axis for a single transmit"
+        )
+    return channels
