@@ -1,45 +1,75 @@
 """Both methods against exact float64 delay-and-sum, and against points whose places are known."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
 import usjax
 from tests.reference import band_limited_noise, delay_and_sum, error_db, point_echoes
+from usjax.beamforming import upsampling
 
 LINEAR = usjax.Probe.linear(elements=45, pitch=3e-4, center_frequency=5e6, bandwidth=0.6)
 PHASED = usjax.Probe.linear(elements=45, pitch=1.5e-4, center_frequency=5e6, bandwidth=0.6)
 CONVEX = usjax.Probe.convex(elements=45, pitch=3e-4, radius=0.02, center_frequency=5e6, bandwidth=0.6)
 POINT = np.array([2.3e-3, 14.1e-3])
+OPPOSITES = 0.1 * np.array([3, -1, 0, 4, -2, 1, -4, -3, 2])
+"""Enough pairs of angles that the spectral path shares their geometry."""
 
 
-def random_geometry(seed):
+def random_geometry(seed, angles=None):
     rng = np.random.default_rng(seed)
     frequency, speed = rng.uniform(2e6, 20e6), rng.uniform(1400, 1650)
     wavelength, elements = speed / frequency, int(rng.integers(16, 64))
     pitch = wavelength * [0.45, 0.78, 1.0, 1.4, 2.0][seed % 5]
+    angles = rng.uniform(-0.5, 0.5, 2) if angles is None else angles
     acquisition = usjax.Acquisition(
         usjax.Probe.linear(elements=elements, pitch=pitch, center_frequency=frequency),
-        usjax.PlaneWaves(rng.uniform(-0.5, 0.5, 2)),
+        usjax.PlaneWaves(angles),
         sampling_frequency=frequency * rng.uniform(3.5, 6),
-        start_time=rng.uniform(-10, 10, 2) / frequency,
+        start_time=rng.uniform(-10, 10, len(angles)) / frequency,
         sound_speed=speed,
     )
     left, right = np.sort(rng.uniform(-0.9, 0.9, 2)) * elements * pitch
     depths = wavelength * np.geomspace(3, rng.uniform(25, 90), 60)
-    shape = 2, elements, int(rng.integers(500, 900))
+    shape = len(angles), elements, int(rng.integers(500, 900))
     channels = band_limited_noise(rng, shape, frequency, acquisition.sampling_frequency)
     return channels, acquisition, usjax.Grid(x=np.linspace(left, right, 30), z=depths)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_both_methods_match_the_exact_sum(seed):
-    channels, acquisition, grid = random_geometry(seed)
+@pytest.mark.parametrize(
+    ("seed", "platform", "spline", "angles"),
+    [
+        (0, "cpu", upsampling.LINEAR, None),
+        (2, "gpu", upsampling.CUBIC, None),
+        (1, "cpu", upsampling.CUBIC, OPPOSITES),
+        (3, "tpu", upsampling.LINEAR, None),
+        (4, "cpu", upsampling.SMOOTH, None),
+    ],
+)
+def test_every_variant_of_both_methods_matches_the_exact_sum(seed, platform, spline, angles):
+    channels, acquisition, grid = random_geometry(seed, angles)
+    plan = usjax.plan(acquisition, grid, channels.shape[-1], platform=platform)
+    plan = dataclasses.replace(plan, tuning=plan.tuning._replace(splines=(spline,)))
     exact = delay_and_sum(channels, acquisition, *np.meshgrid(grid.x, grid.z))
     deep = grid.z >= 14 * acquisition.wavelength
     for method in ("das", "spectral"):
-        image = np.asarray(usjax.beamform(channels, acquisition, grid, method=method, analytic=True))
+        image = np.asarray(
+            usjax.beamform(channels, acquisition, grid, method=method, analytic=True, plan=plan)
+        )
         assert error_db(image[deep], exact[deep]) < -40
         assert error_db(image[~deep], exact[~deep]) < -25
+
+
+def test_auto_leaves_wide_elements_to_delay_and_sum():
+    def method(wavelengths, bandwidth=0.75):
+        probe = usjax.Probe.linear(
+            elements=128, pitch=6e-4, width=wavelengths * 308e-6, center_frequency=5e6, bandwidth=bandwidth
+        )
+        acquisition = usjax.Acquisition(probe, usjax.PlaneWaves([0.0]), 20e6)
+        return usjax.plan(acquisition, usjax.default_grid(acquisition, 2000), 2000).method
+
+    assert (method(1.3), method(1.75), method(1.3, bandwidth=0.9)) == ("spectral", "das", "das")
 
 
 def test_the_papers_geometry_takes_the_spectral_path_and_is_exact():
@@ -62,6 +92,9 @@ def test_the_papers_geometry_takes_the_spectral_path_and_is_exact():
 @pytest.mark.parametrize("window", ["tukey", "hann", "hamming", "rectangular"])
 def test_auto_is_exact_with_an_f_number(window):
     channels, acquisition, grid = random_geometry(2)
+    grid = usjax.Grid(
+        np.linspace(-1, 1, 150) * 2 * acquisition.probe.positions[-1, 0], grid.z
+    )  # Several tiles.
     exact = delay_and_sum(channels, acquisition, *np.meshgrid(grid.x, grid.z), f_number=1.3, window=window)
     image = usjax.beamform(channels, acquisition, grid, f_number=1.3, window=window)
     assert error_db(image, exact.real) < -40
@@ -121,6 +154,21 @@ def test_a_focused_beam_counts_only_where_it_reaches():
     image = usjax.beamform(channels, acquisition, usjax.Points(points), analytic=True)[0]
     assert error_db(image[:2], delay_and_sum(channels, acquisition, *points[:2].T)) < -40
     np.testing.assert_array_equal(image[2:], 0)
+
+
+def test_skipping_what_beams_and_apertures_miss_changes_nothing():
+    origins = CONVEX.positions[2::8]
+    waves = usjax.FocusedWaves(origins + 8e-3 * CONVEX.normals[2::8], 3e-3, origins)
+    acquisition = usjax.Acquisition(CONVEX, waves, 20e6)
+    channels = band_limited_noise(np.random.default_rng(0), (len(waves), 45, 600), 5e6, 20e6)
+    grid = usjax.PolarGrid(np.linspace(-0.6, 0.6, 200), np.linspace(0.021, 0.04, 150), apex=-0.02)
+    tiled, whole = (
+        usjax.beamform(
+            channels, acquisition, grid, plan=usjax.plan(acquisition, grid, 600, f_number=2, platform=name)
+        )
+        for name in ("cpu", "gpu")
+    )
+    assert error_db(tiled, np.asarray(whole)) < -80
 
 
 def test_nothing_comes_from_outside_the_record_or_behind_the_array():

@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax
 import numpy as np
 import pytest
 
@@ -56,7 +57,9 @@ def test_a_point_is_narrower_at_any_scale_and_silence_stays_silent(beamformer, o
     assert line.argmax() == 60
     assert (line > line.max() / 2).sum() < 0.95 * (plain > plain.max() / 2).sum()
     assert error_db(beamformer(1e-20 * channels, ACQUISITION, GRID, **options) * 1e20, image) < -60
-    np.testing.assert_array_equal(beamformer(0 * channels, ACQUISITION, GRID, **options), 0)
+    with jax.no_tracing():
+        silence = beamformer(0 * channels, ACQUISITION.replace(sound_speed=1500), GRID, **options)
+    np.testing.assert_array_equal(silence, 0)
 
 
 def test_minimum_variance_keeps_a_points_brightness_when_parts_span_elements():

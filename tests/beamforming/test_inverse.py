@@ -1,5 +1,6 @@
 """The measurement operator, least squares and autofocus."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -42,6 +43,10 @@ def test_least_squares_solves_the_normal_equations_and_sharpens_a_point():
     assert error_db(image, expected) < -25  # The largest eigenvalue is only estimated.
     plain = matrix.T @ data
     assert image.max() / np.linalg.norm(image) > 1.3 * plain.max() / np.linalg.norm(plain)
+    analytic = reconstruct(data.reshape(2, 16, 200), RF, GRID, iterations=40, analytic=True)
+    np.testing.assert_allclose(analytic.real.ravel(), image, atol=1e-6)
+    with jax.no_tracing():
+        reconstruct(-data.reshape(2, 16, 200), RF, GRID, regularization=0.1, iterations=1)
 
 
 @pytest.fixture(scope="module")
@@ -62,8 +67,8 @@ def test_autofocus_finds_the_sound_speed_of_speckle(speckle, stated):
     np.testing.assert_allclose(found.transmits.angles, truth.transmits.angles, atol=1e-3)
 
 
-def test_autofocus_refuses_data_with_no_focus(speckle):
+def test_autofocus_refuses_data_with_no_focus_and_compiles_once(speckle):
     channels, acquisition = speckle
-    noise = np.random.default_rng(0).standard_normal(channels.shape)
-    with pytest.raises(ValueError, match="no sound speed"):
-        autofocus(noise, acquisition.replace(sound_speed=1540))
+    for again, noise in enumerate(np.random.default_rng(0).standard_normal((2, *channels.shape))):
+        with jax.no_tracing(bool(again)), pytest.raises(ValueError, match="no sound speed"):
+            autofocus(noise, acquisition.replace(sound_speed=1540), margin=0.03)

@@ -62,6 +62,8 @@ def test_frames_are_independent_however_they_are_fed(method, monkeypatch):
     monkeypatch.setattr(frames, "_TRANSFER_BYTES", 5 * NOISE[0].nbytes)
     in_pieces = usjax.beamform(NOISE[:, None], ACQUISITION, GRID, method=method)
     assert error_db(in_pieces, np.asarray(mapped)[:, None]) < -70
+    with jax.no_tracing():
+        usjax.beamform(NOISE[::-1, None], ACQUISITION.replace(sound_speed=1535), GRID, method=method)
 
 
 @pytest.mark.parametrize("method", ["das", "spectral"])
@@ -112,8 +114,14 @@ def test_gradients_in_element_positions_are_right_even_with_a_spectral_plan():
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("method", ["das", "spectral"])
 def test_it_lowers_for_accelerators(platform, method):
-    form = jax.jit(lambda channels: usjax.beamform(channels, ACQUISITION, GRID, method=method))
-    assert jax.export.export(form, platforms=[platform])(NOISE).out_avals[0].shape == (5, *GRID.shape)
+    plan = usjax.plan(ACQUISITION, GRID, 256, method=method, platform=platform.replace("cuda", "gpu"))
+    form = jax.jit(lambda channels: usjax.beamform(channels, ACQUISITION, GRID, plan=plan))
+    exported = jax.export.export(form, platforms=[platform])(NOISE)
+    assert exported.out_avals[0].shape == (5, *GRID.shape)
+    products = [
+        line for line in exported.mlir_module().splitlines() if "dot_general" in line and "->" in line
+    ]
+    assert all("HIGHEST" in line for line in products)
 
 
 @pytest.mark.parametrize(
@@ -125,6 +133,8 @@ def test_it_lowers_for_accelerators(platform, method):
         ({"channels": NOISE + 0j}, "demodulation_frequency"),
         ({"acquisition": ACQUISITION.replace(demodulation_frequency=5e6)}, "real channels"),
         ({"method": "fk"}, "'auto', 'spectral' or 'das'"),
+        ({"channels": "scan.mat"}, "must be numbers"),
+        ({"channels": NOISE[:0]}, "none of them 0"),
         ({"f_number": 0}, "above 0"),
         ({"window": "hann"}, "needs an f_number"),
         ({"method": "spectral", "grid": usjax.Points([[0, 0.01]])}, "Cartesian"),
@@ -135,6 +145,23 @@ def test_it_lowers_for_accelerators(platform, method):
 def test_bad_arguments_are_refused_with_the_fix(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
         usjax.beamform(**{"channels": NOISE, "acquisition": ACQUISITION, "grid": GRID} | change)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda data: usjax.beamform(data[..., 1:, :], ACQUISITION, GRID), "element=16"),
+        (lambda data: usjax.beamforming.minimum_variance(data, ACQUISITION, GRID, parts=0), "at least 1"),
+        (lambda data: usjax.beamforming.autofocus(data, ACQUISITION), "outside jit"),
+        (lambda data: usjax.beamforming.measurement(ACQUISITION, GRID, 200).adjoint(data), "200 samples"),
+        (lambda data: usjax.plan(ACQUISITION, GRID, 256, platform="cuda"), "cpu, gpu, tpu"),
+        (lambda data: frames.check_geometry(GRID, ACQUISITION), "a usjax.Acquisition"),
+        (lambda data: frames.check_geometry(ACQUISITION, (GRID.x, GRID.z)), r"Grid\(x, z\)"),
+    ],
+)
+def test_they_are_refused_under_jit_too(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        jax.jit(call)(NOISE)
 
 
 def test_spectral_on_traced_geometry_asks_for_a_plan():

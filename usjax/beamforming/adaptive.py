@@ -16,13 +16,13 @@ from jax.tree_util import Partial
 from jaxtyping import Complex, Float
 
 from usjax.acquisition import Acquisition
+from usjax.arguments import static_number, whole
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.das import delayed_signals
-from usjax.beamforming.frames import checked, in_batches, over_frames
+from usjax.beamforming.frames import check_geometry, checked, in_batches, over_frames
+from usjax.beamforming.tuning import tuning_for
 from usjax.geometry import AnyGrid
-
-_BLOCK = 2**22
-"""Delayed samples held at once."""
+from usjax.signal import check_acquisition
 
 
 def coherence_factor(
@@ -77,10 +77,12 @@ def minimum_variance(
         averaging: `R` is also averaged over this many steps of λ/2 above and below the pixel, which keeps
             the brightness of speckle.
     """
-    parts = min(parts, acquisition.probe.elements)
-    subarray = max(1, parts // 2) if subarray is None else subarray
-    if not (1 <= subarray <= parts and loading > 0 and averaging >= 0):
-        raise ValueError(f"subarray must be from 1 to {parts}, loading above 0, and averaging 0 or more")
+    check_acquisition(acquisition)
+    parts = min(whole("parts", parts, 1), acquisition.probe.elements)
+    subarray = max(1, parts // 2) if subarray is None else whole("subarray", subarray, 1)
+    averaging = whole("averaging", averaging, 0)
+    if not (subarray <= parts and static_number("loading", loading) > 0):
+        raise ValueError(f"subarray must be from 1 to {parts}, and loading above 0")
     subarrays = np.arange(parts - subarray + 1)[:, None] + np.arange(subarray)[None]
     combine = Partial(_minimum_variance, subarrays, loading)
     return _adapt(combine, channels, acquisition, grid, Aperture(f_number, window), averaging)
@@ -130,7 +132,9 @@ def _minimum_variance(
         return parts * ((steer / steer.sum()).conj() * sums[len(sums) // 2, subarrays].mean(axis=0)).sum()
 
     return jax.lax.map(
-        lambda point: one_point(*point), (signals.transpose(2, 0, 1), weights.T), batch_size=512
+        lambda point: one_point(*point),
+        (signals.transpose(2, 0, 1), weights.T),
+        batch_size=4 * tuning_for().lines,
     )
 
 
@@ -142,6 +146,7 @@ def _adapt(
     aperture: Aperture,
     averaging: int = 0,
 ) -> Array:
+    check_geometry(acquisition, grid)
     kernel = functools.partial(_images, combine, acquisition, grid, aperture, averaging)
     return over_frames(kernel, checked(channels, acquisition))
 
@@ -157,7 +162,8 @@ def _images(
 ) -> Array:
     depths = jnp.arange(-averaging, averaging + 1) * acquisition.wavelength / 2
     shifts = jnp.stack([jnp.zeros_like(depths), depths], axis=-1)
-    elements = acquisition.probe.elements
+    elements, tuning = acquisition.probe.elements, tuning_for()
+    block = tuning.scratch // (2 * elements * len(depths))
 
     def form_frame(frame: Array) -> Array:
         scale = _nonzero(jnp.abs(frame).max())  # Powers of very large or small data would leave float32.
@@ -166,12 +172,12 @@ def _images(
             shifted = (shifts[:, None] + points[None]).reshape(-1, 2)
             signals, weights = (
                 terms.reshape(elements, len(depths), -1).swapaxes(0, 1)
-                for terms in delayed_signals(frame / scale, acquisition, shifted, aperture)
+                for terms in delayed_signals(frame / scale, acquisition, shifted, aperture, tuning)
             )
             return combine(signals, weights[averaging])
 
         points = jnp.reshape(grid.points(), (-1, 2))
-        return scale * in_batches(form_block, points, _BLOCK // (elements * len(depths))).reshape(grid.shape)
+        return scale * in_batches(form_block, points, block).reshape(grid.shape)
 
     return jax.lax.map(form_frame, frames)
 

@@ -5,11 +5,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Bool, Float
 
 from usjax.acquisition import Acquisition
+from usjax.arguments import static_number
 from usjax.beamforming.numerics import chebyshev, phasor
+from usjax.geometry import Probe
+from usjax.quantities import Values
 
 # The share of the aperture that is a raised cosine, and the height at which it ends.
 _WINDOWS = {"tukey": (0.25, 0.0), "hann": (1.0, 0.0), "hamming": (1.0, 0.08), "rectangular": (1.0, 1.0)}
@@ -27,7 +32,10 @@ class Aperture:
             raise ValueError(f"window must be one of {', '.join(_WINDOWS)}, not {self.window!r}")
         if self.f_number is None and self.window != "tukey":
             raise ValueError(f"the {self.window} window needs an f_number to set its width")
-        if self.f_number is not None and not 0 < self.f_number < math.inf:
+        if self.f_number is None:
+            return
+        object.__setattr__(self, "f_number", static_number("f_number", self.f_number))
+        if not 0 < self.f_number < math.inf:
             raise ValueError(f"f_number must be above 0, not {self.f_number}. Leave it out for all elements")
 
     def weight(self, acquisition: Acquisition) -> Callable[[Array, Array], Array]:
@@ -44,6 +52,18 @@ class Aperture:
             return jnp.where((to_edge >= 0) & (cosine > 0), floor + (1 - floor) * rise, 0)
 
         return window
+
+    def may_see(self, probe: Probe, corners: Float[Array, "region corner 2"]) -> Bool[Array, " region"]:
+        """False for each polygon that lies beyond one edge or the other of every element's aperture."""
+        x, z = corners.T[:, None] - probe.positions.T[..., None, None]
+        across, along = jax.vmap(bearing)(probe.normals, x, z)
+        edge = 2 * (self.f_number or 0) * across
+        return ((along >= edge).any(axis=1) & (along >= -edge).any(axis=1)).any(axis=0)
+
+
+def bearing(normal: Float[Values, " 2"], x: Array, z: Array) -> tuple[Array, Array]:
+    """An offset from an element, as distances across its normal and along it."""
+    return x * normal[1] - z * normal[0], x * normal[0] + z * normal[1]
 
 
 def element_factor(acquisition: Acquisition, sine: Any) -> Array:

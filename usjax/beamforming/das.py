@@ -1,10 +1,11 @@
 """Delay-and-sum, for any probe, transmit and grid.
 
 Elements are taken a few at a time. Their signals are upsampled into a table with the frames innermost, so
-that each delay is computed once for all frames, and read by linear interpolation.
+that each delay is computed once for all frames.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,23 +13,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
-from jaxtyping import Complex, Float, Inexact, Int
+from jaxtyping import Bool, Complex, Float, Inexact, Int
 
 from usjax.acquisition import Acquisition
-from usjax.beamforming.aperture import Aperture
-from usjax.beamforming.frames import slots
-from usjax.beamforming.numerics import fast_length, phasor, take
-from usjax.beamforming.tiles import Tiling
-from usjax.geometry import Probe
+from usjax.beamforming.aperture import Aperture, bearing
+from usjax.beamforming.frames import in_batches, slots
+from usjax.beamforming.numerics import take
+from usjax.beamforming.tiles import Tiling, where_needed
+from usjax.beamforming.tuning import Tuning
+from usjax.beamforming.upsampling import Upsampling
+from usjax.fusion import isolated
+from usjax.geometry import FocusedWaves, Probe
 from usjax.quantities import Values
 
-GROUP = 8
-"""Elements that share a pass over the image."""
-WAVES = 16
+_FRAMES = 32
+_WAVES = 16
 """Transmits whose upsampled signals are held at once."""
-_POINTS_PER_CYCLE = 24  # Linear interpolation at this rate errs by −52 dB.
-_PADDING = 16  # Silent samples at each end, so that the FFT does not join the two.
 
 
 def delay_and_sum(
@@ -36,39 +36,81 @@ def delay_and_sum(
     acquisition: Acquisition,
     points: Float[Values, "row column 2"],
     aperture: Aperture,
+    tuning: Tuning,
     *,
     analytic: bool,
 ) -> Inexact[Array, "frame row column"]:
-    """The weighted sum over transmits and elements. Tiles that a group does not see are skipped."""
-    lanes = len(channels) * (1 + analytic)
-    tiling = Tiling.of(points.shape[:2], pixels=max(2048, 2**15 // lanes))
+    """The weighted sum over transmits and elements, for a bounded number of frames at a time."""
+    pixels, samples = math.prod(points.shape[:2]), channels.shape[-1]
+    _, upsampling = quickest(acquisition, samples, pixels, aperture, tuning, loop=len(channels) > 1)
+    table = tuning.elements * min(channels.shape[1], _WAVES) * upsampling.fine
+    kernel = functools.partial(_sum, acquisition, points, aperture, upsampling, tuning, analytic)
+    return in_batches(kernel, channels, min(_FRAMES, tuning.scratch // max(table, pixels)))
+
+
+def quickest(
+    acquisition: Acquisition, samples: int, pixels: int, aperture: Aperture, tuning: Tuning, *, loop: bool
+) -> tuple[float, Upsampling]:
+    """The better way to upsample, and the nanoseconds that one frame's channel then takes on a CPU.
+
+    Every `loop` of several frames counts as a long one, so that the pieces of a recording agree exactly.
+    """
+    frames = np.clip(tuning.scratch // pixels, 1, _FRAMES // 2 if loop else 1)
+    focused = isinstance(acquisition.transmits, FocusedWaves)
+    reads = pixels * (0.5 if aperture.f_number else 1) * (0.3 if focused else 1)
+    per_tap = 0.35 / frames**0.5  # Frames share the delays and fill the vector registers.
+    options = (Upsampling.of(acquisition, samples, spline) for spline in tuning.splines)
+    return min((float(per_tap * option.spline.taps * reads + 4 * option.fine), option) for option in options)
+
+
+def _sum(
+    acquisition: Acquisition,
+    points: Float[Values, "row column 2"],
+    aperture: Aperture,
+    upsampling: Upsampling,
+    tuning: Tuning,
+    analytic: bool,
+    channels: Inexact[Array, "frame transmit element sample"],
+) -> Inexact[Array, "frame row column"]:
+    """Tiles outside the aperture or the beam are skipped, so they are tall and narrow as those are."""
+    lanes, shape = len(channels) * (1 + analytic), points.shape[:2]
+    focused = isinstance(acquisition.transmits, FocusedWaves)
+    pixels = 2**12 if focused or aperture.f_number else max(2**12, 2**15 // lanes)
+    tiling = Tiling.of(shape, pixels if tuning.tiled else math.prod(shape), aspect=0.4)
     tiles = tiling.split(jnp.asarray(points))
     weight = aperture.weight(acquisition)
+    reached = _reached(tiles, acquisition) if focused and tuning.tiled else None
+    corners = _corners(tiles)
 
     @jax.checkpoint
     def add_piece(image: Array, piece: tuple[Array, Array]) -> tuple[Array, None]:
-        signals, part = _piece(channels, acquisition, *piece)
-        table = _upsample(signals, part, analytic)
+        waves, group = piece
+        signals, part = _piece(channels, acquisition, waves, group)
+        table = upsampling.table(signals, part, analytic)
+        lit = None if reached is None else jnp.take(reached, waves, 1, mode="fill", fill_value=False)
 
         @jax.checkpoint
-        def add_tile(tile: tuple[Array, Array]) -> Array:
-            points, total = tile
-            paths = _return_paths(points, part.probe, weight)
+        def sum_tile(tile: Any) -> Array:
+            total = jnp.zeros_like(image[0])
+            paths = _return_paths(tiles[tile], part.probe, weight)
+            step = _wave_adder(table, upsampling, part, tiles[tile], paths, sum)
+            if lit is None:
+                return jax.lax.fori_loop(0, len(waves), step, total, unroll=tuning.waves)
+            return where_needed(step, lit[tile], total)
 
-            def add(total: Array) -> Array:
-                return _compound(table, channels.shape[-1], part, points, paths, sum, total)
+        def add_tile(tile: Any, image: Array) -> Array:
+            return image.at[tile].add(isolated(sum_tile, tile))
 
-            if aperture.f_number is None:
-                return add(total)
-            seen = functools.reduce(jnp.add, (weight for _, weight in paths)).any()
-            return jax.lax.cond(seen, add, lambda total: total, total)
+        if not tuning.tiled:
+            return add_tile(0, image), None
+        seen = aperture.may_see(part.probe, corners)
+        return where_needed(add_tile, seen if lit is None else seen & lit.any(axis=1), image), None
 
-        return jax.lax.map(add_tile, (tiles, image)), None
-
-    waves, groups = slots(channels.shape[1], WAVES), slots(channels.shape[2], GROUP)
+    waves, groups = slots(channels.shape[1], _WAVES), slots(channels.shape[2], tuning.elements)
     pieces = np.repeat(waves, len(groups), axis=0), np.tile(groups, (len(waves), 1))
     image, _ = jax.lax.scan(add_piece, jnp.zeros((*tiles.shape[:2], lanes), channels.real.dtype), pieces)
-    return jnp.moveaxis(_from_lanes(tiling.join(image), analytic), -1, 0)
+    planes = jnp.moveaxis(tiling.join(image), -1, 0)
+    return jax.lax.complex(*jnp.split(planes, 2)) if analytic else planes
 
 
 def delayed_signals(
@@ -76,9 +118,11 @@ def delayed_signals(
     acquisition: Acquisition,
     points: Float[Array, "point 2"],
     aperture: Aperture,
+    tuning: Tuning,
 ) -> tuple[Complex[Array, "element point"], Float[Array, "element point"]]:
     """Each element's analytic signal from each point, summed over transmits, and its weight there."""
     weight = aperture.weight(acquisition)
+    upsampling = Upsampling.of(acquisition, channels.shape[-1], tuning.splines[-1])
 
     def delay_group(group: Array) -> tuple[Array, Array]:
         paths = _return_paths(points, _elements(acquisition.probe, group), weight)
@@ -87,23 +131,17 @@ def delayed_signals(
         @jax.checkpoint
         def add_waves(total: Array, waves: Array) -> tuple[Array, None]:
             signals, part = _piece(channels[None], acquisition, waves, group)
-            table = _upsample(signals, part, analytic=True)
-            return _compound(table, channels.shape[-1], part, points, unweighted, jnp.stack, total), None
+            table = upsampling.table(signals, part, analytic=True)
+            step = _wave_adder(table, upsampling, part, points, unweighted, jnp.stack)
+            return jax.lax.fori_loop(0, len(waves), step, total), None
 
         blank = jnp.zeros((len(group), len(points), 2), channels.real.dtype)
-        total, _ = jax.lax.scan(add_waves, blank, slots(len(channels), WAVES))
-        return _from_lanes(total, analytic=True)[..., 0], jnp.stack([weight for _, weight in paths])
+        total, _ = jax.lax.scan(add_waves, blank, slots(len(channels), _WAVES))
+        return jax.lax.complex(total[..., 0], total[..., 1]), jnp.stack([weight for _, weight in paths])
 
     elements = acquisition.probe.elements
-    signals, weights = jax.lax.map(delay_group, slots(elements, GROUP))
+    signals, weights = jax.lax.map(delay_group, slots(elements, tuning.elements))
     return signals.reshape(-1, len(points))[:elements], weights.reshape(-1, len(points))[:elements]
-
-
-def table_lengths(acquisition: Acquisition, samples: int) -> tuple[int, int]:
-    """The length of a padded channel, before and after upsampling."""
-    rate = max(_POINTS_PER_CYCLE * acquisition.probe.center_frequency, 8 * acquisition.band[1])
-    coarse = fast_length(samples + 2 * _PADDING)
-    return coarse, fast_length(coarse * rate / acquisition.sampling_frequency)
 
 
 def _piece(
@@ -125,109 +163,61 @@ def _elements(probe: Probe, group: Int[Array, " member"]) -> Probe:
     return jax.tree.map(lambda leaf: jnp.take(leaf, group, 0, mode="clip"), probe)
 
 
-def _upsample(
-    signals: Inexact[Array, "frame transmit element sample"], acquisition: Acquisition, analytic: bool
-) -> Float[Array, "transmit element fine lane"]:
-    """RF, IQ or band-pass samples as the analytic signal at a high rate, zero outside the record.
-
-    The lanes are the frames' real parts and then, if `analytic`, their imaginary parts.
-    """
-    samples = signals.shape[-1]
-    coarse, fine = table_lengths(acquisition, samples)
-    step = acquisition.sampling_frequency / coarse
-    carrier = acquisition.carrier
-    low, high = ((edge - carrier) / step for edge in acquisition.band)
-    bins = np.arange(round(low), round(high) + 1)
-    turns = (carrier / step + bins) / fine  # Per step of the table.
-    gain = np.clip(bins - low + 0.5, 0, 1) * np.clip(high - bins + 0.5, 0, 1)
-    gain *= (1 if jnp.iscomplexobj(signals) else 2) * fine / coarse
-    gain /= np.sinc(turns) ** 2  # Undo the droop of linear interpolation.
-    gain = gain * np.exp(-2j * np.pi * bins * _PADDING / coarse)
-    spectrum = jnp.fft.fft(signals, coarse)[..., bins % coarse] * gain[None, None, None]
-
-    sample = jnp.arange(fine) * (coarse / fine) - _PADDING
-    start = carrier * (acquisition.start_times - _PADDING / acquisition.sampling_frequency)
-    mixer = phasor(start[:, None] + turns[0] * jnp.arange(fine)[None])
-    mixer = jnp.where(((sample > -1) & (sample < samples))[None], mixer, 0)
-    table = jnp.moveaxis(jnp.fft.ifft(spectrum, fine) * mixer[None, :, None], 0, -1)
-    return jnp.concatenate([table.real, table.imag], axis=-1) if analytic else table.real
+def _corners(tiles: Float[Array, "tile pixel 2"]) -> Float[Array, "tile 4 2"]:
+    """Of the box around each tile."""
+    low, high = tiles.min(axis=1, keepdims=True), tiles.max(axis=1, keepdims=True)
+    return jnp.where(np.indices((2, 2), bool).reshape(1, 2, 4).mT, high, low)
 
 
-def _from_lanes(lanes: Array, analytic: bool) -> Array:
-    return jax.lax.complex(*jnp.split(lanes, 2, axis=-1)) if analytic else lanes
+def _reached(tiles: Float[Array, "tile pixel 2"], acquisition: Acquisition) -> Bool[Array, "tile transmit"]:
+    waves: Any = acquisition.transmits
+    return jax.lax.map(lambda points: waves.coverage(points, acquisition.wavelength).any(axis=1), tiles)
 
 
 def _return_paths(
-    points: Float[Array, "point 2"],
-    probe: Probe,
-    weight: Callable[[Array, Array], Array],
+    points: Float[Array, "point 2"], probe: Probe, weight: Callable[[Array, Array], Array]
 ) -> list[tuple[Array, Array]]:
-    """For each element, its distance from the points and its weight there."""
+    """For each element, its distance from the points and its weight there.
+
+    A list lets XLA compute each where it is used. It would store whatever had an axis of elements.
+    """
+    all_x, all_z = isolated(lambda: (points[:, 0], points[:, 1]))
     paths = []
     for position, normal in zip(probe.positions, probe.normals, strict=True):
-        x, z = points[:, 0] - position[0], points[:, 1] - position[1]
+        x, z = all_x - position[0], all_z - position[1]
         distance = jnp.sqrt(x**2 + z**2 + 1e-18)
-        sine, cosine = (x * normal[1] - z * normal[0]) / distance, (x * normal[0] + z * normal[1]) / distance
-        paths.append((distance, weight(sine, cosine)))
+        across, along = bearing(normal, x, z)
+        paths.append((distance, weight(across / distance, along / distance)))
     return paths
 
 
-def _compound(
-    table: Float[Array, "transmit element fine lane"],
-    samples: int,
+def _wave_adder(
+    table: Float[Array, "row lane"],
+    upsampling: Upsampling,
     acquisition: Acquisition,
     points: Float[Array, "point 2"],
     paths: list[tuple[Array, Array]],
     merge: Callable[[list[Array]], Any],
-    total: Array,
-) -> Array:
-    """Add to `total`, for every transmit, the `merge` of the elements' weighted echoes from the points."""
-    coarse, fine = table_lengths(acquisition, samples)
-    rate = acquisition.sampling_frequency * fine / coarse
-    rows_per_metre = rate / acquisition.sound_speed
-    rows = table.reshape(-1, table.shape[-1])
+) -> Callable[[Array, Array], Array]:
+    """A loop's step, which adds the `merge` of the elements' weighted echoes of one wave from the points."""
+    rate, speed = acquisition.sampling_frequency, acquisition.sound_speed
 
     @jax.checkpoint
-    def add_transmit(index: Array, total: Array) -> Array:
+    def add_wave(index: Array, total: Array) -> Array:
         wave = jax.tree.map(lambda leaf: leaf[index][None], acquisition.transmits)
-        first_row = acquisition.start_times[index] * rate - _PADDING * fine / coarse
-        coverage = wave.coverage(points, acquisition.wavelength)
 
-        def add(total: Array) -> Array:
-            outward = wave.arrival(points)[0] * rows_per_metre - first_row
-            echoes = []
-            for element, (distance, weight) in enumerate(paths):
-                position = jnp.clip(outward + distance * rows_per_metre, 1, fine - 3)
-                weight = weight if coverage is None else weight * coverage[0]
-                echoes.append(weight[:, None] * _read(rows, (index * len(paths) + element) * fine, position))
-            return total + merge(echoes)
+        def outward() -> tuple[Array, Any]:
+            travel = wave.arrival(points)[0] / speed - acquisition.start_times[index]
+            return travel * rate, wave.coverage(points, acquisition.wavelength)
 
-        if coverage is None:
-            return add(total)
-        return jax.lax.cond(coverage.any(), add, lambda total: total, total)
+        def echo(channel: Array, distance: Array, weight: Array) -> Any:
+            weight = weight if coverage is None else weight * coverage[0]
+            first, taps = upsampling.locate(arrival + distance * (rate / speed), weight)
+            first += channel * upsampling.fine
+            return sum(tap[:, None] * take(table, first + step) for step, tap in enumerate(taps))
 
-    return jax.lax.fori_loop(0, len(table), add_transmit, total)
+        arrival, coverage = isolated(outward)
+        echoes = [echo(index * len(paths) + element, *path) for element, path in enumerate(paths)]
+        return total + merge(echoes)
 
-
-@jax.custom_jvp
-def _read(
-    rows: Float[Array, "row lane"], offset: Any, position: Float[Array, " point"]
-) -> Float[Array, "point lane"]:
-    """Interpolate linearly at `offset + position`."""
-    row = position.astype(jnp.int32)
-    before, after = take(rows, offset + row), take(rows, offset + row + 1)
-    return before + (position - row)[:, None] * (after - before)
-
-
-@functools.partial(_read.defjvp, symbolic_zeros=True)
-def _read_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    """The slope is a cubic's. The line's own is 7% off, which can swamp a derivative of brightness."""
-    (rows, offset, position), (rows_dot, _, position_dot) = primals, tangents
-    changes = [] if isinstance(rows_dot, SymbolicZero) else [_read.fun(rows_dot, offset, position)]
-    if not isinstance(position_dot, SymbolicZero):
-        row = position.astype(jnp.int32)
-        a, b, c, d = (take(rows, offset + row + step) for step in range(-1, 3))
-        u = (position - row)[:, None] - 0.5
-        slope = (c - b) + u * (a - b - c + d) / 2 + (u**2 / 2 - 1 / 24) * (d - a + 3 * (b - c))
-        changes.append(position_dot[:, None] * slope)
-    return _read(*primals), functools.reduce(jnp.add, changes)
+    return add_wave

@@ -11,13 +11,15 @@ from jax import Array
 from jaxtyping import Float, Inexact
 
 from usjax.acquisition import Acquisition
+from usjax.arguments import static_number
 from usjax.beamforming.adaptive import coherent_and_total_power
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.das import delayed_signals
-from usjax.beamforming.frames import checked
+from usjax.beamforming.frames import check_geometry, checked
+from usjax.beamforming.tuning import tuning_for
 from usjax.geometry import AnyGrid, FocusedWaves, PlaneWaves
 from usjax.imaging import default_grid
-from usjax.pytree import namespace
+from usjax.pytree import is_concrete, namespace
 
 _WAVES = 7
 _REGION = 256, 96
@@ -46,12 +48,18 @@ def autofocus(
         ValueError: If no speed in that range stands out.
     """
     channels = checked(channels, acquisition)
+    if not is_concrete(channels, acquisition, grid):
+        raise TypeError("autofocus searches in Python: call it outside jit, vmap and grad")
+    if not 0 < static_number("margin", margin) < 0.5:
+        raise ValueError(f"margin is a fraction of the sound speed between 0 and 0.5, not {margin}")
+    grid = default_grid(acquisition, channels.shape[-1]) if grid is None else grid
+    check_geometry(acquisition, grid)
     waves = len(acquisition.transmits)
     chosen = np.linspace(0, waves - 1, min(waves, _WAVES)).round().astype(int)
     if isinstance(acquisition.transmits, FocusedWaves):
         chosen = (waves - len(chosen)) // 2 + np.arange(len(chosen))
     frame = np.asarray(channels[(0,) * (len(channels.shape) - 3)])[chosen]
-    points = _middle(grid or default_grid(acquisition, frame.shape[-1]), acquisition.wavelength)
+    points = _middle(grid, acquisition.wavelength)
     data = jnp.asarray(frame / (np.abs(frame).max() or 1)), acquisition.select(chosen), points
 
     steered = isinstance(acquisition.transmits, PlaneWaves) and bool(np.any(acquisition.transmits.angles))
@@ -96,10 +104,10 @@ def _score(
 ) -> Float[Array, ""]:
     """Coherence across the elements, which speckle shows, plus the peakedness that bright targets show."""
     # The same echoes and elements stay in view at every speed, or fewer elements would pass for coherence.
-    flat, aperture = points.reshape(-1, 2), Aperture(f_number=1.0)
+    flat, aperture, tuning = points.reshape(-1, 2), Aperture(f_number=1.0), tuning_for()
     trial = _rescaled(acquisition, ratio, turn)
-    signals, _ = delayed_signals(frame, trial, flat * jnp.array([[1, ratio]]), aperture)
-    _, weights = delayed_signals(frame, acquisition, flat, aperture)
+    signals, _ = delayed_signals(frame, trial, flat * jnp.array([[1, ratio]]), aperture, tuning)
+    _, weights = delayed_signals(frame, acquisition, flat, aperture, tuning)
     coherent, total = (
         power.reshape(points.shape[:2]) for power in coherent_and_total_power(signals, weights)
     )

@@ -4,6 +4,9 @@ Dividing a signal by the transform of a short kernel, and then interpolating its
 gives its Fourier transform anywhere. Four Kaiser–Bessel taps reach about −55 dB.
 """
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,7 +27,7 @@ _SHAPE = np.pi * np.sqrt(
 
 def taps(fraction: Float[Array, "*shape"]) -> list[Float[Array, "*shape"]]:
     """The weights of bins `j − 1` to `j + 2` at position `j + fraction`."""
-    return [polynomial(lambda f, bin=bin: _kernel(f - bin), 4)(fraction) for bin in range(-1, TAPS - 1)]  # type: ignore[misc]
+    return [tap(fraction) for tap in _tap_polynomials()]
 
 
 def compensation(offset: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -49,11 +52,20 @@ def fourier_series(
     gain = compensation((jnp.arange(count) - middle) / length)
     table = padded_fft(coefficients * jnp.broadcast_to(gain, coefficients.shape), length)
     nearest = jnp.floor(position * length)
-    total = jnp.zeros((*coefficients.shape[:-1], len(position)), table.dtype)
-    for step, tap in enumerate(taps(position * length - nearest), -1):
-        weight = tap * phasor((first + middle) * position - middle / length * (nearest + step))
-        total += table[..., -(nearest.astype(int) + step) % length] * jnp.broadcast_to(weight, total.shape)
-    return total
+    bins = nearest[None] + np.arange(-1, TAPS - 1)[:, None]
+    turns = (first + middle) * position[None] - middle / length * bins
+    weights = jnp.stack(taps(position * length - nearest)) * phasor(turns)
+    weights, places = isolated(lambda: (weights, -bins.astype(int) % length))
+    terms = (
+        jax.lax.broadcast_to_rank(weight, table.ndim) * jnp.take(table, place, -1, mode="clip")
+        for weight, place in zip(weights, places, strict=True)
+    )
+    return functools.reduce(jnp.add, terms)
+
+
+@functools.cache
+def _tap_polynomials() -> list[Callable[[Array], Array]]:
+    return [polynomial(lambda f, bin=bin: _kernel(f - bin), 4) for bin in range(-1, TAPS - 1)]  # type: ignore[misc]
 
 
 def _kernel(distance: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:

@@ -11,33 +11,28 @@ from jax import Array
 from jaxtyping import Int
 
 from usjax.acquisition import Acquisition
-from usjax.signal import as_float
+from usjax.arguments import instance
+from usjax.beamforming.numerics import divisible
+from usjax.geometry import AnyGrid
+from usjax.signal import as_float, check_acquisition, check_channels
 
 _TRANSFER_BYTES = 2**28
 
 
+def check_geometry(acquisition: Any, grid: Any) -> None:
+    check_acquisition(acquisition)
+    instance(
+        "grid", grid, AnyGrid, "a usjax.Grid(x, z), PolarGrid or Points, such as usjax.default_grid makes"
+    )
+
+
 def checked(channels: Any, acquisition: Acquisition) -> Any:
-    """`channels`, still unread if lazy, once its shape and kind agree with the acquisition."""
-    if not hasattr(channels, "shape"):
-        channels = np.asarray(channels)
-    wanted = len(acquisition.transmits), acquisition.probe.elements
-    if len(channels.shape) < 3 or channels.shape[-3:-1] != wanted or 0 in channels.shape:
-        raise ValueError(
-            f"channels must have shape (..., transmit={wanted[0]}, element={wanted[1]}, sample) for this "
-            f"acquisition, but has shape {channels.shape}. Transpose it, or add an axis for a single transmit"
-        )
-    if jnp.issubdtype(channels.dtype, jnp.unsignedinteger) or not jnp.issubdtype(channels.dtype, jnp.number):
+    """`channels`, still unread if lazy, once it is fit to beamform."""
+    channels = check_channels(channels, acquisition)
+    if jnp.issubdtype(channels.dtype, jnp.unsignedinteger):
         raise TypeError(
             f"channels must be signed numbers, not {channels.dtype}: convert them, less any offset"
         )
-    is_iq = jnp.issubdtype(channels.dtype, jnp.complexfloating)
-    if is_iq and acquisition.demodulation_frequency is None:
-        raise ValueError(
-            "complex channels are IQ data: give the acquisition their demodulation_frequency "
-            "(0 for an analytic signal)"
-        )
-    if not is_iq and acquisition.demodulation_frequency is not None:
-        raise ValueError("real channels are RF data: set the acquisition's demodulation_frequency to None")
     return channels
 
 
@@ -62,10 +57,11 @@ def over_frames(kernel: Callable[[Array], Array], channels: Any) -> Array:
 
 
 def in_batches(kernel: Callable[[Array], Array], items: Array, most: int) -> Array:
-    """Apply `kernel` to equal batches of at most `most` items, under one traced loop. The last overlaps."""
+    """Apply `kernel` to equal batches of up to about `most` items, under one loop. The last overlaps."""
     batches, size = slots(len(items), most).shape
     if batches == 1:
         return kernel(items)
+    size = divisible(size)
     kernel = jax.jit(kernel)  # Traced once, for the shape and for the loop.
     result = jax.eval_shape(kernel, items[:size])
 
@@ -74,7 +70,8 @@ def in_batches(kernel: Callable[[Array], Array], items: Array, most: int) -> Arr
         return jax.lax.dynamic_update_slice_in_dim(results, batch, start, 0), None
 
     blank = jnp.zeros((len(items), *result.shape[1:]), result.dtype)
-    return jax.lax.scan(fill, blank, np.minimum(np.arange(batches) * size, len(items) - size))[0]
+    starts = np.minimum(np.arange(batches) * size, len(items) - size)
+    return jax.lax.scan(fill, blank, jnp.asarray(starts))[0]
 
 
 def slots(count: int, most: int) -> Int[np.ndarray, "batch size"]:

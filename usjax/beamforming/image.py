@@ -12,15 +12,15 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Inexact
 
 from usjax.acquisition import Acquisition
+from usjax.arguments import instance
 from usjax.beamforming import das, planning
 from usjax.beamforming.aperture import Aperture
-from usjax.beamforming.frames import checked, in_batches, over_frames
+from usjax.beamforming.frames import check_geometry, checked, over_frames
 from usjax.beamforming.planning import Plan
-from usjax.beamforming.spectral import spectral_sum
+from usjax.beamforming.spectral import can_mirror, spectral_sum
+from usjax.beamforming.upsampling import SMOOTH
 from usjax.geometry import AnyGrid, Grid, PlaneWaves
 from usjax.pytree import is_concrete
-
-_SCRATCH_FLOATS = 2**23
 
 
 def beamform(
@@ -60,31 +60,34 @@ def beamform(
     >>> beamform(np.zeros((3, 1, 8, 200)), acquisition, grid).shape
     (3, 50, 20)
     """
+    check_geometry(acquisition, grid)
     channels = checked(channels, acquisition)
-    plan = _settle(plan, acquisition, grid, channels.shape[-1], method, f_number, window)
+    plan = _settle(plan, acquisition, grid, channels.shape, method, Aperture(f_number, window))
     analytic = acquisition.demodulation_frequency is not None if analytic is None else bool(analytic)
     return over_frames(lambda frames: _images(plan, analytic, frames, acquisition, grid), channels)
 
 
 def _settle(
-    plan: Plan | None,
+    plan: Any,
     acquisition: Acquisition,
     grid: AnyGrid,
-    samples: int,
+    shape: tuple[int, ...],
     method: str,
-    f_number: float | None,
-    window: str,
+    aperture: Aperture,
 ) -> Plan:
     """The plan to run: the caller's, changed by any options given with it, or a new one."""
-    concrete = is_concrete(acquisition, grid)
-    if plan is None and concrete:
-        plan = planning.plan(acquisition, grid, samples, method=method, f_number=f_number, window=window)
-    plan = plan or Plan("das", Aperture(), samples)
-    aperture = plan.aperture if (f_number, window) == (None, "tukey") else Aperture(f_number, window)
+    samples, frames = shape[-1], math.prod(shape[:-3])
+    may_be_spectral = method == "spectral" or (method == "auto" and aperture.f_number is None)
+    if plan is None and may_be_spectral and is_concrete(acquisition, grid):
+        options: dict[str, Any] = dataclasses.asdict(aperture) | {"method": method, "frames": frames}
+        plan = planning.plan(acquisition, grid, samples, speed_margin=0, **options)
+    plan = Plan("das", aperture, samples) if plan is None else plan
+    instance("plan", plan, Plan, "the result of usjax.plan(acquisition, grid, samples)")
+    aperture = plan.aperture if aperture == Aperture() else aperture
     if method == "auto":
         method = plan.method if aperture == plan.aperture else "das"
     if method == "das":
-        return Plan(method, aperture, samples)
+        return Plan(method, aperture, samples, tuning=plan.tuning)
     plan = dataclasses.replace(plan, method=method, aperture=aperture)
     if plan.layout is None or not isinstance(grid, Grid) or not isinstance(acquisition.transmits, PlaneWaves):
         raise ValueError(
@@ -95,6 +98,8 @@ def _settle(
     for name, holds in checks.items():
         if is_concrete(holds) and not holds:
             raise ValueError(f"the plan does not cover this {name}: call usjax.plan again")
+    if plan.tuning.tiled and can_mirror(acquisition.transmits.angles, plan.layout):
+        return dataclasses.replace(plan, tuning=plan.tuning._replace(mirrored=True))
     return plan
 
 
@@ -104,21 +109,17 @@ def _form(
     frames: Inexact[Array, "frame transmit element sample"],
     acquisition: Acquisition,
     grid: AnyGrid,
-    tiled: bool = True,
 ) -> Inexact[Array, "frame z x"]:
     if plan.method == "das":
-        table = das.GROUP * min(frames.shape[1], das.WAVES) * das.table_lengths(acquisition, plan.samples)[1]
-        kernel = functools.partial(
-            das.delay_and_sum, acquisition=acquisition, points=grid.points(), aperture=plan.aperture
+        return das.delay_and_sum(
+            frames, acquisition, grid.points(), plan.aperture, plan.tuning, analytic=analytic
         )
-        most = min(32, _SCRATCH_FLOATS // max(table, math.prod(grid.shape)))
-        return in_batches(functools.partial(kernel, analytic=analytic), frames, most)
 
     layout: Any = plan.layout
     valid = jnp.array(list(layout.covers(acquisition, grid).values())).all()
 
     def form_frame(frame: Array) -> Array:
-        image = spectral_sum(frame, acquisition, cast(Grid, grid), plan.aperture, layout, tiled=tiled)
+        image = spectral_sum(frame, acquisition, cast(Grid, grid), plan.aperture, layout, plan.tuning)
         return (image if analytic else image.real) * jnp.where(valid, 1.0, jnp.nan)
 
     return jax.lax.map(form_frame, frames)
@@ -127,21 +128,29 @@ def _form(
 def _form_jvp(plan: Plan, analytic: bool, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """Differentiate the variant that suits derivatives.
 
-    The spectral path does not depend on element positions, so those need delay-and-sum. And the transpose
-    of its tiles would each sweep a whole table.
+    The spectral path does not depend on element positions, so those need delay-and-sum. The transpose of its
+    tiles would each sweep a whole table.
     """
     leaves, structure = jax.tree.flatten(primals)
     directions = jax.tree.leaves(tangents)
     moving = [index for index, leaf in enumerate(directions) if not isinstance(leaf, SymbolicZero)]
-    if not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(tangents[1].probe)):
-        plan = Plan("das", plan.aperture, plan.samples)
+    method, tuning = "das" if _moves(tangents[1].probe) else plan.method, plan.tuning
+    if method == "spectral":
+        tuning = tuning._replace(tiled=False, mirrored=False)
+    elif _moves(tangents[1:]):
+        tuning = tuning._replace(splines=(SMOOTH,))
+    plan = dataclasses.replace(plan, method=method, tuning=tuning)
 
     def form(*values: Array) -> Array:
         moved = dict(enumerate(leaves)) | dict(zip(moving, values, strict=True))
         frames, acquisition, grid = jax.tree.unflatten(structure, moved.values())
-        return _form(plan, analytic, frames, acquisition, grid, tiled=False)
+        return _form(plan, analytic, frames, acquisition, grid)
 
     return jax.jvp(form, [leaves[index] for index in moving], [directions[index] for index in moving])
+
+
+def _moves(tangents: Any) -> bool:
+    return not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(tangents))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -9,12 +9,13 @@ from jax import Array
 from jaxtyping import Float, Inexact
 
 from usjax.acquisition import Acquisition
-from usjax.beamforming.frames import checked, over_frames
+from usjax.arguments import static_number, whole
+from usjax.beamforming.frames import check_geometry, checked, over_frames
 from usjax.beamforming.image import beamform
 from usjax.beamforming.planning import Plan, plan
 from usjax.geometry import AnyGrid
 from usjax.pytree import is_concrete, pytree, static
-from usjax.signal import pulse_filter
+from usjax.signal import analytic_signal, pulse_filter
 
 
 @pytree
@@ -45,6 +46,10 @@ class Measurement:
     def adjoint(self, channels: Any) -> Float[Array, "*frame z x"]:
         """Hᵀy: the RF image of the data after the pulse's matched filter."""
         matched = pulse_filter(checked(channels, self.acquisition), self.acquisition)
+        if matched.shape[-1] != self.samples:
+            raise ValueError(
+                f"this measurement is for {self.samples} samples: make one for {matched.shape[-1]}"
+            )
         return beamform(matched, self.acquisition, self.grid, analytic=False, plan=self.plan)
 
 
@@ -52,6 +57,8 @@ def measurement(
     acquisition: Acquisition, grid: AnyGrid, samples: int, *, method: str = "auto"
 ) -> Measurement:
     """The operator from a reflectivity on `grid` to records of `samples`. `method` is `beamform`'s."""
+    check_geometry(acquisition, grid)
+    samples = whole("samples", samples, 1)
     traced = method != "spectral" and not is_concrete(acquisition, grid)
     return Measurement(
         acquisition, grid, samples, None if traced else plan(acquisition, grid, samples, method=method)
@@ -66,7 +73,8 @@ def reconstruct(
     regularization: float = 0.01,
     iterations: int = 20,
     method: str = "auto",
-) -> Float[Array, "*frame z x"]:
+    analytic: bool = False,
+) -> Inexact[Array, "*frame z x"]:
     """The reflectivity that minimises `‖Hθ − y‖² + λ‖θ‖²`, by conjugate gradients.
 
     The grid should hold all that scatters, in steps of λ/6 or less in z.
@@ -76,12 +84,18 @@ def reconstruct(
         regularization: λ as a fraction of the largest eigenvalue of HᵀH, which a few power iterations
             estimate. Lower is sharper and noisier.
         iterations: Each applies H and its adjoint once.
+        analytic: Whether to return the analytic signal along z, for a picture. A sharpened point fills the
+            grid's band, so the `envelope` of the real image can show a stripe through it.
     """
-    if regularization < 0 or iterations < 1:
-        raise ValueError("regularization must be 0 or more, and iterations 1 or more")
+    iterations = whole("iterations", iterations, 1)
+    if not static_number("regularization", regularization) >= 0:
+        raise ValueError(f"regularization must be 0 or more, not {regularization}")
     channels = checked(channels, acquisition)
     operator = measurement(acquisition, grid, channels.shape[-1], method=method)
-    return over_frames(functools.partial(_solve, operator, regularization, iterations), channels)
+    if analytic and grid.shape[0] < 2:
+        raise ValueError("an analytic image needs several rows: use a Grid or a PolarGrid")
+    image = over_frames(functools.partial(_solve, operator, regularization, iterations), channels)
+    return analytic_signal(image, axis=-2, taper=0.15) if analytic else image
 
 
 @jax.jit

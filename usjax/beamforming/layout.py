@@ -49,9 +49,14 @@ class Layout:
     element_length: int
     depth_period: float
     columns: range
-    """Multiples of 1 / (element_length · pitch) that the image's spectrum occupies in x."""
+    """Multiples of 1 / width that the image's spectrum occupies in x."""
     rows: range
     """Multiples of 1 / depth_period that it occupies in z."""
+
+    @property
+    def width(self) -> float:
+        """The period in x."""
+        return self.element_length * self.pitch
 
     def covers(self, acquisition: Acquisition, grid: Grid) -> dict[str, Any]:
         """For each part of a geometry, traced or not, whether the sizes are valid for it."""

@@ -1,5 +1,6 @@
 """Elementwise pieces of the inner loops, written so that XLA vectorises them on a CPU."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -50,9 +51,22 @@ def chebyshev(function: Callable[[Array], Array], degree: int) -> Callable[[Arra
 def phasor(turns: Float[Array, "*shape"]) -> Complex[Array, "*shape"]:
     """`exp(2πi · turns)` to 1e-4. XLA's own sine is twenty times slower on a CPU."""
     turns = turns - jnp.round(turns)
-    cosine = polynomial(lambda square: np.cos(2 * np.pi * np.sqrt(square)), 4, 0.25)
-    sinc = polynomial(lambda square: 2 * np.pi * np.sinc(2 * np.sqrt(square)), 4, 0.25)
+    cosine, sinc = _circle()
     return jax.lax.complex(cosine(turns**2), turns * sinc(turns**2))
+
+
+@functools.cache
+def _circle() -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+    return (
+        polynomial(lambda square: np.cos(2 * np.pi * np.sqrt(square)), 4, 0.25),
+        polynomial(lambda square: 2 * np.pi * np.sinc(2 * np.sqrt(square)), 4, 0.25),
+    )
+
+
+def divisible(length: int) -> int:
+    """A slightly greater length that XLA's CPU threads can share evenly. Otherwise loops run far slower."""
+    unit = 8 if length >= 64 else 2 if length >= 8 else 1
+    return -(-length // unit) * unit
 
 
 def fast_length(least: float) -> int:

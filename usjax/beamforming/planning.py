@@ -6,9 +6,12 @@ import jax
 import numpy as np
 
 from usjax.acquisition import Acquisition
+from usjax.arguments import whole
 from usjax.beamforming import das
 from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.frames import check_geometry
 from usjax.beamforming.layout import Layout, lay_out, obstacle
+from usjax.beamforming.tuning import Tuning, tuning_for
 from usjax.geometry import AnyGrid, Grid
 from usjax.pytree import is_concrete
 
@@ -23,12 +26,14 @@ class Plan:
         aperture: The receive weights.
         samples: The length of the record.
         layout: The spectral path's sizes, where the geometry allows that path.
+        tuning: How the work is cut up for the platform.
     """
 
     method: str
     aperture: Aperture
     samples: int
     layout: Layout | None = None
+    tuning: Tuning = dataclasses.field(default_factory=tuning_for)
 
     def __post_init__(self) -> None:
         if self.method not in ("spectral", "das"):
@@ -44,48 +49,63 @@ def plan(
     f_number: float | None = None,
     window: str = "tukey",
     speed_margin: float = 0.06,
+    frames: int = 1,
+    platform: str | None = None,
 ) -> Plan:
     """Plan `beamform` for a geometry whose values are known, so that it can later run on traced ones.
 
     The plan holds for sound speeds within `speed_margin` (a fraction) of the acquisition's, and for
-    angles, start times and grids within the ranges given here. The other options are `beamform`'s.
+    angles, start times and grids within the ranges given here. `frames`, the number that each call will
+    bring, only guides the choice of method. `platform` is "cpu", "gpu" or "tpu", and by default JAX's own:
+    each one's plan runs anywhere. The other options are `beamform`'s.
 
     >>> import usjax
     >>> acquisition = usjax.Acquisition(usjax.Probe.preset("9L-D"), usjax.PlaneWaves([0.0]), 20.833e6)
     >>> plan(acquisition, usjax.default_grid(acquisition, 2133), 2133).method
     'spectral'
     """
+    check_geometry(acquisition, grid)
+    samples = whole("samples", samples, 1)
     if not is_concrete(acquisition, grid):
         raise TypeError("plan needs the geometry's values: call it outside jit, vmap and grad")
     if not 0 <= speed_margin < 0.5:
         raise ValueError(f"speed_margin is a fraction from 0 to 0.5, not {speed_margin}")
     acquisition, grid = jax.tree.map(lambda leaf: np.asarray(leaf, float), (acquisition, grid))
-    aperture = Aperture(None if f_number is None else float(f_number), window)
+    aperture = Aperture(f_number, window)
+    tuning = tuning_for(platform)
     needed = obstacle(acquisition, grid)
     if needed and method == "spectral":
         raise ValueError(f"the spectral method needs {needed}: use method='auto'")
     if needed or not isinstance(grid, Grid):
-        return Plan("das" if method == "auto" else method, aperture, samples)
+        return Plan("das" if method == "auto" else method, aperture, samples, tuning=tuning)
     layout = lay_out(acquisition, grid, samples, speed_margin)
     if method == "auto":
-        better = _is_accurate(acquisition, grid, aperture) and _is_faster(acquisition, grid, samples, layout)
+        better = _is_accurate(acquisition, grid, aperture) and _is_faster(
+            acquisition, grid, samples, frames, layout
+        )
         method = "spectral" if better else "das"
-    return Plan(method, aperture, samples, layout)
+    return Plan(method, aperture, samples, layout, tuning)
 
 
 def _is_accurate(acquisition: Acquisition, grid: Grid, aperture: Aperture) -> bool:
     """Whether the spectral path's stationary-phase kernel is within −40 dB of the exact one."""
     wavelength = acquisition.wavelength
+    # It fails first at low frequencies on wide elements, and a wider band reaches lower.
+    widest = np.interp(acquisition.probe.bandwidth, [0.75, 0.9, 1.0], [1.7, 1.2, 0.7], right=0)
     return bool(
         aperture.f_number is None
-        and acquisition.probe.width < 2.1 * wavelength
+        and acquisition.probe.width < widest * wavelength
         and grid.z.max() > 14 * wavelength
     )
 
 
-def _is_faster(acquisition: Acquisition, grid: Grid, samples: int, layout: Layout) -> bool:
-    """From the nanoseconds that each inner loop takes on a CPU."""
+def _is_faster(acquisition: Acquisition, grid: Grid, samples: int, frames: int, layout: Layout) -> bool:
+    """From the nanoseconds that each inner loop takes on a CPU, so that every platform chooses alike."""
     waves, spectrum = len(acquisition.transmits), len(layout.rows) * len(layout.columns)
-    spectral = waves * (3.5 * spectrum + 1.5 * layout.time_length * layout.element_length) + 30 * spectrum
-    per_channel = 0.8 * grid.x.size * grid.z.size + 4 * das.table_lengths(acquisition, samples)[1]
-    return spectral < waves * acquisition.probe.elements * per_channel
+    spectral = waves * (3 * spectrum + 1.5 * layout.time_length * layout.element_length) + 15 * spectrum
+    pixels = grid.x.size * grid.z.size
+    per_channel, _ = das.quickest(
+        acquisition, samples, pixels, Aperture(), tuning_for("cpu"), loop=frames > 1
+    )
+    return_paths = 0.9 * pixels * (frames == 1)  # Waves and frames share them.
+    return spectral < acquisition.probe.elements * (waves * per_channel + return_paths)

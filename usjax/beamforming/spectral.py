@@ -22,9 +22,11 @@ from usjax.beamforming.aperture import Aperture, element_factor, fit_over_angles
 from usjax.beamforming.frames import in_batches
 from usjax.beamforming.layout import Layout
 from usjax.beamforming.numerics import phasor, take
-from usjax.beamforming.tiles import Tiling
+from usjax.beamforming.tiles import Tiling, where_needed
+from usjax.beamforming.tuning import Tuning
 from usjax.fusion import isolated
 from usjax.geometry import Grid
+from usjax.pytree import is_concrete
 
 _TILE = 2**15
 
@@ -35,67 +37,99 @@ def spectral_sum(
     grid: Grid,
     aperture: Aperture,
     layout: Layout,
-    *,
-    tiled: bool,
+    tuning: Tuning,
 ) -> Complex[Array, "z x"]:
-    """The analytic image of one frame. If `tiled`, the empty parts of its spectrum are skipped."""
+    """The analytic image of one frame."""
     shape = len(layout.rows), len(layout.columns)
-    tiling = Tiling.of(shape, _TILE if tiled else math.prod(shape), aspect=3)
-    corners = np.indices(tiling.counts).reshape(2, -1) * np.array(tiling.size)[:, None]
-    corners += np.array([[layout.rows.start], [layout.columns.start]])
-    within = np.indices(tiling.size).reshape(2, -1)
-    width = layout.element_length * layout.pitch
-    boxes = np.stack([corners, corners + within[:, -1:]]) / np.array([[[layout.depth_period], [width]]])
+    tiling = Tiling.of(shape, _TILE if tuning.tiled else math.prod(shape), aspect=3)
+    (down, across), (height, width) = tiling.counts, tiling.size
+    spare = across * width - len(layout.columns)
+    rows = range(layout.rows.start, layout.rows.start + down * height)
+    columns = range(layout.columns.start - spare * tuning.mirrored, layout.columns.stop + spare)
     amplitudes = _amplitudes(acquisition, aperture)
+    angles = acquisition.transmits.angles  # type: ignore[attr-defined]
+
+    def table_of(wave: Array) -> Array:
+        signals = jnp.take(channels, wave, 0, fill_value=0)
+        start_time, angle = (
+            jnp.take(values, wave, mode="clip") for values in (acquisition.start_times, angles)
+        )
+        return _table(signals, start_time, jnp.sin(angle), acquisition, layout)
 
     @jax.checkpoint
-    def add_wave(spectrum: list[Array], wave: tuple[Array, ...]) -> tuple[list[Array], None]:
-        signals, start_time, sine, cosine = wave
-        table = _table(signals, start_time, sine, acquisition, layout)
-        occupied = _occupied(boxes, sine, cosine, acquisition)
+    def add_waves(spectrum: list[Array], waves: Array) -> tuple[list[Array], None]:
+        tables = [table_of(wave) for wave in waves]
+        sine, cosine = jnp.sin(angles[waves[0]]), jnp.cos(angles[waves[0]])
+
+        def migrate(row: Any, column: Any) -> list[list[Array]]:
+            points = row + jnp.arange(height)[:, None], column + jnp.arange(width)[None]
+            return _migrate(tables, sine, cosine, *points, amplitudes, acquisition, layout)
 
         def add_tile(tile: Array, spectrum: list[Array]) -> list[Array]:
-            row, column = jnp.asarray(corners)[:, tile, None] + within
-            parts = _migrate(table, sine, cosine, row, column, amplitudes, acquisition, layout)
-            return [term.at[tile].add(part) for term, part in zip(spectrum, parts, strict=True)]
+            row, column = corners[tile]
+            for parts, left in zip(migrate(row, column), (column, 1 - width - column), strict=False):
+                corner = jnp.stack([row - rows.start, left - columns.start])
+                spectrum = [_add_at(term, corner, part) for term, part in zip(spectrum, parts, strict=True)]
+            return spectrum
 
-        def add_if_occupied(tile: Array, spectrum: list[Array]) -> list[Array]:
-            return jax.lax.cond(occupied[tile], add_tile, lambda _, same: same, tile, spectrum)
+        if not tuning.tiled:
+            return jax.tree.map(jnp.add, spectrum, migrate(rows.start, columns.start)[0]), None
+        corners, needed = _cover(tiling, columns, sine, cosine, acquisition, layout)
+        return where_needed(add_tile, needed, spectrum), None
 
-        return jax.lax.fori_loop(0, len(occupied), add_if_occupied if tiled else add_tile, spectrum), None
-
-    angles = acquisition.transmits.angles  # type: ignore[attr-defined]
-    waves = channels, acquisition.start_times, jnp.sin(angles), jnp.cos(angles)
-    blank = jnp.zeros((corners.shape[1], within.shape[1]), jnp.result_type(channels, 1j))
-    spectrum, _ = jax.lax.scan(add_wave, [blank] * len(amplitudes), waves)
+    steps = _pairs(angles) if tuning.mirrored else np.arange(len(angles))[:, None]
+    blank = jnp.zeros((len(rows), len(columns)), jnp.result_type(channels, 1j))
+    spectrum, _ = jax.lax.scan(add_waves, [blank] * len(amplitudes), steps, unroll=tuning.waves)
     one_sided = 1 if jnp.iscomplexobj(channels) else 2
-    scale = acquisition.sound_speed / (acquisition.sampling_frequency * width * layout.depth_period)
-    return _image(spectrum, tiling, acquisition, grid, layout) * (one_sided * scale * (1 + 1j) / math.sqrt(2))
+    scale = acquisition.sound_speed / (acquisition.sampling_frequency * layout.width * layout.depth_period)
+    strips = [term.reshape(down, height, -1) for term in spectrum]
+    image = _image(strips, columns.start, acquisition, grid, layout, tuning)
+    return image * (one_sided * scale * (1 + 1j) / math.sqrt(2))
+
+
+def can_mirror(angles: Any, layout: Layout) -> bool:
+    """Whether the angles are known to come in opposite pairs, and enough of them to repay the compilation.
+
+    The wave at −θ has the same geometry at (−Kx, Kz) as the wave at θ has at (Kx, Kz).
+    """
+    if not is_concrete(angles) or len(angles) < 8 or layout.columns[0] != -layout.columns[-1]:
+        return False
+    ordered = np.sort(np.asarray(angles))
+    return bool(np.abs(ordered + ordered[::-1]).max() < 1e-6)
+
+
+def _pairs(angles: Float[Array, " transmit"]) -> Int[Array, "pair 2"]:
+    """Each wave with its opposite. That of a lone wave at 0 lies past the end, and is silent."""
+    order, half = jnp.argsort(angles), len(angles) // 2
+    opposites = jnp.append(order[:half], len(angles))[: len(angles) - half]
+    return jnp.stack([order[half:][::-1], opposites], axis=1)
+
+
+def _add_at(plane: Array, corner: Int[Array, " 2"], part: Array) -> Array:
+    dimensions = jax.lax.ScatterDimensionNumbers((0, 1), (), (0, 1))
+    return jax.lax.scatter_add(plane, corner, part, dimensions, mode="promise_in_bounds")
 
 
 def _image(
-    spectrum: list[Complex[Array, "tile point"]],
-    tiling: Tiling,
+    spectrum: list[Complex[Array, "strip row column"]],
+    first_column: int,
     acquisition: Acquisition,
     grid: Grid,
     layout: Layout,
+    tuning: Tuning,
 ) -> Complex[Array, "z x"]:
     """Transform each term back, in strips that stay in the cache, and add them with their powers of z."""
     x = (grid.x / layout.pitch + (acquisition.probe.elements - 1) / 2) / layout.element_length
     depth = jnp.maximum(grid.z, 1e-12)
-    (down, across), (height, width) = tiling.counts, tiling.size
-
-    def along_x(strip: Complex[Array, "across height width"]) -> Array:
-        rows = isolated(lambda: strip.swapaxes(0, 1)).reshape(height, -1)
-        return fourier.fourier_series(rows, layout.columns.start, x)
 
     def along_z(columns: Complex[Array, "x term row"]) -> Any:
         terms = fourier.fourier_series(columns, layout.rows.start, grid.z / layout.depth_period)
         ratio = 1j / jnp.maximum(depth, acquisition.wavelength)
         return sum(terms[:, n] * (jnp.sqrt(depth) * ratio**n)[None] for n in range(len(spectrum)))
 
-    lines = [jax.lax.map(along_x, term.reshape(down, across, height, width)) for term in spectrum]
-    return in_batches(along_z, jnp.stack(lines).reshape(len(lines), -1, len(x)).transpose(2, 0, 1), 128).T
+    along_x = jax.jit(lambda strip: fourier.fourier_series(strip, first_column, x))
+    lines = jnp.stack([jax.lax.map(along_x, term) for term in spectrum]).reshape(len(spectrum), -1, len(x))
+    return in_batches(along_z, lines.transpose(2, 0, 1), tuning.lines).T
 
 
 def _bins(acquisition: Acquisition, layout: Layout) -> range:
@@ -134,38 +168,57 @@ def _table(
     return fourier.padded_fft(aligned.T, layout.element_length)
 
 
-def _occupied(
-    boxes: Float[np.ndarray, "2 2 tile"],
+def _cover(
+    tiling: Tiling,
+    columns: range,
     sine: Float[Array, ""],
     cosine: Float[Array, ""],
     acquisition: Acquisition,
-) -> Bool[Array, " tile"]:
-    """Whether each tile meets a wave's spectrum: the top frequency's disc, cut to φ within ±90°."""
-    (bottom, left), (top, right) = boxes
+    layout: Layout,
+) -> tuple[Int[Array, "tile 2"], Bool[Array, " tile"]]:
+    """Tiles over a wave's spectrum, which is the top frequency's disc cut to φ within ±90°.
+
+    Returns each tile's first row and column, and whether it is needed.
+    """
+    (down, across), (height, width) = tiling.counts, tiling.size
+    rows = layout.rows.start + height * np.arange(down)[:, None]
+    bottom, top = rows / layout.depth_period, (rows + height - 1) / layout.depth_period
     k = acquisition.band[1] / acquisition.sound_speed
-    x, z = k * sine, k * cosine
-    in_disc = jnp.hypot(jnp.clip(x, left, right) - x, jnp.clip(z, bottom, top) - z) <= k
-    return in_disc & (left * cosine <= top * (sine + 1)) & (right * cosine >= top * (sine - 1))
+    half_chord = jnp.sqrt(jnp.maximum(k**2 - (jnp.clip(k * cosine, bottom, top) - k * cosine) ** 2, 0))
+    left = jnp.maximum(k * sine - half_chord, top * (sine - 1) / cosine) * layout.width
+    right = jnp.minimum(k * sine + half_chord, top * (sine + 1) / cosine) * layout.width
+    count = jnp.minimum(jnp.ceil((right - left) / width), across).astype(int)
+    first = jnp.clip(jnp.ceil(left).astype(int), columns.start, columns.stop - count * width)
+    places = np.arange(across)[None]
+    corners = jnp.stack(jnp.broadcast_arrays(rows, first + width * places), axis=-1)
+    return corners.reshape(-1, 2), (count > places).ravel()
 
 
 def _migrate(
-    table: Complex[Array, "frequency column"],
+    tables: list[Complex[Array, "frequency element"]],
     sine: Float[Array, ""],
     cosine: Float[Array, ""],
-    row: Int[Array, " point"],
-    column: Int[Array, " point"],
+    row: Int[Array, "row 1"],
+    column: Int[Array, "1 column"],
     amplitudes: list[Callable[[Array, Array], Array]],
     acquisition: Acquisition,
     layout: Layout,
-) -> list[Complex[Array, " point"]]:
-    """One wave's part of the image's spectrum at some points, for each term of the kernel's expansion."""
+) -> list[list[Complex[Array, "row column"]]]:
+    """A wave's part of the image's spectrum on a tile, for each term of the kernel's expansion.
+
+    A second table is that of the opposite wave, and its parts are for the tile's mirror image.
+    """
     speed, carrier = acquisition.sound_speed, acquisition.carrier
     low, high = (edge / speed for edge in acquisition.band)
     period, bins_per_hertz = layout.element_length, layout.time_length / acquisition.sampling_frequency
     first_bin = _bins(acquisition, layout).start
 
-    def locate() -> tuple[Array, Array, tuple[Array, Array], list[Array]]:
-        Kx, Kz = column / (period * layout.pitch), row / layout.depth_period
+    def axes() -> tuple[Array, Array, list[Array]]:
+        # The transform over elements repeats in Kx, and its copies are the grating lobes.
+        places = [(side * column) % period for side in (1, -1)[: len(tables)]]
+        return column / layout.width, row / layout.depth_period, places
+
+    def locate() -> Any:
         along = jnp.maximum(Kx * sine + Kz * cosine, 1e-3)
         k = (Kx**2 + Kz**2) / (2 * along)
         kz = Kz - k * cosine
@@ -174,23 +227,25 @@ def _migrate(
         weights = [scale * amplitude(jnp.clip(kz / k, 1e-3, 1), k) for amplitude in amplitudes]
         position = (jnp.clip(k, low, high) * speed - carrier) * bins_per_hertz - first_bin
         below = position.astype(jnp.int32)
-        # The transform over elements repeats in Kx, and its copies are the grating lobes.
-        copy = jnp.floor((column + 0.5) / period).astype(jnp.int32)  # An integer remainder is far slower.
-        first = (below - 1 - copy) * period + column
         turn = phasor(-k * (sum(layout.paths) / 2))
-        return first, position - below, (turn.real, turn.imag), weights
+        firsts = [(below - 1) * period + place for place in places]
+        return firsts, position - below, (turn.real, turn.imag), weights
 
-    def read(part: Callable[[Array], Array]) -> Any:
-        taps = enumerate(fourier.taps(fraction))
-        return sum(tap * take(part(table.ravel()), first + step * period) for step, tap in taps)
+    def read(table: Array, first: Array) -> list[Any]:
+        taps = list(enumerate(fourier.taps(fraction.ravel())))
+        parts = table.ravel().real, table.ravel().imag
+        return [sum(tap * take(part, first.ravel() + step * period) for step, tap in taps) for part in parts]
 
-    def weigh(weight: Array) -> Array:
+    def weigh(value: list[Array], weight: Array) -> Array:
+        real, imag = (part.reshape(weight.shape) for part in value)
         return jax.lax.complex((real * cos - imag * sin) * weight, (real * sin + imag * cos) * weight)
 
     # XLA vectorises these stages only when they are apart, with real and imaginary parts apart too.
-    first, fraction, (cos, sin), weights = isolated(locate)
-    real, imag = isolated(lambda: (read(jnp.real), read(jnp.imag)))
-    return isolated(lambda: [weigh(weight) for weight in weights])
+    Kx, Kz, places = isolated(axes)
+    firsts, fraction, (cos, sin), weights = isolated(locate)
+    values = isolated(lambda: list(map(read, tables, firsts)))
+    parts = [[weigh(value, weight) for weight in weights] for value in values]
+    return [parts[0], *([part[:, ::-1] for part in opposite] for opposite in parts[1:])]
 
 
 def _amplitudes(acquisition: Acquisition, aperture: Aperture) -> list[Callable[[Array, Array], Array]]:

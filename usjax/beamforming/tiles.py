@@ -1,11 +1,17 @@
 """Cutting a plane into equal rectangles, so that the inner loops work in cache and skip empty parts."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Shaped
+from jaxtyping import Bool, Shaped
+
+from usjax.beamforming.numerics import divisible
+
+T = TypeVar("T")
 
 
 class Tiling(NamedTuple):
@@ -21,8 +27,9 @@ class Tiling(NamedTuple):
         rows, columns = shape
         across = math.ceil(columns / max(math.sqrt(pixels * aspect), pixels / rows))
         width = math.ceil(columns / across)
-        down = math.ceil(rows / max(1, pixels // width))
-        return cls((rows, columns), (down, across), (math.ceil(rows / down), width))
+        height = math.ceil(rows / math.ceil(rows / max(1, pixels // width)))
+        height, width = (height, divisible(width)) if rows == 1 else (divisible(height), width)
+        return cls((rows, columns), (math.ceil(rows / height), math.ceil(columns / width)), (height, width))
 
     def split(self, plane: Shaped[Array, "row column lane"]) -> Shaped[Array, "tile pixel lane"]:
         """The tiles, with the last row and column repeated to fill them."""
@@ -35,3 +42,12 @@ class Tiling(NamedTuple):
         (down, across), (height, width), lanes = self.counts, self.size, tiles.shape[2:]
         blocks = tiles.reshape(down, across, height, width, *lanes).swapaxes(1, 2)
         return blocks.reshape(down * height, across * width, *lanes)[: self.shape[0], : self.shape[1]]
+
+
+def where_needed(step: Callable[[Array, T], T], needed: Bool[Array, " index"], state: T) -> T:
+    """Apply `step(index, state)` at each index that is `needed`, under one loop."""
+
+    def maybe(index: Array, state: T) -> T:
+        return jax.lax.cond(needed[index], step, lambda _, same: same, index, state)
+
+    return jax.lax.fori_loop(0, len(needed), maybe, state)

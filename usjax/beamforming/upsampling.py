@@ -1,0 +1,90 @@
+"""Channel data as a table that B-splines read between its rows."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Inexact, Int
+
+from usjax.acquisition import Acquisition
+from usjax.beamforming.fourier import padded_fft
+from usjax.beamforming.numerics import fast_length, phasor
+from usjax.fusion import isolated
+
+_PADDING = 16  # Silent samples at each end, so that the FFT does not join the two.
+
+
+class Spline(NamedTuple):
+    """A B-spline of two or four `taps`, on a table with this many rows in a cycle of the centre frequency."""
+
+    taps: int
+    rows_per_cycle: int
+
+    def weights(self, fraction: Float[Array, "*shape"]) -> list[Float[Array, "*shape"]]:
+        rest = 1 - fraction
+        if self.taps == 2:
+            return [rest, fraction]
+        inner = [2 / 3 + u * u * (u / 2 - 1) for u in (fraction, rest)]
+        return [rest**3 / 6, *inner, fraction**3 / 6]
+
+
+LINEAR, CUBIC = Spline(2, 24), Spline(4, 6)
+"""Each errs by less than −50 dB. One is quicker to read, and the other's table is quicker to make."""
+SMOOTH = Spline(4, 12)
+"""For derivatives in the geometry. A line's slope is 7% off, which can swamp a derivative of brightness."""
+
+
+class Upsampling(NamedTuple):
+    """A record of `samples`, padded to `coarse`, as `fine` rows for a `spline`."""
+
+    spline: Spline
+    samples: int
+    coarse: int
+    fine: int
+
+    @classmethod
+    def of(cls, acquisition: Acquisition, samples: int, spline: Spline) -> "Upsampling":
+        rate = max(
+            spline.rows_per_cycle * acquisition.probe.center_frequency, 16 / spline.taps * acquisition.band[1]
+        )
+        coarse = fast_length(samples + 2 * _PADDING)
+        return cls(spline, samples, coarse, fast_length(coarse * rate / acquisition.sampling_frequency))
+
+    def table(
+        self,
+        signals: Inexact[Array, "frame transmit element sample"],
+        acquisition: Acquisition,
+        analytic: bool,
+    ) -> Float[Array, "row lane"]:
+        """RF, IQ or band-pass samples as the analytic signal, one channel after another.
+
+        The lanes are the frames' real parts and then, if `analytic`, their imaginary parts.
+        """
+        step, carrier = acquisition.sampling_frequency / self.coarse, acquisition.carrier
+        low, high = ((edge - carrier) / step for edge in acquisition.band)
+        bins = np.arange(
+            round(high), round(low) - 1, -1
+        )  # Downwards, so that a forward FFT undoes the first.
+        turns = (carrier / step + bins) / self.fine  # Per row.
+        gain = np.clip(bins - low + 0.5, 0, 1) * np.clip(high - bins + 0.5, 0, 1)
+        gain = gain * (1 if jnp.iscomplexobj(signals) else 2) / self.coarse
+        gain = gain * np.exp(-2j * np.pi * bins * _PADDING / self.coarse)
+        gain = gain / np.sinc(turns) ** self.spline.taps  # Undo the spline's droop.
+        spectrum = padded_fft(signals, self.coarse)[..., bins % self.coarse] * gain[None, None, None]
+
+        start = carrier * (acquisition.start_times - _PADDING / acquisition.sampling_frequency)
+        mixer = phasor(start[:, None] + (turns[0] * np.arange(self.fine) % 1)[None])
+        fine = padded_fft(spectrum, self.fine)
+        mixed = isolated(lambda: fine * mixer[None, :, None])
+        parts = isolated(lambda: jnp.concatenate([mixed.real, mixed.imag]) if analytic else mixed.real)
+        return parts.reshape(len(parts), -1).T
+
+    def locate(self, sample: Float[Array, "*shape"], weight: Any) -> tuple[Int[Array, "*shape"], list[Array]]:
+        """The first row to add for each fractional `sample`, and the rows' weights: 0 outside the record."""
+        recorded = jnp.clip(sample, -1, self.samples)
+        weight = jnp.where(recorded == sample, weight, 0)
+        position = (recorded + _PADDING) * (self.fine / self.coarse)
+        below = position.astype(jnp.int32)
+        taps = self.spline.weights(position - below)
+        return below - (len(taps) // 2 - 1), [weight * tap for tap in taps]
