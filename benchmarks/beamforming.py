@@ -78,7 +78,7 @@ def plane_waves(waves: int) -> None:
         rows.append([name, first, warm, timings["vbeam"].warm / warm, error])
     title = f"{waves} × 192 × {SAMPLES} onto 1483 × 1189"
     if waves > 1:  # The first case, before any peer has run in this process.
-        title += f"; usjax peaked at {gigabytes:.2f} GB"
+        title += f"; usjax peaked at {gigabytes:.2f} GB on the host"
     report(title, ["", "First call (s)", "Later (s)", "× vbeam", "Error (dB)"], rows)
 
 
@@ -89,7 +89,8 @@ def doppler_loop() -> None:
     acquisition = usjax.Acquisition(probe, usjax.PlaneWaves([0.0]), 20e6 / 3, 9.95e-6, 1480)
     grid = usjax.Grid(x=np.linspace(-12.5e-3, 12.5e-3, 251), z=np.linspace(10e-3, 35e-3, 251))
     channels = np.random.default_rng(0).standard_normal((32, 1, 128, 334), np.float32)
-    ours = measure(lambda: usjax.beamform(channels, acquisition, grid, f_number=1.0, analytic=True))
+    frames = jnp.asarray(channels)
+    ours = measure(lambda: usjax.beamform(frames, acquisition, grid, f_number=1.0, analytic=True))
 
     param = pymust.utils.Param()
     param.update(fs=20e6 / 3, pitch=298e-6, fc=5e6, c=1480, t0=np.array([9.95e-6]), width=262e-6, fnumber=1)
@@ -102,7 +103,7 @@ def doppler_loop() -> None:
     product = measure(lambda: build.result @ columns)
     rows = [
         ["usjax, from raw samples", ours.first, ours.warm, product.warm / ours.warm],
-        ["PyMUST, its matrix on IQ data", build.first + product.first, product.warm, 1.0],
+        ["PyMUST on the CPU, its matrix on IQ data", build.first + product.first, product.warm, 1.0],
     ]
     title = "32 band-pass frames of 128 × 334 onto 251 × 251 at F/1"
     report(title, ["", "First call (s)", "Later (s)", "× PyMUST"], rows)

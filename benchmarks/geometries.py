@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pymust
 from ultraspy.beamformers.capon import Capon
 from ultraspy.beamformers.das import DelayAndSum
 from ultraspy.beamformers.fdmas import FilteredDelayMultiplyAndSum
+from ultraspy.config import cfg
 from ultraspy.probes.factory import build_probe
 from ultraspy.scan import GridScan
 
@@ -19,6 +21,9 @@ from usjax import beamforming, metrics, signal
 F_NUMBER, SAMPLES = 1.5, 1500
 LINEAR, PHASED, CONVEX = (usjax.Probe.preset(name) for name in ("L7-4", "P4-2v", "C5-2v"))
 GRID = usjax.Grid(x=np.linspace(-0.019, 0.019, 387), z=np.linspace(0.005, 0.05, 609))
+ON_GPU = jax.default_backend() == "gpu" and cfg.GPU_AVAILABLE
+"""ultraspy runs on a GPU if CuPy is installed."""
+ULTRASPY = f"ultraspy ({'GPU' if ON_GPU else 'CPU'})"
 rows: list[list[Any]] = []
 
 
@@ -32,12 +37,12 @@ def compare(
     )
 
 
-def recording(probe: usjax.Probe, waves: Any) -> tuple[np.ndarray, usjax.Acquisition]:
+def recording(probe: usjax.Probe, waves: Any) -> tuple[jax.Array, usjax.Acquisition]:
     channels = np.random.default_rng(0).standard_normal((len(waves), probe.elements, SAMPLES), np.float32)
-    return channels, usjax.Acquisition(probe, waves, 4 * probe.center_frequency)
+    return jnp.asarray(channels), usjax.Acquisition(probe, waves, 4 * probe.center_frequency)
 
 
-def ultraspy(beamformer: Any, channels: np.ndarray, acquisition: usjax.Acquisition, grid: usjax.Grid) -> Any:
+def ultraspy(beamformer: Any, channels: jax.Array, acquisition: usjax.Acquisition, grid: usjax.Grid) -> Any:
     probe = acquisition.probe
     firing = acquisition.transmits.arrival(probe.positions) / acquisition.sound_speed
     elements = np.tile(np.arange(probe.elements), (len(channels), 1))
@@ -57,8 +62,13 @@ def ultraspy(beamformer: Any, channels: np.ndarray, acquisition: usjax.Acquisiti
     beamformer.automatic_setup(setup, theirs)
     beamformer.update_setup("bandwidth", 100 * probe.bandwidth)
     beamformer.update_setup("f_number", F_NUMBER)
-    scan = GridScan(grid.x, grid.z, on_gpu=False)
-    return lambda: beamformer.beamform(channels, scan)
+    scan, data = GridScan(grid.x, grid.z, on_gpu=ON_GPU), np.array(channels)
+    if not ON_GPU:
+        return lambda: beamformer.beamform(data, scan)
+    import cupy
+
+    data = cupy.asarray(data)
+    return lambda: (beamformer.beamform(data, scan), cupy.cuda.Device().synchronize())
 
 
 def transmits() -> None:
@@ -72,7 +82,7 @@ def transmits() -> None:
     }
     for name, case in cases.items():
         data = *recording(*case), GRID
-        peer = ("ultraspy", ultraspy(DelayAndSum(on_gpu=False), *data)) if len(case[1]) == 11 else ()
+        peer = (ULTRASPY, ultraspy(DelayAndSum(on_gpu=ON_GPU), *data)) if len(case[1]) == 11 else ()
         compare(name, lambda data=data: usjax.beamform(*data, f_number=F_NUMBER), *peer)
 
 
@@ -80,13 +90,13 @@ def adaptive() -> None:
     data = *recording(LINEAR, usjax.PlaneWaves([0.0])), GRID
     compare("Coherence factor, 1 wave", lambda: beamforming.coherence_factor(*data, f_number=F_NUMBER))
     fine = *data[:2], usjax.Grid(GRID.x[::3], np.linspace(0.005, 0.05, 2001))  # The peer's filter needs it.
-    peer = ultraspy(FilteredDelayMultiplyAndSum(on_gpu=False, oversample=1), *fine)
+    peer = ultraspy(FilteredDelayMultiplyAndSum(on_gpu=ON_GPU, oversample=1), *fine)
     name = "Delay-multiply-and-sum, 1 wave onto 2001 × 129"
-    compare(name, lambda: beamforming.dmas(*fine, f_number=F_NUMBER), "ultraspy", peer)
+    compare(name, lambda: beamforming.dmas(*fine, f_number=F_NUMBER), ULTRASPY, peer)
     small = *data[:2], usjax.Grid(GRID.x[::6], GRID.z[::6])
-    peer = ultraspy(Capon(on_gpu=False, diagonal_loading_mode=True), *small)
+    peer = ultraspy(Capon(on_gpu=ON_GPU, diagonal_loading_mode=True), *small)
     name = "Minimum variance, 1 wave onto 102 × 65"
-    compare(name, lambda: beamforming.minimum_variance(*small, f_number=F_NUMBER), "ultraspy", peer)
+    compare(name, lambda: beamforming.minimum_variance(*small, f_number=F_NUMBER), ULTRASPY, peer)
 
 
 def inverse() -> None:
@@ -104,17 +114,17 @@ def inverse() -> None:
 
 def signals() -> None:
     channels, acquisition = recording(LINEAR, usjax.PlaneWaves(np.zeros(75)))
-    rate, center = acquisition.sampling_frequency, LINEAR.center_frequency
+    rate, center, on_host = acquisition.sampling_frequency, LINEAR.center_frequency, np.array(channels)
     compare(
         "Demodulation, 75 × 128 × 1500",
         lambda: signal.demodulate(channels, acquisition)[0],
-        "PyMUST",
-        lambda: pymust.rf2iq(channels.T, rate, center),
+        "PyMUST (CPU)",
+        lambda: pymust.rf2iq(on_host.T, rate, center),
     )
     compare("Band-pass filter, the same", lambda: signal.bandpass(channels, acquisition))
     compare("Time gain, the same", lambda: signal.time_gain(channels, acquisition))
     sector = usjax.PolarGrid(np.linspace(-0.7, 0.7, 400), np.linspace(0.005, 0.12, 1600))
-    image = np.random.default_rng(0).rayleigh(size=sector.shape).astype(np.float32)
+    image = jnp.asarray(np.random.default_rng(0).rayleigh(size=sector.shape), jnp.float32)
     compare("Scan conversion of 1600 × 400", lambda: usjax.scan_convert(image, sector)[0])
     inside, outside = metrics.Disc((0, 0.03), 4e-3), metrics.Ring((0, 0.03), 5e-3, 7e-3)
     compare("gCNR", lambda: metrics.gcnr(image[:609, :387], GRID, inside, outside))
