@@ -51,9 +51,13 @@ def simulate(
     out: Annotated[Path, Option("--out", "-o", help="The HDF5 file to write.")],
     scanner: Scanner,
     phantom: Annotated[
-        Literal["random", "uniform", "points"] | None,
-        Option(help="Random inclusions (the default), plain speckle, or points."),
+        Literal["random", "tissue", "uniform", "points"] | None,
+        Option(help="Random inclusions (the default), layers and vessels, plain speckle, or points."),
     ] = None,
+    physics: Annotated[
+        Literal["ideal", "waves", "random"],
+        Option(help="waves adds spreading and the array's edges, and random a patient's flaws."),
+    ] = "ideal",
     point_mm: Annotated[list[str] | None, Option(metavar="X,Z", help="A point target. Repeat it.")] = None,
     frames: Annotated[int, Option(min=1, help="Each has a phantom and noise of its own.")] = 1,
     noise_db: Annotated[float | None, Option(help="The level of electronic noise. None by default.")] = None,
@@ -81,15 +85,27 @@ def simulate(
         phantom_key, noise_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), index))
         if phantom == "points":
             medium = usjax.simulation.point_phantom(np.array(points))
+        elif phantom == "tissue":
+            medium = usjax.simulation.tissue_phantom(phantom_key, grid, acquisition.wavelength)
         else:
             make = (
                 usjax.simulation.random_phantom if phantom == "random" else usjax.simulation.uniform_phantom
             )
             medium = make(phantom_key, grid)
-        return np.asarray(usjax.simulate(medium, acquisition, samples, key=noise_key, noise_db=noise_db))
+        effects = usjax.simulation.Physics() if physics == "waves" else None
+        if physics == "random":
+            effects = usjax.simulation.random_physics(jax.random.fold_in(noise_key, 1), acquisition)
+        return np.asarray(
+            usjax.simulate(medium, acquisition, samples, physics=effects, key=noise_key, noise_db=noise_db)
+        )
 
     shape = (frames, len(acquisition.transmits), acquisition.probe.elements, samples)
-    settings = dataclasses.asdict(scanner) | {"phantom": phantom, "noise_db": noise_db, "seed": seed}
+    settings = dataclasses.asdict(scanner) | {
+        "phantom": phantom,
+        "physics": physics,
+        "noise_db": noise_db,
+        "seed": seed,
+    }
     recording = usjax.Recording(usjax.io.Channels(shape, np.float32, frame), acquisition)
     usjax.io.save(out, recording, settings=settings | {"simulated": True})
     print(f"Wrote {out}: simulated data of shape {shape} as (frame, transmit, element, sample)")

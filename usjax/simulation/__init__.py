@@ -5,16 +5,26 @@ from usjax.simulation.heart import SimulatedHeart, random_heart, simulate_heart
 from usjax.simulation.heart_anatomy import Ventricle
 from usjax.simulation.heart_scanner import Scanner
 from usjax.simulation.phantoms import Phantom, point_phantom, random_phantom, uniform_phantom
+from usjax.simulation.physics import Physics, Pulse, Reverberation, random_physics, random_probe, random_pulse
+from usjax.simulation.tissue import Canvas, tissue_phantom
 
 __all__ = [
+    "Canvas",
     "Phantom",
+    "Physics",
+    "Pulse",
+    "Reverberation",
     "Scanner",
     "SimulatedHeart",
     "Ventricle",
     "point_phantom",
     "random_heart",
     "random_phantom",
+    "random_physics",
+    "random_probe",
+    "random_pulse",
     "simulate",
     "simulate_heart",
+    "tissue_phantom",
     "uniform_phantom",
 ]

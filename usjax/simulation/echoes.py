@@ -1,4 +1,4 @@
-"""A linear scattering simulator: the transpose of beamforming, after the probe's pulse."""
+"""`simulate`: channel data from a phantom."""
 
 from typing import Any
 
@@ -8,9 +8,13 @@ from jax import Array
 from jaxtyping import Inexact
 
 from usjax.acquisition import Acquisition
+from usjax.arguments import instance, whole
 from usjax.beamforming import measurement
-from usjax.signal import pulse_filter
+from usjax.limits import MAX_SAMPLES
+from usjax.signal import pulse_filter, time_gain
 from usjax.simulation.phantoms import Phantom
+from usjax.simulation.physics import Physics
+from usjax.simulation.scanning import record, scatter
 
 
 def simulate(
@@ -18,27 +22,52 @@ def simulate(
     acquisition: Acquisition,
     samples: int,
     *,
+    physics: Physics | None = None,
     key: Array | None = None,
     noise_db: float | None = None,
     method: str = "auto",
 ) -> Inexact[Array, "transmit element sample"]:
     """The channel data that `acquisition` would record from `phantom`: RF, band-pass sampled or IQ.
 
-    Each scatterer returns a Gaussian pulse of the probe's bandwidth, with a peak of its reflectivity times
-    the element's directivity. That gives speckle, side lobes and grating lobes.
-
     Args:
         phantom: The scatterers.
         acquisition: The probe, waves and sampling.
         samples: The length of the record.
+        physics: With it, waves leave the elements and spread, and meet whatever else it names. Without it,
+            the model is the transpose of beamforming: each scatterer returns a Gaussian pulse, with a peak of
+            its reflectivity times the element's directivity.
         key: For the noise.
-        noise_db: The level of noise in the probe's band, relative to the echoes' RMS. By default, none.
-        method: As in `beamform`.
+        noise_db: The level of noise in the probe's band, relative to the echoes' RMS before any time gain.
+        method: "das" sums over scatterers, "spectral" over plane waves, and "auto" picks the faster.
+            With `physics`, "quick" is "spectral" in half the time, with stray echoes at about −20 dB.
     """
+    instance("phantom", phantom, Phantom, "a Phantom, such as point_phantom(points)")
+    instance("acquisition", acquisition, Acquisition, "an Acquisition")
+    instance("physics", physics, Physics | None, "a Physics or None")
+    samples = whole(
+        "samples", samples, 1, MAX_SAMPLES // (len(acquisition.transmits) * acquisition.probe.elements)
+    )
     if noise_db is not None and key is None:
         raise ValueError("noise needs a random key: pass key=jax.random.key(seed)")
-    echoes = measurement(acquisition, phantom.grid, samples, method=method).forward(phantom.reflectivity)
-    return echoes if noise_db is None else _add_noise(echoes, acquisition, key, noise_db)
+    if physics is None:
+        echoes = measurement(acquisition, phantom.grid, samples, method=method).forward(phantom.reflectivity)
+    else:
+        echoes = record(
+            scatter(phantom, acquisition, samples, physics, method), acquisition, samples, physics
+        )
+    return amplify(echoes, acquisition, key, noise_db, physics.time_gain if physics else 0.0)
+
+
+def amplify(
+    echoes: Inexact[Array, "transmit element sample"],
+    acquisition: Acquisition,
+    key: Array | None,
+    noise_db: float | None,
+    attenuation: float,
+) -> Inexact[Array, "transmit element sample"]:
+    """Add the electronics' noise, and then the time gain that undoes `attenuation`."""
+    echoes = echoes if noise_db is None else _add_noise(echoes, acquisition, key, noise_db)
+    return jax.jit(time_gain)(echoes, acquisition, attenuation) if attenuation else echoes
 
 
 @jax.jit
