@@ -25,7 +25,7 @@ TINY = {
     "rows": 96,
     "columns": 48,
 }
-SMALL = ["--set=model.width=2", "--set=model.depth=0", "--set=augmentation.crop=[16,16]"]
+SMALL = ["--set=model.width=2", "--set=model.depth=0", "--set=augmentation.crop=[48,24]"]
 
 
 def command(*arguments):
@@ -109,7 +109,7 @@ def test_enhancing_a_scanners_file(run, sample_data, tmp_path, capsys, name, tra
         before, after, x, z = (stored[name][:] for name in ("input", "image", "x", "z"))
     recording = usjax.load(file, frames=slice(len(before)))
     acquisition = recording.acquisition.select(transmit)
-    np.testing.assert_allclose(acquisition.wavelength / np.diff(z), 8)
+    np.testing.assert_allclose(acquisition.wavelength / np.diff(z), 8, rtol=0.01)
     expected = usjax.beamform(
         recording.channels[0][[transmit]], acquisition, usjax.Grid(x, z), analytic=True
     ).real

@@ -5,7 +5,6 @@ that is whole. Code is no part of that test: a change that alters the data raise
 each version has a folder of its own.
 """
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -20,7 +19,8 @@ import tensorflow_datasets as tfds
 from flax import traverse_util
 
 from tfds_builders import tfrecords
-from usjax.io.errors import check_version
+from tfds_builders.shards import shard_name, writing
+from usjax.io.errors import check_version, reading
 from usjax.training.config import checked
 
 RECORD, VERSION = "usjax.json", 1
@@ -63,7 +63,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         advance: Called after each unit of the `workload`.
     """
 
-    NEEDS_SOURCE = False
+    NEEDS_SOURCE = ON_BEAM = False
     ONE_BUILD = False
     """Whether the configs are splittings of the same examples, so that one build makes them all."""
 
@@ -133,6 +133,8 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
 
     def update(self) -> None:
         """Build the dataset if it is missing or stale."""
+        if self.job.beam is not None and not self.ON_BEAM:
+            raise ValueError(f"{self.name} cannot be built on Beam: leave out --beam")
         if bool(self.source) != self.NEEDS_SOURCE:
             verb = "needs" if self.NEEDS_SOURCE else "takes no"
             raise ValueError(f"`usjax dataset build {self.name}` {verb} --source PATH")
@@ -181,11 +183,15 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             data_dir=staging, config=self.builder_config.name, changes=self.changes, source=self.source
         )
         self._begin(*self.workload())
-        staged.advance = self.advance
-        tfds.disable_progress_bar()
-        with contextlib.redirect_stdout(None):  # TFDS announces a download.
-            offline = tfds.download.DownloadConfig(try_download_gcs=False)
-            super(Builder, staged).download_and_prepare(download_config=offline)
+        staged.advance, info, splits = self.advance, staged.info, []
+        staged.folder.mkdir(parents=True)
+        for split, examples in staged._split_generators(None).items():
+            path = staged.folder / shard_name(self.name, split, 0, 1)
+            with writing(path) as write:
+                count = len([write(info.features.serialize_example(example)) for example in examples])
+            splits.append(tfds.core.SplitInfo(split, [count], path.stat().st_size))
+        info.set_splits(tfds.core.SplitDict(splits))
+        info.write_to_directory(staged.folder)
         self._write_record(staged.folder)
         return [staged.folder]
 
@@ -205,8 +211,12 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
 
 def read_record(folder: Path) -> dict[str, Any]:
     """The fingerprint and changes of the dataset in `folder`. Empty if there is none."""
-    record = json.loads((folder / RECORD).read_bytes()) if (folder / RECORD).exists() else {}
-    check_version(record.get("version", VERSION), VERSION, folder)
+    if not (folder / RECORD).exists():
+        return {}
+    with reading(folder / RECORD):
+        record = json.loads((folder / RECORD).read_bytes())
+        check_version(record["version"], VERSION)
+        record["fingerprint"] = str(record["fingerprint"])
     return record
 
 

@@ -65,12 +65,11 @@ class EchoPatches(Builder):
             split: self._generate_examples(split, subjects) for split, subjects in splits.items() if subjects
         }
 
-    def _generate_examples(self, split: str, subjects: list[Any]) -> Iterator[tuple[int, dict[str, Any]]]:
-        key = 0
+    def _generate_examples(self, split: str, subjects: list[Any]) -> Iterator[dict[str, Any]]:
+        example = None
         for number, subject in enumerate(subjects):
             for example in self.settings.examples(subject):
-                yield key, example | {"subject": f"{split}-{number}"}
-                key += 1
+                yield example | {"subject": f"{split}-{number}"}
             self.advance()
-        if not key:
+        if example is None:
             raise ValueError(f"the {split} subjects gave no patches of both classes: add more subjects")

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +44,8 @@ def chosen(
     """The maps that `--maps` names: a file, or so many simulated `frames`."""
     if option != "simulated":
         return Maps(f"the file {Path(option).name}", given=_read(Path(option), grid))
-    read = functools.partial(simulated, uniform_phantom, acquisition, grid, samples, None)
-    speckle = [Item({"name": f"speckle-{n}"}, samples, functools.partial(read, 0, n)) for n in range(frames)]
+    read = functools.partial(_speckle, acquisition, grid, samples)
+    speckle = [Item({"name": f"speckle-{n}"}, samples, functools.partial(read, n)) for n in range(frames)]
 
     def trained_on(item: Item) -> int:
         return sum("train" in splits for splits in item.splits.values())
@@ -56,13 +56,9 @@ def chosen(
     return Maps(f"{frames} frames of simulated speckle, at the level of {len(gauge)} images", speckle, gauge)
 
 
-def simulated(
-    draw: Callable, acquisition: Any, grid: usjax.Grid, samples: int, noise_db: Any, seed: int, *path: int
-) -> tuple[Any, Any]:
-    """The echoes of a phantom that is drawn from the random stream at `path` under `seed`."""
-    phantom_key, echo_key = jax.random.split(functools.reduce(jax.random.fold_in, path, jax.random.key(seed)))
-    channels = usjax.simulate(draw(phantom_key, grid), acquisition, samples, key=echo_key, noise_db=noise_db)
-    return np.asarray(channels), acquisition
+def _speckle(acquisition: Any, grid: usjax.Grid, samples: int, frame: int) -> tuple[Any, Any]:
+    key, _ = jax.random.split(jax.random.fold_in(jax.random.key(0), frame))
+    return np.asarray(usjax.simulate(uniform_phantom(key, grid), acquisition, samples)), acquisition
 
 
 def _read(path: Path, grid: usjax.Grid) -> list[np.ndarray]:

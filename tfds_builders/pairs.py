@@ -18,6 +18,7 @@ import usjax
 from tfds_builders import runners
 from tfds_builders.base import WORK, Builder, digest, kept, read_record
 from tfds_builders.maps import Maps
+from tfds_builders.shards import shard_name
 from tfds_builders.splits import INDEX
 from tfds_builders.workshop import Item, Workshop, checksum
 from usjax.io.errors import FileError
@@ -66,7 +67,8 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
     ABOUT: ClassVar[dict[str, str]]
     """More for the `DatasetInfo`."""
 
-    _split_generators = _generate_examples = None  # TFDS's own writer cannot resume.
+    ON_BEAM = True
+    _split_generators = _generate_examples = None  # `_stage` writes in steps that can resume.
 
     @abc.abstractmethod
     def _survey(self) -> Survey: ...
@@ -234,8 +236,9 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
 
         def split_infos() -> Iterator[tfds.core.SplitInfo]:
             for split, keys in splits.items():
-                template = f"{self.name}-{split}.array_record-{{:05}}-of-{len(keys):05}"
-                size = sum(link(key, template.format(number)) for number, key in enumerate(keys))
+                size = sum(
+                    link(key, shard_name(self.name, split, n, len(keys))) for n, key in enumerate(keys)
+                )
                 yield tfds.core.SplitInfo(split, [len(receipts[key]["rows"]) for key in keys], size)
 
         identity = tfds.core.DatasetIdentity(

@@ -20,7 +20,7 @@ from tfds_builders.base import BuilderConfig, digest
 from tfds_builders.geometry import Geometry, Pixels
 from tfds_builders.pairs import PairBuilder, Survey
 from tfds_builders.workshop import Item
-from usjax.enhancement import TOLERANCE, straightest_wave
+from usjax.enhancement.requirements import TOLERANCE, straightest_wave
 from usjax.io.errors import FileError, concerning
 
 SHARES = {"validation": 0.1, "test": 0.2}

@@ -1,8 +1,9 @@
 """Simulated pairs of one plane wave's RF image and the compound of many."""
 
 import functools
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
+import jax
 import numpy as np
 import tensorflow_datasets as tfds
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -10,10 +11,10 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, Posit
 import usjax
 from tfds_builders.base import BuilderConfig
 from tfds_builders.geometry import Geometry
-from tfds_builders.maps import Maps, simulated
+from tfds_builders.maps import Maps
 from tfds_builders.pairs import PairBuilder, Survey
 from tfds_builders.workshop import Item
-from usjax.simulation import random_phantom, uniform_phantom
+from usjax.simulation import Canvas, Physics, Pulse, random_physics, tissue_phantom
 
 SPLITS = ("train", "validation", "test")
 STREAMS = (*SPLITS, "maps")
@@ -54,10 +55,44 @@ class Simulation(Geometry, frozen=True):
         return int(path / acquisition.sound_speed * acquisition.sampling_frequency)
 
 
-class SimulatedRf(PairBuilder):
-    """Normalised RF images of random phantoms: the 0° plane wave, and the sum of all waves."""
+def simulated(settings: Simulation, stream: str, index: int) -> tuple[Any, usjax.Acquisition]:
+    """Random tissue under random conditions, or for the maps, even speckle under average ones."""
+    acquisition, grid = settings.acquisition(), settings.grid()
+    key = functools.reduce(jax.random.fold_in, (STREAMS.index(stream), index), jax.random.key(settings.seed))
+    phantom_key, physics_key, noise_key = jax.random.split(key, 3)
+    margin = (
+        np.array([-8, 8]) * acquisition.wavelength
+    )  # What lies outside the image casts artefacts into it.
+    region = usjax.Grid(
+        grid.x[[0, -1]] + margin, np.maximum(grid.z[[0, -1]] + margin, acquisition.wavelength)
+    )
+    if stream == "maps":
+        phantom, physics = (
+            Canvas(phantom_key, region, acquisition.wavelength).phantom(),
+            Physics(attenuation=0.4, time_gain=0.34),
+        )
+    else:
+        phantom, physics = (
+            tissue_phantom(phantom_key, region, acquisition.wavelength),
+            random_physics(physics_key, acquisition),
+        )
+    physics = physics.replace(pulse=Pulse.of(acquisition.probe, cycles=1, order=4))
+    channels = usjax.simulate(
+        phantom,
+        acquisition,
+        settings.samples(),
+        physics=physics,
+        method="quick",
+        key=noise_key,
+        noise_db=settings.noise_db,
+    )
+    return np.asarray(channels), acquisition
 
-    VERSION = tfds.core.Version("1.0.0")
+
+class SimulatedRf(PairBuilder):
+    """Normalised RF images of simulated tissue: the 0° plane wave, and the sum of all waves."""
+
+    VERSION = tfds.core.Version("2.0.0")
     LABELS: ClassVar = {"name": tfds.features.Text(doc="The phantom's seed, split and number.")}
     ABOUT: ClassVar = {"license": "Apache-2.0"}
     BUILDER_CONFIGS = (
@@ -65,9 +100,9 @@ class SimulatedRf(PairBuilder):
             name="demo",
             description="Part of the paper's probe and a shallow, coarser grid, for a CPU.",
             settings=Simulation(
-                train=16,
-                validation=2,
-                test=6,
+                train=48,
+                validation=4,
+                test=12,
                 speckle_frames=2,
                 elements=96,
                 rows=576,
@@ -81,15 +116,13 @@ class SimulatedRf(PairBuilder):
     def _survey(self) -> Survey:
         settings = self.settings
         acquisition, grid = settings.acquisition(), settings.grid()
-        scene = acquisition, grid, settings.samples(), settings.noise_db, settings.seed
 
         def items(stream: str, count: int) -> list[Item]:
-            draw = uniform_phantom if stream == "maps" else random_phantom
             return [
                 Item(
                     {"name": f"seed-{settings.seed}/{stream}-{index}"},
                     None,
-                    functools.partial(simulated, draw, *scene, STREAMS.index(stream), index),
+                    functools.partial(simulated, settings, stream, index),
                     {self.builder_config.name: [stream]},
                 )
                 for index in range(count)

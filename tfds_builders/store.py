@@ -12,13 +12,15 @@ from tfds_builders import tfrecords
 from tfds_builders.base import LOCK, REPLACED, Builder, Job, kept, read_record, restore
 from tfds_builders.echo_patches import EchoPatches
 from tfds_builders.invivo_rf import InvivoRf
-from tfds_builders.pairs import PairBuilder
 from tfds_builders.recorded_rf import RecordedRf
+from tfds_builders.simulated_probes import SimulatedProbes
 from tfds_builders.simulated_rf import SimulatedRf
-from tfds_builders.splits import indexed
+from tfds_builders.splits import INDEX, indexed
 from usjax.training.task import Dataset
 
-BUILDERS = {builder.name: builder for builder in (SimulatedRf, InvivoRf, RecordedRf, EchoPatches)}
+BUILDERS = {
+    builder.name: builder for builder in (SimulatedRf, SimulatedProbes, InvivoRf, RecordedRf, EchoPatches)
+}
 Folder = str | os.PathLike[str] | None
 
 
@@ -53,10 +55,10 @@ def build(
     elif settings is None and not source and (stored := load(name, data_dir)):
         return stored
     kind, config = _lookup(name)
-    if source and "source" in type(config.settings).model_fields:  # It keeps its folder among its settings.
+    if source and "source" in type(config.settings).model_fields:  # It keeps its path among its settings.
         folder, *more = source if isinstance(source, list | tuple) else [source]
         if more:
-            raise ValueError(f"{name} is made from one folder: give --source once")
+            raise ValueError(f"{name} is made from one path: give --source once")
         settings, source = {**(settings or {}), "source": str(folder)}, None
     builder = kind(
         data_dir=data_root(data_dir), config=config.name, changes=settings, source=source, job=Job(**job)
@@ -65,7 +67,7 @@ def build(
         builder.update()
     if tfrecord:
         builder.add_tfrecords()
-    return _open(kind, builder.folder)
+    return _open(builder.folder)
 
 
 def load(name: str, data_dir: Folder = None, fingerprint: str | None = None) -> Dataset | None:
@@ -78,7 +80,7 @@ def load(name: str, data_dir: Folder = None, fingerprint: str | None = None) -> 
     folders = versions(name, data_dir)
     earlier = kept(folders[0].parent) if folders else []
     wanted = [folder for folder in [*earlier, *folders] if read_record(folder)["fingerprint"] == fingerprint]
-    return _open(_lookup(name)[0], (wanted or folders)[-1]) if folders else None
+    return _open((wanted or folders)[-1]) if folders else None
 
 
 def versions(name: str, data_dir: Folder = None) -> list[Path]:
@@ -102,12 +104,12 @@ def catalog() -> dict[str, tuple[type[Builder], Any]]:
     }
 
 
-def _open(kind: type[Builder], folder: Path) -> Dataset:
+def _open(folder: Path) -> Dataset:
     sources = tfds.builder_from_directory(folder).as_data_source()
     names = dict.fromkeys(["train", "validation", "test", *sorted(map(str, sources))])
     splits = {name: sources[name] for name in names if name in sources}
     fingerprint = read_record(folder)["fingerprint"]
-    return Dataset(indexed(folder, splits) if issubclass(kind, PairBuilder) else splits, fingerprint, folder)
+    return Dataset(indexed(folder, splits) if (folder / INDEX).exists() else splits, fingerprint, folder)
 
 
 def _lookup(name: str) -> tuple[type[Builder], Any]:

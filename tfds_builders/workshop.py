@@ -8,17 +8,17 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from array_record.python.array_record_module import ArrayRecordWriter
 
 import usjax
 from tfds_builders.base import digest
+from tfds_builders.shards import writing
 from usjax.enhancement import mean_level, straightest_wave
 from usjax.io.atomic import replacing
 from usjax.io.errors import FileError
@@ -106,7 +106,7 @@ class Workshop:
         """Write the shard `key` from the piece of each item."""
         setup, rows, skipped = load_setup(self.folder / maps_key), [], []
         maps = np.stack([setup.input_map, setup.target_map])
-        with replacing(self.folder / key) as (draft,), _writing(draft) as write:
+        with replacing(self.folder / key) as (draft,), writing(draft) as write:
             for item, piece in zip(items, pieces, strict=True):
                 if isinstance(piece, FileError):
                     skipped.append(str(piece))
@@ -157,20 +157,3 @@ def echogenicity(pair: np.ndarray) -> dict[str, list[float]]:
 def _moments(images: Any) -> jax.Array:
     levels = jnp.clip(usjax.bmode(images, reference=1.0), *RANGE_DB)
     return jnp.stack([levels.mean((1, 2)), levels.var((1, 2))], axis=1)
-
-
-@contextlib.contextmanager
-def _writing(path: Path) -> Iterator[Callable[[bytes], Any]]:
-    # RF hardly compresses, and training must read it fast.
-    writer = ArrayRecordWriter(str(path), "group_size:1,uncompressed,max_parallelism:1")
-
-    def checked(call: Callable[..., Any], *arguments: Any) -> None:
-        try:
-            call(*arguments)
-        except RuntimeError as error:  # As a full disk is reported.
-            raise OSError(str(error)) from error
-
-    try:
-        yield lambda record: checked(writer.write, record)
-    finally:
-        checked(writer.close)

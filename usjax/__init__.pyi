@@ -16,6 +16,7 @@ from .beamforming import Plan as Plan
 from .beamforming import beamform as beamform
 from .beamforming import plan as plan
 from .enhancement import enhance as enhance
+from .enhancement import load_enhancer as load_enhancer
 from .geometry import DivergingWaves as DivergingWaves
 from .geometry import FocusedWaves as FocusedWaves
 from .geometry import Grid as Grid

@@ -22,13 +22,13 @@ def test_an_upgrade_leaves_the_old_version_for_its_runs(tmp_path, monkeypatch):
         "columns": 32,
     }
     old = store.build("simulated_rf", tmp_path, changes)
-    monkeypatch.setattr(SimulatedRf, "VERSION", tfds.core.Version("2.0.0"))
-    assert built("simulated_rf", tmp_path).folder == old.folder == tmp_path / "simulated_rf/demo/1.0.0"
+    monkeypatch.setattr(SimulatedRf, "VERSION", tfds.core.Version("3.0.0"))
+    assert built("simulated_rf", tmp_path).folder == old.folder == tmp_path / "simulated_rf/demo/2.0.0"
 
     SimulatedRf(data_dir=tmp_path, changes=changes).download_and_prepare()
-    assert of_run("simulated_rf", tmp_path).folder.name == "2.0.0"
+    assert of_run("simulated_rf", tmp_path).folder.name == "3.0.0"
     assert of_run("simulated_rf", tmp_path, old.fingerprint).folder == old.folder
-    stored = tfds.data_source("simulated_rf:1.*.*", split="test", data_dir=tmp_path)
+    stored = tfds.data_source("simulated_rf:2.*.*", split="test", data_dir=tmp_path)
     assert stored[0]["name"] == b"seed-0/test-0"
 
 

@@ -57,8 +57,9 @@ def test_a_byte_order_mark_and_crlf_change_nothing(tmp_path):
         ("optimizer.learning_rate=nan", "learning_rate cannot be nan"),
         ("model.dtype=half", "'float32' or 'bfloat16'"),
         ("batch", "name=value"),
+        ("model.name=resnet", "choose bands or unet"),
     ],
 )
 def test_bad_settings_are_named(assignment, message):
     with pytest.raises(ValueError, match=message):
-        load_config(overrides=parse_overrides([assignment]))
+        load_config(overrides=parse_overrides([assignment]), preset="unet")

@@ -5,13 +5,15 @@ import pytest
 
 from tests.training import pairs
 from usjax.training import EnhancerTask, load_config
-from usjax.training.steps import State, adam, batch_layout, replicate, shard, train_step
+from usjax.training.steps import State, batch_layout, build_optimizer, replicate, shard, train_step
 
 SMALL = {"model.width": 2, "model.depth": 1, "augmentation.crop": [12, 8]}
 
 
 def task(examples=None, **changes):
-    return EnhancerTask(load_config(overrides=SMALL | changes), examples or pairs.examples(), pairs.setup())
+    return EnhancerTask(
+        load_config(overrides=SMALL | changes, preset="unet"), examples or pairs.examples(), pairs.setup()
+    )
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +21,7 @@ def start():
     plain = task()
     examples = [plain.prepare(example, np.random.default_rng(0)) for example in pairs.examples()]
     params = pairs.weights(plain.init, 0.3)
-    state = State(np.int32(0), params, params, adam(plain.config.optimizer).init(params))
+    state = State(np.int32(0), params, params, build_optimizer(plain.config.optimizer).init(params))
     return state, jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
 
 

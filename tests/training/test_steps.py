@@ -7,11 +7,19 @@ import pytest
 from tests.training import toy
 from usjax.training import load_config
 from usjax.training.pipeline import batches
-from usjax.training.steps import adam, batch_layout, initial_state, measure_all, replicate, shard, train_step
+from usjax.training.steps import (
+    batch_layout,
+    build_optimizer,
+    initial_state,
+    measure_all,
+    replicate,
+    shard,
+    train_step,
+)
 
 
 def test_the_papers_optimiser_is_adam_with_coupled_decay():
-    optimizer = adam(load_config(preset="paper").optimizer)
+    optimizer = build_optimizer(load_config(preset="paper").optimizer)
     rng = np.random.default_rng(0)
     expected, first, second = rng.normal(size=5), 0, 0
     params = expected.astype("f")

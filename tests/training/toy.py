@@ -11,7 +11,7 @@ SETTINGS |= {"optimizer.learning_rate": 0.1, "optimizer.warmup": 2}
 
 
 def config(**changes):
-    return load_config(overrides=SETTINGS | changes)
+    return load_config(overrides=SETTINGS | changes, preset="unet")
 
 
 def dataset(fingerprint="toy"):

@@ -67,8 +67,7 @@ def _reconstruct(channels: Any, acquisition: "usjax.Acquisition", grid: Any, met
     if len(depths) < 2 or depths[1] - depths[0] > acquisition.wavelength / 6:
         most = 1e3 * acquisition.wavelength / 6
         raise ValueError(f"least-squares needs rows at most {most:.3g} mm apart: drop --pixel-mm or --shape")
-    reflectivity = usjax.beamforming.reconstruct(channels, acquisition, grid, method=method)
-    return usjax.signal.analytic_signal(reflectivity, axis=-2)
+    return usjax.beamforming.reconstruct(channels, acquisition, grid, method=method, analytic=True)
 
 
 def beamform(

@@ -17,6 +17,7 @@ from usjax.cli.train import DEFAULT_WORKDIR
 
 POINT_ZOOM = 3.6e-3
 SIMULATED = "These images are simulated."
+TILES = "Each is a tile, measured from its own corner. Tiles of random probes are drawn as if at 5.2 MHz."
 
 
 def evaluate(
@@ -68,8 +69,10 @@ def evaluate(
         return
     if precision is not None or name.startswith("echo_patches"):
         raise BadParameter(
-            f"--precision and echo_patches are for SpeckleDNet, and {folders[0]} holds a U-Net"
+            f"--precision and echo_patches are for SpeckleDNet, and {folders[0]} holds an enhancer"
         )
+    if (out / "metrics.json").exists() and not (out / "details.json").exists():
+        raise ValueError(f"{out} holds a metrics.json that is not a report of ours: choose another --out")
     held = {each for part in splits for each in data.split(part).names}
     if missing := [each for each in image or [] if each not in held]:
         raise BadParameter(f"there is no {missing[0]}; names are like {min(held)}", param_hint="--image")
@@ -83,6 +86,7 @@ def evaluate(
         print_tables(tables.score_tables(section))
         print_tables(table for each in section.closeups for table in tables.closeup_tables(section, each))
     notes = [SIMULATED] if name.startswith("simulated") else []
+    notes += [TILES] if name.startswith("simulated_probes") else []
     evaluation.write_report(out, sections, notes=notes, range_db=(low, high))
     print(f"Wrote {out / 'report.html'}, with metrics.json, CSV files and comparison.png beside it")
 
@@ -114,7 +118,7 @@ def with_closeups(section: Any, places: Places, names: Sequence[str] = ()) -> An
     closeups = []
     for index in (chosen if names else [0]) if places != Places() else []:
         records: dict[str, list[dict[str, Any]]] = {}
-        for row, rf in rf_images(section.models, section.examples[index]).items():
+        for row, rf in rf_images(section.models, section.examples[index], section.setup).items():
             for kind, (x, z), scores in places.scores(usjax.envelope(rf), section.grid, places.targets()):
                 values = {"x_mm": round(1e3 * x, 6), "z_mm": round(1e3 * z, 6)} | scores
                 records.setdefault(kind, []).append({"row": row} | {k: float(v) for k, v in values.items()})

@@ -18,7 +18,8 @@ def reproduce(
     places: Places,
     workdir: Annotated[Path, Option(help="For the runs and their report.")] = Path("runs/paper"),
     simulated: Annotated[
-        bool, Option("--simulated", help="Only compare the two losses, with the demo's data and settings.")
+        bool,
+        Option("--simulated", help="Only compare the two losses, on the demo's data, with a small U-Net."),
     ] = False,
     seeds: Annotated[int, Option(min=1, help="How many times to repeat each training.")] = 1,
     config_file: ConfigFile = None,
@@ -34,7 +35,7 @@ def reproduce(
     from usjax import evaluation
     from usjax.evaluation import paper, tables
 
-    preset: Any = "demo" if simulated else "paper"
+    preset: Any = "unet" if simulated else "paper"
     recipe = Recipe(preset, config_file, assignments, steps, start_from=start_from, data_dir=data_dir)
     if ours := {"loss.kl_weight", "seed", *(() if simulated else ["data.name"])} & recipe.overrides().keys():
         raise BadParameter(f"the experiment sets {min(ours)} itself", param_hint="--set")

@@ -1,6 +1,7 @@
 """`usjax train`."""
 
 import dataclasses
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,21 +9,26 @@ from typing import Annotated, Any, Literal
 from typer import BadParameter, Option
 
 from usjax.cli.dataset import Assignments, DataDir, of_run
+from usjax.cli.like import DATASET, build_like
 from usjax.cli.progress import progress
+from usjax.cli.recording import RecordingOptions
 
-Workdir = Annotated[Path, Option(help="The run's folder.")]
 ConfigFile = Annotated[Path | None, Option("--config", help="A TOML file that changes the preset.")]
 Steps = Annotated[int | None, Option(min=1, help="Train up to this step.")]
-StartFrom = Annotated[Path | None, Option(help="An earlier run, whose best weights to start from.")]
+StartFrom = Annotated[
+    Path | None, Option(help="An earlier run, whose best weights to start from, or `shipped`.")
+]
 DEFAULT_WORKDIR = Path("runs/demo")
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     preset: Annotated[
-        Literal["demo", "paper", "speckle", "speckle-paper"],
-        Option(help="The settings to start from. The last two are SpeckleDNet's."),
-    ] = "demo"
+        Literal["demo", "enhancer", "like", "unet", "paper", "speckle", "speckle-paper"] | None,
+        Option(
+            help="The settings to start from: by default demo. Then two each for the U-Net and SpeckleDNet."
+        ),
+    ] = None
     config_file: ConfigFile = None
     assignments: Assignments = None
     steps: Steps = None
@@ -42,10 +48,12 @@ class Recipe:
         return parse_overrides(self.assignments or []) | given | given_texts
 
     def config(self) -> Any:
-        from usjax.training.config import load_config
+        from usjax.training.config import SHIPPED, load_config
 
-        config = load_config(self.config_file, self.overrides(), preset=self.preset)
-        return config.changed({"start_from": config.start_from and str(Path(config.start_from).resolve())})
+        config = load_config(self.config_file, self.overrides(), preset=self.preset or "demo")
+        if config.start_from in (None, SHIPPED):
+            return config
+        return config.changed({"start_from": str(Path(config.start_from).resolve())})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,11 +79,38 @@ class Cluster:
         return True
 
 
-def train(recipe: Recipe, cluster: Cluster, workdir: Workdir = DEFAULT_WORKDIR) -> None:
+def train(
+    recipe: Recipe,
+    cluster: Cluster,
+    reading: RecordingOptions,
+    workdir: Annotated[
+        Path | None, Option(help="The run's folder: runs/demo, or with --like, runs/mine.")
+    ] = None,
+    like: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            readable=False,
+            help="Fine-tune the shipped enhancer for this recording's probe and transmits.",
+        ),
+    ] = None,
+) -> None:
     """Train an enhancer or SpeckleDNet. The same command again goes on from the last checkpoint."""
-    config = recipe.config()
-    cluster.connect()
-    run(config, workdir)
+    if like is None:
+        if reading != RecordingOptions():
+            raise BadParameter("the options for reading a recording need --like FILE")
+        config = recipe.config()
+        cluster.connect()
+        run(config, workdir or DEFAULT_WORKDIR)
+        return
+    if recipe.dataset or recipe.data_dir or cluster != Cluster():
+        raise BadParameter("--like builds its own dataset in the run's folder, and trains on one host")
+    workdir, config = (
+        workdir or Path("runs/mine"),
+        dataclasses.replace(recipe, preset=recipe.preset or "like").config(),
+    )
+    run(config.changed({"data.name": DATASET, "data.dir": str(build_like(like, reading, workdir))}), workdir)
+    print(f"Next: usjax enhance FILE --model {shlex.quote(str(workdir))} --out enhanced.h5")
 
 
 def with_data(config: Any, workdir: Path | None = None) -> tuple[Any, Any]:

@@ -14,11 +14,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from usjax.evaluation import tables
-from usjax.evaluation.scores import METRICS, decibels, rf_images
+from usjax.evaluation.scores import rf_images
 from usjax.evaluation.sections import Section
 from usjax.io import replacing
 from usjax.metrics.similarity import RANGE_DB
 from usjax.plots import evaluation as plots
+from usjax.training.scoring import METRICS, decibels
 
 VERSION = 1
 FILES = ("metrics.json", "details.json", "metrics.csv", "images.csv", "measurements.csv")
@@ -67,7 +68,7 @@ def _blocks(section: Section, range_db: tuple[float, float]) -> dict[str, Any]:
     bmodes = {
         index: {
             row: np.asarray(decibels(image))
-            for row, image in rf_images(section.models, section.examples[index]).items()
+            for row, image in rf_images(section.models, section.examples[index], section.setup).items()
         }
         for index in {*shown, *(closeup.index for closeup in section.closeups)}
     }

@@ -5,21 +5,19 @@ import functools
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
 
 from usjax import metrics
-from usjax.enhancement import build_network
-from usjax.imaging import bmode
-from usjax.io.models import Enhancer
+from usjax.enhancement.networks import build_network, predict
+from usjax.io.models import Enhancer, Setup
 from usjax.metrics.similarity import RANGE_DB
-from usjax.quantities import Values
+from usjax.training.scoring import METRICS, compare, decibels, pair
 from usjax.training.steps import measure_all
 from usjax.training.task import Arrays, Params, Source
 
-METRICS = {"psnr": metrics.psnr, "ssim": metrics.ssim, "kl": metrics.histogram_kl}
 BASELINES = ("input", "gain_matched")
 Models: TypeAlias = Mapping[str, Enhancer]
 
@@ -55,33 +53,33 @@ class Scores:
         )
 
 
-def evaluate(models: Enhancer | Models, examples: Source) -> Scores:
+def evaluate(models: Enhancer | Models, examples: Source, setup: Setup | None = None) -> Scores:
     """Score models on normalised pairs, each with an `input` and a `target`.
 
     One model's row is `model`, and several go by their keys. `gain_matched` has the first one's gain.
+    `setup` is that of the examples. By default they are taken to be like the first model's training data.
     """
     models = {"model": models} if isinstance(models, Enhancer) else models
     if not len(examples):
         raise ValueError("there are no examples to evaluate on")
     if not models or {*BASELINES, "target"} & set(models):
         raise ValueError(f"give one model or more, and call none of them {', '.join(BASELINES)} or target")
+    setup = setup or next(iter(models.values())).setup
+    examples = grain.MapDataset.source(examples).map(functools.partial(pair, setup=setup))
     plain = _measure_baselines(_gain(models), examples)
     enhanced = {
-        row: _measure_network(build_network(model.architecture))(model.params, examples)
+        row: _measure_network(build_network(model.architecture), setup.pixel)(model.params, examples)
         for row, model in models.items()
     }
     return Scores({row: plain[row] for row in BASELINES} | enhanced | {"target": plain["target"]})
 
 
-def pair(example: Arrays) -> Arrays:
-    return {name: np.asarray(example[name], np.float32) for name in ("input", "target")}
-
-
-def rf_images(models: Models, example: Arrays) -> dict[str, np.ndarray]:
+def rf_images(models: Models, example: Arrays, setup: Setup) -> dict[str, np.ndarray]:
     """One example's normalised RF image in each row of `Scores`."""
-    before, target = pair(example).values()
+    batch = {name: each[None] for name, each in pair(example, setup).items()}
+    before, target = batch["input"][0], batch["target"][0]
     enhanced = {
-        row: np.asarray(_apply(build_network(model.architecture), model.params, before[None]))[0]
+        row: np.asarray(_predict(build_network(model.architecture), setup.pixel, model.params, batch))[0].real
         for row, model in models.items()
     }
     return {
@@ -90,16 +88,6 @@ def rf_images(models: Models, example: Arrays) -> dict[str, np.ndarray]:
         **enhanced,
         "target": target,
     }
-
-
-@jax.jit
-def decibels(images: Float[Values, "*batch z x"]) -> Float[jax.Array, "*batch z x"]:
-    """The B-mode of normalised RF images, in which uniform speckle reads 0 dB."""
-    return bmode(images, reference=1.0)
-
-
-def compare(image: jax.Array, target: jax.Array) -> dict[str, jax.Array]:
-    return {name: metric(image, target) for name, metric in METRICS.items()}
 
 
 def _echogenicity(image: jax.Array) -> dict[str, jax.Array]:
@@ -126,18 +114,16 @@ def _baselines(gain_db: Any, batch: Arrays) -> Arrays:
     return rows | {"target": _echogenicity(target)}
 
 
-_measure_baselines = measure_all(_baselines, pair)
+_measure_baselines = measure_all(_baselines, dict)
 
 
 @functools.cache  # Runs of one architecture share their compiled code.
-def _measure_network(network: Any) -> Any:
+def _measure_network(network: Any, pixel: tuple[float, float]) -> Any:
     def measure(params: Params, batch: Arrays) -> Arrays:
-        image = decibels(network.apply(params, batch["input"]))
+        image = decibels(predict(network, pixel, params, batch).real)
         return _echogenicity(image) | compare(image, decibels(batch["target"]))
 
-    return measure_all(measure, pair)
+    return measure_all(measure, dict)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _apply(network: Any, params: Params, images: Any) -> jax.Array:
-    return network.apply(params, images)
+_predict = jax.jit(predict, static_argnums=(0, 1))

@@ -9,7 +9,7 @@ import numpy as np
 
 from usjax.evaluation.scores import Models, Scores, evaluate
 from usjax.geometry import Grid
-from usjax.io.models import load_enhancer, load_setup
+from usjax.io.models import Setup, load_enhancer, load_setup
 from usjax.training.runs import trained_on
 from usjax.training.task import Dataset, Source, Subset, marks_of, names_of
 
@@ -41,11 +41,15 @@ class Section:
     title: str
     models: Models
     examples: Source
-    grid: Grid
+    setup: Setup
     scores: Scores
     regions: Sequence[str] = ()
     shown: Sequence[int] = (0, 1)
     closeups: Sequence[Closeup] = ()
+
+    @property
+    def grid(self) -> Grid:
+        return self.setup.grid
 
     @property
     def names(self) -> list[str]:
@@ -83,5 +87,5 @@ def score_split(
     models, examples = {row: load_enhancer(folder) for row, folder in runs.items()}, Subset(source, kept)
     labels = getattr(source, "rows", None)
     regions = [labels[index].get("region", "") for index in kept] if labels else []
-    grid = load_setup(dataset.folder).grid
-    return Section(title, models, examples, grid, evaluate(models, examples), regions)
+    setup = load_setup(dataset.folder)
+    return Section(title, models, examples, setup, evaluate(models, examples, setup), regions)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from usjax.evaluation.scores import METRICS, Scores, spread
+from usjax.evaluation.scores import Scores, spread
 from usjax.evaluation.sections import Closeup, Section
+from usjax.training.scoring import METRICS
 
 HEADINGS = {"psnr": "PSNR (dB)", "ssim": "SSIM", "kl": "KL", "echogenicity": "Echogenicity (dB)"}
 DIGITS = {"psnr": 2, "ssim": 3, "kl": 3, "echogenicity": 2}

@@ -7,17 +7,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from flax import traverse_util
 from jaxtyping import Float
 
-from usjax.geometry import Grid, Probe
-from usjax.io.atomic import replacing
+from usjax.acquisition import Acquisition
+from usjax.geometry import Grid, PlaneWaves, Probe
 from usjax.io.containers import open_tree
 from usjax.io.errors import FileError, PathLike, reading
-from usjax.io.hdf5 import VERSION, check_format
+from usjax.io.hdf5 import check_format, creating_ours
 from usjax.io.tree import Tree
+from usjax.models.scope import Scope
+from usjax.models.view import View, pixel_size
 
 MODEL_FILE, SETUP_FILE = "model.h5", "setup.h5"
 ENHANCER, SETUP = "usjax enhancer weights", "usjax normalisation maps"
@@ -26,13 +27,26 @@ CLASSIFIER = "usjax speckle classifier weights"
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Setup:
-    """How a dataset's images were formed. Each was divided by its map, so that speckle reads 0 dB."""
+    """How a dataset's images were formed. Each was divided by its map, so that speckle reads 0 dB.
+
+    With a `scope`, each example has its own `view` instead. Then the probe is nominal and the maps are 1.
+    """
 
     probe: Probe
     sound_speed: float
     grid: Grid
     input_map: Float[np.ndarray, "z x"]
     target_map: Float[np.ndarray, "z x"]
+    scope: Scope | None = None
+
+    @property
+    def pixel(self) -> tuple[float, float]:
+        return pixel_size(self.grid, self.sound_speed / self.probe.center_frequency)
+
+    def view(self) -> View:
+        """That of the 0° wave."""
+        rate = 4 * self.probe.center_frequency
+        return View.of(Acquisition(self.probe, PlaneWaves([0.0]), rate, 0.0, self.sound_speed), self.grid)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,7 +78,7 @@ class Classifier:
 
 
 def save_setup(folder: PathLike, setup: Setup) -> None:
-    with _creating(Path(folder) / SETUP_FILE, SETUP) as file:
+    with creating_ours(Path(folder) / SETUP_FILE, SETUP, {}) as file:
         _write_setup(file, setup)
 
 
@@ -75,7 +89,7 @@ def load_setup(folder: PathLike) -> Setup:
 
 def save_enhancer(folder: PathLike, model: Enhancer) -> None:
     """Write the one file `model.h5` in `folder`."""
-    with _creating(Path(folder) / MODEL_FILE, ENHANCER) as file:
+    with creating_ours(Path(folder) / MODEL_FILE, ENHANCER, {}) as file:
         _write_network(file, model)
         file.update(gain_db=model.gain_db, levels_db=model.levels_db)
         _write_setup(file, model.setup)
@@ -90,7 +104,7 @@ def load_enhancer(path: PathLike) -> Enhancer:
 
 def save_classifier(folder: PathLike, model: Classifier) -> None:
     """Write the one file `model.h5` in `folder`."""
-    with _creating(Path(folder) / MODEL_FILE, CLASSIFIER) as file:
+    with creating_ours(Path(folder) / MODEL_FILE, CLASSIFIER, {}) as file:
         _write_network(file, model)
         file["threshold"] = model.threshold
 
@@ -123,7 +137,7 @@ def _read_network(tree: Tree) -> tuple[dict[str, Any], Any]:
 
 
 def _write_setup(file: Any, setup: Setup) -> None:
-    fields = dict(vars(setup))
+    fields = {name: value for name, value in vars(setup).items() if value is not None}
     file.update(vars(fields.pop("probe")) | vars(fields.pop("grid")) | fields)
 
 
@@ -133,15 +147,10 @@ def _read_setup(tree: Tree) -> Setup:
         Probe(tree.array("positions"), tree.array("normals"), *numbers),
         tree.number("sound_speed"),
         Grid(tree.array("x"), tree.array("z")),
-        *(tree.array(name).astype(np.float32) for name in ("input_map", "target_map")),
+        tree.array("input_map").astype(np.float32),
+        tree.array("target_map").astype(np.float32),
+        Scope(*map(tuple, tree.array("scope").tolist())) if "scope" in tree else None,
     )
-
-
-@contextlib.contextmanager
-def _creating(path: Path, kind: str) -> Iterator[Any]:
-    with replacing(path) as (draft,), h5py.File(draft, "w") as file:
-        file.attrs.update(format=kind, version=VERSION)
-        yield file
 
 
 @contextlib.contextmanager

@@ -1,6 +1,8 @@
 """Networks, in Flax linen."""
 
+from usjax.models.band_gains import BandGains
 from usjax.models.speckle import SpeckleDNet
 from usjax.models.unet import UNet
+from usjax.models.view import View
 
-__all__ = ["SpeckleDNet", "UNet"]
+__all__ = ["BandGains", "SpeckleDNet", "UNet", "View"]

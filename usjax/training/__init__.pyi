@@ -1,4 +1,5 @@
 from . import hosts as hosts
+from .config import BandConfig as BandConfig
 from .config import Config as Config
 from .config import SpeckleConfig as SpeckleConfig
 from .config import load_config as load_config

@@ -11,9 +11,11 @@ import tomli_w
 from flax import traverse_util
 from pydantic import Field, NegativeFloat, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from usjax.losses import objectives
+from usjax.losses import envelopes, objectives
 
 DEFAULT_STEPS = 3000
+SHIPPED = "shipped"
+"""As `start_from`: the weights that come with usjax."""
 
 
 class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -28,6 +30,7 @@ class Data(Settings, frozen=True):
 class Augmentation(Settings, frozen=True):
     crop: Annotated[tuple[PositiveInt, ...], Field(max_length=2)] = (64, 64)
     flip: bool = True
+    noise_db: float | None = None
 
 
 class Network(Settings, frozen=True):
@@ -49,8 +52,10 @@ class Loss(Settings, frozen=True):
 
 
 class Optimizer(Settings, frozen=True):
+    name: Literal["adam", "muon"] = "adam"
     learning_rate: PositiveFloat = 3e-3
     warmup: NonNegativeInt = 30
+    decay_steps: PositiveInt | None = None
     weight_decay: NonNegativeFloat = 0.0
     coupled_decay: bool = False
     clip: NonNegativeFloat = 1.0
@@ -58,7 +63,7 @@ class Optimizer(Settings, frozen=True):
 
 
 class Config(Settings, frozen=True):
-    """Every setting of a run; `docs/training.md` explains each. The defaults are the demo's.
+    """Every setting of a run; `docs/training.md` explains each. The defaults are a small U-Net's.
 
     Nothing depends on the length of the run, so a finished run can be made longer.
     """
@@ -102,6 +107,38 @@ class Config(Settings, frozen=True):
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
 
 
+class BandAugmentation(Augmentation, frozen=True):
+    crop: Annotated[tuple[PositiveInt, ...], Field(max_length=2)] = (336, 168)
+
+
+class BandNetwork(Settings, frozen=True):
+    name: Literal["bands"] = "bands"
+    width: PositiveInt = 32
+    depth: NonNegativeInt = 3
+    blocks: PositiveInt = 1
+
+
+class EnvelopeLoss(Settings, frozen=True):
+    texture_weight: NonNegativeFloat = envelopes.TEXTURE_WEIGHT
+    floor_db: NegativeFloat = envelopes.FLOOR_DB
+    reference: PositiveFloat = 1.0
+
+
+class BandOptimizer(Optimizer, frozen=True):
+    name: Literal["adam", "muon"] = "muon"
+    weight_decay: NonNegativeFloat = 0.03
+    clip: NonNegativeFloat = 10.0
+
+
+class BandConfig(Config, frozen=True):
+    """The settings of a run whose `model.name` is `bands`. The defaults are the demo's."""
+
+    augmentation: BandAugmentation = BandAugmentation()
+    model: BandNetwork = BandNetwork()  # type: ignore[assignment]
+    loss: EnvelopeLoss = EnvelopeLoss()  # type: ignore[assignment]
+    optimizer: BandOptimizer = BandOptimizer()
+
+
 class PatchData(Data, frozen=True):
     name: str = "echo_patches/simulated"
 
@@ -132,8 +169,28 @@ class SpeckleConfig(Config, frozen=True):
     loss: Settings = Settings()  # type: ignore[assignment]  # Cross-entropy has none.
 
 
+_ENHANCER: dict[str, Any] = {
+    "steps": 24_000,
+    "validate_every": 2000,
+    "checkpoint_every": 1000,
+    "data": {"name": "simulated_probes/random"},
+    "augmentation": {"crop": [528, 198], "noise_db": -12},
+    "model": {"name": "bands"},
+    "optimizer": {"decay_steps": 24_000, "average": 0.998},
+}
 PRESETS: dict[str, dict[str, Any]] = {
-    "demo": {},
+    "demo": {"model": {"name": "bands"}},
+    "unet": {"model": {"name": "unet"}},
+    "enhancer": _ENHANCER,
+    "like": _ENHANCER
+    | {
+        "steps": 800,
+        "start_from": SHIPPED,
+        "validate_every": 200,
+        "checkpoint_every": 200,
+        "data": {"name": "simulated_probes/like"},
+        "optimizer": {"learning_rate": 5e-4},
+    },
     "paper": {
         "epochs": 20,
         "batch": 16,
@@ -141,7 +198,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "validate_every": 1000,
         "data": {"name": "simulated_rf/paper"},
         "augmentation": {"crop": [], "flip": False},
-        "model": {"width": 16, "depth": 4, "initialization": "pytorch", "dtype": "float32"},
+        "model": {"name": "unet", "width": 16, "depth": 4, "initialization": "pytorch", "dtype": "float32"},
         "loss": {"kl_weight": objectives.KL_WEIGHT},
         "optimizer": {
             "learning_rate": 3e-4,
@@ -207,8 +264,10 @@ def load_config(
 
 
 def _configured(values: dict[str, Any]) -> Config:
-    kind = SpeckleConfig if values.get("model.name") == "specklednet" else Config
-    return checked(kind, traverse_util.unflatten_dict(values, sep="."))
+    kinds: dict[str, type[Config]] = {"bands": BandConfig, "unet": Config, "specklednet": SpeckleConfig}
+    if (name := str(values.get("model.name"))) not in kinds:
+        raise ValueError(f"model.name cannot be {name!r}: choose {' or '.join(kinds)}")
+    return checked(kinds[name], traverse_util.unflatten_dict(values, sep="."))
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:

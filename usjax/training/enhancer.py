@@ -1,7 +1,6 @@
 """The task of turning one plane wave's image into the compound of many."""
 
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +8,13 @@ import numpy as np
 from scipy import optimize
 
 from usjax import losses
-from usjax.enhancement import build_network, mean_level
-from usjax.evaluation.scores import compare, decibels, pair
-from usjax.io.models import Enhancer, Setup, load_enhancer, save_enhancer
+from usjax.enhancement import mean_level, open_model
+from usjax.enhancement.networks import build_network, predict
+from usjax.io.models import Enhancer, Setup, save_enhancer
 from usjax.metrics.similarity import RANGE_DB
-from usjax.training.config import Config
+from usjax.models.view import View
+from usjax.training.config import BandConfig, Config
+from usjax.training.scoring import compare, decibels, pair
 from usjax.training.task import PICTURE, Arrays, Params, Source
 
 SURVEYED_IMAGES, SURVEYED_PIXELS = 64, 2**15
@@ -36,27 +37,42 @@ class EnhancerTask:
         self.gain_db = matching_gain(inputs, targets)
 
     def init(self, key: jax.Array) -> Params:
-        return self.network.init(key, jnp.zeros((1, 1, 1)))
+        extra = (
+            (self.setup.view().array()[None], self.setup.pixel) if isinstance(self.config, BandConfig) else ()
+        )
+        return self.network.init(key, jnp.zeros((1, 1, 1)), *extra)
 
     def prepare(self, example: Arrays, rng: np.random.Generator | None = None) -> Arrays:
-        images = pair(example)
+        images = pair(example, self.setup)
         if rng is None:
             return images
+        view, (down, across) = View(*images.pop("view")), self.setup.pixel
         crop, flip = self.config.augmentation.crop, self.config.augmentation.flip
-        window = []
-        for full, wanted in zip(images["input"].shape, crop, strict=False):
-            start = rng.integers(max(full - wanted, 0) + 1)
-            window.append(slice(start, start + wanted))
+        window = [slice(0, full) for full in images["input"].shape]
+        for axis, wanted in enumerate(crop):
+            start = rng.integers(max(window[axis].stop - wanted, 0) + 1)
+            window[axis] = slice(start, start + wanted)
         # A mirrored scene, or one of the opposite polarity, is as likely. One upside down is not.
         side, polarity = rng.choice([-1, 1], 2).tolist() if flip else (1, 1)
-        return {name: polarity * image[tuple(window)][:, ::side] for name, image in images.items()}
+        images = {name: polarity * image[tuple(window)][:, ::side] for name, image in images.items()}
+        if (most := self.config.augmentation.noise_db) is not None:
+            level = self.config.loss.reference * 10 ** (rng.uniform(most - 60, most) / 20)
+            images["input"] += level * rng.standard_normal(images["input"].shape, np.float32)
+        view = view.moved(window[0].start * down, window[1].start * across)
+        view = view if side > 0 else view.mirrored((images["input"].shape[1] - 1) * across)
+        return images | {"view": view.array()}
 
     def loss(self, params: Params, batch: Arrays, keys: jax.Array) -> jax.Array:
-        prediction: Any = self.network.apply(params, batch["input"], train=True)
-        return losses.kld_mslae(prediction, batch["target"], axis=(-2, -1), **self.config.loss.model_dump())
+        prediction, options = (
+            predict(self.network, self.setup.pixel, params, batch),
+            self.config.loss.model_dump(),
+        )
+        if isinstance(self.config, BandConfig):
+            return losses.envelope_error(prediction, batch["target"], pixel=self.setup.pixel, **options)
+        return losses.kld_mslae(prediction, batch["target"], axis=(-2, -1), **options)
 
     def measure(self, params: Params, batch: Arrays) -> Arrays:
-        prediction = self.network.apply(params, batch["input"])
+        prediction = predict(self.network, self.setup.pixel, params, batch).real
         images = [decibels(image) for image in (batch["input"], prediction, batch["target"])]
         low, high = RANGE_DB
         shades = jnp.clip((jnp.concatenate(images, axis=-1) - low) / (high - low), 0, 1)
@@ -68,8 +84,8 @@ class EnhancerTask:
     def export(self, params: Params, workdir: Path) -> None:
         save_enhancer(workdir, Enhancer(self.architecture, params, self.setup, self.gain_db, self.levels_db))
 
-    def load(self, workdir: Path) -> Params:
-        return load_enhancer(workdir).params
+    def load(self, workdir: Path | None) -> Params:
+        return open_model(workdir).params
 
 
 def matching_gain(inputs: np.ndarray, targets: np.ndarray) -> float:
@@ -97,5 +113,5 @@ def _survey(examples: Source, config: Config) -> tuple[np.ndarray, np.ndarray, t
         targets.append(np.take(np.asarray(decibels(example["target"])), pixels))
         amplitudes.append(np.take(example["target"], pixels))
         levels.append(float(mean_level(example["input"])))
-    losses.check_range(amplitudes, **config.loss.model_dump())
+    losses.check_range(amplitudes, **config.loss.model_dump(exclude={"texture_weight"}))
     return np.concatenate(inputs), np.concatenate(targets), (min(levels), max(levels))

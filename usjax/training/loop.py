@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from usjax.training import hosts, runs
-from usjax.training.config import Config
+from usjax.training.config import SHIPPED, Config
 from usjax.training.pipeline import batches
 from usjax.training.steps import State, batch_layout, initial_state, measure_all, replicate, shard, train_step
 from usjax.training.task import PICTURE, Dataset, Params, Source, Subset, Task, marks_of
@@ -131,9 +131,10 @@ def _layout(config: Config, dataset: Dataset) -> tuple[int, int, int]:
 
 @contextlib.contextmanager
 def _opened(task: Task, dataset: Dataset, config: Config, workdir: Path) -> Iterator[Workdir]:
-    earlier = config.start_from and Path(config.start_from)
-    if earlier and not runs.has_run(workdir):  # Refuse before the folder is tied to a wrong path.
-        runs.trained_on(earlier)
+    earlier = _earlier_run(config)
+    if config.start_from and not runs.has_run(workdir):  # Refuse before the folder is tied to a wrong path.
+        if earlier:
+            runs.trained_on(earlier)
         _earlier_weights(task, earlier)
     with claim(workdir, config, dataset.fingerprint) as run:
         if not (run.rows and (run.path / runs.TRAINED_ON).exists()):
@@ -142,10 +143,17 @@ def _opened(task: Task, dataset: Dataset, config: Config, workdir: Path) -> Iter
         yield run
 
 
-def _earlier_weights(task: Task, folder: Path) -> Params:
+def _earlier_run(config: Config) -> Path | None:
+    return Path(config.start_from) if config.start_from and config.start_from != SHIPPED else None
+
+
+def _earlier_weights(task: Task, folder: Path | None) -> Params:
     params, fresh = task.load(folder), jax.eval_shape(task.init, jax.random.key(0))
     if jax.tree.map(np.shape, params) != jax.tree.map(lambda leaf: leaf.shape, fresh):
-        raise ValueError(f"{folder} holds another network: use the model settings of {folder / runs.CONFIG}")
+        settings = folder / runs.CONFIG if folder else "the preset that made them"
+        raise ValueError(
+            f"{folder or 'the shipped file'} holds another network: use the model settings of {settings}"
+        )
     return params
 
 
@@ -159,7 +167,7 @@ def _starting_state(task: Task, config: Config, run: Workdir | None) -> State:
         if run and run.rows:
             return run.restore(blank())
         state = jax.device_get(jax.jit(fresh)())
-        params = _earlier_weights(task, Path(config.start_from)) if config.start_from else state.params
+        params = _earlier_weights(task, _earlier_run(config)) if config.start_from else state.params
         return state._replace(params=params, average=params)
 
     return hosts.broadcast(hosts.on_leader(read) or blank())

@@ -11,6 +11,7 @@ import optax
 from usjax.io.models import Classifier, load_classifier, save_classifier
 from usjax.metrics.classification import classification_scores, curves
 from usjax.models import SpeckleDNet
+from usjax.node_selection import SHIPPED
 from usjax.tracking.trackability import network_input
 from usjax.training.config import SpeckleConfig
 from usjax.training.task import Arrays, Params
@@ -68,5 +69,5 @@ class SpeckleTask:
     def export(self, params: Params, workdir: Path) -> None:
         save_classifier(workdir, Classifier(self.architecture, params, self.threshold))
 
-    def load(self, workdir: Path) -> Params:
-        return load_classifier(workdir).params
+    def load(self, workdir: Path | None) -> Params:
+        return load_classifier(workdir or SHIPPED).params

@@ -23,22 +23,38 @@ class State(NamedTuple):
     optimizer: Any
 
 
-def adam(config: Optimizer) -> optax.GradientTransformation:
-    """Adam. Coupled decay joins the gradient, as in PyTorch's `Adam`; the other kind is AdamW's."""
+def build_optimizer(config: Optimizer) -> optax.GradientTransformation:
+    """Coupled decay joins the gradient, as in PyTorch's `Adam`; the other kind is AdamW's."""
     decay = optax.add_decayed_weights(config.weight_decay)
-    moments = optax.scale_by_adam()
+    moments = optax.scale_by_adam() if config.name == "adam" else _muon()
+
+    def rate(step: Any) -> Any:
+        remaining = jnp.maximum(1 - step / config.decay_steps, 0.02) if config.decay_steps else 1
+        return config.learning_rate * jnp.minimum((step + 1) / (config.warmup + 1), remaining)
+
     return optax.chain(
         optax.clip_by_global_norm(config.clip) if config.clip else optax.identity(),
         *((decay, moments) if config.coupled_decay else (moments, decay)),
-        optax.scale_by_learning_rate(
-            lambda step: config.learning_rate * jnp.minimum((step + 1) / (config.warmup + 1), 1)
-        ),
+        optax.scale_by_learning_rate(rate),
+    )
+
+
+def _muon() -> optax.GradientTransformation:
+    """Orthogonalised momentum, at the size of Adam's steps. A kernel counts as one matrix."""
+
+    def axes(leaf: Any) -> Any:
+        is_matrix = leaf.ndim > 1 and leaf.shape[-1] > 1
+        return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), -1) if is_matrix else None
+
+    # A learning rate of −1 leaves the direction as it is, for the decay and the schedule to follow.
+    return optax.contrib.muon(
+        -1.0, muon_weight_dimension_numbers=lambda params: jax.tree.map(axes, params), consistent_rms=0.2
     )
 
 
 def initial_state(task: Task, config: Optimizer, seed: int) -> State:
     params = task.init(jax.random.key(seed))
-    return State(jnp.zeros((), jnp.int32), params, params, adam(config).init(params))
+    return State(jnp.zeros((), jnp.int32), params, params, build_optimizer(config).init(params))
 
 
 def batch_layout(batch: int, devices: int, microbatch: int | None) -> tuple[int, int, int]:
@@ -69,7 +85,7 @@ def shard(batch: Arrays, layout: tuple[int, ...]) -> Arrays:
 
 def train_step(task: Task, config: Optimizer, seed: int, devices: Sequence[Any]) -> Callable[..., Any]:
     """The `pmap` step from a replicated state and a sharded batch to the next state and its metrics."""
-    optimizer = adam(config)
+    optimizer = build_optimizer(config)
 
     def step(state: State, batch: Arrays) -> tuple[State, dict[str, jax.Array]]:
         layout = (len(devices), *jax.tree.leaves(batch)[0].shape[:2])

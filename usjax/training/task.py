@@ -97,8 +97,8 @@ class Task(Protocol):
     def export(self, params: Params, workdir: Path) -> None:
         """Atomically save all that inference needs."""
 
-    def load(self, workdir: Path) -> Params:
-        """The weights that `export` saved there, for a new run to start from."""
+    def load(self, workdir: Path | None) -> Params:
+        """For a new run to start from: the weights that `export` saved there, or else those that ship."""
 
 
 def marks_of(source: Source) -> list[set[str]]:

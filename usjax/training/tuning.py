@@ -12,7 +12,7 @@ import jax
 from usjax.extras import require
 from usjax.io import replacing
 from usjax.io.errors import check_version
-from usjax.training.config import Config, SpeckleConfig
+from usjax.training.config import BandConfig, Config, SpeckleConfig
 from usjax.training.loop import best_score, train
 from usjax.training.task import Dataset, Task
 from usjax.training.tasks import build_task
@@ -39,6 +39,12 @@ SPACE: dict[str, Any] = {
     "loss.bins": [20, 40, 80],
     "loss.steepness": "0.1:2:log",
 }
+BAND_SPACE: dict[str, Any] = {
+    **{name: SPACE[name] for name in ("optimizer.learning_rate", "optimizer.weight_decay", "batch")},
+    "model.width": [16, 32, 64],
+    "model.depth": [2, 3, 4],
+    "model.blocks": [1, 2],
+}
 SPECKLE_SPACE: dict[str, Any] = {
     **{name: SPACE[name] for name in ("optimizer.learning_rate", "optimizer.weight_decay")},
     "model.width": [4, 10, 16],
@@ -49,7 +55,7 @@ SPECKLE_SPACE: dict[str, Any] = {
 
 
 def default_space(config: Config) -> dict[str, Any]:
-    return SPECKLE_SPACE if isinstance(config, SpeckleConfig) else SPACE
+    return {SpeckleConfig: SPECKLE_SPACE, BandConfig: BAND_SPACE}.get(type(config), SPACE)
 
 
 def tune(

@@ -76,7 +76,6 @@ def test_a_finer_grid_gives_the_same_image(model):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model": None}, "usjax demo"),
         ({"grid": pairs.grid(per_z=4)}, "λ/4 in z are too coarse.*default_grid"),
         ({"grid": usjax.Grid(GRID.x, GRID.z[::-1])}, "rise in even steps"),
         ({"grid": usjax.PolarGrid(GRID.x, GRID.z)}, "Cartesian"),

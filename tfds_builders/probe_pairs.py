@@ -1,0 +1,194 @@
+"""Tiles of one or a few plane waves and of the compound of many, for any linear probe, with no maps.
+
+The target is the compound as it would be with the input's illumination: scaled, pixel by pixel, by how many
+of the input's waves reach there over how many of its own. So it is in the input's units.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import scipy
+
+import usjax
+from usjax.beamforming.aperture import Aperture
+from usjax.models.view import View
+from usjax.simulation import random_physics, random_pulse, tissue_phantom
+from usjax.simulation.echoes import amplify
+from usjax.simulation.physics import generator
+from usjax.simulation.scanning import record, scatter
+
+PIXEL = (1 / 8, 1 / 3)
+TILE = (672, 252)
+SIDE = TILE[0] * PIXEL[0]
+"""Of a tile, in wavelengths."""
+FAN = np.deg2rad(0.38) * np.arange(-43, 44)
+"""The target's angles: the 87 of Viñals and Thiran."""
+MOST_WAVES, MANY_WAVES = 9, 15
+"""The most in a random input, and the fewest that make a target rather than an input."""
+INPUTS = 3
+"""Of each scene. The first gives two tiles for each one of the others."""
+Example = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Rig:
+    """A probe, and how deep it looks, in wavelengths. With no `angles`, each input draws its own."""
+
+    probe: usjax.Probe
+    depth: float
+    angles: Sequence[float] = ()
+    sound_speed: float = 1540.0
+
+    @property
+    def wavelength(self) -> float:
+        return self.sound_speed / self.probe.center_frequency
+
+    def acquisition(self) -> usjax.Acquisition:
+        """The target's waves, and then the rig's own."""
+        middle = np.median(self.angles) if len(self.angles) else 0
+        waves = usjax.PlaneWaves(np.concatenate([FAN + middle, self.angles]))
+        return usjax.Acquisition(self.probe, waves, 4 * self.probe.center_frequency, 0.0, self.sound_speed)
+
+    def grid(self, top: float = 3, margin: float = 0) -> usjax.Grid:
+        width = max(self.probe.pitch * self.probe.elements / self.wavelength, SIDE) + 2 * margin
+        x = np.arange(math.ceil(width / PIXEL[1])) * PIXEL[1]
+        z = top + np.arange(math.ceil((max(self.depth - top, SIDE) + margin) / PIXEL[0])) * PIXEL[0]
+        return usjax.Grid((x - x.mean()) * self.wavelength, z * self.wavelength)
+
+    def tiles(self, which: int) -> int:
+        """How many to cut from a scene's input number `which`."""
+        return math.ceil(math.prod(self.grid().shape) / math.prod(TILE) / (2 if which else 1))
+
+    def choose(self, rng: np.random.Generator, which: int) -> np.ndarray:
+        """The transmits of an input: the straightest wave, then any one, then a few."""
+        if count := len(self.angles):
+            few = np.arange(count) if count < MANY_WAVES else np.sort(rng.choice(count, 3, replace=False))
+            return (
+                len(FAN)
+                + [np.abs(self.angles).argmin(keepdims=True), rng.integers(count, size=1), few][which]
+            )
+        middle = len(FAN) // 2
+        if which < 2:
+            return np.array([middle + which * rng.choice([0, rng.integers(-middle, middle + 1)])])
+        count = rng.choice([2, 3, 3, 3, 4, 5, 5, 7, MOST_WAVES])
+        step = rng.integers(1, 2 * middle // (count - 1) + 1)
+        return middle + step * np.arange(count) - step * (count - 1) // 2
+
+
+def random_rig(key: jax.Array) -> Rig:
+    """Wide arrays look less deep, which bounds the cost of a scene."""
+    probe = usjax.simulation.random_probe(key)
+    aperture = probe.pitch * probe.elements * probe.center_frequency / 1540
+    return Rig(probe, generator(jax.random.fold_in(key, 1)).uniform(0.55, 1) * (240 - 0.3 * aperture))
+
+
+def simulated_tiles(key: jax.Array, rig: Rig, scenes: int) -> Iterator[list[Example]]:
+    """The tiles of each scene. Inputs have noise, reverberation and motion, and targets have none."""
+    acquisition, grid, rng = rig.acquisition(), rig.grid(), generator(key)
+    samples = int(rng.uniform(2, 2.4) * 4 * grid.z[-1] / rig.wavelength)
+    plan = usjax.plan(acquisition, grid, samples, method="spectral")
+    pulse, fan = random_pulse(jax.random.fold_in(key, scenes), rig.probe), np.arange(len(FAN))
+
+    for scene in range(scenes):
+        medium, *keys = jax.random.split(jax.random.fold_in(key, scene), 1 + INPUTS)
+        physics = random_physics(medium, acquisition).replace(pulse=pulse)
+        phantom = tissue_phantom(jax.random.fold_in(medium, 1), rig.grid(top=1, margin=10), rig.wavelength)
+        field = scatter(phantom, acquisition, samples, physics, "quick")
+
+        def image(waves: Any, repeats: Any = None, noise: Any = (None, None), lag: float = 0.0) -> np.ndarray:
+            part, heard = acquisition.select(waves), physics.replace(reverberation=repeats)  # noqa: B023
+            echoes = record(field.select(waves), part.replace(start_time=lag), samples, heard)  # noqa: B023
+            return np.asarray(
+                usjax.beamform(amplify(echoes, part, *noise, heard.time_gain), part, grid, plan=plan)
+            )
+
+        compound, examples = image(fan), []
+        for which, input_key in enumerate(keys):
+            waves, repeats = rig.choose(rng, which), random_physics(input_key, acquisition).reverberation
+            # Moving in depth by up to λ/30 between transmits delays the echoes by twice that.
+            lags = (
+                rng.uniform(-1, 1) ** 3
+                / (15 * rig.probe.center_frequency)
+                * (np.arange(len(waves)) - (len(waves) - 1) / 2)
+            )
+            noises = zip(
+                jax.random.split(input_key, len(waves)), [rng.uniform(-55, -18)] * len(waves), strict=True
+            )
+            before: Any = sum(
+                image(wave, repeats, *rest) for wave, *rest in zip(waves, noises, lags, strict=True)
+            )
+            pair = np.stack(
+                [before, as_lit_by(compound, acquisition.select(fan), acquisition.select(waves), grid)]
+            )
+            if which == 1 and rng.random() < 0.6:
+                pair = _narrowed(pair, acquisition.select(waves), Aperture(rng.uniform(0.75, 2.2)))
+            examples += _cut(pair, acquisition.select(waves), grid, rig.tiles(which), rng)
+        yield examples
+
+
+def recorded_tiles(
+    channels: Any, acquisition: usjax.Acquisition, rig: Rig, rng: np.random.Generator
+) -> list[Example]:
+    """The tiles of one frame of a recording with many angles, which are the rig's."""
+    grid, examples = rig.grid(usjax.default_grid(acquisition, channels.shape[-1]).z[0] / rig.wavelength), []  # type: ignore[union-attr]
+    compound = np.asarray(usjax.beamform(channels, acquisition, grid, analytic=False))
+    for which in range(INPUTS):
+        waves = rig.choose(rng, which) - len(FAN)
+        few = acquisition.select(waves)
+        before = sum(
+            usjax.beamform(channels[[wave]], acquisition.select(wave), grid, analytic=False) for wave in waves
+        )
+        pair = np.stack([before, as_lit_by(compound, acquisition, few, grid)])
+        examples += _cut(pair, few, grid, rig.tiles(which), rng)
+    return examples
+
+
+def as_lit_by(
+    compound: np.ndarray, many: usjax.Acquisition, few: usjax.Acquisition, grid: usjax.Grid
+) -> np.ndarray:
+    """The image of `many` waves, at the brightness that `few` would give it."""
+    return compound * (_light(few, grid) + 0.02) / (_light(many, grid) + 0.02 * len(many.transmits))
+
+
+def _light(acquisition: usjax.Acquisition, grid: usjax.Grid) -> np.ndarray:
+    """The sum of the waves' amplitudes. The edge of each blurs over a Fresnel zone."""
+    view, x, z = (
+        View.of(acquisition, grid),
+        grid.x / acquisition.wavelength,
+        grid.z[::8] / acquisition.wavelength,
+    )
+    angles = np.asarray(acquisition.transmits.angles)[:, None, None]  # type: ignore[attr-defined]
+    inside = view.aperture / 2 - np.abs(x - z[:, None] * np.tan(angles))
+    each = np.sinc(view.width * np.sin(angles)) * scipy.special.expit(inside / (0.3 * np.sqrt(z[:, None])))
+    return scipy.interpolate.make_interp_spline(grid.z[::8], np.abs(each).sum(axis=0), k=1)(grid.z)
+
+
+def _narrowed(images: np.ndarray, acquisition: usjax.Acquisition, aperture: Aperture) -> np.ndarray:
+    """As if beamformed with an F-number: the receive angle is twice the spectrum's, less the steering."""
+    shape = [scipy.fft.next_fast_len(length + 32) for length in images.shape[1:]]
+    down, across = np.fft.rfftfreq(shape[0], PIXEL[0]), np.fft.fftfreq(shape[1], PIXEL[1])
+    angle = 2 * np.arctan2(across[None], down[:, None]) - acquisition.transmits.angles[0]  # type: ignore[attr-defined]
+    window = np.asarray(jax.jit(aperture.weight(acquisition))(*np.float32([np.sin(angle), np.cos(angle)])))
+    spectrum = scipy.fft.rfftn(images, shape[::-1], (2, 1)) * window
+    return scipy.fft.irfftn(spectrum, shape[::-1], (2, 1))[:, : images.shape[1], : images.shape[2]]
+
+
+def _cut(
+    pair: np.ndarray, acquisition: usjax.Acquisition, grid: usjax.Grid, count: int, rng: np.random.Generator
+) -> list[Example]:
+    """Tiles spread over the pair, edges included, at a scale where bright speckle reads about 0 dB."""
+    view = View.of(acquisition, grid)
+    under = np.abs(grid.x / acquisition.wavelength) < view.aperture / 2
+    pair = (pair / np.quantile(np.abs(pair[1, ::3][:, under]), 0.8)).astype(np.float32)
+    room = np.array(grid.shape) - TILE
+    places = (np.stack([rng.permutation(count) for _ in room], axis=-1) + rng.random((count, 2))) / count
+    examples = []
+    for row, column in (np.clip(1.4 * places - 0.2, 0, 1) * room).astype(int):
+        before, target = pair[:, row : row + TILE[0], column : column + TILE[1]]
+        place = view.moved(row * PIXEL[0], column * PIXEL[1])
+        examples.append({"input": before, "target": target, "view": place.array()})
+    return examples

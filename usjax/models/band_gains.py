@@ -1,0 +1,144 @@
+"""The default enhancer: a smooth gain for each direction and frequency of the image."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Inexact, Shaped
+
+from usjax.fusion import isolated
+from usjax.models.bands import BANDS, CELL, Bank
+from usjax.models.convolutions import Conv3x3
+from usjax.models.view import View
+
+Cells = Float[Array, "batch down across _"]
+_SILENCE = 1e-12  # In power, below the image's peak.
+_NEIGHBOURHOODS = ((1, 8), (5, 5), (16, 16))
+"""In cells of z and x. Side lobes reach sideways, and haze everywhere."""
+
+
+class BandGains(nn.Module):
+    """Enhance RF or analytic images, `(batch, z, x)` of any size, scale and pixel size.
+
+    The artefacts of a plane wave arrive from particular directions, so they fill only some of the image's
+    bands, whereas tissue fills all that the array can see. A small U-Net reads the bands' relative levels and
+    gives each a gain from 0 to 2. So the output scales with the input, and can draw no new echo.
+
+    Attributes:
+        width: Channels at the finest level. The others have twice as many.
+        depth: How many times the cells are halved.
+        blocks: At each level, on the way down and again on the way up.
+    """
+
+    width: int = 32
+    depth: int = 3
+    blocks: int = 1
+
+    @nn.compact
+    def __call__(
+        self,
+        images: Shaped[Array | np.ndarray, "..."],
+        views: Shaped[Array | np.ndarray, "..."],
+        pixel: tuple[float, float],
+        analytic: bool = False,
+    ) -> Inexact[Array, "batch z x"]:
+        """`views` has each image's `View.array()`. `pixel` is static: the size in z and x, in wavelengths."""
+        if images.ndim != 3 or views.shape != (len(images), len(View._fields)):
+            raise ValueError(
+                f"BandGains takes (batch, z, x) images and a View.array() for each, not {images.shape} and "
+                f"{views.shape}: usjax.load_enhancer() gives a function that makes them"
+            )
+        images, real = jnp.asarray(images), not jnp.iscomplexobj(images)
+        peak = jax.lax.stop_gradient(
+            jnp.maximum(jnp.abs(images.real), jnp.abs(images.imag)).max((1, 2), keepdims=True)
+        )
+        peak = jnp.where(peak > 0, peak, 1)  # Squares of a scanner's units could overflow.
+        bank = Bank.of(images.shape[1:], pixel, real, multiple=2 ** max(self.depth, 1))
+        samples = bank.split(images / peak)
+        extent = np.multiply(images.shape[1:], pixel)
+        shape, context = isolated(lambda: _features(samples.real**2 + samples.imag**2, views, extent))
+
+        x = nn.Dense(self.width)(
+            nn.silu(nn.Dense(2 * self.width)(jnp.concatenate([shape, context], axis=-1)))
+        )
+        skips = []
+        for _ in range(self.depth):
+            skips.append(self._blocks(x))
+            x = nn.Dense(2 * self.width)(_folded(skips[-1]))
+        x = self._blocks(self._blocks(x))
+        for skip in reversed(skips):
+            x = self._blocks(skip + _unfolded(nn.Dense(4 * skip.shape[-1])(x)))
+        x = nn.silu(nn.Dense(2 * self.width)(x))
+        common, offset, slope = (
+            nn.Dense(count, kernel_init=nn.initializers.zeros)(x) for count in (1, BANDS, BANDS)
+        )
+        # Through the slope, a band's own excess can turn it down without passing the U-Net's few channels.
+        gains = 2 * nn.sigmoid(common + offset + slope * shape / 2)
+        return bank.join(samples * gains, analytic or not real) * peak
+
+    def _blocks(self, x: Cells) -> Cells:
+        for _ in range(self.blocks):
+            weak = nn.initializers.variance_scaling(0.3, "fan_in", "normal")
+            x += nn.Dense(x.shape[-1], kernel_init=weak)(nn.silu(Conv3x3(x.shape[-1])(x)))
+        return x
+
+
+def _features(power: Cells, views: Any, extent: np.ndarray) -> tuple[Cells, Cells]:
+    """Each band's level against its cell's; and the cell's against its surroundings, with where it lies."""
+    power /= jax.lax.stop_gradient(power.max((1, 2, 3), keepdims=True)) + 1e-20
+    total = power.mean(-1, keepdims=True)
+    level = jnp.log(total + _SILENCE)
+    shape = (jnp.log(power + 1e-3 * total + _SILENCE) - level) / 2 + 1
+    z, x = (CELL * each[None, ..., None] for each in np.indices(power.shape[1:3]))
+    heard = ((z < extent[0]) & (x < extent[1])) * total / (total + 10 * _SILENCE)
+
+    def around(values: Cells, cells: tuple[int, int]) -> Cells:
+        return _blur(heard * values, cells) / (_blur(heard, cells) + 1e-6)
+
+    references = [jnp.log(around(total, cells) + _SILENCE) for cells in _NEIGHBOURHOODS]
+    references.append(around(level, _NEIGHBOURHOODS[-1]))
+    contrasts = [jnp.clip(level - reference, -14, 14) / 1.5 for reference in references]
+    place = _place(View(*jnp.asarray(views).T[..., None, None, None]), z, x)
+    return shape, jnp.concatenate(jnp.broadcast_arrays(heard, *contrasts, *place), axis=-1)
+
+
+def _place(view: View, z: Any, x: Any) -> list[Array]:
+    """The directions of the array's ends, how well the wave lights a cell, and the rest: each about ±1."""
+    z, x, half = jnp.maximum(z + view.top, 1), x + view.left, view.aperture / 2
+    return [
+        *((x + end) / jnp.hypot(x + end, z) for end in (half, -half)),
+        jnp.tanh((half - jnp.abs(x - z * jnp.tan(view.steering))) / jnp.sqrt(z)),
+        jnp.log(jnp.minimum(z, 200) / 60),
+        2 * jnp.log(view.pitch),
+        5 * (jnp.clip(view.width / view.pitch, 0.75, 0.97) - 0.86),
+        jnp.log(view.waves),
+        5 * view.steering,
+        8 * view.spread,
+    ]
+
+
+def _blur(values: Cells, cells: tuple[int, int]) -> Cells:
+    """A sum under a Gaussian of so many cells in z and x."""
+    for axis, sigma in enumerate(cells, 1):
+        steps = jnp.arange(values.shape[axis], dtype=values.dtype) / sigma
+        weights = jnp.exp(-0.5 * jnp.minimum(jnp.subtract.outer(steps, steps) ** 2, 80))
+        values = jnp.moveaxis(jnp.tensordot(values, weights, (axis, 0), precision="highest"), -1, axis)
+    return values
+
+
+def _folded(x: Cells) -> Float[Array, "batch _ _ _"]:
+    """Each 2 × 2 cells as one."""
+    batch, rows, columns, _ = x.shape
+    return (
+        x.reshape(batch, rows // 2, 2, columns // 2, -1)
+        .swapaxes(2, 3)
+        .reshape(batch, rows // 2, columns // 2, -1)
+    )
+
+
+def _unfolded(x: Cells) -> Float[Array, "batch _ _ _"]:
+    batch, rows, columns, _ = x.shape
+    return x.reshape(batch, rows, columns, 2, -1).swapaxes(2, 3).reshape(batch, 2 * rows, 2 * columns, -1)

@@ -1,0 +1,60 @@
+"""Where an image lies under its probe, and what lit it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from usjax.acquisition import Acquisition
+from usjax.geometry import Grid
+
+
+class View(NamedTuple):
+    """Lengths are in wavelengths, from the middle of the array, and angles in radians.
+
+    Attributes:
+        top, left: The first pixel.
+        aperture: From one end of the array to the other.
+        pitch, width: Of its elements.
+        waves: How many plane waves were summed.
+        steering, spread: The mean of their angles, and the standard deviation.
+    """
+
+    top: Any
+    left: Any
+    aperture: Any
+    pitch: Any
+    width: Any
+    waves: Any
+    steering: Any
+    spread: Any
+
+    @classmethod
+    def of(cls, acquisition: Acquisition, grid: Grid) -> "View":
+        probe, angles = acquisition.probe, np.asarray(acquisition.transmits.angles)  # type: ignore[attr-defined]
+        middle = np.asarray(probe.positions).mean(axis=0)
+        lengths = (
+            grid.z[0] - middle[1],
+            grid.x[0] - middle[0],
+            probe.pitch * probe.elements,
+            probe.pitch,
+            probe.width,
+        )
+        scaled = (float(length / acquisition.wavelength) for length in lengths)
+        return cls(*scaled, len(angles), angles.mean(), angles.std())  # type: ignore[call-arg]
+
+    def array(self) -> np.ndarray:
+        return np.array(self, np.float32)
+
+    def moved(self, down: float, across: float) -> "View":
+        """That of a part of the image, which starts so many wavelengths from the first pixel."""
+        return self._replace(top=self.top + down, left=self.left + across)
+
+    def mirrored(self, span: float) -> "View":
+        """That of the mirror image, if its last column is `span` wavelengths from its first."""
+        return self._replace(left=-self.left - span, steering=-self.steering)
+
+
+def pixel_size(grid: Grid, wavelength: Any) -> tuple[float, float]:
+    """In z and x, in wavelengths. Rounding lets grids that hardly differ share compiled code."""
+    z, x = (float(f"{(axis[-1] - axis[0]) / (len(axis) - 1) / wavelength:.4g}") for axis in (grid.z, grid.x))
+    return z, x
