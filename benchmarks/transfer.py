@@ -1,6 +1,7 @@
 """The shipped enhancer on another simulator, PyMUST's SIMUS, and on kinds of phantom that it never saw."""
 
 import functools
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -71,6 +72,7 @@ def _smooth(decibels: np.ndarray) -> Any:
 
 
 if __name__ == "__main__":
+    logging.disable()  # SIMUS warns of the frequency step at every wave.
     report(
         f"SIMUS: one wave against {len(ANGLES)}, each with a smooth gain fitted away",
         ["Probe", "Phantom", "Input's PSNR (dB)", "Enhanced", "Gain", "Input's SSIM", "Enhanced"],

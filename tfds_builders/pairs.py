@@ -209,8 +209,8 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
         speckle, gauge = ([piece for piece in pieces if isinstance(piece, Path)] for pieces in made)
         if (maps.speckle and not speckle) or (maps.gauge and not gauge):
             raise ValueError("every frame that the maps need is corrupt: replace them, or give --maps FILE")
-        arrays = maps.given or work.mean_maps(speckle, gauge)
-        setup = Setup(acquisition.probe, float(acquisition.sound_speed), work.grid, *arrays)
+        input_map, target_map = maps.given or work.mean_maps(speckle, gauge)
+        setup = Setup(acquisition.probe, float(acquisition.sound_speed), work.grid, input_map, target_map)
         skipped = [str(each) for each in made[0] if isinstance(each, FileError)]
         # Only simulated speckle has a gauge, and its settings say all about it.
         work.save_maps(self._maps_key, setup, skipped, [] if maps.gauge else [*map(checksum, speckle)])

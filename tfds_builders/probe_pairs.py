@@ -16,10 +16,10 @@ import scipy
 import usjax
 from usjax.beamforming.aperture import Aperture
 from usjax.models.view import View
-from usjax.simulation import random_physics, random_pulse, tissue_phantom
+from usjax.simulation import Physics, random_physics, random_pulse, tissue_phantom
 from usjax.simulation.echoes import amplify
 from usjax.simulation.physics import generator
-from usjax.simulation.scanning import record, scatter
+from usjax.simulation.scanning import Field, record, scatter
 
 PIXEL = (1 / 8, 1 / 3)
 TILE = (672, 252)
@@ -67,13 +67,11 @@ class Rig:
         """The transmits of an input: the straightest wave, then any one, then a few."""
         if count := len(self.angles):
             few = np.arange(count) if count < MANY_WAVES else np.sort(rng.choice(count, 3, replace=False))
-            return (
-                len(FAN)
-                + [np.abs(self.angles).argmin(keepdims=True), rng.integers(count, size=1), few][which]
-            )
+            straightest = np.abs(self.angles).argsort()[:1]
+            return len(FAN) + [straightest, rng.integers(count, size=1), few][which]
         middle = len(FAN) // 2
         if which < 2:
-            return np.array([middle + which * rng.choice([0, rng.integers(-middle, middle + 1)])])
+            return np.array([middle + which * rng.choice([0, int(rng.integers(-middle, middle + 1))])])
         count = rng.choice([2, 3, 3, 3, 4, 5, 5, 7, MOST_WAVES])
         step = rng.integers(1, 2 * middle // (count - 1) + 1)
         return middle + step * np.arange(count) - step * (count - 1) // 2
@@ -93,40 +91,42 @@ def simulated_tiles(key: jax.Array, rig: Rig, scenes: int) -> Iterator[list[Exam
     plan = usjax.plan(acquisition, grid, samples, method="spectral")
     pulse, fan = random_pulse(jax.random.fold_in(key, scenes), rig.probe), np.arange(len(FAN))
 
+    def image(
+        field: Field, physics: Physics, waves: Any, key: Any = None, noise_db: Any = None, lag: Any = 0.0
+    ) -> np.ndarray:
+        part = acquisition.select(waves)
+        echoes = record(field.select(waves), part.replace(start_time=lag), samples, physics)
+        return np.asarray(
+            usjax.beamform(amplify(echoes, part, key, noise_db, physics.time_gain), part, grid, plan=plan)
+        )
+
+    def flawed_image(field: Field, physics: Physics, waves: np.ndarray, key: jax.Array) -> np.ndarray:
+        physics = physics.replace(reverberation=random_physics(key, acquisition).reverberation)
+        # Moving in depth by up to λ/30 between transmits delays the echoes by twice that.
+        step, noise_db = rng.uniform(-1, 1) ** 3 / (15 * rig.probe.center_frequency), rng.uniform(-55, -18)
+        shots = zip(
+            waves,
+            jax.random.split(key, len(waves)),
+            np.arange(len(waves)) - (len(waves) - 1) / 2,
+            strict=True,
+        )
+        return np.sum(
+            [image(field, physics, wave, key, noise_db, step * n) for wave, key, n in shots], axis=0
+        )
+
     for scene in range(scenes):
         medium, *keys = jax.random.split(jax.random.fold_in(key, scene), 1 + INPUTS)
         physics = random_physics(medium, acquisition).replace(pulse=pulse)
         phantom = tissue_phantom(jax.random.fold_in(medium, 1), rig.grid(top=1, margin=10), rig.wavelength)
         field = scatter(phantom, acquisition, samples, physics, "quick")
-
-        def image(waves: Any, repeats: Any = None, noise: Any = (None, None), lag: float = 0.0) -> np.ndarray:
-            part, heard = acquisition.select(waves), physics.replace(reverberation=repeats)  # noqa: B023
-            echoes = record(field.select(waves), part.replace(start_time=lag), samples, heard)  # noqa: B023
-            return np.asarray(
-                usjax.beamform(amplify(echoes, part, *noise, heard.time_gain), part, grid, plan=plan)
-            )
-
-        compound, examples = image(fan), []
+        compound, examples = image(field, physics.replace(reverberation=None), fan), []
         for which, input_key in enumerate(keys):
-            waves, repeats = rig.choose(rng, which), random_physics(input_key, acquisition).reverberation
-            # Moving in depth by up to λ/30 between transmits delays the echoes by twice that.
-            lags = (
-                rng.uniform(-1, 1) ** 3
-                / (15 * rig.probe.center_frequency)
-                * (np.arange(len(waves)) - (len(waves) - 1) / 2)
-            )
-            noises = zip(
-                jax.random.split(input_key, len(waves)), [rng.uniform(-55, -18)] * len(waves), strict=True
-            )
-            before: Any = sum(
-                image(wave, repeats, *rest) for wave, *rest in zip(waves, noises, lags, strict=True)
-            )
-            pair = np.stack(
-                [before, as_lit_by(compound, acquisition.select(fan), acquisition.select(waves), grid)]
-            )
+            few = acquisition.select(waves := rig.choose(rng, which))
+            target = as_lit_by(compound, acquisition.select(fan), few, grid)
+            pair = np.stack([flawed_image(field, physics, waves, input_key), target])
             if which == 1 and rng.random() < 0.6:
-                pair = _narrowed(pair, acquisition.select(waves), Aperture(rng.uniform(0.75, 2.2)))
-            examples += _cut(pair, acquisition.select(waves), grid, rig.tiles(which), rng)
+                pair = _narrowed(pair, few, Aperture(rng.uniform(0.75, 2.2)))
+            examples += _cut(pair, few, grid, rig.tiles(which), rng)
         yield examples
 
 
@@ -134,15 +134,16 @@ def recorded_tiles(
     channels: Any, acquisition: usjax.Acquisition, rig: Rig, rng: np.random.Generator
 ) -> list[Example]:
     """The tiles of one frame of a recording with many angles, which are the rig's."""
-    grid, examples = rig.grid(usjax.default_grid(acquisition, channels.shape[-1]).z[0] / rig.wavelength), []  # type: ignore[union-attr]
-    compound = np.asarray(usjax.beamform(channels, acquisition, grid, analytic=False))
+    top = usjax.default_grid(acquisition, channels.shape[-1]).points()[0, 0, 1]
+    grid, examples = rig.grid(float(top) / rig.wavelength), []
+
+    def image(waves: Any) -> np.ndarray:
+        return np.asarray(usjax.beamform(channels[waves], acquisition.select(waves), grid, analytic=False))
+
+    compound = image(slice(None))
     for which in range(INPUTS):
-        waves = rig.choose(rng, which) - len(FAN)
-        few = acquisition.select(waves)
-        before = sum(
-            usjax.beamform(channels[[wave]], acquisition.select(wave), grid, analytic=False) for wave in waves
-        )
-        pair = np.stack([before, as_lit_by(compound, acquisition, few, grid)])
+        few = acquisition.select(waves := rig.choose(rng, which) - len(FAN))
+        pair = np.stack([sum(image([wave]) for wave in waves), as_lit_by(compound, acquisition, few, grid)])
         examples += _cut(pair, few, grid, rig.tiles(which), rng)
     return examples
 
@@ -156,10 +157,9 @@ def as_lit_by(
 
 def _light(acquisition: usjax.Acquisition, grid: usjax.Grid) -> np.ndarray:
     """The sum of the waves' amplitudes. The edge of each blurs over a Fresnel zone."""
-    view, x, z = (
+    view, (x, z) = (
         View.of(acquisition, grid),
-        grid.x / acquisition.wavelength,
-        grid.z[::8] / acquisition.wavelength,
+        (axis / acquisition.wavelength for axis in (grid.x, grid.z[::8])),
     )
     angles = np.asarray(acquisition.transmits.angles)[:, None, None]  # type: ignore[attr-defined]
     inside = view.aperture / 2 - np.abs(x - z[:, None] * np.tan(angles))
@@ -172,7 +172,7 @@ def _narrowed(images: np.ndarray, acquisition: usjax.Acquisition, aperture: Aper
     shape = [scipy.fft.next_fast_len(length + 32) for length in images.shape[1:]]
     down, across = np.fft.rfftfreq(shape[0], PIXEL[0]), np.fft.fftfreq(shape[1], PIXEL[1])
     angle = 2 * np.arctan2(across[None], down[:, None]) - acquisition.transmits.angles[0]  # type: ignore[attr-defined]
-    window = np.asarray(jax.jit(aperture.weight(acquisition))(*np.float32([np.sin(angle), np.cos(angle)])))
+    window = np.asarray(jax.jit(aperture.weight(acquisition))(np.sin(angle), np.cos(angle)))
     spectrum = scipy.fft.rfftn(images, shape[::-1], (2, 1)) * window
     return scipy.fft.irfftn(spectrum, shape[::-1], (2, 1))[:, : images.shape[1], : images.shape[2]]
 
@@ -183,7 +183,7 @@ def _cut(
     """Tiles spread over the pair, edges included, at a scale where bright speckle reads about 0 dB."""
     view = View.of(acquisition, grid)
     under = np.abs(grid.x / acquisition.wavelength) < view.aperture / 2
-    pair = (pair / np.quantile(np.abs(pair[1, ::3][:, under]), 0.8)).astype(np.float32)
+    pair = (pair / (np.quantile(np.abs(pair[1, ::3][:, under]), 0.8) or 1)).astype(np.float32)
     room = np.array(grid.shape) - TILE
     places = (np.stack([rng.permutation(count) for _ in room], axis=-1) + rng.random((count, 2))) / count
     examples = []

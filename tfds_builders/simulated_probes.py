@@ -140,7 +140,7 @@ class SimulatedProbes(Builder):
             for split, source in sources.items()
         }
         (folder / INDEX).write_text(json.dumps(index), encoding="utf-8")
-        save_setup(folder, _setup(recording and _rig(recording)))
+        save_setup(folder, _setup(_rig(recording) if recording else None))
         if recording and (count := len(self._real_frames(recording))):
             self.job.on_note(f"{count} of the recording's own frames are among the training pairs")
         return [folder]

@@ -116,8 +116,8 @@ def angular(
     The wave (a, kz) scatters into (b, kz′) by the scatterers' spectrum at (a + b, kz + kz′). So the cost
     hardly depends on how many scatterers there are, or how many transmits.
     """
-    table = _spectrum(points, reflectivity, cell)
-    table = isolated(lambda: (table.real, table.imag))
+    spectrum = _spectrum(jnp.asarray(points), jnp.asarray(reflectivity), cell)
+    table = isolated(lambda: (spectrum.real, spectrum.imag))
     elements = drive.shape[-1]
     shift = np.exp(-1j * np.pi * _TILE * np.arange(elements) / cell.elements)[None]
 
@@ -165,12 +165,11 @@ def _scattering_matrix(table: tuple[Array, Array], k: Array, width: Any, cell: C
 
         def turn() -> list[Array]:
             cos_a, sin_a = (jnp.where(a == b, 0.5, 1) * part[a][:, None] for part in (cosines, sines))
-            cos, sin = (
-                cos_a * cosines[b][None] - sin_a * sines[b][None],
-                cos_a * sines[b][None] + sin_a * cosines[b][None],
-            )
+            cos = cos_a * cosines[b][None] - sin_a * sines[b][None]
+            sin = cos_a * sines[b][None] + sin_a * cosines[b][None]
             return [old[0] + real * cos - imag * sin, old[1] + real * sin + imag * cos]
 
+        # XLA vectorises these stages only when they are apart.
         at, fraction = isolated(locate)
         real, imag = isolated(lambda: tuple(map(read, table)))
         old = [jax.lax.dynamic_slice(part, corner, (_TILE, _TILE)) for part in matrix]
@@ -188,10 +187,8 @@ def _spectrum(
     points: Float[Array, "point 2"], reflectivity: Float[Array, " point"], cell: Cell
 ) -> Complex[Array, "Kx Kz"]:
     """Σ reflectivity · exp(−2πi (Kx x + Kz z)), with z from the cell's middle, by spreading and FFTs."""
-    orders, bins = (
-        np.arange(-cell.waves, cell.waves),
-        np.arange(math.ceil(2 * cell.wavenumber / cell.step) + 2),
-    )
+    orders = np.arange(-cell.waves, cell.waves)
+    bins = np.arange(math.ceil(2 * cell.wavenumber / cell.step) + 2)
     columns, length = (fast_length(2 * fourier.OVERSAMPLING * most) for most in (cell.waves, len(bins)))
     rows = length // _FINENESS + 2 * fourier.TAPS
     depth = (points[:, 1] - (cell.top + cell.bottom) / 2) * cell.step

@@ -36,7 +36,7 @@ class Canvas:
                 f"the grid is too many wavelengths across for {MAX_PIXELS:,} scatterers: make it smaller"
             )
         z, x = (
-            np.arange(self.low[axis], self.high[axis] + step / 2, step, np.float32)
+            np.arange(self.low[axis], self.high[axis] + step / 2, step, dtype=np.float32)
             for axis, step in zip((1, 0), LATTICE, strict=True)
         )
         self.x, self.z = x[None], z[:, None]
@@ -100,7 +100,8 @@ def tissue_phantom(key: Array, grid: AnyGrid, wavelength: Any) -> Phantom:
     for _ in range(rng.poisson(0.6 + 0.35 * area) if kind == "tissue" else 0):
         _add_vessel(canvas)
     for _ in range(rng.poisson(area * rng.uniform(1, 6 if kind == "tissue" else 14))):
-        canvas.add_points(*canvas.anywhere(), 10 ** (rng.uniform(5, 42) / 20))
+        x, z = canvas.anywhere()
+        canvas.add_points(x, z, 10 ** (rng.uniform(5, 42) / 20))
     return canvas.phantom()
 
 

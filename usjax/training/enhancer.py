@@ -50,7 +50,7 @@ class EnhancerTask:
         crop, flip = self.config.augmentation.crop, self.config.augmentation.flip
         window = [slice(0, full) for full in images["input"].shape]
         for axis, wanted in enumerate(crop):
-            start = rng.integers(max(window[axis].stop - wanted, 0) + 1)
+            start = int(rng.integers(max(window[axis].stop - wanted, 0) + 1))
             window[axis] = slice(start, start + wanted)
         # A mirrored scene, or one of the opposite polarity, is as likely. One upside down is not.
         side, polarity = rng.choice([-1, 1], 2).tolist() if flip else (1, 1)
