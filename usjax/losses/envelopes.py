@@ -1,5 +1,6 @@
 """A loss on the B-mode that holds the speckle's texture."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,8 @@ from usjax.signal import analytic_signal
 FLOOR_DB, TEXTURE_WEIGHT = -40.0, 400.0
 _GRAIN_LAGS, _CONTRAST_LAG = ((0, 1 / 3), (0, 2 / 3), (1 / 2, 0)), (3 / 2, 5 / 3)
 """In wavelengths of z and x: within a grain of speckle, across it and along it; and past it."""
+_SMOOTHER, _ROUGHER = 1.6, 0.4
+_HAZY = 10 ** (7 / 10)
 _BLOCK = 8
 _ROW = 1 / 4  # The envelope needs no finer rows.
 
@@ -24,6 +27,7 @@ def envelope_error(
     target: Shaped[Array | np.ndarray, "..."],
     *,
     pixel: tuple[float, float],
+    source: Shaped[Array | np.ndarray, "..."] | None = None,
     texture_weight: Any = TEXTURE_WEIGHT,
     floor_db: Any = FLOOR_DB,
     reference: Any = 1.0,
@@ -33,12 +37,15 @@ def envelope_error(
     Δ is the difference of the B-modes. By itself it would pay a network to blur, since the target's speckle
     is not the input's. So four textures are compared in blocks of 8 wavelengths. Three are the envelope's
     relative change over short lags in x and z, which measures the width of speckle, or of a point if
-    the block has one. The last is the B-mode's change over a long lag, which measures contrast.
+    the block has one. The last is the B-mode's change over a long lag, which measures contrast. Too little
+    texture weighs 1.6, and too much 0.4.
 
     Args:
         prediction: RF or analytic images `(..., z, x)`.
         target: Likewise.
         pixel: The size in z and x, in wavelengths. Static.
+        source: What the prediction was made from. Where that is over 7 dB brighter than the target, it holds
+            haze rather than the tissue's speckle, and texture does not count.
         texture_weight: In dB².
         floor_db: Added to both in power, so that the depth of a black region hardly counts.
         reference: The amplitude of 0 dB.
@@ -47,29 +54,34 @@ def envelope_error(
     >>> round(float(envelope_error(10 * image, image, pixel=(1 / 8, 1 / 4))), 1)
     20.0
     """
-    if prediction.shape != target.shape or prediction.ndim < 2:
-        raise ValueError(
-            f"images must share one shape (..., z, x), not {prediction.shape} and {target.shape}"
-        )
+    shapes = [image.shape for image in (prediction, target, source) if image is not None]
+    if len(set(shapes)) > 1 or prediction.ndim < 2:
+        raise ValueError(f"images must share one shape (..., z, x), not {' and '.join(map(str, shapes))}")
     stride = max(int(_ROW / pixel[0] + 0.01), 1)
     sizes = stride * pixel[0], pixel[1]
 
-    def describe(image: Any) -> tuple[Array, list[Array]]:
+    def power(image: Any) -> Array:
         image = image if jnp.iscomplexobj(image) else analytic_signal(image, axis=-2)
         image = image[..., ::stride, :] / reference
-        power = isolated(lambda: image.real**2 + image.imag**2 + 10 ** (floor_db / 10))
-        envelope, decibels = isolated(lambda: (jnp.sqrt(power), 10 / math.log(10) * jnp.log(power)))
-        # The constants serve black blocks and mirrors, which have no texture.
-        textures = [_in_blocks(lambda a, b: jnp.abs(a - b), decibels, _CONTRAST_LAG, sizes) + 3]
-        for lag in _GRAIN_LAGS:
-            change = _in_blocks(lambda a, b: (a - b) ** 2, envelope, lag, sizes)
-            textures.append(jnp.sqrt(change / _in_blocks(jnp.add, power, lag, sizes) + 0.01))
-        return decibels, textures
+        return isolated(lambda: image.real**2 + image.imag**2 + 10 ** (floor_db / 10))
 
-    (ours, our_textures), (theirs, their_textures) = describe(prediction), describe(target)
-    total = ((ours - theirs) ** 2).mean((-2, -1))
-    for found, wanted in zip(our_textures, their_textures, strict=True):
-        total += texture_weight * (jnp.log(found / wanted) ** 2).mean((-2, -1))
+    ours, theirs, before = power(prediction), power(target), power(target if source is None else source)
+    levels = isolated(lambda: [10 / math.log(10) * jnp.log(each) for each in (ours, theirs)])
+    envelopes = isolated(lambda: [jnp.sqrt(each) for each in (ours, theirs)])
+    total = ((levels[0] - levels[1]) ** 2).mean((-2, -1))
+    for lag in (_CONTRAST_LAG, *_GRAIN_LAGS):
+        blocks = functools.partial(_in_blocks, lag=lag, pixel=sizes)
+        # The constants serve black blocks and mirrors, which have no texture.
+        if lag == _CONTRAST_LAG:
+            found, wanted = (blocks(lambda a, b: jnp.abs(a - b), each) + 3 for each in levels)
+        else:
+            found, wanted = (
+                jnp.sqrt(blocks(lambda a, b: (a - b) ** 2, envelope) / blocks(jnp.add, each) + 0.01)
+                for envelope, each in zip(envelopes, (ours, theirs), strict=True)
+            )
+        tissue = 1 / (1 + (blocks(jnp.add, before) / blocks(jnp.add, theirs) / _HAZY) ** 3)
+        weight = tissue * jnp.where(found < wanted, _SMOOTHER, _ROUGHER)
+        total += texture_weight * (weight * jnp.log(found / wanted) ** 2).mean((-2, -1))
     return jnp.sqrt(total + 1e-12)
 
 

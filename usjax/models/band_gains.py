@@ -16,6 +16,7 @@ from usjax.models.view import View
 
 Cells = Float[Array, "batch down across _"]
 _SILENCE = 1e-12  # In power, below the image's peak.
+_NULL = 0.05  # In power, below the local mean: evening out lifts no null by more than this allows.
 _NEIGHBOURHOODS = ((1, 8), (5, 5), (16, 16))
 """In cells of z and x. Side lobes reach sideways, and haze everywhere."""
 
@@ -25,7 +26,8 @@ class BandGains(nn.Module):
 
     The artefacts of a plane wave arrive from particular directions, so they fill only some of the image's
     bands, whereas tissue fills all that the array can see. A small U-Net reads the bands' relative levels and
-    gives each a gain from 0 to 2. So the output scales with the input, and can draw no new echo.
+    gives each a gain from 0 to 2, and says where only haze is left. So the output scales with the input, and
+    can draw no new echo.
 
     Attributes:
         width: Channels at the finest level. The others have twice as many.
@@ -72,18 +74,31 @@ class BandGains(nn.Module):
         for skip in reversed(skips):
             x = self._blocks(skip + _unfolded(nn.Dense(4 * skip.shape[-1])(x)))
         x = nn.silu(nn.Dense(2 * self.width)(x))
-        common, offset, slope = (
-            nn.Dense(count, kernel_init=nn.initializers.zeros)(x) for count in (1, BANDS, BANDS)
+        common, offset, slope, haze = (
+            nn.Dense(count, kernel_init=nn.initializers.zeros)(x) for count in (1, BANDS, BANDS, 1)
         )
         # Through the slope, a band's own excess can turn it down without passing the U-Net's few channels.
-        gains = 2 * nn.sigmoid(common + offset + slope * shape / 2)
-        return bank.join(samples * gains, analytic or not real) * peak
+        samples *= 2 * nn.sigmoid(common + offset + slope * shape / 2)
+        output = _evened(bank, samples, nn.sigmoid(haze - 4)) * peak
+        return output if analytic or not real else output.real
 
     def _blocks(self, x: Cells) -> Cells:
         for _ in range(self.blocks):
             weak = nn.initializers.variance_scaling(0.3, "fan_in", "normal")
             x += nn.Dense(x.shape[-1], kernel_init=weak)(nn.silu(Conv3x3(x.shape[-1])(x)))
         return x
+
+
+def _evened(bank: Bank, samples: Any, haze: Cells) -> Inexact[Array, "batch z x"]:
+    """The analytic image, with its envelope drawn towards the local mean as far as it is `haze`, from 0 to 1.
+
+    The grain of haze is not the tissue's, so it would pass for speckle that is not there.
+    """
+    power = bank.power(samples)
+    mean = _blur(power, (1, 1)) / _blur(jnp.ones_like(power), (1, 1)) + _SILENCE
+    image, level, haze = bank.join(samples), bank.at_pixels(jnp.log(mean)), bank.at_pixels(haze)
+    power_here = isolated(lambda: image.real**2 + image.imag**2)
+    return image * isolated(lambda: jnp.exp(-haze / 2 * jnp.log(power_here * jnp.exp(-level) + _NULL)))
 
 
 def _features(power: Cells, views: Any, extent: np.ndarray) -> tuple[Cells, Cells]:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax import Array
-from jaxtyping import Complex, Inexact
+from jaxtyping import Complex, Float, Inexact
 
 from usjax.fusion import isolated
 
@@ -61,6 +61,10 @@ class Axis:
         part = (_pad(lower, 0, self.hop) + _pad(upper, self.hop, 0))[..., before : before + high - low]
         return jnp.roll(_pad(part, 0, bins - (high - low)), low, -1)
 
+    def interpolator(self, middle: float) -> Float[Array, "pixel cell"]:
+        places = jnp.maximum(jnp.arange(self.pixels) * (self.cells / self.length) - middle, 0)
+        return jnp.maximum(1 - jnp.abs(places[:, None] - jnp.arange(self.cells)[None]), 0)
+
     def _overlap(self, bins: int) -> tuple[int, int, tuple[int, int]]:
         """The bins that both the bands and the samples have, and how many more the bands have each side."""
         last = self.first + (self.bands + 1) * self.hop
@@ -107,19 +111,23 @@ class Bank:
         bands = bands.reshape(len(images), -1, self.z.cells, 2, self.x.cells)
         return bands.transpose(0, 2, 4, 3, 1).reshape(len(images), self.z.cells, self.x.cells, BANDS)
 
-    def join(
-        self, samples: Complex[Array, "batch down across band"], analytic: bool
-    ) -> Inexact[Array, "batch z x"]:
-        """The inverse of `split`, for all of an image that lies within the bands."""
+    def join(self, samples: Complex[Array, "batch down across band"]) -> Complex[Array, "batch z x"]:
+        """The inverse of `split`: the analytic image of all that lies within the bands."""
         bands = samples.reshape(*samples.shape[:3], 2, -1).transpose(0, 4, 1, 3, 2)
         bands = jnp.fft.fft2(bands.reshape(len(samples), FREQUENCIES, DIRECTIONS, 2 * self.z.cells, -1))
         rows = jnp.fft.ifft(self.x.overlay(_moved(bands, 0, 1, 3, 2, 4), self.x.length))[..., : self.x.pixels]
-        columns = self.z.overlay(
-            _moved(rows, 0, 3, 1, 2), self.z.length // 2 + 1 if self.real else self.z.length
-        )
-        if not analytic:
-            return jnp.fft.irfft(columns, self.z.length)[..., : self.z.pixels].mT
-        return jnp.fft.ifft(columns * (2 if self.real else 1), self.z.length)[..., : self.z.pixels].mT
+        columns = self.z.overlay(_moved(rows * (1 + self.real), 0, 3, 1, 2), self.z.length)
+        return _moved(jnp.fft.ifft(columns)[..., : self.z.pixels], 0, 2, 1)
+
+    def power(self, samples: Complex[Array, "batch down across band"]) -> Float[Array, "batch down across 1"]:
+        """The mean square of the envelope in each cell."""
+        gain = (1 + self.real) * 2 * self.z.cells * self.x.cells / (self.z.length * self.x.length)
+        return gain**2 / 2 * (samples.real**2 + samples.imag**2).sum(-1, keepdims=True)
+
+    def at_pixels(self, values: Float[Array, "batch down across 1"]) -> Float[Array, "batch z x"]:
+        """Interpolated linearly. A cell's two samples in z put its middle a quarter of the way down."""
+        down, across = self.z.interpolator(0.25), self.x.interpolator(0)
+        return jnp.einsum("zd,bda,xa->bzx", down, values[..., 0], across, precision="highest")
 
 
 def _pad(values: Array, before: int, after: int) -> Array:

@@ -170,13 +170,13 @@ class SpeckleConfig(Config, frozen=True):
 
 
 _ENHANCER: dict[str, Any] = {
-    "steps": 24_000,
+    "steps": 20_000,
     "validate_every": 2000,
     "checkpoint_every": 1000,
     "data": {"name": "simulated_probes/random"},
     "augmentation": {"crop": [528, 198], "noise_db": -12},
     "model": {"name": "bands"},
-    "optimizer": {"decay_steps": 24_000, "average": 0.998},
+    "optimizer": {"decay_steps": 20_000, "average": 0.998},
 }
 PRESETS: dict[str, dict[str, Any]] = {
     "demo": {"model": {"name": "bands"}},

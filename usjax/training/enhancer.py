@@ -68,7 +68,9 @@ class EnhancerTask:
             self.config.loss.model_dump(),
         )
         if isinstance(self.config, BandConfig):
-            return losses.envelope_error(prediction, batch["target"], pixel=self.setup.pixel, **options)
+            return losses.envelope_error(
+                prediction, batch["target"], pixel=self.setup.pixel, source=batch["input"], **options
+            )
         return losses.kld_mslae(prediction, batch["target"], axis=(-2, -1), **options)
 
     def measure(self, params: Params, batch: Arrays) -> Arrays:
