@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from tfds_builders import echo_patches_labels as labels
 from tfds_builders.echo_patches_labels import Example
+from tfds_builders.splits import SPLITS
 from usjax.io import FileError, concerning, load_cine
 from usjax.io.patches import load_patches
 from usjax.io.pictures import PICTURES
@@ -19,11 +20,9 @@ from usjax.simulation import random_heart
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.sector import check_moving
 from usjax.tracking.trackability import cut_windows, eight_bit
-from usjax.training.config import Settings
+from usjax.training.config import Seed, Settings
 
-SPLITS = ("train", "validation", "test")
 NOTES = {".csv", ".txt", ".md", ".json"}
-Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Count = Annotated[int, Field(ge=2)]
 
 

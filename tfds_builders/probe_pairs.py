@@ -17,8 +17,8 @@ import usjax
 from usjax.beamforming.aperture import Aperture
 from usjax.models.view import View
 from usjax.simulation import Physics, random_physics, random_pulse, tissue_phantom
+from usjax.simulation.draws import generator
 from usjax.simulation.echoes import amplify
-from usjax.simulation.physics import generator
 from usjax.simulation.scanning import Field, record, scatter
 
 PIXEL = (1 / 8, 1 / 3)
@@ -161,7 +161,7 @@ def _light(acquisition: usjax.Acquisition, grid: usjax.Grid) -> np.ndarray:
         View.of(acquisition, grid),
         (axis / acquisition.wavelength for axis in (grid.x, grid.z[::8])),
     )
-    angles = np.asarray(acquisition.transmits.angles)[:, None, None]  # type: ignore[attr-defined]
+    angles = np.asarray(acquisition.angles)[:, None, None]
     inside = view.aperture / 2 - np.abs(x - z[:, None] * np.tan(angles))
     each = np.sinc(view.width * np.sin(angles)) * scipy.special.expit(inside / (0.3 * np.sqrt(z[:, None])))
     return scipy.interpolate.make_interp_spline(grid.z[::8], np.abs(each).sum(axis=0), k=1)(grid.z)
@@ -171,7 +171,7 @@ def _narrowed(images: np.ndarray, acquisition: usjax.Acquisition, aperture: Aper
     """As if beamformed with an F-number: the receive angle is twice the spectrum's, less the steering."""
     shape = [scipy.fft.next_fast_len(length + 32) for length in images.shape[1:]]
     down, across = np.fft.rfftfreq(shape[0], PIXEL[0]), np.fft.fftfreq(shape[1], PIXEL[1])
-    angle = 2 * np.arctan2(across[None], down[:, None]) - acquisition.transmits.angles[0]  # type: ignore[attr-defined]
+    angle = 2 * np.arctan2(across[None], down[:, None]) - acquisition.angles[0]
     window = np.asarray(jax.jit(aperture.weight(acquisition))(np.sin(angle), np.cos(angle)))
     spectrum = scipy.fft.rfftn(images, shape[::-1], (2, 1)) * window
     return scipy.fft.irfftn(spectrum, shape[::-1], (2, 1))[:, : images.shape[1], : images.shape[2]]

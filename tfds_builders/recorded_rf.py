@@ -122,7 +122,7 @@ class RecordedRf(PairBuilder):
                 recording = usjax.load(path, **self.settings.load)
                 with concerning(path):
                     straightest_wave(recording.acquisition)
-                    if np.ptp(recording.acquisition.transmits.angles) == 0:  # type: ignore[attr-defined]
+                    if np.ptp(recording.acquisition.angles) == 0:
                         raise ValueError("has one angle, and a target needs several")
             except FileError as error:
                 unreadable.append(error)
@@ -160,7 +160,7 @@ def _check_alike(first: _File, file: _File) -> None:
         return {
             "probe": (probe.positions, 1e-5),
             "centre frequency": (np.log([probe.center_frequency]), 5 * TOLERANCE),  # It may be an estimate.
-            "set of angles": (np.sort(acquisition.transmits.angles), 1e-3),
+            "set of angles": (np.sort(acquisition.angles), 1e-3),
         }
 
     theirs = traits(file.acquisition)

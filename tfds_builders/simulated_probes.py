@@ -4,29 +4,29 @@ import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import numpy as np
 import tensorflow_datasets as tfds
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 import usjax
 from tfds_builders import probe_pairs
 from tfds_builders.base import Builder, BuilderConfig, digest
 from tfds_builders.probe_pairs import FAN, INPUTS, MOST_WAVES, PIXEL, TILE, Example, Rig
-from tfds_builders.simulated_rf import SPLITS
-from tfds_builders.splits import INDEX
+from tfds_builders.splits import INDEX, SPLITS
 from usjax.enhancement.requirements import plane_angles
 from usjax.io.errors import concerning
 from usjax.io.models import Setup, save_setup
 from usjax.models.scope import Scope
 from usjax.models.view import View
-from usjax.training.config import Settings
+from usjax.training.config import Seed, Settings
 
 RANDOM_SCOPE = Scope((0.4, 2), (64, 256), (2, 25), tuple(np.rad2deg(FAN[[0, -1]]).tolist()), (1, MOST_WAVES))
 LEAST_SPAN_DEG = 10
 """Of the angles of a recording, for their compound to serve as a target."""
+FRAMES = 4
 DEEPEST = 300
 """In wavelengths. A scene's cost grows as the cube of its depth."""
 
@@ -39,14 +39,14 @@ class Probes(Settings, frozen=True):
     test: NonNegativeInt = 8
     scenes: PositiveInt = 5
     held_out_scenes: PositiveInt = 2
-    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    seed: Seed = 0
 
 
 class Like(Probes, frozen=True):
     """Every probe is that of `source`, with a pulse of its own. Up to `frames` real frames are pairs too."""
 
     source: str | None = None
-    frames: NonNegativeInt = 4
+    frames: NonNegativeInt = FRAMES
 
 
 class SimulatedProbes(Builder):
@@ -169,11 +169,16 @@ class SimulatedProbes(Builder):
         return recording
 
     def _real_frames(self, recording: usjax.Recording) -> list[np.ndarray]:
-        angles, count = plane_angles(recording.acquisition), len(recording.channels)
+        angles = plane_angles(recording.acquisition)
         if len(angles) < probe_pairs.MANY_WAVES or np.rad2deg(np.ptp(angles)) < LEAST_SPAN_DEG:
             return []
-        chosen = np.linspace(0, count - 1, min(count, self.settings.frames)).round().astype(int)
-        return list(recording.channels[chosen])
+        return list(spread_frames(recording, self.settings.frames))
+
+
+def spread_frames(recording: usjax.Recording, most: int = FRAMES) -> np.ndarray:
+    """Up to `most` frames, evenly from the first to the last."""
+    count = len(recording.channels)
+    return recording.channels[np.linspace(0, count - 1, min(count, most)).round().astype(int)]
 
 
 def recording_digest(recording: usjax.Recording) -> str:

@@ -13,10 +13,11 @@ from tfds_builders.base import BuilderConfig
 from tfds_builders.geometry import Geometry
 from tfds_builders.maps import Maps
 from tfds_builders.pairs import PairBuilder, Survey
+from tfds_builders.splits import SPLITS
 from tfds_builders.workshop import Item
 from usjax.simulation import Canvas, Physics, Pulse, random_physics, tissue_phantom
+from usjax.training.config import Seed
 
-SPLITS = ("train", "validation", "test")
 STREAMS = (*SPLITS, "maps")
 """Each draws phantoms from its own random stream, so none are shared and one's size leaves the rest alone."""
 
@@ -34,7 +35,7 @@ class Simulation(Geometry, frozen=True):
     validation: NonNegativeInt = 32
     test: NonNegativeInt = 32
     speckle_frames: PositiveInt = 16
-    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    seed: Seed = 0
     elements: Annotated[int, Field(ge=8)] = 192
     waves: Annotated[int, Field(ge=3), AfterValidator(_odd)] = 87
     angle_step_deg: PositiveFloat = 0.38

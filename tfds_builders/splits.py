@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+SPLITS = ("train", "validation", "test")
 INDEX = "examples.json"
 LABELS = ("name", "volunteer", "region", "subject")
 

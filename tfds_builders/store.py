@@ -15,7 +15,7 @@ from tfds_builders.invivo_rf import InvivoRf
 from tfds_builders.recorded_rf import RecordedRf
 from tfds_builders.simulated_probes import SimulatedProbes
 from tfds_builders.simulated_rf import SimulatedRf
-from tfds_builders.splits import INDEX, indexed
+from tfds_builders.splits import INDEX, SPLITS, indexed
 from usjax.training.task import Dataset
 
 BUILDERS = {
@@ -106,7 +106,7 @@ def catalog() -> dict[str, tuple[type[Builder], Any]]:
 
 def _open(folder: Path) -> Dataset:
     sources = tfds.builder_from_directory(folder).as_data_source()
-    names = dict.fromkeys(["train", "validation", "test", *sorted(map(str, sources))])
+    names = dict.fromkeys([*SPLITS, *sorted(map(str, sources))])
     splits = {name: sources[name] for name in names if name in sources}
     fingerprint = read_record(folder)["fingerprint"]
     return Dataset(indexed(folder, splits) if (folder / INDEX).exists() else splits, fingerprint, folder)

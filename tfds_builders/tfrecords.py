@@ -8,7 +8,7 @@ from pathlib import Path
 from array_record.python.array_record_module import ArrayRecordReader
 
 from usjax.extras import require
-from usjax.io.atomic import replacing
+from usjax.io.atomic import replacing, write_text
 
 
 def require_tensorflow() -> None:
@@ -41,8 +41,7 @@ def add(folders: Sequence[Path]) -> None:
     for path in (folder / "dataset_info.json" for folder in folders):
         # `tfds.load` reads the main format alone, while `tfds.data_source` also looks at the alternatives.
         formats = {"fileFormat": "tfrecord", "alternativeFileFormats": ["array_record"]}
-        with replacing(path) as (draft,):
-            draft.write_text(json.dumps(json.loads(path.read_bytes()) | formats, indent=2), encoding="utf-8")
+        write_text(path, json.dumps(json.loads(path.read_bytes()) | formats, indent=2))
 
 
 def _convert(shard: Path, copy: Path) -> None:

@@ -20,7 +20,7 @@ import usjax
 from tfds_builders.base import digest
 from tfds_builders.shards import writing
 from usjax.enhancement import mean_level, straightest_wave
-from usjax.io.atomic import replacing
+from usjax.io.atomic import replacing, write_text
 from usjax.io.errors import FileError
 from usjax.io.models import SETUP_FILE, Setup, load_setup, save_setup
 from usjax.metrics.similarity import RANGE_DB
@@ -83,8 +83,9 @@ class Workshop:
             return error
         with device():
             pair = form_pair(channels, acquisition, self.grid)
-        with replacing(path.with_suffix(".sum")) as (draft,):
-            draft.write_text(hashlib.sha256(np.ascontiguousarray(channels).data).hexdigest()[:16])
+        write_text(
+            path.with_suffix(".sum"), hashlib.sha256(np.ascontiguousarray(channels).data).hexdigest()[:16]
+        )
         with replacing(path) as (draft,):
             np.save(draft, pair)
         return path
@@ -123,8 +124,7 @@ class Workshop:
                 self.piece_path(item).with_suffix(suffix).unlink(missing_ok=True)
 
     def finish(self, key: str, receipt: dict[str, Any]) -> None:
-        with replacing(self.folder / f"{key}.json") as (draft,):
-            draft.write_text(json.dumps(receipt), encoding="utf-8")
+        write_text(self.folder / f"{key}.json", json.dumps(receipt))
 
     def receipt(self, key: str) -> dict[str, Any] | None:
         """What a finished shard or pair of maps holds and lacks. None if it is still to be made."""

@@ -1,13 +1,14 @@
-"""How channel data was recorded."""
+"""How channel data was recorded, and whether given data fits that."""
 
 import dataclasses
 import math
 from typing import Any
 
+import jax.numpy as jnp
 from jaxtyping import Float
 
-from usjax.arguments import instance, static_number
-from usjax.geometry import Probe, Transmits
+from usjax.arguments import check_array, instance, static_number
+from usjax.geometry import PlaneWaves, Probe, Transmits
 from usjax.pytree import namespace, pytree, static, store
 from usjax.quantities import FREQUENCY, SPEED, TIME, Values
 
@@ -50,9 +51,9 @@ class Acquisition:
                 f"start_time must be one number or one for each of the {len(transmits)} transmits, "
                 f"but has shape {start_time.shape}"
             )
-        if demodulation_frequency is not None and static_number(
-            "demodulation_frequency", demodulation_frequency
-        ):
+        if demodulation_frequency is not None:
+            demodulation_frequency = static_number("demodulation_frequency", demodulation_frequency)
+        if demodulation_frequency:  # 0 stands for an analytic signal.
             FREQUENCY.number("demodulation_frequency", demodulation_frequency)
         store(
             self,
@@ -61,7 +62,7 @@ class Acquisition:
             sampling_frequency=FREQUENCY.number("sampling_frequency", sampling_frequency),
             start_time=start_time,
             sound_speed=SPEED.array("sound_speed", sound_speed, ()),
-            demodulation_frequency=None if demodulation_frequency is None else float(demodulation_frequency),
+            demodulation_frequency=demodulation_frequency,
         )
 
     def replace(self, **changes: Any) -> "Acquisition":
@@ -73,6 +74,13 @@ class Acquisition:
         chosen = self.transmits.indices(transmits)
         start_time = self.start_time[chosen] if self.start_time.ndim else self.start_time
         return self.replace(transmits=self.transmits[chosen], start_time=start_time)
+
+    @property
+    def angles(self) -> Float[Values, " transmit"]:
+        """Of its plane waves, in radians. Raises `ValueError` for waves of another kind."""
+        if not isinstance(self.transmits, PlaneWaves):
+            raise ValueError(f"only plane waves have angles, and these are {type(self.transmits).__name__}")
+        return self.transmits.angles
 
     @property
     def wavelength(self) -> Any:
@@ -102,3 +110,34 @@ class Acquisition:
             return zone * half, (zone + 1) * half
         center = self.demodulation_frequency or self.probe.center_frequency
         return max(center - half, 0.0), center + half
+
+
+def check_acquisition(acquisition: Any) -> None:
+    instance("acquisition", acquisition, Acquisition, "a usjax.Acquisition, such as recording.acquisition")
+
+
+def check_traces(channels: Any, acquisition: Any) -> Any:
+    """`(..., sample)` data, once it is real or complex as the acquisition says."""
+    check_acquisition(acquisition)
+    channels = check_array("channels", channels, "sample")
+    is_iq = jnp.issubdtype(channels.dtype, jnp.complexfloating)
+    if is_iq and acquisition.demodulation_frequency is None:
+        raise ValueError(
+            "complex channels are IQ data: give the acquisition their demodulation_frequency "
+            "(0 for an analytic signal)"
+        )
+    if not is_iq and acquisition.demodulation_frequency is not None:
+        raise ValueError("real channels are RF data: set the acquisition's demodulation_frequency to None")
+    return channels
+
+
+def check_channels(channels: Any, acquisition: Any) -> Any:
+    """`(..., transmit, element, sample)` data, once its shape and kind agree with the acquisition."""
+    channels = check_traces(channels, acquisition)
+    wanted = len(acquisition.transmits), acquisition.probe.elements
+    if channels.shape[-3:-1] != wanted:
+        raise ValueError(
+            f"channels must have shape (..., transmit={wanted[0]}, element={wanted[1]}, sample) for this "
+            f"acquisition, but has shape {channels.shape}. Transpose it, or add an axis for a single transmit"
+        )
+    return channels

@@ -25,14 +25,14 @@ def numbers(name: str, value: Any, *, real: bool = False) -> Any:
     return array
 
 
-def static_array(name: str, value: Any) -> np.ndarray:
+def static_array(name: str, value: Any, *, real: bool = False) -> np.ndarray:
     """`value` in NumPy, for work that depends on what it holds."""
     if not is_concrete(value):
         raise TypeError(
             f"{name} is static: bind it with functools.partial, list it in static_argnames, or make this "
             "call outside jit"
         )
-    return np.asarray(numbers(name, value))
+    return np.asarray(numbers(name, value, real=real))
 
 
 def static_number(name: str, value: Any) -> float:
@@ -57,3 +57,15 @@ def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
 def instance(name: str, value: Any, kind: Any, wanted: str) -> None:
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
+
+
+def check_array(name: str, value: Any, *axes: str) -> Any:
+    """`value`, still unread if lazy, once it is known to hold numbers and to end in `axes`."""
+    array = value if hasattr(value, "shape") and hasattr(value, "dtype") else numbers(name, value)
+    if not jnp.issubdtype(array.dtype, jnp.number):
+        raise TypeError(f"{name} must be numbers, not {array.dtype}")
+    if len(array.shape) < len(axes) or 0 in array.shape:
+        raise ValueError(
+            f"{name} must have shape (..., {', '.join(axes)}), none of them 0, not {array.shape}"
+        )
+    return array

@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from usjax.acquisition import Acquisition
-from usjax.arguments import static_number, whole
+from usjax.acquisition import Acquisition, check_acquisition
+from usjax.arguments import check_array, static_number, whole
 from usjax.geometry import DivergingWaves, FocusedWaves, Grid, PolarGrid, SingleElements
 from usjax.pytree import is_concrete
-from usjax.signal import analytic_signal, as_float, check_acquisition, check_array
+from usjax.signal import analytic_signal, as_float
 
 
 def default_grid(acquisition: Acquisition, samples: int) -> Grid | PolarGrid:

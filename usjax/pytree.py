@@ -47,7 +47,7 @@ def is_concrete(*trees: Any) -> bool:
 
 
 def store(node: Any, **fields: Any) -> None:
-    """Set fields of a frozen dataclass from its `__post_init__`."""
+    """Set fields of a frozen dataclass while it is being constructed."""
     vars(node).update(fields)
 
 

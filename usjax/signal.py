@@ -11,8 +11,8 @@ import scipy
 from jax import Array
 from jaxtyping import Complex, Float, Inexact
 
-from usjax.acquisition import Acquisition
-from usjax.arguments import instance, numbers, static_number, whole
+from usjax.acquisition import Acquisition, check_channels, check_traces
+from usjax.arguments import check_array, static_number, whole
 
 
 def analytic_signal(signal: Any, axis: int = -1, *, taper: float = 0.0) -> Complex[Array, "*shape"]:
@@ -186,46 +186,3 @@ def as_float(channels: Any) -> Array:
     return jnp.asarray(
         channels, jax.dtypes.canonicalize_dtype(jnp.promote_types(channels.dtype, jnp.float32))
     )
-
-
-def check_array(name: str, value: Any, *axes: str) -> Any:
-    """`value`, still unread if lazy, once it is known to hold numbers and to end in `axes`."""
-    array = value if hasattr(value, "shape") and hasattr(value, "dtype") else numbers(name, value)
-    if not jnp.issubdtype(array.dtype, jnp.number):
-        raise TypeError(f"{name} must be numbers, not {array.dtype}")
-    if len(array.shape) < len(axes) or 0 in array.shape:
-        raise ValueError(
-            f"{name} must have shape (..., {', '.join(axes)}), none of them 0, not {array.shape}"
-        )
-    return array
-
-
-def check_acquisition(acquisition: Any) -> None:
-    instance("acquisition", acquisition, Acquisition, "a usjax.Acquisition, such as recording.acquisition")
-
-
-def check_traces(channels: Any, acquisition: Any) -> Any:
-    """`(..., sample)` data, once it is real or complex as the acquisition says."""
-    check_acquisition(acquisition)
-    channels = check_array("channels", channels, "sample")
-    is_iq = jnp.issubdtype(channels.dtype, jnp.complexfloating)
-    if is_iq and acquisition.demodulation_frequency is None:
-        raise ValueError(
-            "complex channels are IQ data: give the acquisition their demodulation_frequency "
-            "(0 for an analytic signal)"
-        )
-    if not is_iq and acquisition.demodulation_frequency is not None:
-        raise ValueError("real channels are RF data: set the acquisition's demodulation_frequency to None")
-    return channels
-
-
-def check_channels(channels: Any, acquisition: Any) -> Any:
-    """`(..., transmit, element, sample)` data, once its shape and kind agree with the acquisition."""
-    channels = check_traces(channels, acquisition)
-    wanted = len(acquisition.transmits), acquisition.probe.elements
-    if channels.shape[-3:-1] != wanted:
-        raise ValueError(
-            f"channels must have shape (..., transmit={wanted[0]}, element={wanted[1]}, sample) for this "
-            f"acquisition, but has shape {channels.shape}. Transpose it, or add an axis for a single transmit"
-        )
-    return channels

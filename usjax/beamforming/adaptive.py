@@ -15,14 +15,13 @@ from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import Complex, Float
 
-from usjax.acquisition import Acquisition
+from usjax.acquisition import Acquisition, check_acquisition
 from usjax.arguments import static_number, whole
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.das import delayed_signals
 from usjax.beamforming.frames import check_geometry, checked, in_batches, over_frames
 from usjax.beamforming.tuning import tuning_for
 from usjax.geometry import AnyGrid
-from usjax.signal import check_acquisition
 
 
 def coherence_factor(

@@ -14,6 +14,7 @@ from usjax.acquisition import Acquisition
 from usjax.arguments import static_number
 from usjax.beamforming.numerics import chebyshev, phasor
 from usjax.geometry import Probe
+from usjax.pytree import store
 from usjax.quantities import Values
 
 # The share of the aperture that is a raised cosine, and the height at which it ends.
@@ -34,7 +35,7 @@ class Aperture:
             raise ValueError(f"the {self.window} window needs an f_number to set its width")
         if self.f_number is None:
             return
-        object.__setattr__(self, "f_number", static_number("f_number", self.f_number))
+        store(self, f_number=static_number("f_number", self.f_number))
         if not 0 < self.f_number < math.inf:
             raise ValueError(f"f_number must be above 0, not {self.f_number}. Leave it out for all elements")
 

@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Int
 
-from usjax.acquisition import Acquisition
+from usjax.acquisition import Acquisition, check_acquisition, check_channels
 from usjax.arguments import instance
 from usjax.beamforming.numerics import divisible
 from usjax.geometry import AnyGrid
-from usjax.signal import as_float, check_acquisition, check_channels
+from usjax.signal import as_float
 
 _TRANSFER_BYTES = 2**28
 

@@ -127,7 +127,7 @@ def lay_out(acquisition: Acquisition, grid: Grid, samples: int, speed_margin: fl
 def _values(acquisition: Acquisition, grid: Grid) -> dict[str, Any]:
     return {
         "sound_speed": acquisition.sound_speed,
-        "angles": acquisition.transmits.angles,  # type: ignore[attr-defined]
+        "angles": acquisition.angles,
         "start_time": acquisition.start_time,
         "x": grid.x,
         "z": grid.z,

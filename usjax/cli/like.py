@@ -3,14 +3,12 @@
 import dataclasses
 import shlex
 from pathlib import Path
-from typing import Any
 
 import usjax
 from usjax.cli.dataset import built
 from usjax.cli.recording import RecordingOptions
 
 DATASET = "simulated_probes/like"
-FRAMES = 4
 
 
 def like_command(file: Path, reading: RecordingOptions) -> str:
@@ -22,25 +20,21 @@ def like_command(file: Path, reading: RecordingOptions) -> str:
 
 def build_like(file: Path, reading: RecordingOptions, workdir: Path) -> Path:
     """Build the dataset within the run's folder, and return its data folder."""
-    import numpy as np
-
-    from tfds_builders.simulated_probes import recording_digest
+    from tfds_builders.simulated_probes import recording_digest, spread_frames
     from usjax.enhancement.requirements import plane_angles
     from usjax.training import runs
 
     recording = reading.load(file)
     with usjax.io.concerning(file):
         plane_angles(recording.acquisition)
-        count = len(recording.channels)
-        frames = np.linspace(0, count - 1, min(count, FRAMES)).round().astype(int)
         # A copy holds what the options changed, so that the builder needs none of them.
-        copy = usjax.Recording(recording.channels[frames], recording.acquisition)
+        copy = usjax.Recording(spread_frames(recording), recording.acquisition)
     folder = workdir.resolve() / f"data-{recording_digest(copy)[:8]}"
     if runs.has_run(workdir) and not folder.exists():
         raise ValueError(
             f"{workdir} holds a run that is not for {file} as it is read now: choose another workdir"
         )
-    source: Any = folder / "recording.h5"
+    source = folder / "recording.h5"
     if not source.exists():
         usjax.io.save(source, copy)
     built(DATASET, folder, source=source)

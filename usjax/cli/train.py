@@ -48,7 +48,8 @@ class Recipe:
         return parse_overrides(self.assignments or []) | given | given_texts
 
     def config(self) -> Any:
-        from usjax.training.config import SHIPPED, load_config
+        from usjax.training.config import load_config
+        from usjax.training.presets import SHIPPED
 
         config = load_config(self.config_file, self.overrides(), preset=self.preset or "demo")
         if config.start_from in (None, SHIPPED):

@@ -4,14 +4,12 @@ import base64
 import csv
 import io
 import json
-import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
-from matplotlib.figure import Figure
 
 from usjax.evaluation import tables
 from usjax.evaluation.scores import rf_images
@@ -19,11 +17,19 @@ from usjax.evaluation.sections import Section
 from usjax.io import replacing
 from usjax.metrics.similarity import RANGE_DB
 from usjax.plots import evaluation as plots
+from usjax.plots.png import as_png
 from usjax.training.scoring import METRICS, decibels
 
 VERSION = 1
-FILES = ("metrics.json", "details.json", "metrics.csv", "images.csv", "measurements.csv")
-FILES += ("comparison.png", "report.html")  # type: ignore[assignment]
+FILES = (
+    "metrics.json",
+    "details.json",
+    "metrics.csv",
+    "images.csv",
+    "measurements.csv",
+    "comparison.png",
+    "report.html",
+)
 
 
 def write_report(
@@ -81,12 +87,12 @@ def _blocks(section: Section, range_db: tuple[float, float]) -> dict[str, Any]:
     }
     return {
         "tables": tables.score_tables(section),
-        "comparison": _png(plots.comparison(examples, section.grid, section.title, range_db)),
-        "histograms": _png(plots.histograms(shares)),
+        "comparison": as_png(plots.comparison(examples, section.grid, section.title, range_db)),
+        "histograms": as_png(plots.histograms(shares)),
         "closeups": [
             (
                 section.names[closeup.index],
-                _png(plots.zooms(bmodes[closeup.index], section.grid, closeup.outlines, range_db)),
+                as_png(plots.zooms(bmodes[closeup.index], section.grid, closeup.outlines, range_db)),
                 list(tables.closeup_tables(section, closeup)),
             )
             for closeup in section.closeups
@@ -107,13 +113,6 @@ def _details(section: Section) -> dict[str, Any]:
         },
         "measurements": list(tables.measurement_records([section])),
     }
-
-
-def _png(figure: Figure) -> bytes:
-    with io.BytesIO() as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # A name in a script that the font lacks.
-        figure.savefig(file, format="png")
-        return file.getvalue()
 
 
 def _json(value: Any) -> bytes:

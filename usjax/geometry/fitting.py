@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from usjax.arguments import numbers, static_array
+from usjax.arguments import static_array
 from usjax.geometry.probes import Probe
 from usjax.geometry.transmits import DivergingWaves, FocusedWaves, PlaneWaves, SingleElements, Transmits
 from usjax.quantities import SPEED, TIME
@@ -34,7 +34,7 @@ def fit_transmits(
     >>> waves.angles.round(6)
     array([0.1])
     """
-    delays = static_array("delays", numbers("delays", delays, real=True)).astype(np.float64)
+    delays = static_array("delays", delays, real=True).astype(np.float64)
     if delays.ndim != 2 or delays.shape[1] != probe.elements or not delays.size:
         raise ValueError(f"delays must have shape (transmit, {probe.elements}), but have {delays.shape}")
     fired = ~np.isnan(delays)

@@ -54,6 +54,11 @@ def replacing(*outputs: PathLike, inputs: Iterable[PathLike | None] = ()) -> Ite
                 remove()
 
 
+def write_text(path: PathLike, text: str) -> None:
+    with replacing(path) as (draft,):
+        draft.write_text(text, encoding="utf-8")
+
+
 def _check(output: Path, inputs: list[Path]) -> None:
     try:
         status = output.stat()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from usjax.limits import MAX_CINE_PIXELS, MAX_FRAMES, MAX_PIXELS
+from usjax.pytree import store
 from usjax.tracking import find_sector
 
 
@@ -38,7 +39,8 @@ class Cine:
         spacing, times = _if_positive(self.spacing), self.times
         if times is not None and (len(times) != len(self.frames) or not _increasing(times)):
             times = None
-        vars(self).update(
+        store(
+            self,
             spacing=spacing,
             times=None if times is None else np.asarray(times, float) - times[0],
             aspect=spacing[0] / spacing[1] if spacing else (_if_positive([self.aspect]) or [1.0])[0],

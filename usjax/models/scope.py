@@ -28,7 +28,7 @@ class Scope(NamedTuple):
     @classmethod
     def of(cls, acquisition: Acquisition) -> "Scope":
         """That of one acquisition of plane waves."""
-        probe, angles = acquisition.probe, np.rad2deg(acquisition.transmits.angles)  # type: ignore[attr-defined]
+        probe, angles = acquisition.probe, np.rad2deg(acquisition.angles)
         values = (
             probe.pitch / acquisition.wavelength,
             probe.elements,

@@ -30,7 +30,7 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, acquisition: Acquisition, grid: Grid) -> "View":
-        probe, angles = acquisition.probe, np.asarray(acquisition.transmits.angles)  # type: ignore[attr-defined]
+        probe, angles = acquisition.probe, np.asarray(acquisition.angles)
         middle = np.asarray(probe.positions).mean(axis=0)
         lengths = (
             grid.z[0] - middle[1],

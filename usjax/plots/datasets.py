@@ -1,7 +1,6 @@
 """A contact sheet of training pairs."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from usjax.io.atomic import replacing
 from usjax.io.errors import PathLike
 from usjax.metrics.similarity import RANGE_DB
 from usjax.plots.pictures import draw_bmode
+from usjax.plots.png import as_png
 
 PAIRS_ACROSS = 3
 PANEL_INCHES = 2.1
@@ -38,6 +38,5 @@ def save_contact_sheet(path: PathLike, examples: Sequence[Mapping[str, Any]], gr
             axes.set_anchor("N")
             axes.label_outer()
     margin.colorbar(picture, cax=margin.add_axes((0.1, 0.25, 0.2, 0.5)), label="dB")
-    with replacing(path) as (draft,), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # A name in a script that the font lacks.
-        figure.savefig(draft, format="png")
+    with replacing(path) as (draft,):
+        draft.write_bytes(as_png(figure))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Inexact
 
-from usjax.acquisition import Acquisition
+from usjax.acquisition import Acquisition, check_acquisition
 from usjax.arguments import instance, whole
 from usjax.beamforming import measurement
 from usjax.limits import MAX_SAMPLES
@@ -42,7 +42,7 @@ def simulate(
             With `physics`, "quick" is "spectral" in half the time, with stray echoes at about −20 dB.
     """
     instance("phantom", phantom, Phantom, "a Phantom, such as point_phantom(points)")
-    instance("acquisition", acquisition, Acquisition, "an Acquisition")
+    check_acquisition(acquisition)
     instance("physics", physics, Physics | None, "a Physics or None")
     samples = whole(
         "samples", samples, 1, MAX_SAMPLES // (len(acquisition.transmits) * acquisition.probe.elements)

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, UInt8
 
+from usjax.arguments import whole
 from usjax.simulation.heart_anatomy import Anatomy, Places, Ventricle
 from usjax.simulation.heart_scanner import Scanner
 
@@ -106,8 +107,7 @@ def simulate_heart(
     """
     ventricle, scanner = ventricle or Ventricle(), scanner or Scanner()
     frames = round(ventricle.period * scanner.frame_rate) + 1 if frames is None else frames
-    if frames < 1:
-        raise ValueError(f"frames must be at least 1, not {frames}")
+    frames = whole("frames", frames, 1)
     rng = np.random.default_rng(seed)
     anatomy = Anatomy(ventricle, rng)
     times = start * ventricle.period + np.arange(frames) / scanner.frame_rate

@@ -11,8 +11,8 @@ from jaxtyping import Float
 from usjax.geometry import AnyGrid, Points
 from usjax.limits import MAX_PIXELS
 from usjax.quantities import LENGTH
+from usjax.simulation.draws import generator
 from usjax.simulation.phantoms import Phantom
-from usjax.simulation.physics import generator
 
 LATTICE = (1 / 6, 1 / 3)
 """Between the scatterers of speckle in z and x, in wavelengths."""

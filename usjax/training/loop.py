@@ -15,8 +15,9 @@ import jax
 import numpy as np
 
 from usjax.training import hosts, runs
-from usjax.training.config import SHIPPED, Config
+from usjax.training.config import Config
 from usjax.training.pipeline import batches
+from usjax.training.presets import SHIPPED
 from usjax.training.steps import State, batch_layout, initial_state, measure_all, replicate, shard, train_step
 from usjax.training.task import PICTURE, Dataset, Params, Source, Subset, Task, marks_of
 from usjax.training.workdir import Workdir, claim

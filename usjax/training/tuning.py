@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from usjax.extras import require
-from usjax.io import replacing
+from usjax.io.atomic import write_text
 from usjax.io.errors import check_version
 from usjax.training.config import BandConfig, Config, SpeckleConfig
 from usjax.training.loop import best_score, train
@@ -165,8 +165,7 @@ def _attempt(
 
 def _write_best(study: Any, config: Config, path: Path) -> bool:
     if found := bool(study.get_trials(states=(TrialState.COMPLETE,))):
-        with replacing(path / BEST) as (draft,):
-            draft.write_text(config.changed(study.best_params).to_toml(), encoding="utf-8")
+        write_text(path / BEST, config.changed(study.best_params).to_toml())
     return found
 
 

@@ -12,7 +12,7 @@ import filelock
 import numpy as np
 import orbax.checkpoint as ocp
 
-from usjax.io import replacing
+from usjax.io.atomic import write_text
 from usjax.io.models import MODEL_FILE
 from usjax.training.board import Board
 from usjax.training.config import Config
@@ -65,7 +65,7 @@ class Workdir:
         return self._manager.restore(len(self.rows), args=ocp.args.StandardRestore(like))
 
     def note_examples(self, names: Collection[str]) -> None:
-        _write(self.path / TRAINED_ON, json.dumps(sorted(names), indent=0))
+        write_text(self.path / TRAINED_ON, json.dumps(sorted(names), indent=0))
 
     def close(self) -> None:
         if self._board:
@@ -95,8 +95,8 @@ def claim(folder: str | os.PathLike[str], config: Config, fingerprint: str) -> I
             raise ValueError(f"{path} already holds {taken[0]}, which is not ours: choose another workdir")
         else:
             record = {"version": VERSION, "data": fingerprint, "settings": config.identity()}
-            _write(path / RECORD, json.dumps(record, indent=2))
-        _write(path / CONFIG, config.to_toml())
+            write_text(path / RECORD, json.dumps(record, indent=2))
+        write_text(path / CONFIG, config.to_toml())
         manager = stack.enter_context(_checkpoints(path / CHECKPOINTS))
         run = Workdir(path, manager, stack.enter_context((path / LOG).open("a+b")))
         yield stack.enter_context(contextlib.closing(run))
@@ -111,8 +111,3 @@ def _checkpoints(folder: Path) -> ocp.CheckpointManager:
     )
     handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
     return ocp.CheckpointManager(folder, options=options, item_handlers=handler)
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as (draft,):
-        draft.write_text(text, encoding="utf-8")
