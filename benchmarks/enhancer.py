@@ -2,7 +2,6 @@
 
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 import usjax
-from benchmarks.harness import measure, report
+from benchmarks.harness import SAMPLE_DATA, measure, report
 from benchmarks.scenes import CAROTID_PROBE, Scanner, key
 from usjax import metrics
 from usjax.simulation import Physics, Pulse, random_physics
@@ -63,10 +62,8 @@ def speckle() -> None:
         envelopes = np.abs([images[row] for row in ROWS])
 
         even = metrics.Rectangle((0, 75 * unit), 50 * unit, 40 * unit)
-        snr, width = (
-            metrics.speckle_snr(envelopes, grid, even),
-            metrics.speckle_resolution(envelopes, grid, even).lateral,
-        )
+        snr = metrics.speckle_snr(envelopes, grid, even)
+        width = metrics.speckle_resolution(envelopes, grid, even).lateral
         correlation = np.corrcoef([images[row].real[even.mask(grid)] for row in ROWS[:2]])[0, 1]
         kept.append(
             [name, correlation, _three(snr), snr[1] / snr[2], _three(1e6 * width, 0), width[1] / width[2]]
@@ -74,10 +71,8 @@ def speckle() -> None:
 
         ring = metrics.Ring(lesion.center, 1.3 * lesion.radius, 2 * lesion.radius)
         contrast = metrics.contrast(envelopes, grid, metrics.Disc(lesion.center, 0.8 * lesion.radius), ring)
-        near, about = (
-            metrics.Disc(tuple(point * unit), unit),
-            metrics.Ring(tuple(point * unit), 4 * unit, 9 * unit),
-        )
+        near = metrics.Disc(tuple(point * unit), unit)
+        about = metrics.Ring(near.center, 4 * unit, 9 * unit)
         peak = envelopes[:, near.mask(grid)].max(axis=1) / envelopes[:, about.mask(grid)].mean(axis=1)
         seen.append([name, _three(contrast, 1), _three(20 * np.log10(peak), 1), _excess_db(*envelopes[:2])])
     header = [
@@ -120,7 +115,7 @@ def carotid() -> None:
 
 def wires() -> None:
     """The 0° wave of RFdata1.mat, a real scan of wires."""
-    path = Path(os.environ.get("USJAX_SAMPLE_DATA", "../shared/data")) / "channels" / "RFdata1.mat"
+    path = SAMPLE_DATA / "channels" / "RFdata1.mat"
     if not path.exists():
         print("\nNo RFdata1.mat: set USJAX_SAMPLE_DATA")
         return

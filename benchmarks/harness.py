@@ -1,11 +1,16 @@
 """Timing and reporting that the benchmarks share."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+
+SAMPLE_DATA = Path(os.environ.get("USJAX_SAMPLE_DATA", "../shared/data"))
+"""The folder of real files made by others, which the project does not ship."""
 
 
 class Timing(NamedTuple):

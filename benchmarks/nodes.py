@@ -3,17 +3,14 @@
 The cines are in `$USJAX_SAMPLE_DATA/cines`. For true errors on simulated hearts, run `usjax speckle nodes`.
 """
 
-import os
-from pathlib import Path
-
 import numpy as np
 from scipy import ndimage
 
 import usjax
-from benchmarks.harness import measure, report
+from benchmarks.harness import SAMPLE_DATA, measure, report
 from usjax.tracking.trackability import corner_strength, spread
 
-CINES = Path(os.environ.get("USJAX_SAMPLE_DATA", "../shared/data")) / "cines"
+CINES = SAMPLE_DATA / "cines"
 CLIPS = {"color3d_jpeg_baseline.dcm": (0, 29, 58, 87), "apical_long_axis.mp4": (0, 23, 46)}
 STEPS, COUNT = 21, 30
 

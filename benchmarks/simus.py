@@ -10,11 +10,8 @@ import usjax
 
 def parameters(acquisition: usjax.Acquisition, attenuation: float = 0.0) -> Any:
     probe, param = acquisition.probe, pymust.utils.Param()
-    param.fc, param.fs, param.c = (
-        probe.center_frequency,
-        acquisition.sampling_frequency,
-        float(acquisition.sound_speed),
-    )
+    param.fc, param.fs = probe.center_frequency, acquisition.sampling_frequency
+    param.c = float(acquisition.sound_speed)
     param.Nelements, param.pitch, param.width = probe.elements, probe.pitch, probe.width
     param.bandwidth, param.radius, param.attenuation = 100 * probe.bandwidth, np.inf, attenuation
     return param

@@ -5,10 +5,8 @@ Needs opencv-python-headless, and the sample cines in `USJAX_SAMPLE_DATA`.
 
 import argparse
 import itertools
-import os
 import resource
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -16,9 +14,9 @@ import numpy as np
 from scipy import ndimage
 
 import usjax
-from benchmarks.harness import measure, report
+from benchmarks.harness import SAMPLE_DATA, measure, report
 
-CINES = Path(os.environ.get("USJAX_SAMPLE_DATA", "../shared/data")) / "cines"
+CINES = SAMPLE_DATA / "cines"
 # End-diastole, end-systole and the next end-diastole, read off the frames by a model, and a box on the heart.
 BEATS = {
     "color3d_jpeg_baseline.dcm": ([(21, 31, 48), (48, 58, 74), (74, 84, 102)], np.s_[130:320, 270:420]),
@@ -48,10 +46,8 @@ def dis(before: np.ndarray, after: np.ndarray, points: np.ndarray) -> np.ndarray
 def template(before: np.ndarray, after: np.ndarray, points: np.ndarray) -> np.ndarray:
     def shift(point: np.ndarray) -> np.ndarray:
         centre = tuple(np.clip(point, 0, np.array(before.shape[::-1]) - 1).tolist())
-        region, block = (
-            cv2.getRectSubPix(after, (49, 49), centre),
-            cv2.getRectSubPix(before, (25, 25), centre),
-        )
+        region = cv2.getRectSubPix(after, (49, 49), centre)
+        block = cv2.getRectSubPix(before, (25, 25), centre)
         scores = np.pad(cv2.matchTemplate(region, block, cv2.TM_CCOEFF_NORMED), 1, "reflect")
         row, column = np.add(np.unravel_index(scores[1:-1, 1:-1].argmax(), (25, 25)), 1)
         low, peak, high = np.transpose(

@@ -83,10 +83,8 @@ class InvivoRf(PairBuilder):
         found, damaged = archives.members(self.source, (".npz", "steering_angles.npy", "time_axis.npy"))
         angles, times = _axes(found)
         acquisition = _acquisition(settings, angles, times)
-        grid, shape = (
-            settings.grid_for(acquisition.wavelength),
-            (1, len(angles), settings.elements, len(times)),
-        )
+        grid = settings.grid_for(acquisition.wavelength)
+        shape = 1, len(angles), settings.elements, len(times)
         items = [
             Item(labels, member.stamp, functools.partial(_read, member, acquisition, shape, labels, settings))
             for labels, member in _frames(found)
@@ -114,16 +112,10 @@ class InvivoRf(PairBuilder):
                 f"the maps need the {SPECKLE} frames of invitro_CIRS054GS.zip, which the source lacks: "
                 f"add it, or give {maps.OPTIONS}"
             )
-        method = [
-            angles.round(9).tolist(),
-            float(acquisition.start_time),
-            acquisition.sampling_frequency,
-            shape,
-        ]
-        method.append(settings.sound_speed)
-        return Survey(
-            acquisition, grid, method, examples, used, [*_census(examples), f"Maps: {used.origin}"], damaged
-        )
+        timing = float(acquisition.start_time), acquisition.sampling_frequency
+        method = [angles.round(9).tolist(), *timing, shape, settings.sound_speed]
+        notes = [*_census(examples), f"Maps: {used.origin}"]
+        return Survey(acquisition, grid, method, examples, used, notes, damaged)
 
 
 def _frames(found: Sequence[Member]) -> list[tuple[dict[str, Any], Member]]:
@@ -202,9 +194,8 @@ def _axes(found: Sequence[Member]) -> list[np.ndarray]:
                 axis = axes[file] = np.lib.format.read_array(io.BytesIO(content)).astype(np.float64).ravel()
                 if len(axis) < 2 or not np.isfinite(axis).all():
                     raise ValueError("must hold several finite values")
-                if file == "time_axis.npy" and not np.allclose(
-                    np.diff(axis), 1 / epfl.SAMPLING_FREQUENCY, 1e-3, 0
-                ):
+                step = 1 / epfl.SAMPLING_FREQUENCY
+                if file == "time_axis.npy" and not np.allclose(np.diff(axis), step, 1e-3, 0):
                     raise ValueError("is not in seconds at 250/12 MHz, as the published one is")
     return list(axes.values())
 

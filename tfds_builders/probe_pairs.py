@@ -104,15 +104,9 @@ def simulated_tiles(key: jax.Array, rig: Rig, scenes: int) -> Iterator[list[Exam
         physics = physics.replace(reverberation=random_physics(key, acquisition).reverberation)
         # Moving in depth by up to λ/30 between transmits delays the echoes by twice that.
         step, noise_db = rng.uniform(-1, 1) ** 3 / (15 * rig.probe.center_frequency), rng.uniform(-55, -18)
-        shots = zip(
-            waves,
-            jax.random.split(key, len(waves)),
-            np.arange(len(waves)) - (len(waves) - 1) / 2,
-            strict=True,
-        )
-        return np.sum(
-            [image(field, physics, wave, key, noise_db, step * n) for wave, key, n in shots], axis=0
-        )
+        lags = step * (np.arange(len(waves)) - (len(waves) - 1) / 2)
+        shots = zip(waves, jax.random.split(key, len(waves)), lags, strict=True)
+        return np.sum([image(field, physics, wave, key, noise_db, lag) for wave, key, lag in shots], axis=0)
 
     for scene in range(scenes):
         medium, *keys = jax.random.split(jax.random.fold_in(key, scene), 1 + INPUTS)
@@ -157,10 +151,8 @@ def as_lit_by(
 
 def _light(acquisition: usjax.Acquisition, grid: usjax.Grid) -> np.ndarray:
     """The sum of the waves' amplitudes. The edge of each blurs over a Fresnel zone."""
-    view, (x, z) = (
-        View.of(acquisition, grid),
-        (axis / acquisition.wavelength for axis in (grid.x, grid.z[::8])),
-    )
+    view = View.of(acquisition, grid)
+    x, z = grid.x / acquisition.wavelength, grid.z[::8] / acquisition.wavelength
     angles = np.asarray(acquisition.angles)[:, None, None]
     inside = view.aperture / 2 - np.abs(x - z[:, None] * np.tan(angles))
     each = np.sinc(view.width * np.sin(angles)) * scipy.special.expit(inside / (0.3 * np.sqrt(z[:, None])))

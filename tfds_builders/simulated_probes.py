@@ -1,6 +1,7 @@
 """Pairs from many simulated probes, or from simulations of the probe in one recording."""
 
 import json
+import math
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -68,12 +69,11 @@ class SimulatedProbes(Builder):
         def tile(doc: str) -> Any:
             return tfds.features.Tensor(shape=TILE, dtype=np.float32, encoding="bytes", doc=doc)
 
+        view = (len(View._fields),)
         features = {
             "input": tile("An RF image (z, x), on pixels of λ/8 by λ/3."),
             "target": tile("The compound of many waves, in the input's units."),
-            "view": tfds.features.Tensor(
-                shape=(len(View._fields),), dtype=np.float32, doc="A usjax.models.View."
-            ),
+            "view": tfds.features.Tensor(shape=view, dtype=np.float32, doc="A usjax.models.View."),
             "name": tfds.features.Text(doc="The seed, split, probe, scene and tile."),
         }
         return tfds.core.DatasetInfo(
@@ -89,20 +89,13 @@ class SimulatedProbes(Builder):
 
     def fingerprint(self) -> str:
         """Of what the source holds, so that moving it changes nothing."""
-        return digest(
-            self.name, str(self.version), self.settings.model_dump(exclude={"source"}), self.sources()
-        )
+        settings = self.settings.model_dump(exclude={"source"})
+        return digest(self.name, str(self.version), settings, self.sources())
 
     def workload(self) -> tuple[int, int]:
-        scenes = {split: self._scenes(split) for split in SPLITS}
-        tiles = sum(
-            scenes[split] * sum(map(rig.tiles, range(INPUTS)))
-            for split in SPLITS
-            for _, rig in self._rigs(split)
-        )
-        return sum(scenes[split] * getattr(self.settings, split) for split in SPLITS), 8 * tiles * int(
-            np.prod(TILE)
-        )
+        rigs = [(self._scenes(split), rig) for split in SPLITS for _, rig in self._rigs(split)]
+        tiles = sum(scenes * sum(map(rig.tiles, range(INPUTS))) for scenes, rig in rigs)
+        return sum(scenes for scenes, _ in rigs), 8 * tiles * math.prod(TILE)
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator[Any]]:
         return {split: self._generate_examples(split) for split in SPLITS if getattr(self.settings, split)}
@@ -113,11 +106,8 @@ class SimulatedProbes(Builder):
 
     def _tiles(self, split: str) -> Iterator[tuple[str, list[Example]]]:
         recording = self._recording()
-        family = (
-            f"like-{self.sources()[:8]}/seed-{self.settings.seed}"
-            if recording
-            else f"seed-{self.settings.seed}"
-        )
+        like = f"like-{recording_digest(recording)[:8]}/" if recording else ""
+        family = f"{like}seed-{self.settings.seed}"
         for probe, (key, rig) in enumerate(self._rigs(split)):
             for scene, tiles in enumerate(probe_pairs.simulated_tiles(key, rig, self._scenes(split))):
                 yield f"{family}/{split}-probe-{probe}/scene-{scene}", tiles
@@ -127,10 +117,8 @@ class SimulatedProbes(Builder):
         if recording and split == "train":
             rng = np.random.default_rng(self.settings.seed)
             for index, frame in enumerate(self._real_frames(recording)):
-                yield (
-                    f"{family}/recorded-{index}",
-                    probe_pairs.recorded_tiles(frame, recording.acquisition, rig, rng),
-                )
+                tiles = probe_pairs.recorded_tiles(frame, recording.acquisition, _rig(recording), rng)
+                yield f"{family}/recorded-{index}", tiles
 
     def _stage(self, staging: Path) -> list[Path]:
         (folder,), recording = super()._stage(staging), self._recording()
@@ -151,9 +139,8 @@ class SimulatedProbes(Builder):
     def _rigs(self, split: str) -> Iterator[tuple[jax.Array, Rig]]:
         """Each probe of a split, after the key of its scenes."""
         recording = self._recording()
-        stream = jax.random.fold_in(
-            jax.random.key(self.settings.seed), SPLITS.index(split) + len(SPLITS) * bool(recording)
-        )
+        number = SPLITS.index(split) + (len(SPLITS) if recording else 0)
+        stream = jax.random.fold_in(jax.random.key(self.settings.seed), number)
         for index in range(getattr(self.settings, split)):
             probe_key, scene_key = jax.random.split(jax.random.fold_in(stream, index))
             yield scene_key, _rig(recording) if recording else probe_pairs.random_rig(probe_key)
@@ -193,22 +180,17 @@ def _rig(recording: usjax.Recording) -> Rig:
     acquisition, given = recording.acquisition, recording.acquisition.probe
     fields = ("elements", "pitch", "width", "center_frequency", "bandwidth")
     probe = usjax.Probe.linear(**{name: getattr(given, name) for name in fields})
-    depth = (
-        usjax.default_grid(acquisition, recording.channels.shape[-1]).points()[-1, 0, 1]
-        / acquisition.wavelength
-    )
-    return Rig(
-        probe, min(float(depth), DEEPEST), plane_angles(acquisition).tolist(), float(acquisition.sound_speed)
-    )
+    bottom = usjax.default_grid(acquisition, recording.channels.shape[-1]).points()[-1, 0, 1]
+    depth = min(float(bottom / acquisition.wavelength), DEEPEST)
+    return Rig(probe, depth, plane_angles(acquisition).tolist(), float(acquisition.sound_speed))
 
 
 def _setup(rig: Rig | None) -> Setup:
     """With no one probe, the grid is in the wavelengths of a nominal one. There is nothing to normalise."""
     scope = RANDOM_SCOPE
     if rig:
-        scope = Scope.of(rig.acquisition().select(slice(len(FAN), None)))._replace(
-            waves=(1, len(rig.choose(np.random.default_rng(0), 2)))
-        )
+        most = len(rig.choose(np.random.default_rng(0), INPUTS - 1))
+        scope = Scope.of(rig.acquisition().select(slice(len(FAN), None)))._replace(waves=(1, most))
     rig = rig or Rig(usjax.Probe.preset("L7-4"), 0)
     z, x = (rig.wavelength * size * np.arange(count) for size, count in zip(PIXEL, TILE, strict=True))
     return Setup(rig.probe, rig.sound_speed, usjax.Grid(x, z), np.ones((1, 1)), np.ones((1, 1)), scope)

@@ -61,22 +61,15 @@ def simulated(settings: Simulation, stream: str, index: int) -> tuple[Any, usjax
     acquisition, grid = settings.acquisition(), settings.grid()
     key = functools.reduce(jax.random.fold_in, (STREAMS.index(stream), index), jax.random.key(settings.seed))
     phantom_key, physics_key, noise_key = jax.random.split(key, 3)
-    margin = (
-        np.array([-8, 8]) * acquisition.wavelength
-    )  # What lies outside the image casts artefacts into it.
-    region = usjax.Grid(
-        grid.x[[0, -1]] + margin, np.maximum(grid.z[[0, -1]] + margin, acquisition.wavelength)
-    )
+    wavelength = acquisition.wavelength
+    margin = np.array([-8, 8]) * wavelength  # What lies outside the image casts artefacts into it.
+    region = usjax.Grid(grid.x[[0, -1]] + margin, np.maximum(grid.z[[0, -1]] + margin, wavelength))
     if stream == "maps":
-        phantom, physics = (
-            Canvas(phantom_key, region, acquisition.wavelength).phantom(),
-            Physics(attenuation=0.4, time_gain=0.34),
-        )
+        phantom = Canvas(phantom_key, region, wavelength).phantom()
+        physics = Physics(attenuation=0.4, time_gain=0.34)
     else:
-        phantom, physics = (
-            tissue_phantom(phantom_key, region, acquisition.wavelength),
-            random_physics(physics_key, acquisition),
-        )
+        phantom = tissue_phantom(phantom_key, region, wavelength)
+        physics = random_physics(physics_key, acquisition)
     physics = physics.replace(pulse=Pulse.of(acquisition.probe, cycles=1, order=4))
     channels = usjax.simulate(
         phantom,

@@ -39,7 +39,7 @@ def table(dataset: Dataset) -> list[tuple[Any, ...]]:
 
 
 def _moments(source: Any, index: int) -> list[list[float]]:
-    levels = source.rows[index].get("echogenicity")  # The oldest datasets do not store it.
+    levels = source.rows[index].get("echogenicity")  # Tiles are stored without it.
     levels = levels or echogenicity(np.stack([source[index][image] for image in IMAGES]))
     return [levels[image] for image in IMAGES]
 

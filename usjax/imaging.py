@@ -33,10 +33,8 @@ def default_grid(acquisition: Acquisition, samples: int) -> Grid | PolarGrid:
     if isinstance(acquisition.transmits, SingleElements):
         start = start + np.linalg.norm(acquisition.transmits.sources, axis=-1) / acquisition.sound_speed
     end = start.min() + (samples - 1) / acquisition.sampling_frequency
-    top, bottom = (
-        max(start.min() * acquisition.sound_speed / 2, 3 * wavelength),
-        end * acquisition.sound_speed / 2,
-    )
+    top = max(start.min() * acquisition.sound_speed / 2, 3 * wavelength)
+    bottom = end * acquisition.sound_speed / 2
     if bottom <= top:
         raise ValueError(
             f"the record ends at a depth of {bottom * 1e3:.3g} mm, before an image could start at "

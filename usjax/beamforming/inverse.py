@@ -110,13 +110,11 @@ def _solve(operator: Measurement, regularization: Any, iterations: Any, frames: 
 
     def solve(frame: Array) -> Array:
         scale = jnp.maximum(jnp.abs(frame).max(), 1e-30)  # Keeps the squares of any data within float32.
-        return (
-            scale
-            * jax.scipy.sparse.linalg.cg(
-                lambda image: normal(image) / largest + regularization * image,
-                operator.adjoint(frame / scale) / largest,
-                maxiter=iterations,
-            )[0]
+        image, _ = jax.scipy.sparse.linalg.cg(
+            lambda image: normal(image) / largest + regularization * image,
+            operator.adjoint(frame / scale) / largest,
+            maxiter=iterations,
         )
+        return scale * image
 
     return jax.lax.map(solve, frames)

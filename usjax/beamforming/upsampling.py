@@ -63,9 +63,8 @@ class Upsampling(NamedTuple):
         """
         step, carrier = acquisition.sampling_frequency / self.coarse, acquisition.carrier
         low, high = ((edge - carrier) / step for edge in acquisition.band)
-        bins = np.arange(
-            round(high), round(low) - 1, -1
-        )  # Downwards, so that a forward FFT undoes the first.
+        # Downwards, so that a forward FFT undoes the first.
+        bins = np.arange(round(high), round(low) - 1, -1)
         turns = (carrier / step + bins) / self.fine  # Per row.
         gain = np.clip(bins - low + 0.5, 0, 1) * np.clip(high - bins + 0.5, 0, 1)
         gain = gain * (1 if jnp.iscomplexobj(signals) else 2) / self.coarse

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -102,13 +103,8 @@ def beamform(
             stack.enter_context(writing(draft, grid, recording.times, settings, dynamic_range))
             for draft in drafts
         ]
-        pixels = math.prod(grid.shape)
-        for images in in_blocks(
-            lambda block: processing.images(block, acquisition, grid),
-            recording.channels,
-            pixels,
-            "Beamforming",
-        ):
+        form = functools.partial(processing.images, acquisition=acquisition, grid=grid)
+        for images in in_blocks(form, recording.channels, math.prod(grid.shape), "Beamforming"):
             if not np.isfinite(images).all():
                 raise ValueError("the image overflows: scale the samples down, or use less --tgc")
             for write in writers:

@@ -44,10 +44,8 @@ def evaluate(
     from usjax.evaluation import tables
     from usjax.training import runs
 
-    folders, splits = (
-        list(dict.fromkeys(workdir or [DEFAULT_WORKDIR])),
-        list(dict.fromkeys(split or ["test"])),
-    )
+    folders = list(dict.fromkeys(workdir or [DEFAULT_WORKDIR]))
+    splits = list(dict.fromkeys(split or ["test"]))
     low, high = numbers("--range-db", range_db, 2)
     if not low < high:
         raise BadParameter("LOW must be below HIGH", param_hint="--range-db")

@@ -52,12 +52,8 @@ def reproduce(
             if training.splitting in stored:
                 folder = folders.setdefault(name, {})[f"{name}-seed{seed}"] = workdir / f"{name}-seed{seed}"
                 print(f"\n{folder.name}", flush=True)
-                run(
-                    stored[training.splitting][0].changed(
-                        {"loss.kl_weight": training.kl_weight, "seed": seed}
-                    ),
-                    folder,
-                )
+                changes = {"loss.kl_weight": training.kl_weight, "seed": seed}
+                run(stored[training.splitting][0].changed(changes), folder)
     if shared:
         print("For the report, run the same command on host 0 alone, without the options for several hosts.")
         return

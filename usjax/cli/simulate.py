@@ -87,11 +87,10 @@ def simulate(
             medium = usjax.simulation.point_phantom(np.array(points))
         elif phantom == "tissue":
             medium = usjax.simulation.tissue_phantom(phantom_key, grid, acquisition.wavelength)
+        elif phantom == "random":
+            medium = usjax.simulation.random_phantom(phantom_key, grid)
         else:
-            make = (
-                usjax.simulation.random_phantom if phantom == "random" else usjax.simulation.uniform_phantom
-            )
-            medium = make(phantom_key, grid)
+            medium = usjax.simulation.uniform_phantom(phantom_key, grid)
         effects = usjax.simulation.Physics() if physics == "waves" else None
         if physics == "random":
             effects = usjax.simulation.random_physics(jax.random.fold_in(noise_key, 1), acquisition)

@@ -52,7 +52,7 @@ def search(
         print(f"{row['stage']}: {row['run']}: {outcome}", flush=True)
 
     if not isinstance(config := recipe.config(), SpeckleConfig):
-        raise BadParameter("this search is SpeckleDNet's: for the U-Net, use `usjax tune`")
+        raise BadParameter("this search is SpeckleDNet's: for an enhancer, use `usjax tune`")
     given: dict[str, Any] = {"mains": main, "widths": width, "sizes": size, "layers": layers}
     config, data = with_data(config)
     staged_search(

@@ -106,10 +106,8 @@ def train(
         return
     if recipe.dataset or recipe.data_dir or cluster != Cluster():
         raise BadParameter("--like builds its own dataset in the run's folder, and trains on one host")
-    workdir, config = (
-        workdir or Path("runs/mine"),
-        dataclasses.replace(recipe, preset=recipe.preset or "like").config(),
-    )
+    workdir = workdir or Path("runs/mine")
+    config = dataclasses.replace(recipe, preset=recipe.preset or "like").config()
     run(config.changed({"data.name": DATASET, "data.dir": str(build_like(like, reading, workdir))}), workdir)
     print(f"Next: usjax enhance FILE --model {shlex.quote(str(workdir))} --out enhanced.h5")
 

@@ -95,8 +95,6 @@ def _band_frames(
 ) -> jax.Array:
     def enhance_frame(frame: jax.Array) -> jax.Array:
         output = network.apply(params, frame[None], view[None], pixel)[0]
-        return jnp.where(
-            frame == 0, 0, output
-        )  # Where nothing was recorded, the filters' tails must not draw.
+        return jnp.where(frame == 0, 0, output)  # The filters' tails must not draw where nothing was heard.
 
     return jax.lax.map(enhance_frame, frames)

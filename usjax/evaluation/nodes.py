@@ -98,11 +98,10 @@ def summarize_nodes(results: dict[str, dict[str, np.ndarray]]) -> dict[str, dict
         if name != "selected":
             gaps = (errors - ours).mean(axis=1)
             varied = np.ptp(errors.mean(axis=0)) > 0
+            welch = stats.ttest_ind(ours.mean(0), errors.mean(0), equal_var=False).pvalue if varied else None
             row |= {
                 "reduction": 1 - ours.mean() / errors.mean() if errors.any() else None,
-                "p_counts": stats.ttest_ind(ours.mean(0), errors.mean(0), equal_var=False).pvalue
-                if varied
-                else None,
+                "p_counts": welch,
                 "p_cines": stats.wilcoxon(gaps).pvalue if np.count_nonzero(gaps) > 1 else None,
             }
         summary[name] = {key: value if value is None else float(value) for key, value in row.items()}

@@ -1,4 +1,4 @@
-"""Labelled speckle: the pickles of Shiri et al.."""
+"""Labelled speckle: the pickles of Shiri et al."""
 
 import functools
 import io

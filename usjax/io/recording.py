@@ -79,10 +79,8 @@ class Recording:
     provenance: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        shape, counts = (
-            self.channels.shape,
-            (len(self.acquisition.transmits), self.acquisition.probe.elements),
-        )
+        shape = self.channels.shape
+        counts = len(self.acquisition.transmits), self.acquisition.probe.elements
         if len(shape) != 4 or shape[1:3] != counts:
             raise ValueError(
                 f"{counts[0]} transmits and {counts[1]} elements need channel data of shape "

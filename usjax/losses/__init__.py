@@ -1,4 +1,4 @@
-"""Losses for RF and IQ images of high dynamic range (Viñals and Thiran, J. Imaging 9:256, 2023)."""
+"""Losses for RF and IQ images of high dynamic range: those of Viñals and Thiran, and one on the B-mode."""
 
 from usjax.losses.calibration import calibrate, check_range
 from usjax.losses.envelopes import envelope_error

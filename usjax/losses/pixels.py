@@ -52,11 +52,8 @@ def compare(pair: Pair, floor_db: float) -> tuple[Pixels, Pixels, Float[Array, "
     # ln(a / b) = 2·artanh(s). The derivative is the rough form's, which cannot overflow.
     s = (a - b) / (a + b)
     fine = 2 * DB_PER_NEPER * s * (1 + s * s * (1 / 3 + s * s * (1 / 5 + s * s / 7)))
-    return (
-        prediction,
-        target,
-        jnp.where(jnp.abs(s) < 0.15, fine + (rough - jax.lax.stop_gradient(rough)), rough),
-    )
+    change = jnp.where(jnp.abs(s) < 0.15, fine + (rough - jax.lax.stop_gradient(rough)), rough)
+    return prediction, target, change
 
 
 def sum_over_tiles(function: Callable[[Pair], Array], pair: Pair) -> Array:

@@ -90,9 +90,8 @@ def histogram(image: Image, *, range_db: Range = RANGE_DB, bins: int = 80) -> Fl
     pixels = image.reshape(-1, image.shape[-2] * image.shape[-1])
     index = jnp.clip(((pixels - low) * (bins / (high - low))).astype(jnp.int32), 0, bins - 1)
     shares = jax.vmap(functools.partial(jnp.bincount, length=bins))(index) / pixels.shape[1]
-    return jnp.where(jnp.isnan(pixels).any(1, keepdims=True), jnp.nan, shares).reshape(
-        *image.shape[:-2], bins
-    )
+    shares = jnp.where(jnp.isnan(pixels).any(1, keepdims=True), jnp.nan, shares)
+    return shares.reshape(*image.shape[:-2], bins)
 
 
 @_compiled

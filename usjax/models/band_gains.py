@@ -147,11 +147,8 @@ def _blur(values: Cells, cells: tuple[int, int]) -> Cells:
 def _folded(x: Cells) -> Float[Array, "batch _ _ _"]:
     """Each 2 × 2 cells as one."""
     batch, rows, columns, _ = x.shape
-    return (
-        x.reshape(batch, rows // 2, 2, columns // 2, -1)
-        .swapaxes(2, 3)
-        .reshape(batch, rows // 2, columns // 2, -1)
-    )
+    down, across = rows // 2, columns // 2
+    return x.reshape(batch, down, 2, across, -1).swapaxes(2, 3).reshape(batch, down, across, -1)
 
 
 def _unfolded(x: Cells) -> Float[Array, "batch _ _ _"]:

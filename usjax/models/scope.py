@@ -39,14 +39,13 @@ class Scope(NamedTuple):
         return cls(*((float(np.min(each)), float(np.max(each))) for each in values))
 
     def exceeded_by(self, acquisition: Acquisition) -> dict[str, str]:
-        """A sentence for each range that the acquisition lies outside, by more than the 5% of tissue."""
+        """A sentence for each range that the acquisition lies outside, by more than 5% or by 1°."""
         faults = {}
         for name, (low, high), found in zip(self._fields, self, Scope.of(acquisition), strict=True):
             slack = {"steering": 1.0, "waves": 0.0}.get(name)
             least, most = (0.95 * low, 1.05 * high) if slack is None else (low - slack, high + slack)
             if outside := [value for value in found if not least <= value <= most]:
                 trained = f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}"
-                faults[name] = (
-                    f"the enhancer was trained for {_WORDS[name].format(trained)}, not {outside[0]:.3g}"
-                )
+                words = _WORDS[name].format(trained)
+                faults[name] = f"the enhancer was trained for {words}, not {outside[0]:.3g}"
         return faults

@@ -206,7 +206,6 @@ def _spectrum(
     spread = jnp.zeros(rows * columns).at[at.ravel()].add(values.ravel()).reshape(rows, columns)
     half = fourier.padded_fft(jnp.fft.rfft(spread)[:, : cell.waves + 1].T, length)
     table = jnp.concatenate([half[:0:-1, -bins].conj(), half[:-1, bins]])
-    gain = fourier.compensation(jnp.asarray(bins / length)) * phasor(
-        jnp.asarray(bins * (rows // 2) / length % 1)
-    )
+    centring = phasor(jnp.asarray(bins * (rows // 2) / length % 1))
+    gain = fourier.compensation(jnp.asarray(bins / length)) * centring
     return table * fourier.compensation(jnp.asarray(orders / columns))[:, None] * gain[None]

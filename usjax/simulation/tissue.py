@@ -17,6 +17,7 @@ from usjax.simulation.phantoms import Phantom
 LATTICE = (1 / 6, 1 / 3)
 """Between the scatterers of speckle in z and x, in wavelengths."""
 _SHEET_STEP = 1 / 4
+_PADDING = 2**15
 
 
 class Canvas:
@@ -64,9 +65,8 @@ class Canvas:
         counts = [math.ceil(length / cell) + 1 for length, cell in zip(shape, cells, strict=True)]
         coarse = 1.3 * self.rng.standard_normal(counts, np.float32)
         for axis, (length, cell) in enumerate(zip(shape, cells, strict=True)):
-            coarse = scipy.interpolate.make_interp_spline(np.arange(counts[axis]), coarse, k=1, axis=axis)(
-                np.arange(length) / cell
-            )
+            line = scipy.interpolate.make_interp_spline(np.arange(counts[axis]), coarse, k=1, axis=axis)
+            coarse = line(np.arange(length) / cell)
         return coarse
 
     def anywhere(self) -> Float[np.ndarray, " 2"]:
@@ -77,7 +77,7 @@ class Canvas:
         amplitude = math.sqrt(math.prod(LATTICE)) * 10 ** (self.decibels / 20)
         speckle = np.broadcast_arrays(self.x, self.z, amplitude * self.rng.standard_normal(amplitude.shape))
         others = np.concatenate(self._scatterers)
-        silent = np.zeros((-(len(others) or 1) % 2**15 + (not len(others)), 3))
+        silent = np.zeros((_PADDING * max(math.ceil(len(others) / _PADDING), 1) - len(others), 3))
         silent[:, :2] = self.high
         every = np.concatenate([np.stack(speckle, axis=-1).reshape(-1, 3), others, silent])
         return Phantom(every[None, :, 2], Points(every[:, :2] * self.wavelength))
@@ -116,11 +116,8 @@ def _add_layers(canvas: Canvas) -> None:
     rng, x = canvas.rng, canvas.x[0]
     depth, tilt = canvas.low[1] - 30, rng.normal(0, 0.1)
     while depth < canvas.high[1]:
-        top, thickness, level = (
-            _curve(canvas, depth, tilt + rng.normal(0, 0.05)),
-            3 + rng.exponential(20),
-            rng.normal(-2, 8.5),
-        )
+        top = _curve(canvas, depth, tilt + rng.normal(0, 0.05))
+        thickness, level = 3 + rng.exponential(20), rng.normal(-2, 8.5)
         canvas.decibels = np.where(canvas.z > top, np.float32(level), canvas.decibels)
         if rng.random() < 0.6:
             canvas.add_sheet(x, top, rng.uniform(0, 22), rng.uniform(0.1, 1.2))

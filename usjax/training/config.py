@@ -65,7 +65,7 @@ class Optimizer(Settings, frozen=True):
 class Config(Settings, frozen=True):
     """Every setting of a run; `docs/training.md` explains each. The defaults are a small U-Net's.
 
-    Nothing depends on the length of the run, so a finished run can be made longer.
+    No other setting depends on the length of the run, so a finished run can be made longer.
     """
 
     steps: PositiveInt | None = None

@@ -63,10 +63,8 @@ class EnhancerTask:
         return images | {"view": view.array()}
 
     def loss(self, params: Params, batch: Arrays, keys: jax.Array) -> jax.Array:
-        prediction, options = (
-            predict(self.network, self.setup.pixel, params, batch),
-            self.config.loss.model_dump(),
-        )
+        prediction = predict(self.network, self.setup.pixel, params, batch)
+        options = self.config.loss.model_dump()
         if isinstance(self.config, BandConfig):
             return losses.envelope_error(
                 prediction, batch["target"], pixel=self.setup.pixel, source=batch["input"], **options

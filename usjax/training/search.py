@@ -54,17 +54,15 @@ def staged_search(
             trial = best.changed({f"model.{name}": value for name, value in changes.items()})
             model = trial.model
             run = f"{model.main}-w{model.width}-{model.size}px"
-            run += f"-{model.complementary_layers}-w{model.complementary_width}" * bool(
-                model.complementary_layers
-            )
+            if model.complementary_layers:
+                run += f"-{model.complementary_layers}-w{model.complementary_width}"
             try:
                 task = SpeckleTask(trial)
             except ValueError:
                 score = None
             else:
-                scored.append(
-                    (score := best_score(train(task, dataset, trial, path / run), task.score), trial)
-                )
+                score = best_score(train(task, dataset, trial, path / run), task.score)
+                scored.append((score, trial))
             rows.append({"stage": stage, "run": run, "model": model.model_dump(), "auprc": score})
             on_trial(rows[-1])
         if not scored:

@@ -46,17 +46,12 @@ def parts(tree: Tree) -> list[str]:
 
 def read(tree: Tree, part: str) -> Contents:
     """Delays, depths and the pulse's peak are in periods of `Trans.frequency`."""
-    trans, tx, receive = (
-        tree["Trans"],
-        _Structs(tree["TX"], "Delay"),
-        _Structs(tree["Receive"], "startSample"),
-    )
+    trans = tree["Trans"]
+    tx, receive = _Structs(tree["TX"], "Delay"), _Structs(tree["Receive"], "startSample")
     if "HVMux" in trans.names:
         raise ValueError("has a multiplexed aperture (Trans.HVMux), which is not supported")
-    frequency, speed = (
-        1e6 * trans.number("frequency"),
-        tree.number("Resource/Parameters/speedOfSound", 1540.0),
-    )
+    frequency = 1e6 * trans.number("frequency")
+    speed = tree.number("Resource/Parameters/speedOfSound", 1540.0)
     unit = 1e-3 if trans.text("units") == "mm" else speed / frequency
 
     transmits, receives, events = _sequence(tree, tx, receive, int(part))
