@@ -15,6 +15,7 @@ import scipy
 
 import usjax
 from usjax.beamforming.aperture import Aperture
+from usjax.enhancement.requirements import MANY_WAVES
 from usjax.models.view import View
 from usjax.simulation import Physics, random_physics, random_pulse, tissue_phantom
 from usjax.simulation.draws import generator
@@ -27,8 +28,8 @@ SIDE = TILE[0] * PIXEL[0]
 """Of a tile, in wavelengths."""
 FAN = np.deg2rad(0.38) * np.arange(-43, 44)
 """The target's angles: the 87 of Viñals and Thiran."""
-MOST_WAVES, MANY_WAVES = 9, 15
-"""The most in a random input, and the fewest that make a target rather than an input."""
+MOST_WAVES = 9
+"""In a random input."""
 INPUTS = 3
 """Of each scene. The first gives two tiles for each one of the others."""
 Example = dict[str, Any]
@@ -130,14 +131,17 @@ def recorded_tiles(
     """The tiles of one frame of a recording with many angles, which are the rig's."""
     top = usjax.default_grid(acquisition, channels.shape[-1]).points()[0, 0, 1]
     grid, examples = rig.grid(float(top) / rig.wavelength), []
+    # The rig's probe and grid are centred on x = 0, and a file's probe need not be.
+    centred = acquisition.replace(probe=rig.probe)
+    under = usjax.Grid(grid.x + np.mean(acquisition.probe.positions[:, 0]), grid.z)
 
     def image(waves: Any) -> np.ndarray:
-        return np.asarray(usjax.beamform(channels[waves], acquisition.select(waves), grid, analytic=False))
+        return np.asarray(usjax.beamform(channels[waves], acquisition.select(waves), under, analytic=False))
 
     compound = image(slice(None))
     for which in range(INPUTS):
-        few = acquisition.select(waves := rig.choose(rng, which) - len(FAN))
-        pair = np.stack([sum(image([wave]) for wave in waves), as_lit_by(compound, acquisition, few, grid)])
+        few = centred.select(waves := rig.choose(rng, which) - len(FAN))
+        pair = np.stack([sum(image([wave]) for wave in waves), as_lit_by(compound, centred, few, grid)])
         examples += _cut(pair, few, grid, rig.tiles(which), rng)
     return examples
 

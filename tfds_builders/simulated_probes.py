@@ -17,7 +17,7 @@ from tfds_builders import probe_pairs
 from tfds_builders.base import Builder, BuilderConfig, digest
 from tfds_builders.probe_pairs import FAN, INPUTS, MOST_WAVES, PIXEL, TILE, Example, Rig
 from tfds_builders.splits import INDEX, SPLITS
-from usjax.enhancement.requirements import plane_angles
+from usjax.enhancement.requirements import MANY_WAVES, plane_angles
 from usjax.io.errors import concerning
 from usjax.io.models import Setup, save_setup
 from usjax.models.scope import Scope
@@ -157,7 +157,7 @@ class SimulatedProbes(Builder):
 
     def _real_frames(self, recording: usjax.Recording) -> list[np.ndarray]:
         angles = plane_angles(recording.acquisition)
-        if len(angles) < probe_pairs.MANY_WAVES or np.rad2deg(np.ptp(angles)) < LEAST_SPAN_DEG:
+        if len(angles) < MANY_WAVES or np.rad2deg(np.ptp(angles)) < LEAST_SPAN_DEG:
             return []
         return list(spread_frames(recording, self.settings.frames))
 
@@ -169,10 +169,11 @@ def spread_frames(recording: usjax.Recording, most: int = FRAMES) -> np.ndarray:
 
 
 def recording_digest(recording: usjax.Recording) -> str:
-    """Of its geometry, its size and its first frame."""
+    """Of its geometry, its size and a few of its frames."""
     geometry = [np.asarray(leaf, float).tolist() for leaf in jax.tree.leaves(recording.acquisition)]
     constants = str(jax.tree.structure(recording.acquisition))
-    return digest(geometry, constants, recording.channels.shape, zlib.crc32(recording.channels[0].tobytes()))
+    samples = zlib.crc32(spread_frames(recording).tobytes())
+    return digest(geometry, constants, recording.channels.shape, samples)
 
 
 def _rig(recording: usjax.Recording) -> Rig:

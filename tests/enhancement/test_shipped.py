@@ -107,7 +107,8 @@ def test_the_pure_function_composes_with_beamform_under_jit_and_grad():
         ),
         ({"probe": usjax.Probe.linear(elements=32, pitch=3e-4, center_frequency=5e6)}, "elements, not 32"),
         ({"transmits": usjax.PlaneWaves([0.4])}, "steering by -16.3 to 16.3°, not 22.9"),
-        ({"transmits": MANY.transmits}, "waves at once, not 33. Choose fewer"),
+        ({"transmits": MANY.transmits[:14]}, "waves at once, not 14. Choose fewer transmits, or train"),
+        ({"transmits": MANY.transmits}, "waves at once, not 33. Choose fewer transmits:"),
         ({"transmits": usjax.DivergingWaves([[0, -0.01]])}, "plane waves"),
     ],
 )

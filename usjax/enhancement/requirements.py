@@ -12,6 +12,8 @@ from usjax.models.view import pixel_size
 COARSEST = {"real": (6, 2), "complex": (3, 2), "unet": (6, 3)}
 """The fewest pixels per wavelength, in z and x, that hold an image with its grating lobes."""
 MAX_STEERING_DEG = 10
+MANY_WAVES = 15
+"""The fewest that make a target rather than an input."""
 TOLERANCE = 0.02
 """Sizes this close count as the same: the speed of sound in tissue varies by more."""
 GRID_FIX = "beamform on usjax.default_grid(acquisition, samples)"
@@ -46,8 +48,13 @@ def check_acquisition(model: Enhancer, acquisition: Acquisition, command: str = 
         return
     plane_angles(acquisition)
     if faults := model.setup.scope.exceeded_by(acquisition):
-        fewer = "Choose fewer transmits, or train" if "waves" in faults else "Train"
-        raise ValueError(f"{'; '.join(faults.values())}. {fewer} for this acquisition with: {command}")
+        if "waves" not in faults:
+            fix = f"Train for this acquisition with: {command}"
+        elif len(acquisition.transmits) < MANY_WAVES:
+            fix = f"Choose fewer transmits, or train for this acquisition with: {command}"
+        else:
+            fix = f"Choose fewer transmits: `usjax train --like FILE` trains for {MANY_WAVES - 1} at most"
+        raise ValueError(f"{'; '.join(faults.values())}. {fix}")
 
 
 def checked_grid(grid: AnyGrid, wavelength: Any, kind: str) -> Grid:

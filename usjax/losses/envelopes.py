@@ -8,9 +8,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Shaped
+from jaxtyping import Float
 
+from usjax.arguments import check_array, static_array
 from usjax.fusion import isolated
+from usjax.quantities import Quantity
 from usjax.signal import analytic_signal
 
 FLOOR_DB, TEXTURE_WEIGHT = -40.0, 400.0
@@ -18,16 +20,17 @@ _GRAIN_LAGS, _CONTRAST_LAG = ((0, 1 / 3), (0, 2 / 3), (1 / 2, 0)), (3 / 2, 5 / 3
 """In wavelengths of z and x: within a grain of speckle, across it and along it; and past it."""
 _SMOOTHER, _ROUGHER = 1.6, 0.4
 _HAZY = 10 ** (7 / 10)
+_PIXEL = Quantity("wavelengths", 0.002, 10, "metres")
 _BLOCK = 8
 _ROW = 1 / 4  # The envelope needs no finer rows.
 
 
 def envelope_error(
-    prediction: Shaped[Array | np.ndarray, "..."],
-    target: Shaped[Array | np.ndarray, "..."],
+    prediction: Any,
+    target: Any,
     *,
-    pixel: tuple[float, float],
-    source: Shaped[Array | np.ndarray, "..."] | None = None,
+    pixel: Any,
+    source: Any = None,
     texture_weight: Any = TEXTURE_WEIGHT,
     floor_db: Any = FLOOR_DB,
     reference: Any = 1.0,
@@ -54,8 +57,12 @@ def envelope_error(
     >>> round(float(envelope_error(10 * image, image, pixel=(1 / 8, 1 / 4))), 1)
     20.0
     """
+    prediction = check_array("prediction", prediction, "z", "x")
+    target = check_array("target", target, "z", "x")
+    source = None if source is None else check_array("source", source, "z", "x")
+    pixel = _PIXEL.array("pixel", static_array("pixel", pixel), (2,)).tolist()
     shapes = [image.shape for image in (prediction, target, source) if image is not None]
-    if len(set(shapes)) > 1 or prediction.ndim < 2:
+    if len(set(shapes)) > 1:
         raise ValueError(f"images must share one shape (..., z, x), not {' and '.join(map(str, shapes))}")
     stride = max(int(_ROW / pixel[0] + 0.01), 1)
     sizes = stride * pixel[0], pixel[1]

@@ -1,0 +1,33 @@
+"""What `simulated_probes/like` takes from a recording."""
+
+import dataclasses
+
+import chex
+import numpy as np
+
+import usjax
+from tfds_builders.probe_pairs import Rig, recorded_tiles
+from tfds_builders.simulated_probes import recording_digest
+
+PROBE = usjax.Probe.linear(elements=16, pitch=3e-4, center_frequency=5e6)
+ACQUISITION = usjax.Acquisition(PROBE, usjax.PlaneWaves(np.deg2rad(np.arange(-7, 8))), 20e6)
+
+
+def test_a_probe_that_is_not_centred_gives_the_same_tiles(monkeypatch):
+    def offsets(channels, acquisition, grid, analytic):
+        """In place of an image: how far each pixel lies from the first element."""
+        return np.linalg.norm(grid.points() - acquisition.probe.positions[:1, None], axis=-1)
+
+    def tiles(shift):
+        probe = dataclasses.replace(PROBE, positions=PROBE.positions + np.array([shift, 0]))
+        rig, rng = Rig(PROBE, 90, ACQUISITION.angles.tolist()), np.random.default_rng(0)
+        return recorded_tiles(np.zeros((15, 16, 720)), ACQUISITION.replace(probe=probe), rig, rng)
+
+    monkeypatch.setattr(usjax, "beamform", offsets)
+    chex.assert_trees_all_close(tiles(2.25e-3), tiles(0), rtol=1e-5)
+
+
+def test_another_choice_of_frames_is_another_recording():
+    frames = np.random.default_rng(0).standard_normal((3, 15, 16, 32), "f")
+    choices = [0, 1], [0, 2]
+    assert len({recording_digest(usjax.Recording(frames[each], ACQUISITION)) for each in choices}) == 2
