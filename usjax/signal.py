@@ -135,15 +135,15 @@ def estimate_center_frequency(channels: Any, sampling_frequency: float) -> float
     traces = channels.reshape(-1, channels.shape[-1])
     traces = traces[:: math.ceil(len(traces) / 512)]
     traces = traces / (np.abs(traces).max() or 1)  # Field II's 1e-25 would underflow when squared.
-    is_iq = np.iscomplexobj(traces)
-    frequencies, power = scipy.signal.welch(
-        traces,
-        sampling_frequency,
-        nperseg=min(128, traces.shape[-1]),
-        detrend=False if is_iq else "constant",
-        return_onesided=not is_iq,
-    )
-    power = power.mean(axis=0)
+    # Welch's method. Importing `scipy.signal` for it would add half a second to every command.
+    length, is_iq = min(128, traces.shape[-1]), np.iscomplexobj(traces)
+    segments = np.lib.stride_tricks.sliding_window_view(traces, length, -1)[:, :: length - length // 2]
+    segments = segments if is_iq else segments - segments.mean(axis=-1, keepdims=True)
+    power = (np.abs(np.fft.fft(segments * np.hanning(length + 1)[:-1])) ** 2).mean(axis=(0, 1))
+    frequencies = np.fft.fftfreq(length, 1 / sampling_frequency)
+    if not is_iq:
+        power = np.bincount(np.minimum(bins := np.arange(length), length - bins), power)
+        frequencies = np.abs(frequencies[: len(power)])
     if not power.max() > 0:
         raise ValueError("the data holds no signal to estimate the centre frequency from")
     above_noise = np.maximum(power - power.max() / 10, 0)

@@ -7,8 +7,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import interpolate
 
 from usjax.acquisition import Acquisition
 from usjax.enhancement.networks import build_network
@@ -106,5 +106,6 @@ def _map_for(setup: Setup, acquisition: Acquisition, grid: Grid) -> Float[np.nda
         return None
     known = setup.input_map
     for axis, (old, new) in enumerate([(setup.grid.z, grid.z), (setup.grid.x, grid.x)]):
-        known = interpolate.make_interp_spline(old, known, k=1, axis=axis)(np.clip(new, old[0], old[-1]))
+        line = scipy.interpolate.make_interp_spline(old, known, k=1, axis=axis)
+        known = line(np.clip(new, old[0], old[-1]))
     return known.astype(np.float32)

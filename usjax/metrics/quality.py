@@ -8,8 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import scipy.interpolate
-import scipy.signal
+import scipy
 from jaxtyping import Bool, Float
 
 from usjax.arguments import instance, static_array, whole
