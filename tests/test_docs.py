@@ -26,6 +26,7 @@ import scipy.io
 import typer
 
 import usjax
+from tests.builders import simulated
 from tests.tracking.scenes import region, write_dicom
 from tfds_builders import simulated_rf, store
 from usjax import cli
@@ -80,15 +81,8 @@ def write_echo(folder, heart):
 
 
 def write_dataset(folder):
-    """`simulated_rf/demo`, tiny, and with noise for its echoes."""
-
-    def noise(settings, stream, index):
-        shape = settings.waves, settings.elements, settings.samples()
-        return np.random.default_rng(index).standard_normal(shape, np.float32), settings.acquisition()
-
-    sizes = {"train": 1, "validation": 1, "test": 1, "elements": 8, "waves": 3, "rows": 48, "columns": 32}
-    with mock.patch.object(simulated_rf, "simulated", noise):
-        store.build("simulated_rf/demo", folder, sizes)
+    with mock.patch.object(simulated_rf, "simulated", simulated.noise):
+        store.build("simulated_rf/demo", folder, simulated.TINY)
 
 
 def write_run(workdir):
@@ -241,6 +235,12 @@ def test_beamforming_gives_what_it_says(run):
     brightest = np.unravel_index(names["decibels"].argmax(), names["grid"].shape)
     np.testing.assert_allclose(names["grid"].points()[brightest], [2e-3, 15e-3], atol=5e-5)
     assert names["focused"].sound_speed == pytest.approx(1540, abs=5)
+
+
+@pytest.mark.slow
+def test_speckle_gives_what_it_says(run):
+    names = run("docs/speckle.md")
+    assert names["nodes"].shape == (30, 2) and names["truth"].shape == (4, 49, 2)
 
 
 def test_the_readmes_loss(run):

@@ -32,10 +32,8 @@ def polar(image, floor_db):
 
 
 def exact_mslae(prediction, target, floor_db=-60.0):
-    (sign, level, slope), (target_sign, target_level, _) = (
-        polar(prediction, floor_db),
-        polar(target, floor_db),
-    )
+    sign, level, slope = polar(prediction, floor_db)
+    target_sign, target_level, _ = polar(target, floor_db)
     error = sign * (1 - level / floor_db) - target_sign * (1 - target_level / floor_db)
     return np.abs(error).mean(), np.sign(error) * sign * slope / -floor_db / error.size
 
@@ -121,21 +119,6 @@ def test_other_constants_match_float64(constants):
     target = tissue(0)
     for case in ("unrelated", "brighter", "gain of 1e-4", "half under the floor", "outliers"):
         assert_exact(PREDICTIONS[case](target), target, **constants)
-
-
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_each_platforms_path_on_images_of_several_tiles(backend, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    jax.clear_caches()
-    target = tissue(0, (2, 271, 263))
-    prediction = np.stack([1.001 * target[0], tissue(1, target.shape[1:])])
-    value, pull = jax.vjp(lambda x: losses.echogenicity_kl(x, target, **IMAGES), prediction)
-    for actual, gradient, *pair in zip(value, pull(jnp.ones(2))[0], prediction, target, strict=True):
-        expected = exact_kl(*pair)
-        assert_close(actual, expected[0], 5e-5)
-        assert_close(gradient, expected[1], 2e-4)
-    assert_close(losses.mslae(prediction[1], target[1]), exact_mslae(prediction[1], target[1])[0], 1e-5)
-    jax.clear_caches()
 
 
 def test_total_weights_the_two_terms():
@@ -358,3 +341,19 @@ def test_the_import_is_light():
     script = "import sys, usjax.losses; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not {"tensorflow_datasets", "orbax", "grain", "matplotlib", "flax", "h5py"} & set(loaded.split())
+
+
+# Last, since clearing the caches would make the tests after it compile again.
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_each_platforms_path_on_images_of_several_tiles(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    jax.clear_caches()
+    target = tissue(0, (2, 271, 263))
+    prediction = np.stack([1.001 * target[0], tissue(1, target.shape[1:])])
+    value, pull = jax.vjp(lambda x: losses.echogenicity_kl(x, target, **IMAGES), prediction)
+    for actual, gradient, *pair in zip(value, pull(jnp.ones(2))[0], prediction, target, strict=True):
+        expected = exact_kl(*pair)
+        assert_close(actual, expected[0], 5e-5)
+        assert_close(gradient, expected[1], 2e-4)
+    assert_close(losses.mslae(prediction[1], target[1]), exact_mslae(prediction[1], target[1])[0], 1e-5)
+    jax.clear_caches()

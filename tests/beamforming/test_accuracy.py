@@ -92,9 +92,8 @@ def test_the_papers_geometry_takes_the_spectral_path_and_is_exact():
 @pytest.mark.parametrize("window", ["tukey", "hann", "hamming", "rectangular"])
 def test_auto_is_exact_with_an_f_number(window):
     channels, acquisition, grid = random_geometry(2)
-    grid = usjax.Grid(
-        np.linspace(-1, 1, 150) * 2 * acquisition.probe.positions[-1, 0], grid.z
-    )  # Several tiles.
+    x = np.linspace(-1, 1, 150) * 2 * acquisition.probe.positions[-1, 0]  # Several tiles.
+    grid = usjax.Grid(x, grid.z)
     exact = delay_and_sum(channels, acquisition, *np.meshgrid(grid.x, grid.z), f_number=1.3, window=window)
     image = usjax.beamform(channels, acquisition, grid, f_number=1.3, window=window)
     assert error_db(image, exact.real) < -40

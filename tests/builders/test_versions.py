@@ -5,27 +5,19 @@ import pickle
 import numpy as np
 import tensorflow_datasets as tfds
 
+from tests.builders.simulated import TINY, noise
 from tfds_builders import store
 from tfds_builders.simulated_rf import SimulatedRf
 from usjax.cli.dataset import built, of_run
 
 
 def test_an_upgrade_leaves_the_old_version_for_its_runs(tmp_path, monkeypatch):
-    changes = {
-        "train": 1,
-        "validation": 0,
-        "test": 1,
-        "speckle_frames": 1,
-        "elements": 8,
-        "waves": 3,
-        "rows": 32,
-        "columns": 32,
-    }
-    old = store.build("simulated_rf", tmp_path, changes)
+    monkeypatch.setattr("tfds_builders.simulated_rf.simulated", noise)
+    old = store.build("simulated_rf", tmp_path, TINY)
     monkeypatch.setattr(SimulatedRf, "VERSION", tfds.core.Version("3.0.0"))
     assert built("simulated_rf", tmp_path).folder == old.folder == tmp_path / "simulated_rf/demo/2.0.0"
 
-    SimulatedRf(data_dir=tmp_path, changes=changes).download_and_prepare()
+    SimulatedRf(data_dir=tmp_path, changes=TINY).download_and_prepare()
     assert of_run("simulated_rf", tmp_path).folder.name == "3.0.0"
     assert of_run("simulated_rf", tmp_path, old.fingerprint).folder == old.folder
     stored = tfds.data_source("simulated_rf:2.*.*", split="test", data_dir=tmp_path)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import usjax
+from tests.reference import error_db
 from tests.training import pairs
 from tests.training.pairs import ACQUISITION
 from usjax.enhancement import build_network, has_map
@@ -27,10 +28,6 @@ def burst(grid):
     return (9 * np.exp(-((x / 1.8) ** 2) - ((z - 13) / 1.3) ** 2 + 2j * np.pi * (2 * z + 0.3 * x))).astype(
         "F"
     )
-
-
-def error_db(found, wanted):
-    return 20 * np.log10(np.linalg.norm(found - wanted) / np.linalg.norm(wanted) + 1e-12)
 
 
 def test_with_its_own_probe_the_network_sees_what_it_saw_in_training(model, tmp_path):

@@ -9,7 +9,6 @@ from scipy import ndimage, spatial
 
 import usjax
 from benchmarks.nodes import returns
-from tests.test_docs import run
 from usjax.cli import main
 from usjax.evaluation.nodes import summarize_nodes
 from usjax.node_selection import SHIPPED, trackability_map
@@ -21,11 +20,6 @@ def heart():
     return simulate_heart(
         frames=10, ventricle=Ventricle(churn=45), scanner=Scanner(shape=(240, 300), frame_rate=30)
     )
-
-
-def test_the_manuals_examples_run():
-    names = run("speckle.md")
-    assert names["nodes"].shape == (30, 2) and names["truth"].shape == (4, 49, 2)
 
 
 def test_the_weights_are_small():

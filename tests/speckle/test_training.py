@@ -25,18 +25,12 @@ def data_dir(tmp_path_factory):
         (folder / f"{split}.pickle").write_bytes(
             pickle.dumps((rng.integers(256, size=(60, 12, 12)), second, classes))
         )
-    main(
-        [
-            "dataset",
-            "build",
-            "echo_patches/pickles",
-            "--source",
-            str(folder),
-            "--data-dir",
-            str(folder / "data"),
-        ]
-    )
+    main(["dataset", "build", "echo_patches/pickles", f"--source={folder}", f"--data-dir={folder / 'data'}"])
     return folder / "data"
+
+
+def folders(workdir, data_dir):
+    return [f"--workdir={workdir}", "--dataset=echo_patches/pickles", f"--data-dir={data_dir}"]
 
 
 def test_training_stops_early_and_evaluation_has_the_baselines(data_dir, tmp_path, capsys):
@@ -48,14 +42,8 @@ def test_training_stops_early_and_evaluation_has_the_baselines(data_dir, tmp_pat
         "model.dropout=0.1",
         "optimizer.learning_rate=0.01",
     ]
-    command = ["train", "--preset", "speckle-paper", "--workdir", str(tmp_path), "--steps", "400"]
-    command += [
-        "--dataset",
-        "echo_patches/pickles",
-        "--data-dir",
-        str(data_dir),
-        *(f"--set={each}" for each in settings),
-    ]
+    command = ["train", "--preset", "speckle-paper", "--steps", "400", *folders(tmp_path, data_dir)]
+    command += [f"--set={each}" for each in settings]
     main(command)
     log = (tmp_path / "metrics.jsonl").read_text()
     validations = [row["validation"] for row in map(json.loads, log.splitlines()) if "validation" in row]
@@ -74,17 +62,7 @@ def test_training_stops_early_and_evaluation_has_the_baselines(data_dir, tmp_pat
 
 def test_patches_cannot_train_the_unet(data_dir, tmp_path, capsys):
     with pytest.raises(SystemExit):
-        main(
-            [
-                "train",
-                "--workdir",
-                str(tmp_path),
-                "--dataset",
-                "echo_patches/pickles",
-                "--data-dir",
-                str(data_dir),
-            ]
-        )
+        main(["train", *folders(tmp_path, data_dir)])
     assert "give --preset speckle" in capsys.readouterr().err
 
 
@@ -101,30 +79,14 @@ def test_each_stage_of_the_search_starts_from_the_last_ones_winner(data_dir, tmp
         return [{"validation": {"auprc": score}}]
 
     monkeypatch.setattr(search, "train", scored)
-    main(
-        [
-            "speckle",
-            "search",
-            "--workdir",
-            str(tmp_path),
-            "--dataset",
-            "echo_patches/pickles",
-            "--data-dir",
-            str(data_dir),
-        ]
-    )
+    main(["speckle", "search", *folders(tmp_path, data_dir)])
     trials = json.loads((tmp_path / "search.json").read_text())["trials"]
     assert [each["stage"] for each in trials] == ["main"] * 9 + ["size"] * 5 + ["complementary"] * 9
     assert [each["run"] for each in trials if each["auprc"] is None] == ["five-w16-14px", "five-w16-22px"]
     assert not any(each["model"]["complementary_layers"] for each in trials[:14])
     best = training.load_config(tmp_path / "best.toml").model
-    assert (best.main, best.width, best.size, best.complementary_layers, best.complementary_width) == (
-        "five",
-        16,
-        38,
-        6,
-        22,
-    )
+    assert (best.main, best.width, best.size) == ("five", 16, 38)
+    assert (best.complementary_layers, best.complementary_width) == (6, 22)
 
 
 def test_the_preset_is_the_shipped_network_and_can_be_tuned():

@@ -76,10 +76,8 @@ def test_old_results_outlive_a_full_disk_or_ctrl_c(tmp_path, capfd, monkeypatch)
     save_points("nodes.csv", NODES)
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "tracks.h5").write_text("old")
-    command, limits = (
-        ["track", "a.dcm", "-o", "out", "--nodes", "nodes.csv"],
-        resource.getrlimit(resource.RLIMIT_FSIZE),
-    )
+    command = ["track", "a.dcm", "-o", "out", "--nodes", "nodes.csv"]
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
     try:
         with pytest.raises(SystemExit):

@@ -121,10 +121,8 @@ def test_runs_are_compared_on_the_images_that_none_trained_on(study, tmp_path):
     assert list(json.loads((tmp_path / "metrics.json").read_text())) == rows
     assert {row["image"] for row in records(tmp_path / "images.csv")} == {f"'{ODD}"}
     assert "<b>" not in (tmp_path / "report.html").read_text(encoding="utf-8")
-    envelope, (x, z) = (
-        abs(hilbert(EXAMPLES[4]["target"], axis=0)),
-        1e3 * pairs.grid().points().transpose(2, 0, 1),
-    )
+    envelope = abs(hilbert(EXAMPLES[4]["target"], axis=0))
+    x, z = 1e3 * pairs.grid().points().transpose(2, 0, 1)
     inside, outside = (envelope[np.hypot(x - at, z - 3.8) <= r].mean() for at, r in [(0, 0.4), (0.7, 0.3)])
     contrast = float(records(tmp_path / "measurements.csv")[-1]["contrast_db"])
     assert contrast == pytest.approx(20 * np.log10(inside / outside), abs=1e-3)

@@ -7,7 +7,7 @@ from usjax.training.config import parse_overrides
 def test_the_paper_preset_is_the_papers():
     config = load_config(preset="paper")
     assert (config.batch, config.length(16_077)) == (16, 20_097)  # 20 epochs
-    assert config.augmentation.model_dump() == {"crop": (), "flip": False}
+    assert config.augmentation.model_dump() == {"crop": (), "flip": False, "noise_db": None}
     assert config.model.model_dump(exclude={"remat"}) == {
         "name": "unet",
         "width": 16,
@@ -24,7 +24,9 @@ def test_the_paper_preset_is_the_papers():
         "reference": 1,
     }
     assert config.optimizer.model_dump() == {
+        "name": "adam",
         "learning_rate": 3e-4,
+        "decay_steps": None,
         "weight_decay": 0.005,
         "coupled_decay": True,
         "warmup": 0,

@@ -6,6 +6,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.training import toy, workers
+from tests.training.workers import log
 from usjax.training import Dataset, train
 from usjax.training.runs import trained_on
 
@@ -18,10 +19,6 @@ def run(workdir, task=None, data=None, on_step=lambda row: None, **changes):
 
 def checkpoints(workdir):
     return sorted(int(path.name) for path in (workdir / "checkpoints").iterdir() if path.name.isdigit())
-
-
-def log(workdir):
-    return workers.log(workdir)
 
 
 @pytest.fixture(scope="module")

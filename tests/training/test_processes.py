@@ -38,10 +38,8 @@ def test_sigkill_during_a_save_loses_nothing(whole, cache, tmp_path):
 def test_two_hosts_match_one_and_stop_resume_and_refuse_together(whole, cache, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    assert workers.exit_codes(*((workers.host, tmp_path, cache, port, index, 5) for index in (0, 1))) == [
-        0,
-        0,
-    ]
+    jobs = [(workers.host, tmp_path, cache, port, index, 5) for index in (0, 1)]
+    assert workers.exit_codes(*jobs) == [0, 0]
     chex.assert_trees_all_close(workers.log(tmp_path / "0"), workers.log(whole), rtol=1e-4)
     assert not (tmp_path / "1").exists()
     for index in (0, 1):

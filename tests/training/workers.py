@@ -57,9 +57,8 @@ def unet(workdir, cache, kill_on=None, devices=4, on_step=lambda row: None):
     if kill_on:
         threading.Thread(target=watch, daemon=True).start()
     config, examples = load_config(overrides=UNET, preset="unet"), pairs.examples(count=11)
-    data = Dataset(
-        {"train": examples[:6], "validation": examples[6:]}, "pairs"
-    )  # Two hosts do not divide five.
+    # Two hosts do not divide the five that validate.
+    data = Dataset({"train": examples[:6], "validation": examples[6:]}, "pairs")
     train(EnhancerTask(config, examples, pairs.setup()), data, config, workdir, on_step=on_step)
 
 
