@@ -1,6 +1,8 @@
 """The `usjax` command. Modules here import JAX only once a command runs, which keeps `--help` instant."""
 
+import atexit
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -55,6 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. If it fails, print one plain line on standard error and exit with a non-zero status."""
     if "jax" not in sys.modules:  # The process is ours, rather than a program's that calls us.
         _keep_compiled_code()
+        # Imports and tracing make a million objects that stay. Spare the collector from searching them.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
         if isinstance(sys.stdout, TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # For ° and µ in any locale.
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that unfinished outputs are removed.

@@ -64,7 +64,6 @@ def _render(panels: Iterator[Any], title: str, dynamic_range: float) -> Iterator
     """Grey pictures with even sides. The axes are drawn once, and only the image for each frame."""
     figure, (picture,) = bmode_figure({title: next(panels)}, dynamic_range)
     canvas = FigureCanvasAgg(figure)
-    picture.set_interpolation_stage("data")  # Several times quicker than resampling colours.
     canvas.draw()
     while True:
         pixels = np.asarray(canvas.buffer_rgba())[..., 0]

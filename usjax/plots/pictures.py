@@ -52,7 +52,8 @@ def draw_bmode(axes: Axes, image_db: Any, grid: Grid, *, range_db: tuple[float, 
     steps = [np.diff(axis) for axis in (grid.x, grid.z)]
     picture: Any
     if all(np.allclose(step, step[:1], rtol=0.01, atol=0) for step in steps):
-        picture = axes.imshow(image_db, extent=extent, **shades)
+        # Grey is linear in decibels, so resample those: four channels of colour cost several times more.
+        picture = axes.imshow(image_db, extent=extent, interpolation_stage="data", **shades)
     else:
         picture = axes.pcolormesh(1e3 * grid.x, 1e3 * grid.z, image_db, **shades)
     axes.set(xlabel="x (mm)", ylabel="z (mm)", aspect="equal", ylim=extent[2:])
