@@ -25,16 +25,18 @@ def echoes(
     attenuation: float = 0.0,
     **options: Any,
 ) -> np.ndarray:
-    """`(transmit, element, sample)` RF. SIMUS starts its clock at the first firing: see `as_timed`."""
+    """`(transmit, element, sample)` RF at 4 samples a cycle, timed as in `as_timed`."""
     delays = acquisition.transmits.arrival(acquisition.probe.positions) / acquisition.sound_speed
     settings = pymust.utils.Options()
     settings.update(options)
     channels = np.zeros((*delays.shape, samples), np.float32)
     for record, late in zip(channels, delays, strict=True):
         x, z = points.T[:, None]
-        rf, _ = pymust.simus(
+        _, spectrum = pymust.simus(
             x, z, amplitudes[None], (late - late.min())[None], parameters(acquisition, attenuation), settings
         )
+        # Its own RF is the first half of this, which loses echoes if `FrequencyStep` is above 1.
+        rf = np.fft.irfft(spectrum.conj(), axis=0)
         record[:, : len(rf)] = rf[:samples].T
     return channels
 

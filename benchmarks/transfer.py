@@ -13,7 +13,7 @@ from benchmarks.harness import report
 from benchmarks.scenes import CAROTID_PROBE, Scanner
 from usjax import metrics
 
-ANGLES = np.deg2rad(np.linspace(-16, 16, 21))
+ANGLES = np.deg2rad(np.linspace(-16, 16, 33))
 DENSITY = 5
 """Scatterers in a square wavelength."""
 QUICK = {"dBThresh": -40, "FrequencyStep": 1.8}
@@ -38,7 +38,7 @@ def chequers(x: np.ndarray, z: np.ndarray, rng: np.random.Generator) -> np.ndarr
 
 
 def channels(probe: str, draw: Callable) -> np.ndarray:
-    scanner, rng = Scanner(PROBES[probe], 70, ANGLES), np.random.default_rng(7)
+    scanner, rng = Scanner(PROBES[probe], 70, ANGLES), np.random.default_rng(8)
     corners = scanner.grid().points()[[0, -1], [0, -1]] / scanner.wavelength
     points = rng.uniform(*corners, (int(DENSITY * np.prod(np.diff(corners, axis=0))), 2))
     amplitudes = 10 ** (draw(*points.T, rng) / 20) * rng.standard_normal(len(points))

@@ -72,10 +72,10 @@ def test_the_envelope_error_is_the_bmodes_rms_plus_a_price_on_blurring():
         np.sqrt(np.mean(np.diff(levels, axis=0) ** 2)), rel=1e-4
     )
     assert error(blurred, target, 0.0) == pytest.approx(float(error(other, target, 0.0)), rel=0.05)
-    # A Rayleigh envelope's variance is 0.215 of its power. It correlates about as exp(−(π · width · lag)²).
-    change = 0.215 * (1 - np.exp(-((np.pi * np.outer([0.6, 0.4], [1 / 3, 2 / 3])) ** 2))) + 0.01
+    # A Rayleigh envelope correlates about as exp(−(π · width · lag)²).
+    change = 1.03 - np.exp(-((np.pi * np.outer([0.6, 0.4], [1 / 3, 2 / 3])) ** 2))
     sharp, wide = (error(each, target, 1.0) ** 2 - error(each, target, 0.0) ** 2 for each in (other, blurred))
-    assert wide - sharp == pytest.approx(1.6 * (np.log(change[0] / change[1]) ** 2).sum() / 4, rel=0.25)
+    assert wide - sharp == pytest.approx(1.7 * (np.log(change[0] / change[1]) ** 2).sum() / 4, rel=0.25)
     in_haze = envelope_error(blurred, target, pixel=pixel, source=30 * other)
     assert in_haze == pytest.approx(float(error(blurred, target, 0.0)), rel=1e-3)
     rf = rng.standard_normal((16, 8)).astype("f")

@@ -134,6 +134,14 @@ def test_real_wires_are_no_wider_and_their_background_is_darker(sample_data, tmp
     assert np.median(envelopes[1]) < 0.8 * np.median(envelopes[0])
 
 
+def test_the_command_writes_no_aliased_image(tmp_path, capsys):
+    usjax.io.save(tmp_path / "scan.h5", usjax.Recording(np.ones((1, 1, 64, 200), "f"), ONE))
+    with pytest.raises(SystemExit):
+        main(["enhance", str(tmp_path / "scan.h5"), "--out", str(tmp_path / "out.h5"), "--pixel-mm", "0.1"])
+    assert "(0.0513 mm) or finer: give a smaller --pixel-mm" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["scan.h5"]
+
+
 def test_a_refused_file_trains_with_the_command_given_and_is_then_enhanced(tmp_path, monkeypatch, capsys):
     from tfds_builders import store
     from tfds_builders.simulated_probes import SimulatedProbes

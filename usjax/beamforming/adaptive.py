@@ -91,15 +91,25 @@ def coherent_and_total_power(
     signals: Complex[Array, "element point"], weights: Float[Array, "element point"]
 ) -> tuple[Float[Array, " point"], Float[Array, " point"]]:
     """The numerator and denominator of the coherence factor."""
-    total = jnp.abs(weights).sum(axis=0) * (jnp.abs(weights) * _power(signals)).sum(axis=0)
-    return _power((weights * signals).sum(axis=0)), total
+    coherent, total = _sum_and_total_power(signals, weights)
+    return _power(coherent), total
+
+
+def _sum_and_total_power(
+    signals: Complex[Array, "element point"], weights: Float[Array, "element point"]
+) -> tuple[Complex[Array, " point"], Float[Array, " point"]]:
+    def terms(s: Array, w: Array) -> list[Array]:
+        return [w * s.real, w * s.imag, jnp.abs(w), jnp.abs(w) * _power(s)]
+
+    real, imag, weight, power = _summed(terms, signals, weights)
+    return jax.lax.complex(real, imag), weight * power
 
 
 def _coherence_factor(
     signals: Complex[Array, "1 element point"], weights: Float[Array, "element point"]
 ) -> Complex[Array, " point"]:
-    coherent, total = coherent_and_total_power(signals[0], weights)
-    return (weights * signals[0]).sum(axis=0) * coherent / _nonzero(total)
+    coherent, total = _sum_and_total_power(signals[0], weights)
+    return coherent * _power(coherent) / _nonzero(total)
 
 
 def _dmas(
@@ -179,6 +189,16 @@ def _images(
         return scale * in_batches(form_block, points, block).reshape(grid.shape)
 
     return jax.lax.map(form_frame, frames)
+
+
+def _summed(terms: Callable[[Array, Array], list[Array]], signals: Array, weights: Array) -> list[Array]:
+    """Each of the `terms`, over the elements. On a CPU a loop is ten times quicker than `sum(axis=0)`."""
+
+    def add(sums: list[Array], element: tuple[Array, Array]) -> tuple[list[Array], None]:
+        return jax.tree.map(jnp.add, sums, terms(*element)), None
+
+    blank = [jnp.zeros_like(term) for term in terms(signals[0], weights[0])]
+    return jax.lax.scan(add, blank, (signals, weights))[0]
 
 
 def _power(signal: Array) -> Array:

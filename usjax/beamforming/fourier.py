@@ -20,9 +20,8 @@ from usjax.quantities import Values
 TAPS = 4
 OVERSAMPLING = 1.4
 """The FFT's length over the signal's."""
-_SHAPE = np.pi * np.sqrt(
-    (TAPS * (1 - 0.5 / OVERSAMPLING)) ** 2 - 0.8
-)  # Puts the main lobe's edge at the first alias.
+# This puts the main lobe's edge at the first alias.
+_SHAPE = np.pi * np.sqrt((TAPS * (1 - 0.5 / OVERSAMPLING)) ** 2 - 0.8)
 
 
 def taps(fraction: Float[Array, "*shape"]) -> list[Float[Array, "*shape"]]:

@@ -30,7 +30,7 @@ def enhance(
     import numpy as np
 
     from usjax import enhancement
-    from usjax.enhancement.requirements import check_acquisition, plane_angles
+    from usjax.enhancement.requirements import check_acquisition, checked_grid, plane_angles
     from usjax.io.models import MODEL_FILE
 
     if out.suffix.lower() not in (".h5", ".hdf5"):
@@ -51,6 +51,10 @@ def enhance(
         grid = where.grid(acquisition, recording.channels.shape[-1])
         if is_unet and isinstance(grid, usjax.Grid) and not (where.pixel_mm or where.shape):
             grid = enhancement.model_grid(enhancer, acquisition, grid)
+        fix = "give a smaller --pixel-mm or a larger --shape, or neither, and no sector"
+        checked_grid(
+            grid, acquisition.wavelength, "unet" if is_unet else "real", fix
+        )  # The file holds real RF.
 
         def before_and_after(block: Any) -> Any:
             before = usjax.beamform(block[:, waves], acquisition, grid, analytic=True)
@@ -65,18 +69,13 @@ def enhance(
             "used_angles_deg": angles[waves],
         }
         settings |= dataclasses.asdict(reading)
+        titles = f"{len(waves)} plane waves" if waves[1:] else "One plane wave", "Enhanced"
         blocks = in_blocks(before_and_after, recording.channels, math.prod(grid.shape), "Enhancing")
         with usjax.io.writing_images(data_draft, grid, times=recording.times, settings=settings) as write:
             for index, images in enumerate(blocks):
                 write(input=images[:, 0].real, image=images[:, 1].real)
                 if index == 0:
-                    panels = dict(
-                        zip(
-                            (f"{len(waves)} plane waves" if waves[1:] else "One plane wave", "Enhanced"),
-                            images[0],
-                            strict=True,
-                        )
-                    )
+                    panels = dict(zip(titles, images[0], strict=True))
                     usjax.plots.save_bmode(picture_draft, panels, grid, dynamic_range=dynamic_range)
     line = f"Used transmit{'s' * (len(used) > 1)} {', '.join(map(str, used))} of {total} (counted from 0), "
     line += "at " + ", ".join(f"{angle:z.3g}°" for angle in angles[waves])
@@ -91,10 +90,7 @@ def _numbers_in_file(reading: RecordingOptions, file: Path, loaded: int) -> tupl
     """The file's own numbers for the transmits that were loaded, and how many it has."""
     if reading.transmits is None:
         return list(range(loaded)), loaded
-    every = range(
-        len(dataclasses.replace(reading, transmits=None, sound_speed=None).load(file).acquisition.transmits)
-    )
-    chosen = selection("--transmits", reading.transmits)
-    return list(every[chosen]) if isinstance(chosen, slice) else [every[index] for index in chosen], len(
-        every
-    )
+    whole = dataclasses.replace(reading, transmits=None, sound_speed=None).load(file)
+    every, chosen = range(len(whole.acquisition.transmits)), selection("--transmits", reading.transmits)
+    numbers = every[chosen] if isinstance(chosen, slice) else [every[index] for index in chosen]
+    return list(numbers), len(every)

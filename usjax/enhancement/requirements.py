@@ -57,16 +57,16 @@ def check_acquisition(model: Enhancer, acquisition: Acquisition, command: str = 
         raise ValueError(f"{'; '.join(faults.values())}. {fix}")
 
 
-def checked_grid(grid: AnyGrid, wavelength: Any, kind: str) -> Grid:
+def checked_grid(grid: AnyGrid, wavelength: Any, kind: str, fix: str = GRID_FIX) -> Grid:
     """`grid`, if it is even, and as fine as `COARSEST[kind]`."""
     if not isinstance(grid, Grid) or not all(
         len(steps) and steps.min() > max(0, 0.99 * steps.max()) for steps in map(np.diff, (grid.z, grid.x))
     ):
-        raise ValueError(f"the enhancer needs a Cartesian grid whose axes rise in even steps: {GRID_FIX}")
+        raise ValueError(f"the enhancer needs a Cartesian grid whose axes rise in even steps: {fix}")
     for name, size, fewest in zip("zx", pixel_size(grid, wavelength), COARSEST[kind], strict=True):
         if size * fewest > 1 + TOLERANCE:
             raise ValueError(
                 f"pixels of λ/{1 / size:.3g} in {name} are too coarse to hold the RF image, which needs "
-                f"λ/{fewest} ({1e3 * wavelength / fewest:.3g} mm) or finer: {GRID_FIX}"
+                f"λ/{fewest} ({1e3 * wavelength / fewest:.3g} mm) or finer: {fix}"
             )
     return grid

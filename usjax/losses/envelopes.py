@@ -18,7 +18,7 @@ from usjax.signal import analytic_signal
 FLOOR_DB, TEXTURE_WEIGHT = -40.0, 400.0
 _GRAIN_LAGS, _CONTRAST_LAG = ((0, 1 / 3), (0, 2 / 3), (1 / 2, 0)), (3 / 2, 5 / 3)
 """In wavelengths of z and x: within a grain of speckle, across it and along it; and past it."""
-_SMOOTHER, _ROUGHER = 1.6, 0.4
+_WIDER, _NARROWER = 1.7, 0.3
 _HAZY = 10 ** (7 / 10)
 _PIXEL = Quantity("wavelengths", 0.002, 10, "metres")
 _BLOCK = 8
@@ -35,13 +35,12 @@ def envelope_error(
     floor_db: Any = FLOOR_DB,
     reference: Any = 1.0,
 ) -> Float[Array, "..."]:
-    """`√(mean(Δ²) + texture_weight · Σ mean(ln² (texture / the target's)))`, in dB, for each image.
+    """`√(mean(Δ²) + texture_weight · Σ mean(w · ln² (texture / the target's)))`, in dB, for each image.
 
     Δ is the difference of the B-modes. By itself it would pay a network to blur, since the target's speckle
-    is not the input's. So four textures are compared in blocks of 8 wavelengths. Three are the envelope's
-    relative change over short lags in x and z, which measures the width of speckle, or of a point if
-    the block has one. The last is the B-mode's change over a long lag, which measures contrast. Too little
-    texture weighs 1.6, and too much 0.4.
+    is not the input's. So four textures are compared in blocks of 8 wavelengths. The B-mode's change over a
+    long lag measures contrast, with w = 2. The envelope's change over three short lags in x and z, relative
+    to the long one, measures the width of speckle or of a point: w is 1.7 if too wide, and 0.3 if too narrow.
 
     Args:
         prediction: RF or analytic images `(..., z, x)`.
@@ -76,30 +75,36 @@ def envelope_error(
     levels = isolated(lambda: [10 / math.log(10) * jnp.log(each) for each in (ours, theirs)])
     envelopes = isolated(lambda: [jnp.sqrt(each) for each in (ours, theirs)])
     total = ((levels[0] - levels[1]) ** 2).mean((-2, -1))
-    for lag in (_CONTRAST_LAG, *_GRAIN_LAGS):
-        blocks = functools.partial(_in_blocks, lag=lag, pixel=sizes)
+    blocks = functools.partial(_in_blocks, pixel=sizes)
+
+    def textures(power: Array, level: Array, envelope: Array) -> list[Array]:
         # The constants serve black blocks and mirrors, which have no texture.
-        if lag == _CONTRAST_LAG:
-            found, wanted = (blocks(lambda a, b: jnp.abs(a - b), each) + 3 for each in levels)
-        else:
-            found, wanted = (
-                jnp.sqrt(blocks(lambda a, b: (a - b) ** 2, envelope) / blocks(jnp.add, each) + 0.01)
-                for envelope, each in zip(envelopes, (ours, theirs), strict=True)
-            )
-        tissue = 1 / (1 + (blocks(jnp.add, before) / blocks(jnp.add, theirs) / _HAZY) ** 3)
-        weight = tissue * jnp.where(found < wanted, _SMOOTHER, _ROUGHER)
-        total += texture_weight * (weight * jnp.log(found / wanted) ** 2).mean((-2, -1))
-    return jnp.sqrt(total + 1e-12)
+        contrast = blocks(lambda a, b: jnp.abs(a - b), level, _CONTRAST_LAG) + 3
+        far, *near = (
+            blocks(lambda a, b: (a - b) ** 2, envelope, lag) for lag in (_CONTRAST_LAG, *_GRAIN_LAGS)
+        )
+        return [contrast, *(jnp.sqrt(each / (far + 0.02 * blocks(jnp.add, power)) + 0.03) for each in near)]
+
+    tissue = 1 / (1 + (blocks(jnp.add, before) / blocks(jnp.add, theirs) / _HAZY) ** 3)
+    found, wanted = map(textures, (ours, theirs), levels, envelopes)
+    contrast, *grains = (jnp.log(a / b) for a, b in zip(found, wanted, strict=True))
+    errors = 2 * contrast**2 + sum(jnp.where(grain < 0, _WIDER, _NARROWER) * grain**2 for grain in grains)
+    return jnp.sqrt(total + texture_weight * (tissue * errors).mean((-2, -1)) + 1e-12)
 
 
 def _in_blocks(
-    compare: Callable, image: Array, lag: tuple[float, float], pixel: tuple[float, float]
+    compare: Callable, image: Array, lag: tuple[float, float] = (0, 0), *, pixel: tuple[float, float]
 ) -> Array:
-    """The mean in each block of a comparison of pixels that are `lag` apart."""
+    """The mean in each block of a comparison of pixels that are `lag` apart. All lags share their blocks."""
     shape = np.array(image.shape[-2:])
-    down, across = steps = np.minimum(np.ceil(np.divide(lag, pixel) - 0.4).astype(int), shape - 1)
-    sides = np.minimum(np.ceil(_BLOCK / np.array(pixel) - 0.5).astype(int), shape - steps)
-    counts = (shape - steps) // sides
-    rows, columns = counts * sides
+    steps, longest = (
+        np.minimum(np.ceil(np.divide(each, pixel) - 0.4).astype(int), shape - 1)
+        for each in (lag, _CONTRAST_LAG)
+    )
+    sides = np.minimum(np.ceil(_BLOCK / np.array(pixel) - 0.5).astype(int), shape - longest)
+    counts = (shape - longest) // sides
+    (down, across), (rows, columns) = steps, counts * sides
+    # Pairs are centred alike, so that a point weighs the same at every lag.
+    image = image[..., (longest[0] - down) // 2 :, (longest[1] - across) // 2 :]
     values = compare(image[..., down : down + rows, across : across + columns], image[..., :rows, :columns])
     return values.reshape(*image.shape[:-2], counts[0], sides[0], counts[1], sides[1]).mean((-3, -1))
