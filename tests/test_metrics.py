@@ -191,3 +191,12 @@ def test_the_picmus_point_widths(sample_data):
 def test_bad_input_is_refused_with_the_fix(measure, message):
     with pytest.raises((ValueError, TypeError), match=message):
         measure(np.ones(GRID.shape))
+
+
+@pytest.mark.parametrize("region", [LESION, AROUND, Rectangle(CENTER, 40 * MM, 6 * MM)])
+def test_a_region_measures_all_its_pixels_whatever_the_order_of_the_axes(region):
+    rng = np.random.default_rng(0)
+    grid = Grid(rng.permutation(GRID.x[::10]), GRID.z[::-10])
+    image = rng.rayleigh(size=grid.shape)
+    pixels = image[region.mask(grid)]
+    assert metrics.speckle_snr(image, grid, region) == pytest.approx(pixels.mean() / pixels.std())

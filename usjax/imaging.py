@@ -117,7 +117,8 @@ def scan_convert(
     if jnp.shape(image)[-2:] != sector.shape:
         raise ValueError(f"the image has shape {jnp.shape(image)}, but the sector has shape {sector.shape}")
     if grid is None:
-        corners = np.asarray(sector.points())[[0, -1]].reshape(-1, 2)
+        arcs = PolarGrid(sector.angles, np.asarray(sector.radii)[[0, -1]], sector.apex)
+        corners = np.asarray(arcs.points()).reshape(-1, 2)
         step = 2 * np.ptp(sector.radii) / max(len(sector.radii) - 1, 1)
         grid = Grid(*(_axis(axis.min(), axis.max(), step) for axis in corners.T))
     return _resample(image, sector, grid, fill), grid

@@ -30,7 +30,8 @@ from usjax.tracking.trackability import (
 SHIPPED = Path(__file__).parent / "weights" / "speckle.h5"
 MAPPED_POINTS, MAPPED_STEPS = 1200, 2
 FOLLOWED_STEPS, SCORED_STEPS = 36, 9
-BATCH, LEAST_DISTANCE = 128, 8.0
+LEAST_SHORTLIST, LEAST_DISTANCE = 128, 8.0
+BATCH = 32  # Windows whose features stay in a CPU's cache.
 
 
 def trackability_map(
@@ -97,7 +98,7 @@ def select_nodes(
     if len(clip) < 2:
         return points[spread(points, corner_strength(clip[0])[area], count, distance)].astype(np.float32)
     mapped = _logit_map(classifier, clip, area, window)[area]
-    shortlist = spread(points, mapped, max(3 * count, BATCH), distance)
+    shortlist = spread(points, mapped, max(3 * count, LEAST_SHORTLIST), distance)
     nodes = points[shortlist].astype(np.float32)
     paths = np.asarray(match_blocks(clip, nodes, window + 1, window // 2)[0])
     back = match_blocks(clip[::-1], paths[-1], window + 1, window // 2)[0]

@@ -57,15 +57,18 @@ def demodulate(
     (low, high), (new_low, new_high) = acquisition.band, iq.band
     frequencies = _frequencies(acquisition, channels.shape[-1])
     kept = (frequencies > max(low, new_low)) & (frequencies < min(high, new_high))
-    baseband = _filter(
-        channels, kept * (1.0 if jnp.iscomplexobj(channels) else 2.0), real=False, step=decimation
-    )
+    gain = kept * (1.0 if jnp.iscomplexobj(channels) else 2.0)
 
     # The filtered samples are those of the analytic signal, mixed down only by any earlier demodulation.
-    shift = iq.carrier - acquisition.carrier
-    along = np.exp(-2j * np.pi * shift * np.arange(baseband.shape[-1]) / iq.sampling_frequency)
+    shift, rate = iq.carrier - acquisition.carrier, acquisition.sampling_frequency
+    along = np.exp(-2j * np.pi * shift * np.arange(0, channels.shape[-1], decimation) / rate)
     mixer = jnp.exp(-2j * jnp.pi * (shift * acquisition.start_times % 1))[:, None, None] * along[None, None]
-    return baseband * jax.lax.broadcast_to_rank(mixer, baseband.ndim), iq
+    return _mixed_down(channels, gain, mixer, decimation), iq
+
+
+@functools.partial(jax.jit, static_argnames="step")  # As one program, which mixes the result in place.
+def _mixed_down(channels: Array, gain: Any, mixer: Array, step: int) -> Array:
+    return _filter(channels, gain, real=False, step=step) * jax.lax.broadcast_to_rank(mixer, channels.ndim)
 
 
 def bandpass(
@@ -176,8 +179,10 @@ def _filter(
         filtered = jnp.fft.ifft(jnp.fft.fft(samples, len(gain)) * gain)[: len(samples) : step]
         return filtered.real if real else filtered
 
-    traces = jax.lax.map(trace, channels.reshape(-1, channels.shape[-1]), batch_size=128)
-    return traces.reshape(*channels.shape[:-1], -1)
+    traces = channels.reshape(-1, channels.shape[-1])
+    # A batch that leaves a remainder costs a second copy of the result.
+    batch = min(range(32, 257), key=lambda size: (len(traces) % size > 0, abs(size - 128)))
+    return jax.lax.map(trace, traces, batch_size=batch).reshape(*channels.shape[:-1], -1)
 
 
 def as_float(channels: Any) -> Array:

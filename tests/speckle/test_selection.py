@@ -13,6 +13,7 @@ from usjax.cli import main
 from usjax.evaluation.nodes import summarize_nodes
 from usjax.node_selection import SHIPPED, trackability_map
 from usjax.simulation import Scanner, Ventricle, simulate_heart
+from usjax.tracking.trackability import spread
 
 
 @pytest.fixture(scope="module")
@@ -111,3 +112,13 @@ def test_selected_nodes_return_closer_than_corners_in_a_real_beat(sample_data):
     frames = usjax.load_cine(sample_data / "cines" / "apical_long_axis.mp4").frames[:16]
     for selected, corners, _ in np.reshape(returns(frames), (2, 3)):
         assert selected < corners
+
+
+@pytest.mark.parametrize(("count", "distance"), [(20, 5.0), (500, 5.0), (30, 0.0), (3, 100.0)])
+def test_spreading_takes_the_best_point_that_keeps_its_distance(count, distance):
+    rng = np.random.default_rng(0)
+    points, scores, expected = rng.integers(0, 40, (400, 2)), rng.random(400), []
+    for index in np.argsort(-scores):
+        if all(np.linalg.norm(points[index] - points[other]) >= distance for other in expected):
+            expected.append(index)
+    assert spread(points, scores, count, distance).tolist() == expected[:count]

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float
 from usjax.arguments import instance, static_array, whole
 from usjax.geometry import AnyGrid
 from usjax.limits import MAX_BINS
-from usjax.metrics.regions import Disc, Rectangle, Region, Ring
+from usjax.metrics.regions import Disc, Rectangle, Region, Ring, surroundings
 from usjax.metrics.similarity import Image
 from usjax.quantities import LENGTH
 
@@ -201,18 +201,20 @@ def _crop(
         )
     if np.iscomplexobj(envelope):
         raise TypeError("the image is complex: pass usjax.envelope(image)")
-    mask, points = region.mask(grid), np.asarray(grid.points(), float)
+    window, part = surroundings(region, grid)
+    mask = region.mask(part)
     rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
     if min(len(rows), len(columns)) < 2:
+        points = np.asarray(grid.points(), float)
         (left, top), (right, bottom) = 1e3 * points.min((0, 1)), 1e3 * points.max((0, 1))
         raise ValueError(
             f"{region} covers {mask.sum()} pixels, too few to measure. The grid spans "
             f"x from {left:.4g} to {right:.4g} mm and z from {top:.4g} to {bottom:.4g} mm"
         )
     box = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
-    patches, mask = np.asarray(envelope[..., *box], float), mask[box]
+    patches, mask = np.asarray(envelope[..., *window][..., *box], float), mask[box]
     if not np.isfinite(patches[..., mask]).all():
         raise ValueError(f"the envelope holds NaN or infinity in {region}")
     if (patches[..., mask] < 0).any():
         raise ValueError("the image has negative values, like RF or dB: pass usjax.envelope(image)")
-    return patches, mask, points[box]
+    return patches, mask, np.asarray(part.points(), float)[box]

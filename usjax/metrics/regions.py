@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from usjax.arguments import static_array
-from usjax.geometry import AnyGrid
+from usjax.geometry import AnyGrid, Grid
 from usjax.pytree import store
 from usjax.quantities import LENGTH, POSITION
 
@@ -71,6 +71,23 @@ class Rectangle:
 
 
 Region: TypeAlias = Disc | Ring | Rectangle
+
+
+def surroundings(region: Region, grid: AnyGrid) -> tuple[tuple[slice, slice], AnyGrid]:
+    """Rows and columns that hold the region, and their grid. Only a Cartesian one is cut."""
+    if not isinstance(grid, Grid):
+        return np.s_[:, :], grid
+    if isinstance(region, Rectangle):
+        reaches = region.width / 2, region.height / 2
+    else:
+        reaches = (region.outer if isinstance(region, Ring) else region.radius,) * 2
+    x, z = np.asarray(grid.x), np.asarray(grid.z)
+    near = [
+        np.abs(axis.astype(float) - middle) <= reach
+        for axis, middle, reach in zip((x, z), region.center, reaches, strict=True)
+    ]
+    columns, rows = (slice(each.argmax(), len(each) - each[::-1].argmax()) for each in near)
+    return (rows, columns), Grid(x[columns], z[rows])
 
 
 def _check(region: Region, *sizes: str) -> None:

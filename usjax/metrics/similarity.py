@@ -12,6 +12,7 @@ from jax import Array
 from jaxtyping import Float
 
 from usjax.arguments import numbers, static_array, whole
+from usjax.fusion import isolated
 from usjax.limits import MAX_BINS
 
 Image: TypeAlias = Any
@@ -75,11 +76,16 @@ def ssim(prediction: Image, target: Image, *, range_db: Range = RANGE_DB) -> Flo
     if min(a.shape[-2:]) < WINDOW:
         raise ValueError(f"SSIM needs images of at least {WINDOW} × {WINDOW} pixels, not {a.shape[-2:]}")
     c1, c2 = ((k * (range_db[1] - range_db[0])) ** 2 for k in (0.01, 0.03))
-    mean_a, mean_b = _blur(a), _blur(b)
-    product, squares = mean_a * mean_b, mean_a**2 + mean_b**2
-    luminance = (2 * product + c1) / (squares + c1)
-    structure = (2 * (_blur(a * b) - product) + c2) / (_blur(a * a + b * b) - squares + c2)
-    return jnp.mean(luminance * structure, (-2, -1))
+    moments = isolated(lambda: [a, b, a * b, a * a + b * b])
+    for axis in (-2, -1):
+        moments = [isolated(functools.partial(_blur, axis=axis), moment) for moment in moments]
+
+    def similarity(mean_a: Array, mean_b: Array, mean_product: Array, mean_squares: Array) -> Array:
+        product, squares = mean_a * mean_b, mean_a**2 + mean_b**2
+        luminance = (2 * product + c1) / (squares + c1)
+        return luminance * (2 * (mean_product - product) + c2) / (mean_squares - squares + c2)
+
+    return jnp.mean(isolated(similarity, *moments), (-2, -1))
 
 
 @_compiled
@@ -115,10 +121,8 @@ def _clipped(range_db: Range, *images: Image) -> list[Array]:
     ]
 
 
-def _blur(image: Float[Array, "*batch z x"]) -> Float[Array, "*batch inner_z inner_x"]:
+def _blur(image: Float[Array, "*batch z x"], axis: int) -> Float[Array, "*batch _ _"]:
     taps = np.exp(-0.5 * ((np.arange(WINDOW) - WINDOW // 2) / SIGMA) ** 2)
-    for axis in (-2, -1):
-        length = image.shape[axis] - WINDOW + 1
-        shifted = [jax.lax.slice_in_dim(image, start, start + length, axis=axis) for start in range(WINDOW)]
-        image = functools.reduce(jnp.add, map(jnp.multiply, (taps / taps.sum()).tolist(), shifted))
-    return image
+    length = image.shape[axis] - WINDOW + 1
+    shifted = [jax.lax.slice_in_dim(image, start, start + length, axis=axis) for start in range(WINDOW)]
+    return functools.reduce(jnp.add, map(jnp.multiply, (taps / taps.sum()).tolist(), shifted))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Real, Shaped, UInt8
-from scipy import ndimage
+from scipy import ndimage, spatial
 
 
 def cut_windows(
@@ -46,11 +46,16 @@ def spread(
     points: Real[np.ndarray, "point 2"], scores: Any, count: int, distance: float
 ) -> Int[np.ndarray, " node"]:
     """The indices of up to `count` points, best first, each at least `distance` from the better ones."""
-    left = np.argsort(-np.asarray(scores), kind="stable")
+    tree = spatial.KDTree(points, balanced_tree=False, compact_nodes=False)  # The quickest to build.
+    free = np.ones(len(points), bool)
     chosen: list[int] = []
-    while left.size and len(chosen) < count:
-        chosen.append(best := left[0])
-        left = left[1:][np.hypot(*(points[left[1:]] - points[best]).T) >= distance]
+    for best in np.argsort(-np.asarray(scores), kind="stable"):
+        if len(chosen) == count:
+            break
+        if free[best]:
+            chosen.append(best)
+            near = np.array(tree.query_ball_point(points[best], distance), int)
+            free[near] &= np.hypot(*(points[near] - points[best]).T) >= distance
     return np.array(chosen, int)
 
 
