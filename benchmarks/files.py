@@ -1,8 +1,5 @@
-"""Reading files beside each format's usual reader, and the commands as whole processes (on Linux)."""
+"""Reading files beside each format's usual reader."""
 
-import re
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +12,6 @@ import usjax
 from benchmarks.harness import measure, report
 
 PARAM = {"fs": 20e6, "fc": 5e6, "pitch": 3e-4, "c": 1540.0, "TXangle": 0.0}
-COMMAND = "import sys, usjax.cli; usjax.cli.main(sys.argv[1:]); print(open('/proc/self/status').read())"
 
 
 def write_mat(path: Path, frames: int, compress: bool = False) -> Path:
@@ -62,27 +58,6 @@ def reading(folder: Path) -> None:
     report("Opening 200 frames of 128 × 1024 and reading them as float32", header, rows)
 
 
-def commands(folder: Path) -> None:
-    def row(name: str, *arguments: object) -> list:
-        command = [sys.executable, "-c", COMMAND, *map(str, arguments)]
-        timing = measure(
-            lambda: subprocess.run(command, capture_output=True, check=True, text=True).stdout, 1
-        )
-        return [name, timing.warm, int(re.findall(r"VmHWM:\s+(\d+)", timing.result)[0]) // 1000]
-
-    short, long = (write_mat(folder / f"{frames}.mat", frames) for frames in (100, 1000))
-    grid = ["--shape", 128, 128, "-o"]
-    rows = [
-        row("--help", "--help"),
-        row("info, 1,000 frames", "info", long),
-        row("beamform, 100 frames", "beamform", short, *grid, folder / "out.h5"),
-        row("beamform, 1,000 frames", "beamform", long, *grid, folder / "out.h5"),
-        row("beamform, 100 frames to MP4", "beamform", short, *grid, folder / "out.mp4"),
-    ]
-    report("Commands on a second run, 128 × 1024 onto 128 × 128", ["usjax", "Seconds", "Peak (MB)"], rows)
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         reading(Path(scratch))
-        commands(Path(scratch))
