@@ -75,6 +75,7 @@ def test_a_finer_grid_gives_the_same_image(model):
     [
         ({"grid": pairs.grid(per_z=4)}, "λ/4 in z are too coarse.*default_grid"),
         ({"grid": usjax.Grid(GRID.x, GRID.z[::-1])}, "rise in even steps"),
+        ({"model": dataclasses.replace(pairs.model(), params={"params": {}})}, "do not fit"),
         ({"grid": usjax.PolarGrid(GRID.x, GRID.z)}, "Cartesian"),
         ({"rf": np.zeros((32, 48))}, r"grid of \(48, 32\)"),
         ({"rf": np.full((48, 32), np.nan)}, "NaN"),

@@ -18,8 +18,8 @@ FRAMES = np.array([speckle(seed, (48, 64)) for seed in range(11)], np.uint8)
 def write_video(path, frames, codec="libx264", **options):
     with av.open(path, "w", options=options, format="mp4" if codec == "libx264" else "avi") as movie:
         stream = movie.add_stream(codec, 25, {"crf": "4"} if codec == "libx264" else {})
-        stream.height, stream.width = frames.shape[1:]
-        stream.pix_fmt = "yuv420p" if codec == "libx264" else "gray"
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:]
+        stream.codec_context.pix_fmt = "yuv420p" if codec == "libx264" else "gray"
         for frame in frames:
             movie.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
         movie.mux(stream.encode())

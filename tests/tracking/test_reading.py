@@ -7,6 +7,7 @@ from PIL import Image
 
 import usjax
 from tests.tracking.scenes import speckle, write_dicom
+from tests.tracking.test_cines import write_video
 from usjax.io.masks import load_mask
 from usjax.io.tracks import load_points
 
@@ -50,7 +51,7 @@ def test_videos_that_do_not_count_their_frames_are_refused_when_cut(name, codec,
     path = tmp_path / name
     with av.open(path, "w") as movie:
         stream = movie.add_stream(codec, 25)
-        stream.height, stream.width = FRAMES.shape[1:]
+        stream.codec_context.height, stream.codec_context.width = FRAMES.shape[1:]
         for frame in FRAMES:
             movie.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
         movie.mux(stream.encode())
@@ -89,3 +90,10 @@ def test_a_palette_gives_labels_unless_it_only_saves_space(tmp_path):
 def test_a_frame_time_vector_may_omit_its_first_zero(tmp_path):
     write_dicom(tmp_path / "a.dcm", FRAMES[:3], FrameTimeVector=[20, 30])
     np.testing.assert_allclose(usjax.load_cine(tmp_path / "a.dcm").times, [0, 0.02, 0.05])
+
+
+def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
+    write_video(path := tmp_path / "a.mp4", FRAMES)
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"L\xe4vf"))
+    assert usjax.load_cine(path).frames.shape == FRAMES.shape

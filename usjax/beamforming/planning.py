@@ -92,8 +92,11 @@ def _is_accurate(acquisition: Acquisition, grid: Grid, aperture: Aperture) -> bo
     wavelength = acquisition.wavelength
     # It fails first at low frequencies on wide elements, and a wider band reaches lower.
     widest = np.interp(acquisition.probe.bandwidth, [0.75, 0.9, 1.0], [1.7, 1.2, 0.7], right=0)
+    # Real band-pass data reaches the ends of its Nyquist zone, which this path cuts off sharply.
+    band_pass = acquisition.demodulation_frequency is None and acquisition.band[0] > 0
     return bool(
         aperture.f_number is None
+        and not band_pass
         and acquisition.probe.width < widest * wavelength
         and grid.z.max() > 14 * wavelength
     )

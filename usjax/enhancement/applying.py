@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import flax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +16,7 @@ from usjax.arguments import instance, numbers
 from usjax.enhancement import mapped
 from usjax.enhancement.networks import build_network
 from usjax.enhancement.requirements import check_acquisition, checked_grid
-from usjax.geometry import AnyGrid
+from usjax.geometry import AnyGrid, Grid
 from usjax.io import models
 from usjax.io.errors import PathLike
 from usjax.io.models import Enhancer
@@ -80,13 +81,21 @@ def _apply(model: Enhancer, params: Any, rf: Any, acquisition: Acquisition, grid
     if is_concrete(rf) and not np.isfinite(rf).all():
         raise ValueError("the images hold NaN or infinity: set such pixels to 0")
     frames = as_float(rf).reshape(-1, *grid.shape)
-    if kind == "unet":
-        return mapped.enhance_frames(model, params, frames, acquisition, grid).reshape(rf.shape)
+    run = mapped.enhance_frames if kind == "unet" else _enhance_frames
+    try:
+        return run(model, params, frames, acquisition, grid).reshape(rf.shape)
+    except flax.errors.FlaxError as error:
+        raise ValueError(f"the weights do not fit their network, {model.architecture}") from error
+
+
+def _enhance_frames(
+    model: Enhancer, params: Any, frames: jax.Array, acquisition: Acquisition, grid: Grid
+) -> jax.Array:
     view = View.of(acquisition, grid)
     if model.setup.scope is None:  # It has met one probe and one wave, so other values mean nothing to it.
         view = model.setup.view()._replace(top=view.top, left=view.left, aperture=view.aperture)
     pixel = pixel_size(grid, acquisition.wavelength)
-    return _band_frames(network, pixel, params, frames, view.array()).reshape(rf.shape)
+    return _band_frames(build_network(model.architecture), pixel, params, frames, view.array())
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -14,12 +14,14 @@ _OPTIONS = {
     "format_whitelist": "mov,avi,matroska,asf,mpeg,mpegts,mpegvideo,h264,hevc,ogg",
     "max_pixels": str(MAX_PIXELS),  # Opening a file decodes its first frame.
 }
+# Tags need not be UTF-8. From version 19, PyAV allows that by itself.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 def decode(file: Any) -> Cine:
     """The first video stream of an open file."""
     try:
-        container = av.open(file, options=_OPTIONS, metadata_errors="ignore")
+        container = av.open(file, options=_OPTIONS, **_ANY_TAGS)
     except (av.FFmpegError, OSError) as error:
         raise ValueError(
             "is not DICOM, a video, NIfTI, a picture or usjax's images, or is cut short"
@@ -33,7 +35,7 @@ def decode(file: Any) -> Cine:
         try:
             packets = list(container.demux(stream))  # Counting them costs far less than decoding them.
             count = sum(packet.size > 0 for packet in packets)
-            check_size(count, stream.height, stream.width)
+            check_size(count, stream.codec_context.height, stream.codec_context.width)
             if any(packet.is_corrupt for packet in packets):
                 raise ValueError("is damaged or cut short")
             for frame in (frame for packet in packets for frame in packet.decode()):

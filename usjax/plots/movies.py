@@ -50,10 +50,11 @@ def encode(path: Path, pictures: Iterator[np.ndarray], fps: float, suffix: str) 
     codec, pixel_format = ENCODINGS[suffix]
     with path.open("wb") as file, av.open(file, "w", format=suffix[1:]) as movie:
         stream: Any = movie.add_stream(codec, Fraction(fps).limit_denominator(1001))
-        stream.options = {"preset": "veryfast", "crf": "20"} if codec == "libx264" else {}
+        encoder = stream.codec_context
+        encoder.options = {"preset": "veryfast", "crf": "20"} if codec == "libx264" else {}
         for index, picture in enumerate(pictures):
             if index == 0:
-                (stream.height, stream.width), stream.pix_fmt = picture.shape[:2], pixel_format
+                (encoder.height, encoder.width), encoder.pix_fmt = picture.shape[:2], pixel_format
             movie.mux(
                 stream.encode(av.VideoFrame.from_ndarray(picture, "gray" if picture.ndim == 2 else "rgb24"))
             )
