@@ -11,7 +11,7 @@ test: .venv/installed-test
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 examples: .venv/installed-test
-	$(BIN)/pytest tests/test_docs.py -m ''
+	$(BIN)/pytest --numprocesses=2 tests/test_docs.py -m slow
 
 lint: .venv/installed-test
 	$(BIN)/ruff check

@@ -74,6 +74,7 @@ nav:
       - The U-Net: unet.md
       - Speckle and nodes: speckle.md
   - Models and figures:
+      - The shipped enhancer: enhancer-model.md
       - The shipped speckle classifier: speckle-model.md
       - Benchmarks: benchmarks.md
   - API reference:

@@ -108,24 +108,25 @@ class Config(Settings, frozen=True):
 
 
 class BandAugmentation(Augmentation, frozen=True):
-    crop: Annotated[tuple[PositiveInt, ...], Field(max_length=2)] = (336, 168)
+    crop: Annotated[tuple[PositiveInt, ...], Field(max_length=2)] = (240, 120)
 
 
 class BandNetwork(Settings, frozen=True):
     name: Literal["bands"] = "bands"
     width: PositiveInt = 32
-    depth: NonNegativeInt = 3
+    depth: NonNegativeInt = 2
     blocks: PositiveInt = 1
 
 
 class EnvelopeLoss(Settings, frozen=True):
-    texture_weight: NonNegativeFloat = envelopes.TEXTURE_WEIGHT
+    texture_weight: NonNegativeFloat = 100.0
     floor_db: NegativeFloat = envelopes.FLOOR_DB
     reference: PositiveFloat = 1.0
 
 
 class BandOptimizer(Optimizer, frozen=True):
     name: Literal["adam", "muon"] = "muon"
+    learning_rate: PositiveFloat = 4e-3
     weight_decay: NonNegativeFloat = 0.03
     clip: NonNegativeFloat = 10.0
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from usjax.losses import objectives
+from usjax.losses import envelopes, objectives
 
 SHIPPED = "shipped"
 """As `start_from`: the weights that come with usjax."""
@@ -13,8 +13,9 @@ _ENHANCER: dict[str, Any] = {
     "checkpoint_every": 1000,
     "data": {"name": "simulated_probes/random"},
     "augmentation": {"crop": [528, 198], "noise_db": -12},
-    "model": {"name": "bands"},
-    "optimizer": {"decay_steps": 20_000, "average": 0.998},
+    "model": {"name": "bands", "depth": 3},
+    "loss": {"texture_weight": envelopes.TEXTURE_WEIGHT},
+    "optimizer": {"learning_rate": 3e-3, "decay_steps": 20_000, "average": 0.998},
 }
 PRESETS: dict[str, dict[str, Any]] = {
     "demo": {"model": {"name": "bands"}},
