@@ -73,9 +73,12 @@ def test_a_finer_grid_gives_the_same_image(model):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"grid": pairs.grid(per_z=4)}, "λ/4 in z are too coarse.*default_grid"),
+        ({"grid": pairs.grid(per_z=4)}, "0.25 λ in z are too coarse.*default_grid"),
         ({"grid": usjax.Grid(GRID.x, GRID.z[::-1])}, "rise in even steps"),
         ({"model": dataclasses.replace(pairs.model(), params={"params": {}})}, "do not fit"),
+        ({"rf": abs(burst(GRID))}, "not an envelope"),
+        ({"rf": burst(GRID).conj()}, "do not oscillate"),
+        ({"rf": burst(GRID) * np.exp(-4j * np.pi * GRID.z[:, None] / ACQUISITION.wavelength)}, "baseband"),
         ({"grid": usjax.PolarGrid(GRID.x, GRID.z)}, "Cartesian"),
         ({"rf": np.zeros((32, 48))}, r"grid of \(48, 32\)"),
         ({"rf": np.full((48, 32), np.nan)}, "NaN"),
@@ -96,6 +99,10 @@ def test_a_missing_newer_or_truncated_model_is_named(model, tmp_path):
     save_enhancer(tmp_path, model)
     file = tmp_path / "model.h5"
     whole = file.read_bytes()
+    with h5py.File(file, "r+") as opened:
+        opened["weights/params/expand/bias"][0] = np.nan
+    with pytest.raises(ValueError, match=r"model\.h5: its weights hold NaN"):
+        load_enhancer(tmp_path)
     with h5py.File(file, "r+") as opened:
         opened.attrs["version"] = 9
     with pytest.raises(ValueError, match=r"model\.h5: has version 9"):

@@ -31,6 +31,8 @@ from usjax.cli import (
 from usjax.cli.groups import grouped
 from usjax.cli.text import printable
 
+_INTERRUPTED = 130
+
 app = typer.Typer(
     help="Ultrafast ultrasound in JAX.",
     add_completion=False,
@@ -55,7 +57,7 @@ app.add_typer(speckle.app, name="speckle")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. If it fails, print one plain line on standard error and exit with a non-zero status."""
-    if "jax" not in sys.modules:  # The process is ours, rather than a program's that calls us.
+    if is_ours := "jax" not in sys.modules:  # Otherwise the process is a program's that calls us.
         _keep_compiled_code()
         # Imports and tracing make a million objects that stay. Spare the collector from searching them.
         gc.set_threshold(50_000)
@@ -79,6 +81,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         status = _complain("out of memory: use a smaller grid or batch, or fewer transmits", 1)
+    if status == _INTERRUPTED and is_ours:
+        _complain("stopped", status)
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)  # XLA may still be compiling in a thread, and would crash as Python shuts down.
     if isinstance(status, int) and status:
         sys.exit(status)
 

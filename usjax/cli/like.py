@@ -13,7 +13,8 @@ DATASET = "simulated_probes/like"
 
 def like_command(file: Path, reading: RecordingOptions) -> str:
     """The command that trains for `file`, read as it is being read now."""
-    given = {name: value for name, value in dataclasses.asdict(reading).items() if value is not None}
+    whole = dataclasses.replace(reading, frames=None)
+    given = {name: value for name, value in dataclasses.asdict(whole).items() if value is not None}
     options = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
     return shlex.join(["usjax", "train", f"--like={file}", *options, "--workdir", "runs/mine"])
 

@@ -8,7 +8,7 @@ from typer import BadParameter, Option
 from usjax.cli.dataset import Assignments, DataDir
 from usjax.cli.evaluate import SIMULATED, check_places, print_tables, with_closeups
 from usjax.cli.places import Places
-from usjax.cli.train import Cluster, ConfigFile, Recipe, StartFrom, Steps, run, with_data
+from usjax.cli.train import Cluster, ConfigFile, Recipe, StartFrom, Steps, check_start, run, with_data
 
 NOT_COMPARABLE = f"{SIMULATED} The published figures are in vivo, so compare only the order of the rows."
 
@@ -40,6 +40,7 @@ def reproduce(
     if ours := {"loss.kl_weight", "seed", *(() if simulated else ["data.name"])} & recipe.overrides().keys():
         raise BadParameter(f"the experiment sets {min(ours)} itself", param_hint="--set")
     base, shared = recipe.config(), cluster.connect()
+    check_start(base, workdir)
     stored = {"volunteer": with_data(base)} if simulated else _invivo(base)
     volunteers = stored["volunteer"][1]
     if places != Places() and "phantom" not in volunteers.splits:

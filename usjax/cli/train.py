@@ -108,8 +108,28 @@ def train(
         raise BadParameter("--like builds its own dataset in the run's folder, and trains on one host")
     workdir = workdir or Path("runs/mine")
     config = dataclasses.replace(recipe, preset=recipe.preset or "like").config()
+    check_start(config, workdir)
     run(config.changed({"data.name": DATASET, "data.dir": str(build_like(like, reading, workdir))}), workdir)
     print(f"Next: usjax enhance FILE --model {shlex.quote(str(workdir))} --out enhanced.h5")
+
+
+def check_start(config: Any, workdir: Path | None) -> None:
+    """Refuse a wrong folder or wrong starting weights now, rather than after building a dataset."""
+    from usjax.enhancement import open_model
+    from usjax.training import runs
+    from usjax.training.presets import SHIPPED
+
+    if workdir and (file := next((each for each in (workdir, *workdir.parents) if each.is_file()), None)):
+        raise ValueError(f"{file} is a file, and a run needs a folder: choose another --workdir")
+    if config.start_from is None or (workdir and runs.has_run(workdir)):
+        return
+    if config.start_from != SHIPPED:
+        runs.trained_on(Path(config.start_from))
+    elif (
+        config.model.name != "specklednet"
+        and (needed := open_model(None).architecture) != config.model.model_dump()
+    ):
+        raise ValueError(f"the shipped weights need the model settings {needed}: use --preset enhancer")
 
 
 def with_data(config: Any, workdir: Path | None = None) -> tuple[Any, Any]:
@@ -118,6 +138,7 @@ def with_data(config: Any, workdir: Path | None = None) -> tuple[Any, Any]:
     from usjax.training import hosts, runs
 
     def begun() -> tuple[str | None, str | None]:
+        check_start(config, workdir)
         if not (workdir and runs.has_run(workdir)):
             return None, None
         runs.check_same_run(workdir, config)

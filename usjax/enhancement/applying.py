@@ -15,7 +15,7 @@ from usjax.acquisition import Acquisition
 from usjax.arguments import instance, numbers
 from usjax.enhancement import mapped
 from usjax.enhancement.networks import build_network
-from usjax.enhancement.requirements import check_acquisition, checked_grid
+from usjax.enhancement.requirements import check_acquisition, check_images, checked_grid
 from usjax.geometry import AnyGrid, Grid
 from usjax.io import models
 from usjax.io.errors import PathLike
@@ -57,6 +57,7 @@ def load_enhancer(model: Model = None) -> tuple[Callable[..., jax.Array], Any]:
 def open_model(model: Model) -> Enhancer:
     if model is None:
         return _shipped()
+    instance("model", model, Enhancer | PathLike, "a run's folder or its model.h5")
     return model if isinstance(model, Enhancer) else models.load_enhancer(model)
 
 
@@ -78,8 +79,8 @@ def _apply(model: Enhancer, params: Any, rf: Any, acquisition: Acquisition, grid
     grid = checked_grid(grid, acquisition.wavelength, kind)
     if rf.shape[-2:] != grid.shape:
         raise ValueError(f"the images must be (..., z, x) on their grid of {grid.shape}, not {rf.shape}")
-    if is_concrete(rf) and not np.isfinite(rf).all():
-        raise ValueError("the images hold NaN or infinity: set such pixels to 0")
+    if is_concrete(rf):
+        check_images(np.asarray(rf), pixel_size(grid, acquisition.wavelength)[0])
     frames = as_float(rf).reshape(-1, *grid.shape)
     run = mapped.enhance_frames if kind == "unet" else _enhance_frames
     try:

@@ -62,11 +62,30 @@ def checked_grid(grid: AnyGrid, wavelength: Any, kind: str, fix: str = GRID_FIX)
     if not isinstance(grid, Grid) or not all(
         len(steps) and steps.min() > max(0, 0.99 * steps.max()) for steps in map(np.diff, (grid.z, grid.x))
     ):
-        raise ValueError(f"the enhancer needs a Cartesian grid whose axes rise in even steps: {fix}")
+        raise ValueError(
+            f"the enhancer needs a Cartesian grid whose axes rise in even steps, of two or more pixels: {fix}"
+        )
     for name, size, fewest in zip("zx", pixel_size(grid, wavelength), COARSEST[kind], strict=True):
         if size * fewest > 1 + TOLERANCE:
             raise ValueError(
-                f"pixels of λ/{1 / size:.3g} in {name} are too coarse to hold the RF image, which needs "
+                f"pixels of {size:.3g} λ in {name} are too coarse to hold the RF image, which needs "
                 f"λ/{fewest} ({1e3 * wavelength / fewest:.3g} mm) or finer: {fix}"
             )
     return grid
+
+
+def check_images(images: np.ndarray, row: float) -> None:
+    """Refuse what does not oscillate in depth as RF does, on rows that are `row` wavelengths apart."""
+    if not np.isfinite(images).all():
+        raise ValueError("the images hold NaN or infinity: set such pixels to 0")
+    some = images[..., :: max(1, images.shape[-1] // 32)].astype(complex)
+    above, below = some[..., :-1, :], some[..., 1:, :]
+    step = np.vdot(above, below) / (np.linalg.norm(above) * np.linalg.norm(below) or 1)
+    # An echo turns about twice a wavelength. Noise turns any way, so that its steps cancel.
+    turns = np.angle(step) / (2 * np.pi) % 1 / row
+    is_slow = step.real > np.cos(np.pi * row)
+    if images.shape[-2] * row > 4 and (is_slow or (step.imag and abs(step) > 0.7 and turns > 4.5)):
+        raise ValueError(
+            "the images do not oscillate in depth as RF does: give what beamform gives, not an envelope "
+            "or a B-mode. Multiply a baseband IQ image by exp(4πi · z / λ) first"
+        )

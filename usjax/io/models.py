@@ -133,6 +133,8 @@ def _read_network(tree: Tree) -> tuple[dict[str, Any], Any]:
         for name, entry in tree["weights"].walk()
         if not isinstance(entry, Tree)
     }
+    if not all(np.isfinite(each).all() for each in weights.values()):
+        raise ValueError("its weights hold NaN or infinity")
     return json.loads(tree["architecture"]), traverse_util.unflatten_dict(weights, sep="/")
 
 
@@ -142,6 +144,8 @@ def _write_setup(file: Any, setup: Setup) -> None:
 
 
 def _read_setup(tree: Tree) -> Setup:
+    if not all(np.isfinite(tree.array(name)).all() for name in ("input_map", "target_map")):
+        raise ValueError("its maps hold NaN or infinity")
     numbers = map(tree.number, ("width", "center_frequency", "bandwidth"))
     return Setup(
         Probe(tree.array("positions"), tree.array("normals"), *numbers),

@@ -11,6 +11,7 @@ from usjax.acquisition import Acquisition, check_acquisition
 from usjax.arguments import instance, whole
 from usjax.beamforming import measurement
 from usjax.limits import MAX_SAMPLES
+from usjax.pytree import is_concrete
 from usjax.signal import pulse_filter, time_gain
 from usjax.simulation.phantoms import Phantom
 from usjax.simulation.physics import Physics
@@ -49,6 +50,8 @@ def simulate(
     )
     if noise_db is not None and key is None:
         raise ValueError("noise needs a random key: pass key=jax.random.key(seed)")
+    if noise_db is not None and is_concrete(noise_db) and not abs(noise_db) <= 300:
+        raise ValueError(f"noise_db must lie between -300 and 300 dB, not {noise_db}")
     if physics is None:
         echoes = measurement(acquisition, phantom.grid, samples, method=method).forward(phantom.reflectivity)
     else:

@@ -45,6 +45,7 @@ class Canvas:
         self._scatterers = [np.zeros((0, 3))]
 
     def add_points(self, x: Any, z: Any, amplitudes: Any) -> None:
+        """Single scatterers. Those outside the canvas are left out."""
         new = np.stack(np.broadcast_arrays(x, z, amplitudes), axis=-1).reshape(-1, 3)
         self._scatterers.append(new[((new[:, :2] >= self.low) & (new[:, :2] <= self.high)).all(axis=1)])
 
