@@ -47,7 +47,7 @@ def spectral_sum(
     rows = range(layout.rows.start, layout.rows.start + down * height)
     columns = range(layout.columns.start - spare * tuning.mirrored, layout.columns.stop + spare)
     amplitudes = _amplitudes(acquisition, aperture)
-    angles = acquisition.angles
+    angles = jnp.asarray(acquisition.angles)
 
     def table_of(wave: Array) -> Array:
         signals = jnp.take(channels, wave, 0, fill_value=0)
