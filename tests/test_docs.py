@@ -240,7 +240,11 @@ def test_beamforming_gives_what_it_says(run):
 @pytest.mark.slow
 def test_speckle_gives_what_it_says(run):
     names = run("docs/speckle.md")
-    assert names["nodes"].shape == (30, 2) and names["truth"].shape == (4, 49, 2)
+    assert names["truth"].shape == (4, 49, 2)
+    assert names["heart"].myocardium[tuple(np.round(names["nodes"]).astype(int).T)].all()
+    # The page's own heart has room for all 30 nodes, and the small one that stands in for it does not.
+    heart = usjax.simulation.heart.simulate_heart(frames=8)
+    assert usjax.select_nodes(heart.frames, count=30, mask=heart.myocardium).shape == (30, 2)
 
 
 def test_the_readmes_loss(run):

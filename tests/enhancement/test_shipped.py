@@ -1,5 +1,6 @@
 """The shipped weights, on a simulated scene that they never saw and on a real one."""
 
+import dataclasses
 import json
 import shlex
 
@@ -115,6 +116,16 @@ def test_the_pure_function_composes_with_beamform_under_jit_and_grad():
 def test_what_it_was_not_trained_for_is_refused_with_the_command(changes, message):
     with pytest.raises(ValueError, match=f"{message}.*usjax train --like FILE"):
         usjax.enhance(np.zeros(GRID.shape), ONE.replace(**changes), GRID)
+
+
+def test_a_long_pulse_is_refused_but_not_a_file_that_only_says_so(scene):
+    narrow = ONE.replace(probe=dataclasses.replace(PROBE, bandwidth=0.15))
+    np.testing.assert_array_equal(usjax.enhance(scene[0], narrow, GRID), scene[1])
+    burst = np.exp(-((np.arange(-48, 49) / 20) ** 2) + 0.5j * np.pi * np.arange(97))
+    long = ndimage.convolve1d(scene[0], burst, axis=0)
+    for image in long, long.real:
+        with pytest.raises(ValueError, match=r"bandwidth of 15%.*usjax train --like"):
+            usjax.enhance(image, narrow, GRID)
 
 
 def test_real_wires_are_no_wider_and_their_background_is_darker(sample_data, tmp_path, capsys):

@@ -15,7 +15,7 @@ from usjax.acquisition import Acquisition
 from usjax.arguments import instance, numbers
 from usjax.enhancement import mapped
 from usjax.enhancement.networks import build_network
-from usjax.enhancement.requirements import check_acquisition, check_images, checked_grid
+from usjax.enhancement.requirements import check_acquisition, check_images, check_pulse, checked_grid
 from usjax.geometry import AnyGrid, Grid
 from usjax.io import models
 from usjax.io.errors import PathLike
@@ -80,7 +80,10 @@ def _apply(model: Enhancer, params: Any, rf: Any, acquisition: Acquisition, grid
     if rf.shape[-2:] != grid.shape:
         raise ValueError(f"the images must be (..., z, x) on their grid of {grid.shape}, not {rf.shape}")
     if is_concrete(rf):
-        check_images(np.asarray(rf), pixel_size(grid, acquisition.wavelength)[0])
+        images, row = np.asarray(rf), pixel_size(grid, acquisition.wavelength)[0]
+        check_images(images, row)
+        if kind != "unet":
+            check_pulse(model, images, row, acquisition.probe.bandwidth)
     frames = as_float(rf).reshape(-1, *grid.shape)
     run = mapped.enhance_frames if kind == "unet" else _enhance_frames
     try:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy
 
 from usjax.acquisition import Acquisition
 from usjax.geometry import AnyGrid, Grid, PlaneWaves
@@ -17,6 +18,8 @@ MANY_WAVES = 15
 TOLERANCE = 0.02
 """Sizes this close count as the same: the speed of sound in tissue varies by more."""
 GRID_FIX = "beamform on usjax.default_grid(acquisition, samples)"
+LONGEST_PULSE = 0.68
+"""As an image's correlation over a wavelength in depth. Past it, the shipped weights dim speckle by 8 dB."""
 TRAIN = "usjax train --like FILE --workdir runs/mine"
 
 
@@ -78,9 +81,7 @@ def check_images(images: np.ndarray, row: float) -> None:
     """Refuse what does not oscillate in depth as RF does, on rows that are `row` wavelengths apart."""
     if not np.isfinite(images).all():
         raise ValueError("the images hold NaN or infinity: set such pixels to 0")
-    some = images[..., :: max(1, images.shape[-1] // 32)].astype(complex)
-    above, below = some[..., :-1, :], some[..., 1:, :]
-    step = np.vdot(above, below) / (np.linalg.norm(above) * np.linalg.norm(below) or 1)
+    step = _correlation(_some_columns(images), 1)
     # An echo turns about twice a wavelength. Noise turns any way, so that its steps cancel.
     turns = np.angle(step) / (2 * np.pi) % 1 / row
     is_slow = step.real > np.cos(np.pi * row)
@@ -89,3 +90,28 @@ def check_images(images: np.ndarray, row: float) -> None:
             "the images do not oscillate in depth as RF does: give what beamform gives, not an envelope "
             "or a B-mode. Multiply a baseband IQ image by exp(4πi · z / λ) first"
         )
+
+
+def check_pulse(model: Enhancer, images: np.ndarray, row: float, bandwidth: float) -> None:
+    """Refuse a pulse far longer than in training: it fills few bands, so tissue would pass for haze.
+
+    Files often state a narrower `bandwidth` than their echoes have, so the images decide.
+    """
+    if bandwidth >= model.setup.probe.bandwidth / 2 or images.shape[-2] * row <= 4:
+        return
+    some = _some_columns(images)
+    analytic = some if np.iscomplexobj(images) else scipy.signal.hilbert(some.real, axis=-2)
+    if abs(_correlation(analytic, round(1 / row))) > LONGEST_PULSE:
+        raise ValueError(
+            f"the enhancer was trained for short pulses, not a bandwidth of {bandwidth:.0%}. Train for this "
+            f"acquisition with: {TRAIN}"
+        )
+
+
+def _some_columns(images: np.ndarray) -> np.ndarray:
+    return images[..., :: max(1, images.shape[-1] // 32)].astype(complex)
+
+
+def _correlation(images: np.ndarray, rows: int) -> complex:
+    above, below = images[..., :-rows, :], images[..., rows:, :]
+    return complex(np.vdot(above, below) / (np.linalg.norm(above) * np.linalg.norm(below) or 1))
