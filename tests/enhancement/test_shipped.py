@@ -120,7 +120,7 @@ def test_what_it_was_not_trained_for_is_refused_with_the_command(changes, messag
 
 def test_a_long_pulse_is_refused_but_not_a_file_that_only_says_so(scene):
     narrow = ONE.replace(probe=dataclasses.replace(PROBE, bandwidth=0.15))
-    np.testing.assert_array_equal(usjax.enhance(scene[0], narrow, GRID), scene[1])
+    assert error_db(usjax.enhance(scene[0], narrow, GRID), scene[1]) < -100  # Threads vary the last digit.
     burst = np.exp(-((np.arange(-48, 49) / 20) ** 2) + 0.5j * np.pi * np.arange(97))
     long = ndimage.convolve1d(scene[0], burst, axis=0)
     for image in long, long.real:
