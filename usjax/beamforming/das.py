@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Complex, Float, Inexact, Int
 
+from usjax._core.platforms import isolated
 from usjax.acquisition import Acquisition
 from usjax.beamforming.aperture import Aperture, bearing
 from usjax.beamforming.frames import in_batches, slots
@@ -22,7 +23,6 @@ from usjax.beamforming.numerics import take
 from usjax.beamforming.tiles import Tiling, where_needed
 from usjax.beamforming.tuning import Tuning
 from usjax.beamforming.upsampling import Upsampling
-from usjax.fusion import isolated
 from usjax.geometry import FocusedWaves, Probe
 from usjax.quantities import Values
 

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float, Inexact
 
+from usjax._core.platforms import isolated
 from usjax.beamforming.numerics import fast_length, phasor, polynomial
-from usjax.fusion import isolated
 from usjax.quantities import Values
 
 TAPS = 4

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Complex, Float, Inexact, Int
 
+from usjax._core.platforms import isolated
 from usjax.acquisition import Acquisition
 from usjax.beamforming import fourier
 from usjax.beamforming.aperture import Aperture, element_factor, fit_over_angles
@@ -24,7 +25,6 @@ from usjax.beamforming.layout import Layout
 from usjax.beamforming.numerics import phasor, take
 from usjax.beamforming.tiles import Tiling, where_needed
 from usjax.beamforming.tuning import Tuning
-from usjax.fusion import isolated
 from usjax.geometry import Grid
 from usjax.pytree import is_concrete
 

@@ -19,7 +19,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from usjax.fusion import isolated
+from usjax._core.platforms import isolated
 from usjax.losses.pixels import Pair, compare, sum_over_tiles
 
 CELL = 1 / 16  # A cell's width, times the logistic's growth rate.

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from usjax._core.platforms import isolated
 from usjax.arguments import check_array, static_array
-from usjax.fusion import isolated
 from usjax.quantities import Quantity
 from usjax.signal import analytic_signal
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Inexact
 
-from usjax.fusion import isolated
+from usjax._core.platforms import isolated
 
 DB_PER_NEPER = 20 / math.log(10)
 CPU_TILE, ACCELERATOR_TILE = 2**16, 2**21  # Pixels: what fits the cache, and what fills the device.

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from usjax._core.platforms import isolated
 from usjax.arguments import numbers, static_array, whole
-from usjax.fusion import isolated
 from usjax.limits import MAX_BINS
 
 Image: TypeAlias = Any

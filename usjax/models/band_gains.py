@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Inexact, Shaped
 
-from usjax.fusion import isolated
+from usjax._core.platforms import isolated
 from usjax.models.bands import BANDS, CELL, Bank
 from usjax.models.convolutions import Conv3x3
 from usjax.models.view import View

@@ -15,7 +15,7 @@ import scipy
 from jax import Array
 from jaxtyping import Complex, Float, Inexact
 
-from usjax.fusion import isolated
+from usjax._core.platforms import isolated
 
 CELL = 1.5
 """In wavelengths. A band has one sample a cell in x, and two in z."""

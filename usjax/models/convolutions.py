@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from usjax.fusion import isolated
+from usjax._core.platforms import isolated
 from usjax.models import interleaved
 from usjax.models.interleaved import LAYOUT, Features, Kernel
 from usjax.models.tangents import sparse_jvp

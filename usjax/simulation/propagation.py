@@ -15,9 +15,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float
 
+from usjax._core.platforms import isolated
 from usjax.beamforming import fourier
 from usjax.beamforming.numerics import fast_length, phasor, take
-from usjax.fusion import isolated
 from usjax.quantities import Values
 
 _CHUNK = 512

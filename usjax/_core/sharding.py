@@ -1,0 +1,74 @@
+"""Running a function of whole images on a batch that is spread over devices.
+
+Left to itself, XLA gathers the batch onto every device before a loop over it or an FFT, and JAX refuses such
+a loop on a mesh with explicit axes. Inside `shard_map`, each device sees an ordinary array of its own.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+Batch = TypeVar("Batch")
+T = TypeVar("T")
+
+
+def on_each_device(function: Callable[..., T], batch: Batch, *shared: object, axes: int) -> T:
+    """`function(batch, *shared)`, with each device working on its own part of `batch`. Call it under `jit`.
+
+    Args:
+        function: It must treat the items of the batch independently.
+        batch: A tree of arrays whose first `axes` axes are the same. The results must begin with them too.
+        shared: Trees of arrays that every device needs whole.
+        axes: How many leading axes may stay split. An item that is itself split is gathered.
+    """
+    types = [jax.typeof(leaf) for leaf in jax.tree.leaves((batch, shared))]
+    mesh = next((each.sharding.mesh for each in types if not each.sharding.mesh.empty), None)
+    if mesh is None:
+        return function(batch, *shared)
+    if mesh.explicit_axes:
+        names = mesh.explicit_axes
+        splits = (PartitionSpec(*jax.typeof(leaf).sharding.spec[:axes]) for leaf in jax.tree.leaves(batch))
+        split = next((each for each in splits if any(each)), PartitionSpec())
+        batch = jax.reshard(batch, NamedSharding(mesh, split))
+        shared = jax.reshard(shared, NamedSharding(mesh, PartitionSpec()))
+    else:
+        names, split = mesh.auto_axes, _even_split(mesh, types[0].shape[:axes])
+    if not any(split):
+        with jax.sharding.use_abstract_mesh(mesh):  # An outer `vmap` may be over a split axis.
+            return function(batch, *shared)
+    whole = [PartitionSpec()] * len(shared)
+    parallel = jax.shard_map(
+        function, mesh=mesh, in_specs=(split, *whole), out_specs=split, axis_names=set(names)
+    )
+    return parallel(batch, *shared)
+
+
+def varying_like(tree: T, *others: object) -> T:
+    """`tree`, typed as differing between devices wherever it or any of `others` does.
+
+    Inside `shard_map`, a loop's state and both sides of a branch must agree in this, so the zeros that start
+    a sum need it. Anywhere else it changes nothing.
+    """
+
+    def varying(leaf: jax.Array) -> frozenset[str]:
+        return jax.typeof(leaf).mat.varying
+
+    names = frozenset().union(*map(varying, jax.tree.leaves((tree, others))))
+    if not names:
+        return tree
+    return jax.tree.map(lambda leaf: jax.lax.pcast(leaf, tuple(names - varying(leaf)), to="varying"), tree)
+
+
+def _even_split(mesh: AbstractMesh, shape: tuple[int, ...]) -> PartitionSpec:
+    """A trace cannot see how automatic axes split an array, so each takes the first axis it divides."""
+    remaining = list(shape)
+    names: list[list[str]] = [[] for _ in shape]
+    for name in mesh.auto_axes:
+        count = mesh.shape[name]
+        axis = next((axis for axis, size in enumerate(remaining) if count > 1 and size % count == 0), None)
+        if axis is not None:
+            remaining[axis] //= count
+            names[axis].append(name)
+    return PartitionSpec(*(tuple(each) or None for each in names))
