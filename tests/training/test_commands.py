@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.signal import hilbert
 
-from tests.training import pairs
+from tests.training import pairs, toy
 from tfds_builders import store
 from tfds_builders.splits import Split
 from usjax.cli import main
@@ -126,6 +126,18 @@ def test_runs_are_compared_on_the_images_that_none_trained_on(study, tmp_path):
     inside, outside = (envelope[np.hypot(x - at, z - 3.8) <= r].mean() for at, r in [(0, 0.4), (0.7, 0.3)])
     contrast = float(records(tmp_path / "measurements.csv")[-1]["contrast_db"])
     assert contrast == pytest.approx(20 * np.log10(inside / outside), abs=1e-3)
+
+
+def test_the_command_says_that_devices_are_idle_and_where_its_trace_is(study, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("jax.local_device_count", lambda: 4)
+    monkeypatch.setattr("usjax.training.build_task", lambda config, data: toy.Regression())
+    monkeypatch.setattr(store, "load", lambda *arguments: toy.dataset())
+    command("train", "--workdir", tmp_path, "--set=batch=1", "--steps=2", "--profile")
+    out, err = capsys.readouterr()
+    assert (
+        err == "usjax: warning: a batch of 1 uses 1 of the 4 devices. A batch of 4 would use every device\n"
+    )
+    assert f"Wrote a trace of steps 2 to 2 in {tmp_path / 'tensorboard'}" in out
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import pytest
 
 from tests.training import pairs
 from usjax.training import EnhancerTask, load_config
-from usjax.training.steps import State, batch_layout, build_optimizer, replicate, shard, train_step
+from usjax.training.devices import replicate, shard
+from usjax.training.steps import State, batch_layout, build_optimizer, train_step
 
 SMALL = {"model.width": 2, "model.depth": 1, "augmentation.crop": [12, 8]}
 

@@ -1,6 +1,8 @@
+import itertools
 import signal
 import time
 
+import jax
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -37,8 +39,8 @@ def test_it_learns_and_logs_every_step(whole):
 
 
 def test_sigterm_saves_first_and_the_run_resumes_to_the_same_log(whole, tmp_path):
-    workdir, saved = tmp_path / "run", 5
-    assert workers.exit_codes((workers.terminated, workdir, saved)) == [-signal.SIGTERM]
+    workdir, saved = tmp_path / "run", 2  # Step 2 is under way when step 1 is reported.
+    assert workers.exit_codes((workers.terminated, workdir, 1)) == [-signal.SIGTERM]
     assert checkpoints(workdir)[-1] == saved
     with (workdir / "metrics.jsonl").open("a") as file:
         file.write('{"step": 8, "lo')
@@ -127,6 +129,39 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(tmp_path):
         run(tmp_path, data=data)
     assert checkpoints(tmp_path) == [3]
     assert len(log(tmp_path)) == 3
+
+
+def test_the_step_that_diverged_is_named_though_the_next_is_under_way(tmp_path):
+    class Poisoned(toy.Regression):
+        def prepare(self, example, rng=None):
+            return example | {"y": np.float32("nan") if next(drawn) // 8 == 6 else example["y"]}
+
+        def export(self, params, workdir):
+            exported.append(params["w"])
+
+    drawn, exported = itertools.count(), []
+    with pytest.raises(FloatingPointError, match=r"not finite at step 7\. The checkpoint of step 6"):
+        run(tmp_path, Poisoned(), workers=1, validate_every=8)
+    assert (checkpoints(tmp_path), len(log(tmp_path)), exported) == ([3, 6], 6, [])
+
+
+def test_weights_that_overflow_under_a_finite_loss_are_not_kept(tmp_path):
+    with pytest.raises(FloatingPointError, match="weights are not finite after step 1"):
+        run(tmp_path, steps=1, **{"optimizer.learning_rate": 1e30, "optimizer.weight_decay": 1e30})
+    assert not checkpoints(tmp_path)
+    assert not (tmp_path / "best.npy").exists()
+
+
+def test_idle_devices_are_reported_and_a_trace_is_written(tmp_path):
+    notes, config = [], toy.config(batch=6, steps=8, checkpoint_every=8, validate_every=8)
+    with pytest.warns(UserWarning, match="uses 3 of the 4 devices. A batch of 8 would use every device"):
+        train(toy.Regression(), toy.dataset(), config, tmp_path, profile=True, on_note=notes.append)
+    assert notes == [f"Wrote a trace of steps 2 to 6 in {tmp_path / 'tensorboard'}"]
+    (file,) = tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb")
+    lines = [line for plane in jax.profiler.ProfileData.from_file(str(file)).planes for line in plane.lines]
+    events = [event for line in lines for event in line.events]
+    assert [dict(each.stats)["step_num"] for each in events if each.name == "train"] == [2, 3, 4, 5, 6]
+    assert not any("compile" in each.name.lower() for each in events if not each.name.startswith("$"))
 
 
 def test_another_run_is_refused_and_nothing_changes(whole):

@@ -6,16 +6,10 @@ import pytest
 
 from tests.training import toy
 from usjax.training import load_config
+from usjax.training.devices import replicate, shard
 from usjax.training.pipeline import batches
-from usjax.training.steps import (
-    batch_layout,
-    build_optimizer,
-    initial_state,
-    measure_all,
-    replicate,
-    shard,
-    train_step,
-)
+from usjax.training.steps import batch_layout, build_optimizer, initial_state, train_step
+from usjax.training.validation import Measurer
 
 
 def test_the_papers_optimiser_is_adam_with_coupled_decay():
@@ -47,7 +41,7 @@ def test_the_step_compiles_once():
 
 @pytest.mark.parametrize("count", [1, 7, 8, 9])
 def test_each_example_is_measured_once(count):
-    measure = measure_all(lambda params, batch: {"n": params * batch["n"]}, lambda n: {"n": np.int32(n)}, 2)
+    measure = Measurer(lambda params, batch: {"n": params * batch["n"]}, lambda n: {"n": np.int32(n)}, 2)
     assert measure(3, range(count))["n"].tolist() == [3 * n for n in range(count)]
 
 

@@ -67,9 +67,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that unfinished outputs are removed.
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        status = typer.main.get_command(app).main(
-            list(arguments) or ["--help"], "usjax", standalone_mode=False
-        )
+        with warnings.catch_warnings():
+            warnings.showwarning = _warn
+            status = typer.main.get_command(app).main(
+                list(arguments) or ["--help"], "usjax", standalone_mode=False
+            )
     except typer.TyperException as error:
         status = _complain(error.format_message(), 2)
     except OSError as error:
@@ -93,6 +95,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _complain(message: str, status: int) -> int:
     print(f"usjax: {printable(message)}", file=sys.stderr)
     return status
+
+
+def _warn(message: Warning | str, *_: object, **__: object) -> None:
+    """Show a warning as one plain line, without the source that gave it."""
+    _complain(f"warning: {message}", 0)
 
 
 def _keep_compiled_code() -> None:

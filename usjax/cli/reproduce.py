@@ -8,7 +8,7 @@ from typer import BadParameter, Option
 from usjax.cli.dataset import Assignments, DataDir
 from usjax.cli.evaluate import SIMULATED, check_places, print_tables, with_closeups
 from usjax.cli.places import Places
-from usjax.cli.train import Cluster, ConfigFile, Recipe, StartFrom, Steps, check_start, run, with_data
+from usjax.cli.train import Cluster, ConfigFile, Recipe, StartFrom, Steps, run, with_data
 
 NOT_COMPARABLE = f"{SIMULATED} The published figures are in vivo, so compare only the order of the rows."
 
@@ -34,6 +34,7 @@ def reproduce(
     """
     from usjax import evaluation
     from usjax.evaluation import paper, tables
+    from usjax.training.tasks import check_start
 
     preset: Any = "unet" if simulated else "paper"
     recipe = Recipe(preset, config_file, assignments, steps, start_from=start_from, data_dir=data_dir)
@@ -56,7 +57,7 @@ def reproduce(
                 changes = {"loss.kl_weight": training.kl_weight, "seed": seed}
                 run(stored[training.splitting][0].changed(changes), folder)
     if shared:
-        print("For the report, run the same command on host 0 alone, without the options for several hosts.")
+        print(f"For the report, run this command again on one host with {workdir}, without the others.")
         return
 
     sections, overview = [], []

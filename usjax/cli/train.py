@@ -95,64 +95,46 @@ def train(
             help="Fine-tune the shipped enhancer for this recording's probe and transmits.",
         ),
     ] = None,
+    profile: Annotated[
+        bool, Option("--profile", help="Write a JAX trace of a few steps, in the run's tensorboard/.")
+    ] = False,
 ) -> None:
     """Train an enhancer or SpeckleDNet. The same command again goes on from the last checkpoint."""
+    from usjax.training.tasks import check_start
+
     if like is None:
         if reading != RecordingOptions():
             raise BadParameter("the options for reading a recording need --like FILE")
         config = recipe.config()
         cluster.connect()
-        run(config, workdir or DEFAULT_WORKDIR)
+        run(config, workdir or DEFAULT_WORKDIR, profile)
         return
     if recipe.dataset or recipe.data_dir or cluster != Cluster():
         raise BadParameter("--like builds its own dataset in the run's folder, and trains on one host")
     workdir = workdir or Path("runs/mine")
     config = dataclasses.replace(recipe, preset=recipe.preset or "like").config()
     check_start(config, workdir)
-    run(config.changed({"data.name": DATASET, "data.dir": str(build_like(like, reading, workdir))}), workdir)
+    config = config.changed({"data.name": DATASET, "data.dir": str(build_like(like, reading, workdir))})
+    run(config, workdir, profile)
     print(f"Next: usjax enhance FILE --model {shlex.quote(str(workdir))} --out enhanced.h5")
-
-
-def check_start(config: Any, workdir: Path | None) -> None:
-    """Refuse a wrong folder or wrong starting weights now, rather than after building a dataset."""
-    from usjax.enhancement import open_model
-    from usjax.training import runs
-    from usjax.training.presets import SHIPPED
-
-    if workdir and (file := next((each for each in (workdir, *workdir.parents) if each.is_file()), None)):
-        raise ValueError(f"{file} is a file, and a run needs a folder: choose another --workdir")
-    if config.start_from is None or (workdir and runs.has_run(workdir)):
-        return
-    if config.start_from != SHIPPED:
-        runs.trained_on(Path(config.start_from))
-    elif (
-        config.model.name != "specklednet"
-        and (needed := open_model(None).architecture) != config.model.model_dump()
-    ):
-        raise ValueError(f"the shipped weights need the model settings {needed}: use --preset enhancer")
 
 
 def with_data(config: Any, workdir: Path | None = None) -> tuple[Any, Any]:
     """The config with its data folder spelt out, and its dataset: for a run that has begun, the same one."""
     from tfds_builders.store import data_root
-    from usjax.training import hosts, runs
+    from usjax.training import finding, tasks
 
-    def begun() -> tuple[str | None, str | None]:
-        check_start(config, workdir)
-        if not (workdir and runs.has_run(workdir)):
-            return None, None
-        runs.check_same_run(workdir, config)
-        return runs.saved_config(workdir).data.dir, runs.data_fingerprint(workdir)
-
-    folder, fingerprint = hosts.gather(hosts.on_leader(begun))[0]
+    tasks.check_start(config, workdir)
+    folder, fingerprint = finding.data_of(workdir, config) if workdir else (None, None)
     config = config.changed({"data.dir": str(data_root(config.data.dir or folder))})
     return config, of_run(config.data.name, config.data.dir, fingerprint)
 
 
-def run(config: Any, workdir: Path) -> None:
+def run(config: Any, workdir: Path, profile: bool = False) -> None:
     """Train with a progress bar."""
     from usjax import training
     from usjax.io.models import MODEL_FILE
+    from usjax.training.loop import waiting_share
 
     config, data = with_data(config, workdir)
     task = training.build_task(config, data)
@@ -167,16 +149,16 @@ def run(config: Any, workdir: Path) -> None:
                 show(row["step"], total, f"loss {row['loss']:.4f}{latest}")
 
         try:
-            rows = training.train(task, data, config, workdir, on_step=report)
+            rows = training.train(task, data, config, workdir, on_step=report, profile=profile)
         except FloatingPointError as error:
             raise ValueError(str(error)) from error
         except KeyboardInterrupt:
             print("Stopped. The same command goes on from the last checkpoint.", file=sys.stderr)
             raise
-    seconds = sum(row.get("seconds", 0) for row in rows)
-    waited = sum(row.get("seconds", 0) * row.get("data_wait", 0) for row in rows)
-    share = f", waiting for data {waited / seconds:.0%} of the time" if seconds else ""
     if training.hosts.is_leader():
         if len(rows) < total:
             print(f"Stopped early: the last {config.patience} validations brought no gain.")
-        print(f"Trained to step {len(rows)}{share}. The best model by validation is {workdir / MODEL_FILE}")
+        print(
+            f"Trained to step {len(rows)}, waiting for data {waiting_share(rows):.0%} of the time. "
+            f"The best model by validation is {workdir / MODEL_FILE}"
+        )

@@ -15,8 +15,8 @@ from usjax.enhancement.networks import build_network, predict
 from usjax.io.models import Enhancer, Setup
 from usjax.metrics.similarity import RANGE_DB
 from usjax.training.scoring import METRICS, compare, decibels, pair
-from usjax.training.steps import measure_all
 from usjax.training.task import Arrays, Params, Source
+from usjax.training.validation import Measurer
 
 BASELINES = ("input", "gain_matched")
 Models: TypeAlias = Mapping[str, Enhancer]
@@ -65,7 +65,9 @@ def evaluate(models: Enhancer | Models, examples: Source, setup: Setup | None = 
     if not models or {*BASELINES, "target"} & set(models):
         raise ValueError(f"give one model or more, and call none of them {', '.join(BASELINES)} or target")
     setup = setup or next(iter(models.values())).setup
-    examples = grain.MapDataset.source(examples).map(functools.partial(pair, setup=setup))
+    examples = grain.MapDataset.source(examples).map(
+        functools.partial(pair, shared_view=setup.view().array())
+    )
     plain = _measure_baselines(_gain(models), examples)
     enhanced = {
         row: _measure_network(build_network(model.architecture), setup.pixel)(model.params, examples)
@@ -76,7 +78,7 @@ def evaluate(models: Enhancer | Models, examples: Source, setup: Setup | None = 
 
 def rf_images(models: Models, example: Arrays, setup: Setup) -> dict[str, np.ndarray]:
     """One example's normalised RF image in each row of `Scores`."""
-    batch = {name: each[None] for name, each in pair(example, setup).items()}
+    batch = {name: each[None] for name, each in pair(example, setup.view().array()).items()}
     before, target = batch["input"][0], batch["target"][0]
     enhanced = {
         row: np.asarray(_predict(build_network(model.architecture), setup.pixel, model.params, batch))[0].real
@@ -114,16 +116,16 @@ def _baselines(gain_db: Any, batch: Arrays) -> Arrays:
     return rows | {"target": _echogenicity(target)}
 
 
-_measure_baselines = measure_all(_baselines, dict)
+_measure_baselines = Measurer(_baselines, dict)
 
 
 @functools.cache  # Runs of one architecture share their compiled code.
-def _measure_network(network: Any, pixel: tuple[float, float]) -> Any:
+def _measure_network(network: Any, pixel: tuple[float, float]) -> Measurer:
     def measure(params: Params, batch: Arrays) -> Arrays:
         image = decibels(predict(network, pixel, params, batch).real)
         return _echogenicity(image) | compare(image, decibels(batch["target"]))
 
-    return measure_all(measure, dict)
+    return Measurer(measure, dict)
 
 
 _predict = jax.jit(predict, static_argnums=(0, 1))

@@ -12,8 +12,8 @@ from usjax.io import replacing
 from usjax.metrics.classification import Curves, classification_scores, curves
 from usjax.plots.speckle import draw_curves
 from usjax.training.speckle import SpeckleTask
-from usjax.training.steps import measure_all
 from usjax.training.task import Dataset, Params, Source
+from usjax.training.validation import Measurer
 
 VERSION = 1
 FILES = ("metrics.json", "details.json", "curves.png")
@@ -46,7 +46,7 @@ def evaluate_classifier(
         for name, classifier in classifiers.items():
             classifier.fit(features, classes)
             scores[name] = [classifier.predict_proba(part)[:, -1] for part in held_out]
-    measure = measure_all(task.measure, task.prepare, task.validation_batch)
+    measure = Measurer(task.measure, task.prepare, task.validation_batch)
     validation, scored = (measure(params, source) for source in sources)
     scores["model"] = [validation["logit"], scored["logit"]]
     results = {}

@@ -1,23 +1,36 @@
 """A run's curves and pictures, for TensorBoard."""
 
+import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from flax import traverse_util
-from tensorboardX import SummaryWriter
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 
 class Board:
-    """Events that follow those up to step `start`. TensorBoard hides what a killed run wrote after it."""
+    """Events that follow those up to step `start`. TensorBoard hides what a killed run wrote after it.
+
+    A row is one event, written at once. `SummaryWriter` would pickle each number and pipe it to a thread,
+    which takes longer than a small network's step.
+    """
 
     def __init__(self, folder: Path, start: int) -> None:
-        self._writer = SummaryWriter(str(folder), purge_step=start + 1, filename_suffix=f".{start:09}")
+        folder.mkdir(exist_ok=True)
+        self._writer = EventsWriter(str(folder / "events"), f".{start:09}")
         self.flush, self.close = self._writer.flush, self._writer.close
+        restart = SessionLog(status=SessionLog.START)
+        self._writer.write_event(Event(wall_time=time.time(), step=start + 1, session_log=restart))
 
     def add(self, row: dict[str, Any], picture: np.ndarray | None) -> None:
-        for name, value in traverse_util.flatten_dict(row, sep="/").items():
-            if name != "step":
-                self._writer.add_scalar(name if "/" in name else f"train/{name}", value, row["step"])
+        event = Event(wall_time=time.time(), step=row["step"])
+        for name, value in row.items():
+            if name not in ("step", "validation"):
+                event.summary.value.add(tag=f"train/{name}", simple_value=value)
+        for name, value in row.get("validation", {}).items():
+            event.summary.value.add(tag=f"validation/{name}", simple_value=value)
         if picture is not None:
-            self._writer.add_image("validation/picture", picture, row["step"], dataformats="HW")
+            event.summary.MergeFrom(summary.image("validation/picture", picture, dataformats="HW"))
+        self._writer.write_event(event)

@@ -31,22 +31,21 @@ class EnhancerTask:
 
     def __init__(self, config: Config, examples: Source, setup: Setup) -> None:
         self.config, self.setup = config, setup
+        self._view, self._pixel = setup.view().array(), setup.pixel
         self.architecture = config.model.model_dump()
         self.network = build_network(self.architecture)
         inputs, targets, self.levels_db = _survey(examples, config)
         self.gain_db = matching_gain(inputs, targets)
 
     def init(self, key: jax.Array) -> Params:
-        extra = (
-            (self.setup.view().array()[None], self.setup.pixel) if isinstance(self.config, BandConfig) else ()
-        )
+        extra = (self._view[None], self._pixel) if isinstance(self.config, BandConfig) else ()
         return self.network.init(key, jnp.zeros((1, 1, 1)), *extra)
 
     def prepare(self, example: Arrays, rng: np.random.Generator | None = None) -> Arrays:
-        images = pair(example, self.setup)
+        images = pair(example, self._view)
         if rng is None:
             return images
-        view, (down, across) = View(*images.pop("view")), self.setup.pixel
+        view, (down, across) = View(*images.pop("view")), self._pixel
         crop, flip = self.config.augmentation.crop, self.config.augmentation.flip
         window = [slice(0, full) for full in images["input"].shape]
         for axis, wanted in enumerate(crop):
@@ -63,16 +62,16 @@ class EnhancerTask:
         return images | {"view": view.array()}
 
     def loss(self, params: Params, batch: Arrays, keys: jax.Array) -> jax.Array:
-        prediction = predict(self.network, self.setup.pixel, params, batch)
+        prediction = predict(self.network, self._pixel, params, batch)
         options = self.config.loss.model_dump()
         if isinstance(self.config, BandConfig):
             return losses.envelope_error(
-                prediction, batch["target"], pixel=self.setup.pixel, source=batch["input"], **options
+                prediction, batch["target"], pixel=self._pixel, source=batch["input"], **options
             )
         return losses.kld_mslae(prediction, batch["target"], axis=(-2, -1), **options)
 
     def measure(self, params: Params, batch: Arrays) -> Arrays:
-        prediction = predict(self.network, self.setup.pixel, params, batch).real
+        prediction = predict(self.network, self._pixel, params, batch).real
         images = [decibels(image) for image in (batch["input"], prediction, batch["target"])]
         low, high = RANGE_DB
         shades = jnp.clip((jnp.concatenate(images, axis=-1) - low) / (high - low), 0, 1)

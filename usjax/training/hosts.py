@@ -1,19 +1,26 @@
-"""Several processes that train one model. With one process, nothing here communicates.
+"""Several processes that train one model. Each is a host. With one process, nothing here communicates.
 
-Host 0 alone reads and writes the workdir, so the hosts need no shared disk.
+One host alone reads and writes the workdir, so the hosts need no shared disk.
 """
 
 import json
+import socket
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from usjax.training import clusters
+
+T = TypeVar("T")
+
 
 def connect(coordinator: str | None = None, count: int | None = None, index: int | None = None) -> None:
     """Join the other hosts, before any other use of JAX.
+
+    The processes that `srun` or `mpirun` starts on one node share its GPUs evenly.
 
     Args:
         coordinator: The `address:port` at which host 0 listens. With no arguments, JAX asks the cluster
@@ -23,36 +30,58 @@ def connect(coordinator: str | None = None, count: int | None = None, index: int
     """
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     if (coordinator, count, index) == (None, None, None):
-        jax.distributed.initialize()
+        _ask_the_cluster()
     elif coordinator is None or count is None or index is None or not 0 <= index < count:
         raise ValueError("give the coordinator's address:port, the number of hosts, and an index below that")
-    else:  # Without these two, JAX probes for a cloud and listens on every interface.
+    else:  # Without the last two, JAX probes for a cloud and listens on every interface.
         jax.distributed.initialize(
             coordinator,
             count,
             index,
+            local_device_ids=clusters.own_gpus(),
             cluster_detection_method="deactivate",
             coordinator_bind_address=coordinator,
         )
 
 
+def _ask_the_cluster() -> None:
+    clusters.require_client()
+    try:
+        jax.distributed.initialize(local_device_ids=clusters.own_gpus())
+    except ValueError as error:
+        if "coordinator_address" not in str(error):
+            raise
+        raise ValueError(
+            "found no Slurm, Open MPI, Kubernetes or TPU job to join: start the command with srun or mpirun, "
+            "or give --coordinator, --hosts and --host"
+        ) from error
+
+
 def is_leader() -> bool:
+    """Whether this is host 0, which speaks for all."""
     return jax.process_index() == 0
 
 
-def devices(each: int) -> list[Any]:
+def name() -> str:
+    """This host, for a message."""
+    return f"host {jax.process_index()} ({socket.gethostname()})"
+
+
+def devices(each: int) -> list[jax.Device]:
     """The first `each` devices of every host, in the hosts' order."""
     return [device for host in range(jax.process_count()) for device in jax.local_devices(host)[:each]]
 
 
-def concatenate(arrays: Any) -> Any:
+def concatenate(arrays: T) -> T:
     """Every host's tree of equally shaped arrays, joined along their first axis."""
     return arrays if jax.process_count() == 1 else multihost_utils.process_allgather(arrays, tiled=True)
 
 
-def broadcast(arrays: Any) -> Any:
-    """Host 0's tree of arrays. The others pass one of the same shapes."""
-    return arrays if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(arrays)
+def broadcast(arrays: T, host: int) -> T:
+    """One host's tree of arrays. The others pass one of the same shapes."""
+    if jax.process_count() == 1:
+        return arrays
+    return multihost_utils.broadcast_one_to_all(arrays, is_source=jax.process_index() == host)
 
 
 def gather(value: Any) -> list[Any]:
@@ -65,13 +94,23 @@ def gather(value: Any) -> list[Any]:
     return [json.loads(each.tobytes()) for each in texts]
 
 
-def on_leader(action: Callable[[], Any]) -> Any:
-    """Run `action` on host 0, and return None elsewhere. If it refuses, all hosts stop, and none hangs."""
+def on_each(action: Callable[[], T]) -> T:
+    """Run `action` on every host. If it refuses on any, all of them stop, and none hangs."""
     try:
-        result = action() if is_leader() else None
+        result = action()
     except (ValueError, OSError) as error:
-        gather(str(error))
+        gather(f"on {name()}, {error}")
         raise
-    if (message := gather(None)[0]) is not None:
-        raise ValueError(f"on host 0, {message}")
+    if message := next(filter(None, gather(None)), None):
+        raise ValueError(message)
     return result
+
+
+def on(host: int, action: Callable[[], T]) -> T | None:
+    """Run `action` on one host, and return None on the others. If it refuses, all of them stop."""
+    return on_each(lambda: action() if jax.process_index() == host else None)
+
+
+def ask(host: int, question: Callable[[], Any]) -> Any:
+    """What `question` returns on one host, on all of them. JSON must be able to hold it."""
+    return gather(on(host, question))[host]

@@ -1,12 +1,9 @@
 """The training loop, the same for every task."""
 
 import contextlib
-import functools
 import math
 import os
-import signal
-import threading
-import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,12 +11,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from usjax.training import hosts, runs
+from usjax.training import finding, hosts, runs, starting
 from usjax.training.config import Config
+from usjax.training.devices import Feed, on_host, replicate
 from usjax.training.pipeline import batches
-from usjax.training.presets import SHIPPED
-from usjax.training.steps import State, batch_layout, initial_state, measure_all, replicate, shard, train_step
-from usjax.training.task import PICTURE, Dataset, Params, Source, Subset, Task, marks_of
+from usjax.training.profiling import Profile
+from usjax.training.signals import deferred_signals
+from usjax.training.stepping import Outcome, take_steps
+from usjax.training.steps import State, batch_layout, train_step
+from usjax.training.task import Dataset, Params, Task, marks_of
+from usjax.training.validation import validator
 from usjax.training.workdir import Workdir, claim
 
 
@@ -30,80 +31,115 @@ def train(
     workdir: str | os.PathLike[str],
     *,
     on_step: Callable[[dict[str, Any]], Any] = lambda row: None,
+    profile: bool = False,
+    on_note: Callable[[str], object] = print,
 ) -> list[dict[str, Any]]:
     """Train, or go on from the newest checkpoint in `workdir`, and return the rows of `metrics.jsonl`.
 
     The best model by validation is kept in `workdir`. With `config.patience`, training stops after that
-    many validations without a better one. SIGTERM and Ctrl-C finish the step and save
-    before they take their usual effect. `on_step` is called with each new row. After
-    `hosts.connect`, every host makes this same call.
+    many validations without a better one. SIGTERM and Ctrl-C finish the steps under way and save
+    before they take their usual effect. After `hosts.connect`, every host makes this same call.
+
+    Args:
+        on_step: Called with each new row, in order. By then the next step may be running, unless the row's
+            step validates or saves.
+        profile: Write a JAX trace of the five steps after the first, in the run's `tensorboard/`.
+        on_note: Called with a sentence that says where the trace is, or which host holds the run.
 
     Raises:
         ValueError: If `workdir` holds a different run or a live one.
-        FloatingPointError: If the loss or its gradient is not finite. The checkpoints stay.
-    """
-    examples, validation = dataset.split("train"), dataset.split("validation")
-    stop, host = config.length(len(examples)), (jax.process_index(), jax.process_count())
-    layout = _layout(config, dataset)
-    devices = hosts.devices(layout[0])
-    update = train_step(task, config.optimizer, config.seed, devices)
-    validate = _validator(task, validation)
+        FloatingPointError: If the loss, its gradient or the weights are not finite. The checkpoints stay.
 
-    with _deferred_signals() as signals, contextlib.ExitStack() as stack:
-        run = hosts.on_leader(lambda: stack.enter_context(_opened(task, dataset, config, Path(workdir))))
-        rows = list(hosts.gather(run and run.rows)[0])
-        start = saved = len(rows)
-        if start >= stop or _stalled(rows, task.score, config.patience):
+    Warns:
+        UserWarning: If the batch leaves devices idle.
+    """
+    examples, path = dataset.split("train"), Path(workdir)
+    validate = validator(task, dataset.split("validation"), config.workers)
+    stop = config.length(len(examples))
+    _check_hosts_agree(config, dataset, profile)
+    layout = _layout(config)
+    devices = hosts.devices(layout[0])
+
+    with deferred_signals() as signals, contextlib.ExitStack() as stack:
+        keeper, run, earlier = stack.enter_context(_opened(task, dataset, config, path, on_note))
+        rows = list(hosts.gather(run and run.rows)[keeper])
+        saved = len(rows)
+        steps = range(saved + 1, saved + 1 if _stalled(rows, task.score, config.patience) else stop + 1)
+        if profile and run and len(steps) < 2:
+            on_note("No trace is written: it takes two steps, since the first compiles. Raise --steps")
+        if not steps:
             return rows
-        state = replicate(_starting_state(task, config, run), devices)
+        state = replicate(starting.starting_state(task, config, keeper, run, earlier), devices)
         pipeline = batches(
             examples,
             task,
             size=config.batch,
             seed=config.seed,
-            start=start,
+            start=saved,
             stop=stop,
-            host=host,
+            host=(jax.process_index(), jax.process_count()),
             workers=config.workers,
         )
-        for step, (batch, began, waited) in enumerate(_timed(pipeline), start + 1):
-            state, metrics = update(state, shard(batch, layout))
-            values = {name: float(value) for name, value in _on_host(metrics).items()}
-            if not all(map(math.isfinite, values.values())):
-                kept = f"The checkpoint of step {saved} is kept" if saved else "There is no checkpoint yet"
-                raise FloatingPointError(
-                    f"the loss or its gradient is not finite at step {step}. {kept}. "
-                    "Check the data for NaN, or lower optimizer.learning_rate in a new workdir"
-                )
-            seconds, picture = time.perf_counter() - began, None
-            row: dict[str, Any] = {"step": step} | values
-            row |= {"seconds": round(seconds, 5), "data_wait": round(waited / seconds, 3)}
-            if step % config.validate_every == 0 or step == stop:
-                params = _on_host(state.average)
-                row["validation"], picture = validate(params)
+        feed = stack.enter_context(contextlib.closing(Feed(pipeline, layout, devices)))
+        trace = Profile(steps if profile else range(0), path / runs.BOARD if run else None, on_note)
+        stack.callback(trace.close)
+
+        def validates(step: int) -> bool:
+            return step % config.validate_every == 0 or step == stop
+
+        def saves(step: int) -> bool:
+            return step % config.checkpoint_every == 0 or step == stop
+
+        for outcome in take_steps(
+            train_step(task, config.optimizer, config.seed, devices),
+            state,
+            feed,
+            steps,
+            devices=devices,
+            pauses=lambda step: validates(step) or saves(step) or trace.pauses(step),
+            signals=signals,
+        ):
+            step, row, picture = outcome.step, outcome.row(), None
+            trace.after(step)
+            snapshot = outcome.state and on_host(outcome.state)
+            _check_finite(outcome, snapshot, saved)
+            if outcome.state and snapshot and validates(step):
+                row["validation"], picture = validate(outcome.state.average)
                 if run and row["validation"][task.score] > best_score(rows, task.score):
-                    task.export(params, run.path)
+                    task.export(snapshot.average, run.path)
             rows.append(row)
             if run:
                 run.log(row, picture)
             on_step(row)
-            # A signal to any host stops them all at the same step.
-            if interrupted := int(hosts.concatenate(np.array([max(signals, default=0)], np.int32)).max()):
+            if not snapshot:
+                continue
+            if interrupted := max(hosts.gather(max(signals, default=0))):  # A signal to any is one to all.
                 signals.append(interrupted)
-            stalled = "validation" in row and _stalled(rows, task.score, config.patience)
-            if step % config.checkpoint_every == 0 or step == stop or interrupted or stalled:
+            stalled = validates(step) and _stalled(rows, task.score, config.patience)
+            if saves(step) or interrupted or stalled:
                 if run:
-                    run.save(_on_host(state))
+                    run.save(snapshot)
                 saved = step
             if interrupted or stalled:
                 break
-        hosts.on_leader(stack.close)  # No host may leave before the last save has ended.
+        hosts.on_each(stack.close)  # No host may leave before the last save has ended.
     return rows
 
 
 def best_score(rows: list[dict[str, Any]], name: str) -> float:
     # With -inf first, `max` never picks a NaN.
     return max([-math.inf, *(row["validation"][name] for row in rows if "validation" in row)])
+
+
+def waiting_share(rows: Iterable[dict[str, Any]]) -> float:
+    """The share of these steps' time in which the devices stood idle for want of data.
+
+    >>> waiting_share([{"seconds": 1.0, "data_wait": 0.5}, {"seconds": 3.0, "data_wait": 0.0}])
+    0.125
+    """
+    timings = [(row.get("seconds", 0), row.get("data_wait", 0)) for row in rows]
+    total = sum(seconds for seconds, _ in timings)
+    return sum(seconds * share for seconds, share in timings) / total if total else 0.0
 
 
 def _stalled(rows: list[dict[str, Any]], name: str, patience: int | None) -> bool:
@@ -114,113 +150,65 @@ def _stalled(rows: list[dict[str, Any]], name: str, patience: int | None) -> boo
     return best_score(validated[-patience:], name) <= best_score(validated[:-patience], name)
 
 
-def _layout(config: Config, dataset: Dataset) -> tuple[int, int, int]:
-    """How each host lays out its part of a batch."""
-    ours = config.changed({"data.dir": None, "workers": None}).flat()
+def _check_finite(outcome: Outcome, state: State | None, saved: int) -> None:
+    if not all(map(math.isfinite, outcome.metrics.values())):
+        fault = f"the loss or its gradient is not finite at step {outcome.step}"
+    elif state and not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+        fault = f"the weights are not finite after step {outcome.step}"
+    else:
+        return
+    kept = f"The checkpoint of step {saved} is kept" if saved else "There is no checkpoint yet"
+    raise FloatingPointError(
+        f"{fault}. {kept}. Check the data for NaN, or lower optimizer.learning_rate in a new workdir"
+    )
+
+
+def _check_hosts_agree(config: Config, dataset: Dataset, profile: bool) -> None:
+    ours = config.changed({"data.dir": None, "workers": None}).flat() | {"profile": profile}
     ours |= {"data": dataset.fingerprint, "the number of devices": jax.local_device_count()}
     everyone = hosts.gather(ours)
     if differing := [name for name in ours if any(each[name] != everyone[0][name] for each in everyone)]:
         raise ValueError(
             f"the hosts differ in {' and '.join(differing)}: give each the same command and data"
         )
-    if config.batch % len(everyone):
-        raise ValueError(
-            f"a batch of {config.batch} cannot be shared by {len(everyone)} hosts: set a multiple"
-        )
-    return batch_layout(config.batch // len(everyone), jax.local_device_count(), config.microbatch)
+
+
+def _layout(config: Config) -> tuple[int, int, int]:
+    """How each host lays out its part of a batch. It warns if that leaves devices idle."""
+    count, each = jax.process_count(), jax.local_device_count()
+    devices = count * each
+    remedy = f"A batch of {-(-config.batch // devices) * devices} would use every device"
+    if config.batch % count:
+        raise ValueError(f"a batch of {config.batch} cannot be shared by {count} hosts. {remedy}")
+    layout = batch_layout(config.batch // count, each, config.microbatch)
+    if layout[0] < each and hosts.is_leader():
+        used = f"{count * layout[0]} of the {devices} devices"
+        warnings.warn(f"a batch of {config.batch} uses {used}. {remedy}", stacklevel=3)
+    return layout
 
 
 @contextlib.contextmanager
-def _opened(task: Task, dataset: Dataset, config: Config, workdir: Path) -> Iterator[Workdir]:
-    earlier = _earlier_run(config)
-    if config.start_from and not runs.has_run(workdir):  # Refuse before the folder is tied to a wrong path.
-        if earlier:
-            runs.trained_on(earlier)
-        _earlier_weights(task, earlier)
-    with claim(workdir, config, dataset.fingerprint) as run:
-        if not (run.rows and (run.path / runs.TRAINED_ON).exists()):
-            inherited = runs.trained_on(earlier) if earlier else set()
-            run.note_examples(inherited.union(*marks_of(dataset.split("train"))))
-        yield run
+def _opened(
+    task: Task, dataset: Dataset, config: Config, workdir: Path, on_note: Callable[[str], object]
+) -> Iterator[tuple[int, Workdir | None, Params]]:
+    """The host that keeps the run, its folder on that host alone, and any earlier weights that it needs."""
+    copies = finding.resumable(workdir, config, dataset.fingerprint)
+    keeper, step = (copies[0].host, copies[0].step) if copies else (0, 0)
+    if hosts.is_leader():
+        if keeper:
+            on_note(f"{workdir} is on {copies[0].name}, and goes on there")
+        for stale in (copy for copy in copies if copy.step < step):
+            on_note(f"The copy on {stale.name} is left as it is: it is at step {stale.step}, not {step}")
+    unlisted = not step or not hosts.ask(keeper, (workdir / runs.TRAINED_ON).exists)
+    # Read the earlier run first, so that a wrong path is refused before the folder is tied to it.
+    inherited = starting.inherited_examples(config) if unlisted else []
+    earlier = starting.earlier_weights(task, config) if config.start_from and not step else None
+    with contextlib.ExitStack() as stack:
 
+        def open_here() -> Workdir:
+            run = stack.enter_context(claim(workdir, config, dataset.fingerprint))
+            if unlisted:
+                run.note_examples(set(inherited).union(*marks_of(dataset.split("train"))))
+            return run
 
-def _earlier_run(config: Config) -> Path | None:
-    return Path(config.start_from) if config.start_from and config.start_from != SHIPPED else None
-
-
-def _earlier_weights(task: Task, folder: Path | None) -> Params:
-    params, fresh = task.load(folder), jax.eval_shape(task.init, jax.random.key(0))
-    if jax.tree.map(np.shape, params) != jax.tree.map(lambda leaf: leaf.shape, fresh):
-        settings = folder / runs.CONFIG if folder else "the preset that made them"
-        raise ValueError(
-            f"{folder or 'the shipped file'} holds another network: use the model settings of {settings}"
-        )
-    return params
-
-
-def _starting_state(task: Task, config: Config, run: Workdir | None) -> State:
-    fresh = functools.partial(initial_state, task, config.optimizer, config.seed)
-
-    def blank() -> State:
-        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(fresh))
-
-    def read() -> State:
-        if run and run.rows:
-            return run.restore(blank())
-        state = jax.device_get(jax.jit(fresh)())
-        params = _earlier_weights(task, _earlier_run(config)) if config.start_from else state.params
-        return state._replace(params=params, average=params)
-
-    return hosts.broadcast(hosts.on_leader(read) or blank())
-
-
-def _validator(task: Task, source: Source) -> Callable[[Params], tuple[dict[str, float], Any]]:
-    """A function from weights to their metrics and picture. Each host measures its own run of examples."""
-    measure, count = measure_all(task.measure, task.prepare, task.validation_batch), len(source)
-    share = -(-count // jax.process_count())
-    ours = Subset(source, [min(jax.process_index() * share + index, count - 1) for index in range(share)])
-
-    def validate(params: Params) -> tuple[dict[str, float], Any]:
-        measures = dict(measure(params, ours))
-        picture = measures.pop(PICTURE, None)
-        return task.summarize(jax.tree.map(lambda leaf: leaf[:count], hosts.concatenate(measures))), picture
-
-    return validate
-
-
-def _timed(items: Iterable[Any]) -> Iterator[tuple[Any, float, float]]:
-    """Each item, with when it was asked for and how many seconds it took to come."""
-    began = time.perf_counter()
-    for item in items:
-        yield item, began, time.perf_counter() - began
-        began = time.perf_counter()
-
-
-def _on_host(replicated: Any) -> Any:
-    """A copy of the first replica, which outlives the buffers that the next step reuses."""
-    return jax.tree.map(lambda leaf: np.array(leaf.addressable_data(0)).reshape(leaf.shape[1:]), replicated)
-
-
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Hold back SIGTERM and SIGINT until the block ends. A second Ctrl-C acts at once."""
-    received: list[int] = []
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
-    before = {number: signal.getsignal(number) for number in numbers}
-
-    def hold(number: int, frame: Any) -> None:
-        if number == signal.SIGINT and received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    for number, handler in before.items():
-        if handler != signal.SIG_IGN:
-            signal.signal(number, hold)
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-    if received:
-        signal.raise_signal(received[0])
+        yield keeper, hosts.on(keeper, open_here), earlier

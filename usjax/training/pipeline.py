@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import grain
@@ -45,11 +45,32 @@ def batches(
         begin = step * size + host[0] * share
         return stack(map(prepared.__getitem__, range(begin, begin + share)), share)
 
-    if workers is None:
-        room = PREFETCH_BYTES // max(share * _bytes(task.prepare(first, np.random.default_rng(0))), 1)
-        workers = max(min(os.cpu_count() or 1, room - 2), 1)
+    workers = workers or _workers(share * _bytes(task.prepare(first, np.random.default_rng(0))))
+    return _in_threads(batch, range(start, stop), workers)
+
+
+def batches_in_order(
+    source: Source, prepare: Callable[[Arrays], Arrays], *, size: int, workers: int | None = None
+) -> grain.IterDataset:
+    """Every example once, prepared. The last batch is padded."""
+    first = prepare(source[0])
+
+    def batch(begin: int) -> Arrays:
+        indices = range(begin, min(begin + size, len(source)))
+        return stack((prepare(source[index]) if index else first for index in indices), size)
+
+    return _in_threads(batch, range(0, len(source), size), workers or _workers(size * _bytes(first)))
+
+
+def _in_threads(batch: Callable[[int], Arrays], numbers: range, workers: int) -> grain.IterDataset:
     options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=workers + 2)
-    return grain.MapDataset.range(start, stop).map(batch).to_iter_dataset(options)
+    return grain.MapDataset.source(numbers).map(batch).to_iter_dataset(options)
+
+
+def _workers(batch_bytes: int) -> int:
+    """One for each core that this process may use, as far as `PREFETCH_BYTES` allows."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(min(cores, PREFETCH_BYTES // max(batch_bytes, 1) - 2), 1)
 
 
 def stack(examples: Iterable[Any], size: int) -> Arrays:

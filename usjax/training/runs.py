@@ -27,6 +27,12 @@ def data_fingerprint(path: Path) -> str:
     return _record(path)["data"]
 
 
+def identity(path: Path) -> tuple[str, dict[str, object]]:
+    """The fingerprint of the run's data, and the settings that decide its weights."""
+    record = _record(path)
+    return record["data"], record["settings"]
+
+
 def trained_on(path: Path) -> set[str]:
     """The names of the examples that the run trained on, or that the run it started from did."""
     saved_config(path)

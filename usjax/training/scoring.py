@@ -8,16 +8,15 @@ from jaxtyping import Float
 
 from usjax import metrics
 from usjax.imaging import bmode
-from usjax.io.models import Setup
 from usjax.quantities import Values
 from usjax.training.task import Arrays
 
 METRICS = {"psnr": metrics.psnr, "ssim": metrics.ssim, "kl": metrics.histogram_kl}
 
 
-def pair(example: Arrays, setup: Setup) -> dict[str, Any]:
+def pair(example: Arrays, shared_view: np.ndarray) -> dict[str, Any]:
     """The arrays of an example, with the view that it shares with all others if it has none of its own."""
-    view = example["view"] if "view" in example else setup.view().array()
+    view = example.get("view", shared_view)
     return {name: np.asarray(example[name], np.float32) for name in ("input", "target")} | {"view": view}
 
 

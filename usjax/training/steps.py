@@ -1,8 +1,7 @@
-"""The work on the devices: one update, and one pass over a split."""
+"""The work on the devices: one update of the weights."""
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +9,10 @@ import numpy as np
 import optax
 
 from usjax.training.config import Optimizer
-from usjax.training.pipeline import stack
-from usjax.training.task import PICTURE, Arrays, Params, Source, Task
+from usjax.training.devices import AXIS
+from usjax.training.task import Arrays, Params, Task
+
+NEWS = "news"
 
 
 class State(NamedTuple):
@@ -21,6 +22,9 @@ class State(NamedTuple):
     params: Params
     average: Params
     optimizer: Any
+
+
+Update: TypeAlias = Callable[..., tuple[State, dict[str, jax.Array]]]
 
 
 def build_optimizer(config: Optimizer) -> optax.GradientTransformation:
@@ -72,25 +76,19 @@ def batch_layout(batch: int, devices: int, microbatch: int | None) -> tuple[int,
     return devices, batch // devices // examples, examples
 
 
-def replicate(state: State, devices: Sequence[Any]) -> State:
-    """Copies laid out as the step's own results are. With Flax's, the step would compile twice."""
-    copy = jax.pmap(lambda state, _: state, "device", in_axes=(None, 0), devices=devices)
-    local = sum(device.process_index == jax.process_index() for device in devices)
-    return copy(jax.device_get(state), np.arange(local))
+def train_step(task: Task, config: Optimizer, seed: int, devices: Sequence[jax.Device]) -> Update:
+    """The `pmap` step from a replicated state and a sharded batch to the next state and its metrics.
 
-
-def shard(batch: Arrays, layout: tuple[int, ...]) -> Arrays:
-    return jax.tree.map(lambda leaf: leaf.reshape(*layout, *leaf.shape[1:]), batch)
-
-
-def train_step(task: Task, config: Optimizer, seed: int, devices: Sequence[Any]) -> Callable[..., Any]:
-    """The `pmap` step from a replicated state and a sharded batch to the next state and its metrics."""
+    Hosts may pass it an array of `news` as well. The greatest of theirs comes back as the metric `NEWS`.
+    """
     optimizer = build_optimizer(config)
 
-    def step(state: State, batch: Arrays) -> tuple[State, dict[str, jax.Array]]:
+    def step(
+        state: State, batch: Arrays, news: jax.Array | None = None
+    ) -> tuple[State, dict[str, jax.Array]]:
         layout = (len(devices), *jax.tree.leaves(batch)[0].shape[:2])
         key = jax.random.fold_in(jax.random.key(seed), state.step)
-        keys = jax.random.split(key, int(np.prod(layout))).reshape(layout)[jax.lax.axis_index("device")]
+        keys = jax.random.split(key, int(np.prod(layout))).reshape(layout)[jax.lax.axis_index(AXIS)]
 
         def accumulate(total: Any, part: Any) -> tuple[Any, None]:
             share = jax.value_and_grad(lambda params: task.loss(params, *part).mean() / layout[1])
@@ -101,43 +99,15 @@ def train_step(task: Task, config: Optimizer, seed: int, devices: Sequence[Any])
             total, _ = accumulate(zero, jax.tree.map(lambda leaf: leaf[0], (batch, keys)))
         else:
             total, _ = jax.lax.scan(accumulate, zero, (batch, keys))
-        loss, gradient = jax.lax.pmean(total, "device")
+        loss, gradient = jax.lax.pmean(total, AXIS)
         updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
         # The average's memory grows with the run, so that a short run is not held back by its start.
         memory = jnp.minimum(config.average, state.step / (state.step + 10))
         average = optax.incremental_update(params, state.average, 1 - memory)
         metrics = {"loss": loss, "gradient_norm": optax.tree.norm(gradient)}
+        if news is not None:
+            metrics[NEWS] = jax.lax.pmax(news, AXIS)
         return State(state.step + 1, params, average, optimizer_state), metrics
 
-    return jax.pmap(step, "device", devices=devices, donate_argnums=0)
-
-
-def measure_all(
-    measure: Callable[[Params, Arrays], Arrays], prepare: Callable[[Any], Arrays], batch: int = 1
-) -> Callable[[Params, Source], Arrays]:
-    """A function that measures every example of a source exactly once, on this host's devices.
-
-    Of a `PICTURE` it keeps only the first example's.
-    """
-
-    @functools.cache
-    def parallel(devices: int) -> Any:
-        return jax.pmap(measure, in_axes=(None, 0), devices=jax.local_devices()[:devices])
-
-    def run(params: Params, source: Source) -> Arrays:
-        count = len(source)
-        layout = min(jax.local_device_count(), -(-count // batch)), batch
-        size = layout[0] * batch
-        parts: list[Any] = []
-        shown: dict[str, Any] = {}
-        for start in range(0, count, size):
-            examples = [prepare(source[index]) for index in range(start, min(start + size, count))]
-            parts[-1:] = jax.device_get(parts[-1:])  # The devices worked on it while we read.
-            parts.append(dict(parallel(layout[0])(params, shard(stack(examples, size), layout))))
-            if (pictures := parts[-1].pop(PICTURE, None)) is not None and not shown:
-                shown = {PICTURE: np.asarray(pictures)[0, 0]}
-        joined = jax.tree.map(lambda *leaves: np.concatenate(np.concatenate(leaves))[:count], *parts)
-        return joined | shown
-
-    return run
+    return jax.pmap(step, AXIS, devices=devices, donate_argnums=0)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
@@ -91,9 +92,8 @@ def claim(folder: str | os.PathLike[str], config: Config, fingerprint: str) -> I
         stack.enter_context(locked(path))
         if has_run(path):
             check_same_run(path, config, fingerprint)
-        elif taken := [name for name in (CONFIG, LOG, CHECKPOINTS, MODEL_FILE) if (path / name).exists()]:
-            raise ValueError(f"{path} already holds {taken[0]}, which is not ours: choose another workdir")
         else:
+            check_unused(path)
             record = {"version": VERSION, "data": fingerprint, "settings": config.identity()}
             write_text(path / RECORD, json.dumps(record, indent=2))
         write_text(path / CONFIG, config.to_toml())
@@ -102,10 +102,29 @@ def claim(folder: str | os.PathLike[str], config: Config, fingerprint: str) -> I
         yield stack.enter_context(contextlib.closing(run))
 
 
+def check_folder(path: Path) -> None:
+    if file := next((each for each in (path, *path.parents) if each.is_file()), None):
+        raise ValueError(f"{file} is a file, and a run needs a folder: choose another --workdir")
+
+
+def check_unused(path: Path) -> None:
+    """Refuse a folder without a run, if starting one there would overwrite something."""
+    check_folder(path)
+    if taken := [name for name in (CONFIG, LOG, CHECKPOINTS, MODEL_FILE) if (path / name).exists()]:
+        raise ValueError(f"{path} already holds {taken[0]}, which is not ours: choose another workdir")
+
+
+def newest_checkpoint(path: Path) -> int:
+    """The step of the run's newest whole checkpoint, or 0. Looking changes nothing."""
+    folder = path / CHECKPOINTS
+    return max(ocp.utils.checkpoint_steps(folder), default=0) if folder.is_dir() else 0
+
+
 def _checkpoints(folder: Path) -> ocp.CheckpointManager:
-    """Every host has the whole state, so host 0 saves it without waiting for the others."""
+    """Every host has the whole state, so this one saves it without waiting for the others."""
     folder.mkdir(exist_ok=True)
-    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     options = ocp.CheckpointManagerOptions(
         max_to_keep=2, cleanup_tmp_directories=True, create=False, multiprocessing_options=alone
     )
