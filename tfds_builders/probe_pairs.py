@@ -168,7 +168,7 @@ def _narrowed(images: np.ndarray, acquisition: usjax.Acquisition, aperture: Aper
     shape = [scipy.fft.next_fast_len(length + 32) for length in images.shape[1:]]
     down, across = np.fft.rfftfreq(shape[0], PIXEL[0]), np.fft.fftfreq(shape[1], PIXEL[1])
     angle = 2 * np.arctan2(across[None], down[:, None]) - acquisition.angles[0]
-    window = np.asarray(jax.jit(aperture.weight(acquisition))(np.sin(angle), np.cos(angle)))
+    window = np.asarray(jax.jit(aperture.apodization(acquisition))(np.sin(angle), np.cos(angle)))
     spectrum = scipy.fft.rfftn(images, shape[::-1], (2, 1)) * window
     return scipy.fft.irfftn(spectrum, shape[::-1], (2, 1))[:, : images.shape[1], : images.shape[2]]
 

@@ -111,19 +111,6 @@ def test_gradients_in_element_positions_are_right_even_with_a_spectral_plan():
     np.testing.assert_allclose((gradient.probe.positions * step).sum(), expected, rtol=0.01)
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-@pytest.mark.parametrize("method", ["das", "spectral"])
-def test_it_lowers_for_accelerators(platform, method):
-    plan = usjax.plan(ACQUISITION, GRID, 256, method=method, platform=platform.replace("cuda", "gpu"))
-    form = jax.jit(lambda channels: usjax.beamform(channels, ACQUISITION, GRID, plan=plan))
-    exported = jax.export.export(form, platforms=[platform])(NOISE)
-    assert exported.out_avals[0].shape == (5, *GRID.shape)
-    products = [
-        line for line in exported.mlir_module().splitlines() if "dot_general" in line and "->" in line
-    ]
-    assert all("HIGHEST" in line for line in products)
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -11,6 +11,8 @@ from typing import Literal, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 
+from usjax.pytree import is_concrete
+
 T = TypeVar("T")
 Platform: TypeAlias = Literal["cpu", "gpu", "tpu"]
 
@@ -27,6 +29,25 @@ def assumed() -> Platform | None:
     return _assumed.value
 
 
+def possible_platforms(*inputs: object) -> tuple[Platform, ...]:
+    """Where a function of these trees of arrays will run. Under a trace: on a CPU, or on an accelerator."""
+    if (platform := assumed()) is not None:
+        return (platform,)
+    leaves = jax.tree.leaves(inputs)
+    if not is_concrete(leaves):
+        return "cpu", _accelerator()
+    placed = (next(iter(leaf.devices())) for leaf in leaves if isinstance(leaf, jax.Array) and leaf.committed)
+    place = next(placed, None) or jax.default_device.value or jax.default_backend()
+    name = getattr(place, "platform", place)
+    return ("cpu" if name == "cpu" else "tpu" if name == "tpu" else "gpu",)
+
+
+def on_platform_of(*inputs: object) -> contextlib.AbstractContextManager[None]:
+    """`assuming` the platform of these inputs if it is known, which spares tracing the other's forms."""
+    platforms = possible_platforms(*inputs)
+    return assuming(platforms[0]) if len(platforms) == 1 else contextlib.nullcontext()
+
+
 def by_platform(*arguments: object, cpu: Callable[..., T], accelerator: Callable[..., T]) -> T:
     """`cpu(*arguments)` on a CPU, and `accelerator(*arguments)` elsewhere. Call it under `jit`.
 
@@ -40,7 +61,7 @@ def by_platform(*arguments: object, cpu: Callable[..., T], accelerator: Callable
             return function(*arguments)
 
     return jax.lax.platform_dependent(
-        cpu=lambda: branch("cpu", cpu), default=lambda: branch("gpu", accelerator)
+        cpu=lambda: branch("cpu", cpu), default=lambda: branch(_accelerator(), accelerator)
     )
 
 
@@ -53,6 +74,11 @@ def isolated(function: Callable[..., T], *arguments: object) -> T:
     """
     if assumed() not in (None, "cpu"):
         return function(*arguments)
-    shapes = jax.eval_shape(function, *arguments)
+    function = jax.jit(function, inline=True)  # Traced once, for the shapes and for the branch.
+    shapes = function.eval_shape(*arguments)
     always = by_platform(cpu=lambda: jax.lax.optimization_barrier(True), accelerator=lambda: jnp.bool(True))
     return jax.lax.cond(always, function, lambda *_: jax.tree.map(jnp.zeros_like, shapes), *arguments)
+
+
+def _accelerator() -> Platform:
+    return "tpu" if jax.default_backend() == "tpu" else "gpu"

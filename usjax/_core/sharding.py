@@ -4,6 +4,7 @@ Left to itself, XLA gathers the batch onto every device before a loop over it or
 a loop on a mesh with explicit axes. Inside `shard_map`, each device sees an ordinary array of its own.
 """
 
+import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -52,13 +53,21 @@ def varying_like(tree: T, *others: object) -> T:
     a sum need it. Anywhere else it changes nothing.
     """
 
-    def varying(leaf: jax.Array) -> frozenset[str]:
+    def varying(leaf: object) -> frozenset[str]:
         return jax.typeof(leaf).mat.varying
 
     names = frozenset().union(*map(varying, jax.tree.leaves((tree, others))))
     if not names:
         return tree
     return jax.tree.map(lambda leaf: jax.lax.pcast(leaf, tuple(names - varying(leaf)), to="varying"), tree)
+
+
+def copies(array: object) -> int:
+    """How many devices are each working on an array like this one: 1 outside `shard_map` and `pmap`."""
+    if not isinstance(array, jax.Array):
+        return 1
+    mesh = jax.typeof(array).sharding.mesh
+    return math.prod(mesh.shape[name] for name in mesh.manual_axes)
 
 
 def _even_split(mesh: AbstractMesh, shape: tuple[int, ...]) -> PartitionSpec:

@@ -1,9 +1,10 @@
 """Beamformers that choose how to combine the elements from the delayed signals themselves.
 
 Each takes `beamform`'s arguments and returns an analytic image. Transmits are compounded first. Below,
-`s` is an element's delayed signal and `w` its receive weight.
+`s` is an element's delayed signal and `w` its receive apodization.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -13,13 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
-from jaxtyping import Complex, Float
+from jaxtyping import Complex, Float, Inexact, Int
 
+from usjax._core.platforms import by_platform
 from usjax.acquisition import Acquisition, check_acquisition
 from usjax.arguments import static_number, whole
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.das import delayed_signals
+from usjax.beamforming.echo import receive_apodization
 from usjax.beamforming.frames import check_geometry, checked, in_batches, over_frames
+from usjax.beamforming.fusion import fused_sum
 from usjax.beamforming.tuning import tuning_for
 from usjax.geometry import AnyGrid
 
@@ -115,14 +119,22 @@ def _coherence_factor(
 def _dmas(
     signals: Complex[Array, "1 element point"], weights: Float[Array, "element point"]
 ) -> Complex[Array, " point"]:
-    terms = weights * signals[0]
-    roots = terms * jax.lax.rsqrt(jnp.sqrt(_nonzero(_power(terms))))
-    return (roots.sum(axis=0) ** 2 - (roots**2).sum(axis=0)) / 2
+    """The sum over pairs is half of `(Σ r)² − Σ r²`."""
+
+    def terms(s: Array, w: Array) -> list[Array]:
+        real, imag = w * s.real, w * s.imag
+        gain = jax.lax.rsqrt(jnp.sqrt(_nonzero(real**2 + imag**2)))
+        real, imag = gain * real, gain * imag
+        return [real, imag, real**2 - imag**2, 2 * real * imag]
+
+    sums = _summed(terms, signals[0], weights)
+    roots, squares = jax.lax.complex(*sums[:2]), jax.lax.complex(*sums[2:])
+    return (roots**2 - squares) / 2
 
 
 def _minimum_variance(
-    subarrays: Array,
-    loading: Any,
+    subarrays: Int[Array, "subarray part"],
+    loading: Float[Array, ""],
     signals: Complex[Array, "depth element point"],
     weights: Float[Array, "element point"],
 ) -> Complex[Array, " point"]:
@@ -130,21 +142,38 @@ def _minimum_variance(
     parts = count + length - 1
 
     def one_point(signals: Complex[Array, "depth element"], weights: Float[Array, " element"]) -> Array:
-        weight_so_far = jnp.cumulative_sum(jnp.abs(weights), include_initial=True)
-        sum_so_far = jnp.cumulative_sum(weights[None] * signals, axis=1, include_initial=True)
-        edges = jnp.linspace(0, weight_so_far[-1], parts + 1)
-        sums = jnp.diff(jax.vmap(lambda sums: jnp.interp(edges, weight_so_far, sums))(sum_so_far))
+        sums = _equal_parts(signals, weights, parts)
         snapshots = sums[:, subarrays].reshape(-1, length)
         covariance = jnp.matmul(snapshots.T, snapshots.conj(), precision="highest")
         covariance = covariance / _nonzero(jnp.trace(covariance).real / length) + loading * jnp.eye(length)
         steer = jnp.linalg.solve(covariance, jnp.ones(length, covariance.dtype))
         return parts * ((steer / steer.sum()).conj() * sums[len(sums) // 2, subarrays].mean(axis=0)).sum()
 
-    return jax.lax.map(
-        lambda point: one_point(*point),
-        (signals.transpose(2, 0, 1), weights.T),
-        batch_size=4 * tuning_for().lines,
-    )
+    points = signals.transpose(2, 0, 1), weights.T
+    return jax.lax.map(lambda point: one_point(*point), points, batch_size=4 * tuning_for().lines)
+
+
+def _equal_parts(
+    signals: Complex[Array, "depth element"], weights: Float[Array, " element"], parts: int
+) -> Complex[Array, "depth part"]:
+    """The sums of `w s` over parts of the aperture that weigh the same. An element may straddle several."""
+    weight_so_far = jnp.cumulative_sum(jnp.abs(weights), include_initial=True)
+    edges = jnp.linspace(0, weight_so_far[-1], parts + 1)
+    if tuning_for().platform == "cpu":
+        sum_so_far = jnp.cumulative_sum(weights[None] * signals, axis=1, include_initial=True)
+        return jnp.diff(jax.vmap(lambda sums: jnp.interp(edges, weight_so_far, sums))(sum_so_far))
+    # One kernel, in place of the search inside `interp`.
+    overlap = jnp.diff(jnp.clip(weight_so_far[None], edges[:-1, None], edges[1:, None]))
+    return (overlap[None] * (jnp.sign(weights)[None] * signals)[:, None]).sum(axis=-1)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Sampling:
+    """The elements that count at a pixel, and how many steps of λ/2 above and below it are read too."""
+
+    aperture: Aperture
+    averaging: int
 
 
 def _adapt(
@@ -154,45 +183,44 @@ def _adapt(
     grid: AnyGrid,
     aperture: Aperture,
     averaging: int = 0,
-) -> Array:
+) -> Complex[Array, "*frame z x"]:
     check_geometry(acquisition, grid)
-    kernel = functools.partial(_images, combine, acquisition, grid, aperture, averaging)
+    kernel = Partial(_images, combine, acquisition, grid, _Sampling(aperture, averaging))
     return over_frames(kernel, checked(channels, acquisition))
 
 
-@functools.partial(jax.jit, static_argnames=("aperture", "averaging"))
 def _images(
     combine: Callable[[Array, Array], Array],
     acquisition: Acquisition,
     grid: AnyGrid,
-    aperture: Aperture,
-    averaging: int,
-    frames: Array,
-) -> Array:
-    depths = jnp.arange(-averaging, averaging + 1) * acquisition.wavelength / 2
+    sampling: _Sampling,
+    frames: Inexact[Array, "frame transmit element sample"],
+) -> Complex[Array, "frame z x"]:
+    depths = jnp.arange(-sampling.averaging, sampling.averaging + 1) * acquisition.wavelength / 2
     shifts = jnp.stack([jnp.zeros_like(depths), depths], axis=-1)
-    elements, tuning = acquisition.probe.elements, tuning_for()
-    block = tuning.scratch // (2 * elements * len(depths))
+    elements = acquisition.probe.elements
 
-    def form_frame(frame: Array) -> Array:
+    def form_frame(frame: Inexact[Array, "transmit element sample"]) -> Complex[Array, "z x"]:
         scale = _nonzero(jnp.abs(frame).max())  # Powers of very large or small data would leave float32.
+        tuning = tuning_for()
 
-        def form_block(points: Array) -> Array:
+        def form_block(points: Float[Array, "point 2"]) -> Complex[Array, " point"]:
             shifted = (shifts[:, None] + points[None]).reshape(-1, 2)
-            signals, weights = (
-                terms.reshape(elements, len(depths), -1).swapaxes(0, 1)
-                for terms in delayed_signals(frame / scale, acquisition, shifted, aperture, tuning)
-            )
-            return combine(signals, weights[averaging])
+            signals = delayed_signals(frame / scale, acquisition, shifted, tuning)
+            weights = receive_apodization(acquisition, sampling.aperture, points)
+            return combine(signals.reshape(elements, len(depths), -1).swapaxes(0, 1), weights)
 
-        points = jnp.reshape(grid.points(), (-1, 2))
-        return scale * in_batches(form_block, points, block).reshape(grid.shape)
+        block = tuning.delayed // (elements * len(depths))
+        return scale * in_batches(form_block, jnp.reshape(grid.points(), (-1, 2)), block).reshape(grid.shape)
 
-    return jax.lax.map(form_frame, frames)
+    form_all = functools.partial(jax.lax.map, form_frame, frames)
+    return by_platform(cpu=form_all, accelerator=form_all)
 
 
 def _summed(terms: Callable[[Array, Array], list[Array]], signals: Array, weights: Array) -> list[Array]:
     """Each of the `terms`, over the elements. On a CPU a loop is ten times quicker than `sum(axis=0)`."""
+    if tuning_for().platform != "cpu":
+        return [fused_sum(term, (0,)) for term in terms(signals, weights)]
 
     def add(sums: list[Array], element: tuple[Array, Array]) -> tuple[list[Array], None]:
         return jax.tree.map(jnp.add, sums, terms(*element)), None

@@ -1,9 +1,9 @@
-"""How much an element counts, given the angle φ between its normal and a point."""
+"""Receive apodization, as a function of the angle φ between an element's normal and a point."""
 
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,9 @@ from usjax.beamforming.numerics import chebyshev, phasor
 from usjax.geometry import Probe
 from usjax.pytree import store
 from usjax.quantities import Values
+
+Apodization: TypeAlias = Callable[[Array, Array], Array]
+"""An element's weight, from sin φ and cos φ."""
 
 # The share of the aperture that is a raised cosine, and the height at which it ends.
 _WINDOWS = {"tukey": (0.25, 0.0), "hann": (1.0, 0.0), "hamming": (1.0, 0.08), "rectangular": (1.0, 1.0)}
@@ -39,8 +42,7 @@ class Aperture:
         if not 0 < self.f_number < math.inf:
             raise ValueError(f"f_number must be above 0, not {self.f_number}. Leave it out for all elements")
 
-    def weight(self, acquisition: Acquisition) -> Callable[[Array, Array], Array]:
-        """The weight as a function of sin φ and cos φ."""
+    def apodization(self, acquisition: Acquisition) -> Apodization:
         if self.f_number is None:
             sinc = fit_over_angles(lambda sine: element_factor(acquisition, sine), acquisition)
             return lambda sine, cosine: jnp.maximum(cosine, 0) * sinc(sine**2)
@@ -67,7 +69,7 @@ def bearing(normal: Float[Values, " 2"], x: Array, z: Array) -> tuple[Array, Arr
     return x * normal[1] - z * normal[0], x * normal[0] + z * normal[1]
 
 
-def element_factor(acquisition: Acquisition, sine: Any) -> Array:
+def element_factor(acquisition: Acquisition, sine: Array) -> Array:
     """The directivity without its cos φ."""
     return jnp.sinc(acquisition.probe.width * sine / acquisition.wavelength)
 

@@ -15,6 +15,7 @@ from usjax.arguments import static_number
 from usjax.beamforming.adaptive import coherent_and_total_power
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.das import delayed_signals
+from usjax.beamforming.echo import receive_apodization
 from usjax.beamforming.frames import check_geometry, checked
 from usjax.beamforming.tuning import tuning_for
 from usjax.geometry import AnyGrid, FocusedWaves, PlaneWaves
@@ -104,10 +105,9 @@ def _score(
 ) -> Float[Array, ""]:
     """Coherence across the elements, which speckle shows, plus the peakedness that bright targets show."""
     # The same echoes and elements stay in view at every speed, or fewer elements would pass for coherence.
-    flat, aperture, tuning = points.reshape(-1, 2), Aperture(f_number=1.0), tuning_for()
-    trial = _rescaled(acquisition, ratio, turn)
-    signals, _ = delayed_signals(frame, trial, flat * jnp.array([[1, ratio]]), aperture, tuning)
-    _, weights = delayed_signals(frame, acquisition, flat, aperture, tuning)
+    flat, trial = points.reshape(-1, 2), _rescaled(acquisition, ratio, turn)
+    signals = delayed_signals(frame, trial, flat * jnp.array([[1, ratio]]), tuning_for())
+    weights = receive_apodization(acquisition, Aperture(f_number=1.0), flat)
     coherent, total = (
         power.reshape(points.shape[:2]) for power in coherent_and_total_power(signals, weights)
     )

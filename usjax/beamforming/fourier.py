@@ -14,7 +14,7 @@ from jax import Array
 from jaxtyping import Complex, Float, Inexact
 
 from usjax._core.platforms import isolated
-from usjax.beamforming.numerics import fast_length, phasor, polynomial
+from usjax.beamforming.numerics import added, fast_length, phasor, polynomial
 from usjax.quantities import Values
 
 TAPS = 4
@@ -35,11 +35,16 @@ def compensation(offset: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return polynomial(lambda square: 1 / _kernel_transform(square), 4, end)(jnp.minimum(offset**2, end))
 
 
-def padded_fft(signal: Inexact[Array, "*batch n"], length: int) -> Complex[Array, "*batch length"]:
-    """`jnp.fft.fft(signal, length)`, without XLA's CPU padding, which takes longer than the transform."""
+def padded_fft(
+    signal: Inexact[Array, "*batch n"], length: int, start: int = 0
+) -> Complex[Array, "*batch length"]:
+    """The FFT of `length` zeros that hold the signal from index `start`.
+
+    On a CPU, XLA's own padding takes longer than the transform.
+    """
     zeros = isolated(lambda: jnp.zeros((*signal.shape[:-1], length), jnp.result_type(signal, 1j)))
     signal = isolated(lambda: signal.astype(zeros.dtype))
-    return jnp.fft.fft(jax.lax.dynamic_update_slice_in_dim(zeros, signal, 0, -1))
+    return jnp.fft.fft(jax.lax.dynamic_update_slice_in_dim(zeros, signal, start, -1))
 
 
 def fourier_series(
@@ -59,7 +64,7 @@ def fourier_series(
         jax.lax.broadcast_to_rank(weight, table.ndim) * jnp.take(table, place, -1, mode="clip")
         for weight, place in zip(weights, places, strict=True)
     )
-    return functools.reduce(jnp.add, terms)
+    return added(terms)
 
 
 @functools.cache

@@ -8,8 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Int
+from jax.tree_util import Partial
+from jaxtyping import Inexact, Int
 
+from usjax._core.platforms import on_platform_of
+from usjax._core.sharding import on_each_device, varying_like
 from usjax.acquisition import Acquisition, check_acquisition, check_channels
 from usjax.arguments import instance
 from usjax.beamforming.numerics import divisible
@@ -36,24 +39,33 @@ def checked(channels: Any, acquisition: Acquisition) -> Any:
     return channels
 
 
-def over_frames(kernel: Callable[[Array], Array], channels: Any) -> Array:
-    """Apply a kernel of `(frame, transmit, element, sample)` to data with any leading axes.
+def over_frames(kernel: Partial, channels: Any) -> Array:
+    """Compile a kernel of `(frame, transmit, element, sample)`, and apply it to data with any leading axes.
 
-    Data on the host, lazy or not, is read and transferred in pieces of one shape.
+    Data on the host, lazy or not, is read and transferred in pieces of one shape. Data on several devices
+    stays there.
     """
-    leading, frame = channels.shape[:-3], channels.shape[-3:]
-    count = channels.shape[0] if leading else 1
+    count = channels.shape[0] if channels.shape[:-3] else 1
     pieces = min(count, math.ceil(8 * math.prod(channels.shape) / _TRANSFER_BYTES))
-    if isinstance(channels, Array) or pieces == 1:
-        images = kernel(_as_frames(channels, frame))
-    else:
-        size, per_index, parts = math.ceil(count / pieces), math.prod(leading[1:]), []
+    with on_platform_of(channels, kernel):
+        if isinstance(channels, Array) or pieces == 1:
+            return _on_devices(kernel, as_float(channels))
+        size, parts = math.ceil(count / pieces), []
         for start in range(0, count, size):
             overlap = max(0, start + size - count)
-            part = kernel(_as_frames(channels[start - overlap : start - overlap + size], frame))
-            parts.append(jax.block_until_ready(part[overlap * per_index :]))
-        images = jnp.concatenate(parts)
-    return images.reshape(*leading, *images.shape[1:])
+            part = _on_devices(kernel, as_float(channels[start - overlap : start - overlap + size]))
+            parts.append(jax.block_until_ready(part[overlap:]))
+        return jnp.concatenate(parts)
+
+
+@jax.jit
+def _on_devices(kernel: Partial, channels: Inexact[Array, "*frame transmit element sample"]) -> Array:
+    def apply(channels: Array, kernel: Partial) -> Array:
+        kernel, frames = varying_like((kernel, channels.reshape(-1, *channels.shape[-3:])))
+        images = kernel(frames)
+        return images.reshape(*channels.shape[:-3], *images.shape[1:])
+
+    return on_each_device(apply, channels, kernel, axes=channels.ndim - 3)
 
 
 def in_batches(kernel: Callable[[Array], Array], items: Array, most: int) -> Array:
@@ -69,7 +81,7 @@ def in_batches(kernel: Callable[[Array], Array], items: Array, most: int) -> Arr
         batch = kernel(jax.lax.dynamic_slice_in_dim(items, start, size))
         return jax.lax.dynamic_update_slice_in_dim(results, batch, start, 0), None
 
-    blank = jnp.zeros((len(items), *result.shape[1:]), result.dtype)
+    blank = varying_like(jnp.zeros((len(items), *result.shape[1:]), result.dtype), result)
     starts = np.minimum(np.arange(batches) * size, len(items) - size)
     return jax.lax.scan(fill, blank, jnp.asarray(starts))[0]
 
@@ -78,8 +90,3 @@ def slots(count: int, most: int) -> Int[np.ndarray, "batch size"]:
     """Indices in the fewest equal batches of at most `most`. The last few may lie past `count`."""
     batches = math.ceil(count / max(1, most))
     return np.arange(batches * math.ceil(count / batches)).reshape(batches, -1)
-
-
-def _as_frames(channels: Any, frame: tuple[int, ...]) -> Array:
-    """Host data is reshaped before its transfer, where that makes no copy."""
-    return as_float((channels if isinstance(channels, Array) else np.asarray(channels)).reshape(-1, *frame))

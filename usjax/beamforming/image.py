@@ -3,21 +3,25 @@
 import dataclasses
 import functools
 import math
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
+from jax.tree_util import Partial
 from jaxtyping import Inexact
 
+from usjax._core.platforms import Platform, assuming, by_platform, possible_platforms
+from usjax._core.sharding import copies
 from usjax.acquisition import Acquisition
 from usjax.arguments import instance
-from usjax.beamforming import das, planning
+from usjax.beamforming import das, planning, spectral
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.frames import check_geometry, checked, over_frames
 from usjax.beamforming.planning import Plan
-from usjax.beamforming.spectral import can_mirror, spectral_sum
+from usjax.beamforming.spectral_tiled import can_mirror
+from usjax.beamforming.tuning import tuning_for
 from usjax.beamforming.upsampling import SMOOTH
 from usjax.geometry import AnyGrid, Grid, PlaneWaves
 from usjax.pytree import is_concrete
@@ -36,7 +40,8 @@ def beamform(
 ) -> Inexact[Array, "*frame z x"]:
     """Form an image: the sum over transmits and elements of `weight · signal(travel time)`.
 
-    It works under `jit`, `vmap` and `grad`, in the data and in the geometry.
+    It works under `jit`, `vmap` and `grad`, in the data and in the geometry. Frames that are sharded over
+    devices stay so.
 
     Args:
         channels: `(..., transmit, element, sample)` RF, IQ or band-pass samples, as an array or a lazy
@@ -62,32 +67,49 @@ def beamform(
     """
     check_geometry(acquisition, grid)
     channels = checked(channels, acquisition)
-    plan = _settle(plan, acquisition, grid, channels.shape, method, Aperture(f_number, window))
+    aperture = Aperture(f_number, window)
     analytic = acquisition.demodulation_frequency is not None if analytic is None else bool(analytic)
-    return over_frames(lambda frames: _images(plan, analytic, frames, acquisition, grid), channels)
+    frames = math.prod(channels.shape[:-3]) * copies(channels)
+    platforms = possible_platforms(channels, acquisition, grid) if plan is None else (None,)
+    plans = tuple(
+        _settle(plan, acquisition, grid, channels.shape[-1], frames, method, aperture, platform)
+        for platform in platforms
+    )
+    return over_frames(Partial(_images, _Job(plans, analytic), acquisition, grid), channels)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    """What to form. Under a trace, the platform is not known yet: a CPU's plan comes, then another."""
+
+    plans: tuple[Plan, ...]
+    analytic: bool
 
 
 def _settle(
-    plan: Any,
+    plan: object,
     acquisition: Acquisition,
     grid: AnyGrid,
-    shape: tuple[int, ...],
+    samples: int,
+    frames: int,
     method: str,
     aperture: Aperture,
+    platform: Platform | None,
 ) -> Plan:
-    """The plan to run: the caller's, changed by any options given with it, or a new one."""
-    samples, frames = shape[-1], math.prod(shape[:-3])
+    """The plan to run: the caller's, changed by any options given with it, or a new one for `platform`."""
     may_be_spectral = method == "spectral" or (method == "auto" and aperture.f_number is None)
     if plan is None and may_be_spectral and is_concrete(acquisition, grid):
         options: dict[str, Any] = dataclasses.asdict(aperture) | {"method": method, "frames": frames}
-        plan = planning.plan(acquisition, grid, samples, speed_margin=0, **options)
-    plan = Plan("das", aperture, samples) if plan is None else plan
+        plan = planning.plan(acquisition, grid, samples, speed_margin=0, platform=platform, **options)
+    plan = Plan("das", aperture, samples, tuning=tuning_for(platform)) if plan is None else plan
     instance("plan", plan, Plan, "the result of usjax.plan(acquisition, grid, samples)")
+    assert isinstance(plan, Plan)
     aperture = plan.aperture if aperture == Aperture() else aperture
     if method == "auto":
         method = plan.method if aperture == plan.aperture else "das"
     if method == "das":
-        return Plan(method, aperture, samples, tuning=plan.tuning)
+        return Plan(method, aperture, samples, tuning=plan.tuning._replace(loop=frames > 1))
     plan = dataclasses.replace(plan, method=method, aperture=aperture)
     if plan.layout is None or not isinstance(grid, Grid) or not isinstance(acquisition.transmits, PlaneWaves):
         raise ValueError(
@@ -98,63 +120,75 @@ def _settle(
     for name, holds in checks.items():
         if is_concrete(holds) and not holds:
             raise ValueError(f"the plan does not cover this {name}: call usjax.plan again")
-    if plan.tuning.tiled and can_mirror(acquisition.transmits.angles, plan.layout):
+    if plan.tuning.platform == "cpu" and can_mirror(acquisition.transmits.angles, plan.layout):
         return dataclasses.replace(plan, tuning=plan.tuning._replace(mirrored=True))
     return plan
 
 
+def _images(
+    job: _Job,
+    acquisition: Acquisition,
+    grid: AnyGrid,
+    frames: Inexact[Array, "frame transmit element sample"],
+) -> Inexact[Array, "frame z x"]:
+    form = jax.custom_jvp(lambda *arguments: _form(job, *arguments))
+    form.defjvp(functools.partial(_form_jvp, job), symbolic_zeros=True)
+    return form(frames, acquisition, grid)
+
+
+@functools.partial(jax.jit, inline=True)  # Traced once, for the image and for its derivative.
 def _form(
-    plan: Plan,
-    analytic: bool,
+    job: _Job,
     frames: Inexact[Array, "frame transmit element sample"],
     acquisition: Acquisition,
     grid: AnyGrid,
 ) -> Inexact[Array, "frame z x"]:
-    if plan.method == "das":
-        return das.delay_and_sum(
-            frames, acquisition, grid.points(), plan.aperture, plan.tuning, analytic=analytic
-        )
+    def follow(plan: Plan) -> Inexact[Array, "frame z x"]:
+        aperture, tuning, analytic = plan.aperture, plan.tuning, job.analytic
+        with assuming(tuning.platform):
+            if plan.method == "das":
+                points = jnp.asarray(grid.points())
+                return das.delay_and_sum(frames, acquisition, points, aperture, tuning, analytic=analytic)
+            assert isinstance(grid, Grid) and plan.layout is not None
+            return spectral.migrate(
+                frames, acquisition, grid, aperture, plan.layout, tuning, analytic=analytic
+            )
 
-    layout: Any = plan.layout
-    valid = jnp.array(list(layout.covers(acquisition, grid).values())).all()
-
-    def form_frame(frame: Array) -> Array:
-        image = spectral_sum(frame, acquisition, cast(Grid, grid), plan.aperture, layout, plan.tuning)
-        return (image if analytic else image.real) * jnp.where(valid, 1.0, jnp.nan)
-
-    return jax.lax.map(form_frame, frames)
+    if len(job.plans) == 1:
+        return follow(job.plans[0])
+    return by_platform(cpu=lambda: follow(job.plans[0]), accelerator=lambda: follow(job.plans[1]))
 
 
-def _form_jvp(plan: Plan, analytic: bool, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    """Differentiate the variant that suits derivatives.
+def _form_jvp(job: _Job, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """The image as usual, and its derivative by the variant that suits derivatives.
 
-    The spectral path does not depend on element positions, so those need delay-and-sum. The transpose of its
-    tiles would each sweep a whole table.
+    Apart from the derivative, the image stays one step to JAX. Otherwise a loop over frames would have the
+    delays of every echo hoisted out of it and stored.
     """
+    frames, acquisition, grid = primals
+    geometry_moves = _moves(tangents[1:])
+
+    def for_derivatives(plan: Plan) -> Plan:
+        # f-k migration does not depend on the elements' positions, so those need delay-and-sum.
+        method, tuning = "das" if _moves(tangents[1].probe) else plan.method, plan.tuning.for_derivatives()
+        tuning = tuning._replace(splines=(SMOOTH,)) if geometry_moves else tuning
+        return dataclasses.replace(plan, method=method, tuning=tuning)
+
+    image = _images(job, acquisition, grid, frames)
+    variant = _Job(tuple(map(for_derivatives, job.plans)), job.analytic)
+    if not geometry_moves:  # The image is linear in the data.
+        return image, _form(variant, tangents[0], acquisition, grid)
+
     leaves, structure = jax.tree.flatten(primals)
     directions = jax.tree.leaves(tangents)
-    moving = [index for index, leaf in enumerate(directions) if not isinstance(leaf, SymbolicZero)]
-    method, tuning = "das" if _moves(tangents[1].probe) else plan.method, plan.tuning
-    if method == "spectral":
-        tuning = tuning._replace(tiled=False, mirrored=False)
-    elif _moves(tangents[1:]):
-        tuning = tuning._replace(splines=(SMOOTH,))
-    plan = dataclasses.replace(plan, method=method, tuning=tuning)
+    moving = [index for index, leaf in enumerate(directions) if _moves(leaf)]
 
     def form(*values: Array) -> Array:
         moved = dict(enumerate(leaves)) | dict(zip(moving, values, strict=True))
-        frames, acquisition, grid = jax.tree.unflatten(structure, moved.values())
-        return _form(plan, analytic, frames, acquisition, grid)
+        return _form(variant, *jax.tree.unflatten(structure, moved.values()))
 
-    return jax.jvp(form, [leaves[index] for index in moving], [directions[index] for index in moving])
+    return image, jax.jvp(form, [leaves[n] for n in moving], [directions[n] for n in moving])[1]
 
 
-def _moves(tangents: Any) -> bool:
+def _moves(tangents: object) -> bool:
     return not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(tangents))
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _images(plan: Plan, analytic: bool, frames: Array, acquisition: Acquisition, grid: AnyGrid) -> Array:
-    form = jax.custom_jvp(lambda *arguments: _form(plan, analytic, *arguments))
-    form.defjvp(functools.partial(_form_jvp, plan, analytic), symbolic_zeros=True)
-    return form(frames, acquisition, grid)

@@ -1,13 +1,14 @@
 """Imaging as the inverse problem y = Hθ + ε, for a reflectivity θ and channel data y."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 from jaxtyping import Float, Inexact
 
+from usjax._core.sharding import varying_like
 from usjax.acquisition import Acquisition
 from usjax.arguments import static_number, whole
 from usjax.beamforming.frames import check_geometry, checked, over_frames
@@ -39,7 +40,7 @@ class Measurement:
         acquisition = self.acquisition
         shape = *reflectivity.shape[:-2], len(acquisition.transmits), acquisition.probe.elements, self.samples
         silence = jnp.zeros(shape, float if acquisition.demodulation_frequency is None else complex)
-        image, transpose = jax.vjp(self.adjoint, silence)
+        image, transpose = jax.vjp(self.adjoint, varying_like(silence, self, reflectivity))
         return transpose(reflectivity.astype(image.dtype))[0].conj()
 
     @jax.jit
@@ -94,16 +95,15 @@ def reconstruct(
     operator = measurement(acquisition, grid, channels.shape[-1], method=method)
     if analytic and grid.shape[0] < 2:
         raise ValueError("an analytic image needs several rows: use a Grid or a PolarGrid")
-    image = over_frames(functools.partial(_solve, operator, regularization, iterations), channels)
+    image = over_frames(Partial(_solve, operator, regularization, iterations), channels)
     return analytic_signal(image, axis=-2, taper=0.15) if analytic else image
 
 
-@jax.jit
 def _solve(operator: Measurement, regularization: Any, iterations: Any, frames: Array) -> Array:
     def normal(image: Array) -> Array:
         return operator.adjoint(operator.forward(image))
 
-    start = jax.random.normal(jax.random.key(0), operator.grid.shape)
+    start = varying_like(jax.random.normal(jax.random.key(0), operator.grid.shape), frames)
     largest = jnp.linalg.norm(
         jax.lax.fori_loop(0, 5, lambda _, image: normal(image / jnp.linalg.norm(image)), start)
     )

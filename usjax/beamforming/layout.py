@@ -58,6 +58,16 @@ class Layout:
         """The period in x."""
         return self.element_length * self.pitch
 
+    @property
+    def wave_points(self) -> int:
+        """The size of one wave's padded record."""
+        return self.time_length * self.element_length
+
+    @property
+    def image_points(self) -> int:
+        """The size of the image's spectrum."""
+        return len(self.rows) * len(self.columns)
+
     def covers(self, acquisition: Acquisition, grid: Grid) -> dict[str, Any]:
         """For each part of a geometry, traced or not, whether the sizes are valid for it."""
         steps = _steps(acquisition)

@@ -1,7 +1,7 @@
 """Elementwise pieces of the inner loops, written so that XLA vectorises them on a CPU."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -12,9 +12,14 @@ from jaxtyping import Complex, Float, Int, Shaped
 from numpy.polynomial import Chebyshev, Polynomial
 
 
-def take(table: Shaped[Array, "row *lane"], rows: Int[Array, " point"]) -> Shaped[Array, "point *lane"]:
+def take(table: Shaped[Array, "row *lane"], rows: Int[Array, "..."]) -> Shaped[Array, "..."]:
     """`table[rows]` with no bounds check: the caller has clipped the rows."""
     return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def added(arrays: Iterable[Array]) -> Array:
+    """The sum of a few arrays, which XLA fuses more readily than a sum over their stack."""
+    return functools.reduce(jnp.add, arrays)
 
 
 def polynomial(function: Callable[[Any], Any], degree: int, end: float = 1.0) -> Callable[[Array], Array]:

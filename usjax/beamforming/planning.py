@@ -26,7 +26,7 @@ class Plan:
         aperture: The receive weights.
         samples: The length of the record.
         layout: The spectral path's sizes, where the geometry allows that path.
-        tuning: How the work is cut up for the platform.
+        tuning: The platform, and how the work is cut up for it.
     """
 
     method: str
@@ -56,8 +56,9 @@ def plan(
 
     The plan holds for sound speeds within `speed_margin` (a fraction) of the acquisition's, and for
     angles, start times and grids within the ranges given here. `frames`, the number that each call will
-    bring, only guides the choice of method. `platform` is "cpu", "gpu" or "tpu", and by default JAX's own:
-    each one's plan runs anywhere. The other options are `beamform`'s.
+    bring, only guides the choice of method. `platform` is "cpu", "gpu" or "tpu", and by default JAX's own.
+    It sets the costs by which `auto` chooses and the order of the sum, and each one's plan runs anywhere.
+    The other options are `beamform`'s.
 
     >>> import usjax
     >>> acquisition = usjax.Acquisition(usjax.Probe.preset("9L-D"), usjax.PlaneWaves([0.0]), 20.833e6)
@@ -81,7 +82,7 @@ def plan(
     layout = lay_out(acquisition, grid, samples, speed_margin)
     if method == "auto":
         better = _is_accurate(acquisition, grid, aperture) and _is_faster(
-            acquisition, grid, samples, frames, layout
+            acquisition, grid, samples, layout, tuning._replace(loop=frames > 1)
         )
         method = "spectral" if better else "das"
     return Plan(method, aperture, samples, layout, tuning)
@@ -102,13 +103,11 @@ def _is_accurate(acquisition: Acquisition, grid: Grid, aperture: Aperture) -> bo
     )
 
 
-def _is_faster(acquisition: Acquisition, grid: Grid, samples: int, frames: int, layout: Layout) -> bool:
-    """From the nanoseconds that each inner loop takes on a CPU, so that every platform chooses alike."""
-    waves, spectrum = len(acquisition.transmits), len(layout.rows) * len(layout.columns)
-    spectral = waves * (3 * spectrum + 1.5 * layout.time_length * layout.element_length) + 15 * spectrum
-    pixels = grid.x.size * grid.z.size
-    per_channel, _ = das.quickest(
-        acquisition, samples, pixels, Aperture(), tuning_for("cpu"), loop=frames > 1
-    )
-    return_paths = 0.9 * pixels * (frames == 1)  # Waves and frames share them.
-    return spectral < acquisition.probe.elements * (waves * per_channel + return_paths)
+def _is_faster(acquisition: Acquisition, grid: Grid, samples: int, layout: Layout, tuning: Tuning) -> bool:
+    """From the nanoseconds that each inner loop takes on the platform."""
+    costs, waves, pixels = tuning.costs, len(acquisition.transmits), grid.x.size * grid.z.size
+    per_wave = costs.migration * layout.image_points + costs.wave_transform * layout.wave_points
+    spectral = waves * per_wave + costs.image_transform * layout.image_points
+    per_channel, _ = das.quickest(acquisition, samples, pixels, Aperture(), tuning)
+    receive_legs = 0 if tuning.loop else costs.receive_leg * pixels  # Waves and frames share them.
+    return spectral < acquisition.probe.elements * (waves * per_channel + receive_legs)

@@ -1,11 +1,11 @@
 """Channel data as a table that B-splines read between its rows."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Inexact, Int
+from jaxtyping import Complex, Float, Inexact, Int
 
 from usjax._core.platforms import isolated
 from usjax.acquisition import Acquisition
@@ -52,38 +52,37 @@ class Upsampling(NamedTuple):
         return cls(spline, samples, coarse, fast_length(coarse * rate / acquisition.sampling_frequency))
 
     def table(
-        self,
-        signals: Inexact[Array, "frame transmit element sample"],
-        acquisition: Acquisition,
-        analytic: bool,
-    ) -> Float[Array, "row lane"]:
-        """RF, IQ or band-pass samples as the analytic signal, one channel after another.
+        self, signals: Inexact[Array, "frame transmit element sample"], acquisition: Acquisition
+    ) -> Complex[Array, "frame transmit element row"]:
+        """RF, IQ or band-pass samples as the analytic signal, ready for the spline.
 
-        The lanes are the frames' real parts and then, if `analytic`, their imaginary parts.
+        The rows run backwards in time, since a forward FFT is quicker than an inverse one.
         """
         step, carrier = acquisition.sampling_frequency / self.coarse, acquisition.carrier
         low, high = ((edge - carrier) / step for edge in acquisition.band)
-        # Downwards, so that a forward FFT undoes the first.
-        bins = np.arange(round(high), round(low) - 1, -1)
+        bins = np.arange(round(low), round(high) + 1)
         turns = (carrier / step + bins) / self.fine  # Per row.
         gain = np.clip(bins - low + 0.5, 0, 1) * np.clip(high - bins + 0.5, 0, 1)
         gain = gain * (1 if jnp.iscomplexobj(signals) else 2) / self.coarse
         gain = gain * np.exp(-2j * np.pi * bins * _PADDING / self.coarse)
         gain = gain / np.sinc(turns) ** self.spline.taps  # Undo the spline's droop.
         spectrum = padded_fft(signals, self.coarse)[..., bins % self.coarse] * gain[None, None, None]
+        if not carrier:
+            return padded_fft(spectrum, self.fine, start=int(bins[0]))
 
+        # IQ data's frequencies lie between the bins, so it is mixed back up afterwards.
         start = carrier * (acquisition.start_times - _PADDING / acquisition.sampling_frequency)
-        mixer = phasor(start[:, None] + (turns[0] * np.arange(self.fine) % 1)[None])
-        fine = padded_fft(spectrum, self.fine)
-        mixed = isolated(lambda: fine * mixer[None, :, None])
-        parts = isolated(lambda: jnp.concatenate([mixed.real, mixed.imag]) if analytic else mixed.real)
-        return parts.reshape(len(parts), -1).T
+        mixer = phasor(start[:, None] + (turns[0] * np.arange(self.fine, 0, -1) % 1)[None])
+        baseband = padded_fft(spectrum, self.fine)
+        return isolated(lambda: baseband * mixer[None, :, None])
 
-    def locate(self, sample: Float[Array, "*shape"], weight: Any) -> tuple[Int[Array, "*shape"], list[Array]]:
+    def locate(
+        self, sample: Float[Array, "*shape"], weight: Float[Array, "..."] | int
+    ) -> tuple[Int[Array, "*shape"], list[Float[Array, "..."]]]:
         """The first row to add for each fractional `sample`, and the rows' weights: 0 outside the record."""
         recorded = jnp.clip(sample, -1, self.samples)
         weight = jnp.where(recorded == sample, weight, 0)
-        position = (recorded + _PADDING) * (self.fine / self.coarse)
+        position = (self.coarse - _PADDING - recorded) * (self.fine / self.coarse)
         below = position.astype(jnp.int32)
         taps = self.spline.weights(position - below)
         return below - (len(taps) // 2 - 1), [weight * tap for tap in taps]
