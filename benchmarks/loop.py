@@ -24,9 +24,9 @@ from usjax.training.loop import waiting_share
 from usjax.training.pipeline import batches
 from usjax.training.steps import batch_layout, initial_state, train_step
 
-NETWORKS = ((2, 1, 16), (4, 1, 32), (4, 2, 64))
+NETWORKS = ((2, 0, 8), (2, 1, 16), (4, 1, 32), (4, 2, 64))
 """Each U-Net's width and depth, and the side of its crops."""
-EXAMPLES, WARM_UP, STEPS, ROUNDS = 4096, 10, 150, 3
+EXAMPLES, WARM_UP, STEPS, ROUNDS = 4096, 20, 300, 3
 IN_FLIGHT = 16
 """How far the bare loop runs ahead. With 32 steps in flight, XLA's all-reduce between CPU devices hangs."""
 
@@ -71,6 +71,16 @@ def loop_seconds(task: EnhancerTask, dataset: Dataset, config: Config) -> tuple[
     with tempfile.TemporaryDirectory() as folder:
         rows = train(task, dataset, config, folder, on_step=lambda _: times.append(time.perf_counter()))
     return (times[WARM_UP + STEPS] - times[WARM_UP]) / STEPS, waiting_share(rows[WARM_UP:])
+
+
+def timed_steps(config: Config, shape: tuple[int, int]) -> tuple[float, float]:
+    """Train for `config.steps` on pairs in memory: a step's mean seconds, and the share waiting for data.
+
+    The first two steps are left out. One compiles, and the next is dispatched as that ends.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        rows = train(*noise_pairs(config, shape, 4 * config.batch), config, folder)[2:]
+    return statistics.mean(row["seconds"] for row in rows), waiting_share(rows)
 
 
 def compare(devices: int, networks: Sequence[tuple[int, int, int]]) -> list[tuple[object, ...]]:

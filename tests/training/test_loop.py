@@ -139,7 +139,7 @@ def test_the_step_that_diverged_is_named_though_the_next_is_under_way(tmp_path):
         def export(self, params, workdir):
             exported.append(params["w"])
 
-    drawn, exported = itertools.count(), []
+    drawn, exported = itertools.count(-1), []  # The first call only finds the size of an example.
     with pytest.raises(FloatingPointError, match=r"not finite at step 7\. The checkpoint of step 6"):
         run(tmp_path, Poisoned(), workers=1, validate_every=8)
     assert (checkpoints(tmp_path), len(log(tmp_path)), exported) == ([3, 6], 6, [])

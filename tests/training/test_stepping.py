@@ -12,6 +12,7 @@ import pytest
 from tests.training import toy
 from usjax.training import hosts, loop, stepping, train
 from usjax.training.devices import UPLOADED_AHEAD, Feed, replicate
+from usjax.training.pipeline import GROUP_BATCHES, Batches
 from usjax.training.steps import State
 from usjax.training.validation import Measurer
 
@@ -64,11 +65,8 @@ class Simulation(Feed):
         return state, {"loss": metric(lambda: self.now >= end, read)}
 
     def is_ready(self, timeout=0):
-        self.now = max(self.now, min(self.now + timeout, self.arrivals[0]))
+        self.now = max(self.now, min(np.inf if timeout is None else self.now + timeout, self.arrivals[0]))
         return self.now >= self.arrivals[0]
-
-    def wait(self):
-        self.is_ready(np.inf)
 
     def __next__(self):
         return self.arrivals.pop(0)
@@ -93,25 +91,33 @@ def test_only_an_idle_device_counts_as_waiting_for_data(monkeypatch, arrivals, s
     assert [each.data_wait for each in outcomes] == pytest.approx(waits, abs=2e-3)
 
 
-def test_only_a_few_batches_wait_on_the_devices():
-    read = []
-    batches = (read.append(number) or {"n": np.full(4, number)} for number in range(9))
+@pytest.mark.parametrize(("size_bytes", "group"), [(226_000_000, 1), (16, GROUP_BATCHES)])
+def test_only_a_few_batches_wait_on_the_devices(monkeypatch, size_bytes, group):
+    uploaded, device_put = [], jax.device_put
+    monkeypatch.setattr(jax, "device_put", lambda some, to: uploaded.extend(some) or device_put(some, to))
+    batches = Batches(lambda number: {"n": np.full(4, number)}, range(133), 0, size_bytes, 1)
     with contextlib.closing(Feed(batches, (4, 1), jax.local_devices())) as feed:
         for number, batch in enumerate(feed):
-            feed.wait()
+            feed.is_ready(timeout=None)
             assert batch["n"].tolist() == [[number]] * 4
-            assert min(number + 2, 9) <= len(read) <= number + 1 + UPLOADED_AHEAD
-    assert number == 8
+            assert min(number + 2, 133) <= len(uploaded) <= number + group * (1 + UPLOADED_AHEAD)
+    assert number == 132
 
 
-@pytest.mark.parametrize("holding", [1, 4])
-def test_validation_uses_every_device_and_uploads_no_weights(holding):
-    def measure(params, batch):
-        return {"n": params["w"] * batch["n"], "device": params["device"] + 0 * batch["n"]}
+@pytest.mark.parametrize(("holding", "workers"), [(1, None), (4, 2)])
+def test_validation_uses_every_device_and_the_weights_that_they_hold(monkeypatch, holding, workers):
+    def spying(function, **options):
+        parallel = pmap(function, **options)
+        return lambda params, batch: given.append(buffers(params)) or parallel(params, batch)
 
-    replicas = replicate({"w": np.int32(3)}, jax.local_devices()[:holding])
-    replicas["device"] = jax.pmap(lambda index: index)(np.arange(4))
-    with jax.transfer_guard_host_to_device("disallow_explicit"):  # Batches go up in another thread.
-        measures = Measurer(measure, lambda n: {"n": np.int32(n)}, 100).with_replicas(replicas, range(8))
-    assert measures["n"].tolist() == [3 * n for n in range(8)]
-    assert measures["device"].tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+    def buffers(replicas):
+        return [each.data.unsafe_buffer_pointer() for each in replicas.addressable_shards]
+
+    given, pmap, replicas = [], jax.pmap, replicate(np.int32(3), jax.local_devices()[:holding])
+    monkeypatch.setattr(jax, "pmap", spying)
+    measurer = Measurer(lambda w, batch: {"n": w * batch["n"]}, lambda n: {"n": np.int32(n)}, 2, workers)
+    assert measurer.with_replicas(replicas, range(15))["n"].tolist() == [3 * n for n in range(15)]
+    first, second = given
+    assert len(first) == 4
+    assert first == second
+    assert first[:holding] == buffers(replicas)

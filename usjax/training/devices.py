@@ -3,19 +3,20 @@
 import collections
 import concurrent.futures
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from usjax.training.pipeline import Batches
 from usjax.training.task import Arrays
 
 T = TypeVar("T")
 AXIS = "device"
 UPLOADED_AHEAD = 2
-"""How many batches wait on the devices, beside those of the steps that have been dispatched."""
+"""How many batches, or groups of small ones, wait on the devices."""
 
 
 @functools.cache
@@ -63,32 +64,32 @@ class Feed:
         layout: The axes into which a batch's first is split. The first of them is over this host's `devices`.
     """
 
-    def __init__(
-        self, batches: Iterable[Arrays], layout: tuple[int, ...], devices: Sequence[jax.Device]
-    ) -> None:
-        self._batches, self._layout, self._sharding = iter(batches), layout, _by_device(tuple(devices))
+    def __init__(self, batches: Batches, layout: tuple[int, ...], devices: Sequence[jax.Device]) -> None:
+        self._groups, self._layout, self._sharding = batches.groups(), layout, _by_device(tuple(devices))
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "usjax-upload")
         self._ahead = collections.deque(self._thread.submit(self._upload) for _ in range(UPLOADED_AHEAD))
+        self._begun: collections.deque[Arrays] = collections.deque()
 
-    def _upload(self) -> Arrays:
-        batch = shard(next(self._batches), self._layout)
-        return jax.block_until_ready(jax.device_put(batch, self._sharding))
+    def _upload(self) -> list[Arrays]:
+        group = [shard(batch, self._layout) for batch in next(self._groups, [])]
+        return jax.block_until_ready(jax.device_put(group, self._sharding))
 
-    def is_ready(self, timeout: float = 0) -> bool:
-        """Whether the next batch is on the devices within so many seconds."""
-        upcoming = self._ahead[0]
-        return upcoming.done() or bool(timeout and concurrent.futures.wait([upcoming], timeout).done)
-
-    def wait(self) -> None:
-        concurrent.futures.wait([self._ahead[0]])
+    def is_ready(self, timeout: float | None = 0) -> bool:
+        """Whether the next batch is on the devices within so many seconds. With None, wait until it is."""
+        if self._begun or self._ahead[0].done():
+            return True
+        return timeout != 0 and bool(concurrent.futures.wait([self._ahead[0]], timeout).done)
 
     def __iter__(self) -> "Feed":
         return self
 
     def __next__(self) -> Arrays:
-        batch = self._ahead.popleft().result()  # After the last batch, this raises StopIteration.
-        self._ahead.append(self._thread.submit(self._upload))
-        return batch
+        if not self._begun:
+            self._begun.extend(self._ahead.popleft().result())
+            self._ahead.append(self._thread.submit(self._upload))
+        if not self._begun:
+            raise StopIteration
+        return self._begun.popleft()
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)

@@ -52,7 +52,7 @@ class EnhancerTask:
             start = int(rng.integers(max(window[axis].stop - wanted, 0) + 1))
             window[axis] = slice(start, start + wanted)
         # A mirrored scene, or one of the opposite polarity, is as likely. One upside down is not.
-        side, polarity = rng.choice([-1, 1], 2).tolist() if flip else (1, 1)
+        side, polarity = (2 * int(rng.integers(2)) - 1 for _ in range(2)) if flip else (1, 1)
         images = {name: polarity * image[tuple(window)][:, ::side] for name, image in images.items()}
         if (most := self.config.augmentation.noise_db) is not None:
             level = self.config.loss.reference * 10 ** (rng.uniform(most - 60, most) / 20)

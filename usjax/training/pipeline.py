@@ -1,8 +1,10 @@
 """The input pipeline. A batch depends on the seed and its step alone, so resuming needs no state."""
 
+import dataclasses
 import functools
+import itertools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import grain
@@ -13,6 +15,47 @@ from usjax.training.task import Arrays, Source, Task
 
 CACHE_BYTES = 2**30
 PREFETCH_BYTES = 4 * 2**30
+GROUP_BYTES, GROUP_BATCHES = 2**21, 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Batches:
+    """Batches that threads make ahead of their use, in order.
+
+    Passing a small batch from one thread to another takes longer than making it, so small ones travel in
+    `groups`, of up to `GROUP_BATCHES` and `GROUP_BYTES`.
+
+    Attributes:
+        make: From each of `numbers` to its batch.
+        read_bytes: How much a thread reads to make one.
+        size_bytes: Of one batch.
+        workers: How many threads. By default one a core, as far as `PREFETCH_BYTES` allows. With 0, iterating makes
+            each batch when it is asked for.
+    """
+
+    make: Callable[[int], Arrays]
+    numbers: range
+    read_bytes: int
+    size_bytes: int
+    workers: int | None
+
+    def groups(self) -> Iterator[list[Arrays]]:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        workers = self.workers or max(min(cores, PREFETCH_BYTES // max(self.size_bytes, 1) - 2), 1)
+        fitting = GROUP_BYTES // max(self.read_bytes, self.size_bytes, 1)
+        # The first group is waited for whole, so it must be a small part of the job.
+        length = max(min(GROUP_BATCHES, fitting, len(self.numbers) // (8 * workers)), 1)
+
+        def group(begin: int) -> list[Arrays]:
+            return [self.make(number) for number in self.numbers[begin : begin + length]]
+
+        options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=workers + 2)
+        return iter(grain.MapDataset.range(0, len(self.numbers), length).map(group).to_iter_dataset(options))
+
+    def __iter__(self) -> Iterator[Arrays]:
+        if self.workers == 0:
+            return map(self.make, self.numbers)
+        return itertools.chain.from_iterable(self.groups())
 
 
 def batches(
@@ -25,16 +68,15 @@ def batches(
     stop: int,
     host: tuple[int, int] = (0, 1),
     workers: int | None = None,
-) -> grain.IterDataset:
+) -> Batches:
     """The shuffled and prepared batches that lead from step `start` to step `stop`.
 
     Args:
         size: Over all hosts.
         host: This host's index, and their number. It reads only its own part of each batch.
-        workers: Threads, each making one batch. By default one a core, as far as `PREFETCH_BYTES` allows.
     """
     examples, first = grain.MapDataset.source(source), source[0]
-    if len(source) * _bytes(first) <= CACHE_BYTES:
+    if is_cached := len(source) * _bytes(first) <= CACHE_BYTES:
         # Decoding a whole image for each small crop would take longer than the step.
         examples = grain.MapDataset.range(len(source)).map(functools.cache(source.__getitem__))
     epochs = -(-stop * size // len(source))
@@ -45,32 +87,21 @@ def batches(
         begin = step * size + host[0] * share
         return stack(map(prepared.__getitem__, range(begin, begin + share)), share)
 
-    workers = workers or _workers(share * _bytes(task.prepare(first, np.random.default_rng(0))))
-    return _in_threads(batch, range(start, stop), workers)
+    read, kept = 0 if is_cached else _bytes(first), _bytes(task.prepare(first, np.random.default_rng(0)))
+    return Batches(batch, range(start, stop), share * read, share * kept, workers)
 
 
 def batches_in_order(
     source: Source, prepare: Callable[[Arrays], Arrays], *, size: int, workers: int | None = None
-) -> grain.IterDataset:
+) -> Batches:
     """Every example once, prepared. The last batch is padded."""
-    first = prepare(source[0])
+    first = prepare(stored := source[0])
 
     def batch(begin: int) -> Arrays:
         indices = range(begin, min(begin + size, len(source)))
         return stack((prepare(source[index]) if index else first for index in indices), size)
 
-    return _in_threads(batch, range(0, len(source), size), workers or _workers(size * _bytes(first)))
-
-
-def _in_threads(batch: Callable[[int], Arrays], numbers: range, workers: int) -> grain.IterDataset:
-    options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=workers + 2)
-    return grain.MapDataset.source(numbers).map(batch).to_iter_dataset(options)
-
-
-def _workers(batch_bytes: int) -> int:
-    """One for each core that this process may use, as far as `PREFETCH_BYTES` allows."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(min(cores, PREFETCH_BYTES // max(batch_bytes, 1) - 2), 1)
+    return Batches(batch, range(0, len(source), size), size * _bytes(stored), size * _bytes(first), workers)
 
 
 def stack(examples: Iterable[Any], size: int) -> Arrays:

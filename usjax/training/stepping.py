@@ -102,5 +102,5 @@ def _idle_seconds(feed: Feed, running: _Running | None) -> float:
     idle_since = time.perf_counter()
     if running:
         running.ended = idle_since
-    feed.wait()
+    feed.is_ready(timeout=None)
     return time.perf_counter() - idle_since

@@ -1,14 +1,14 @@
 """One pass over a split, on all the devices, for validation and for evaluation."""
 
-import contextlib
 import functools
+import math
 from collections.abc import Callable
 
 import jax
 import numpy as np
 
 from usjax.training import hosts
-from usjax.training.devices import Feed, on_host, replicate, spread
+from usjax.training.devices import on_host, replicate, shard, spread
 from usjax.training.pipeline import batches_in_order
 from usjax.training.task import PICTURE, Arrays, Params, Source, Subset, Task
 
@@ -20,7 +20,7 @@ class Measurer:
 
     Args:
         batch: The most examples that a device takes at once.
-        workers: How many threads read and `prepare` examples.
+        workers: How many threads read and `prepare` examples. By default one a core, on an accelerator.
     """
 
     def __init__(
@@ -42,17 +42,17 @@ class Measurer:
         count, devices = len(source), _devices_for(source)
         layout = len(devices), min(self._batch, -(-count // len(devices)))
         measure, replicas = self._parallel(devices), spread(replicas, devices)
-        batches = batches_in_order(source, self._prepare, size=layout[0] * layout[1], workers=self._workers)
+        # A CPU has no cores to spare for threads. This one reads the next batch while the last is measured.
+        workers = 0 if self._workers is None and devices[0].platform == "cpu" else self._workers
         parts: list[Arrays] = []
-        shown: dict[str, np.ndarray] = {}
-        with contextlib.closing(Feed(batches, layout, devices)) as feed:
-            for batch in feed:
-                measures = dict(measure(replicas, batch))
-                if (pictures := measures.pop(PICTURE, None)) is not None and not shown:
-                    shown = {PICTURE: on_host(pictures)[0]}
-                parts[-1:] = [*jax.device_get(parts[-1:]), measures]  # Read each once the next is under way.
+        shown: dict[str, jax.Array] = {}
+        for batch in batches_in_order(source, self._prepare, size=math.prod(layout), workers=workers):
+            measures = dict(measure(replicas, shard(batch, layout)))
+            if (pictures := measures.pop(PICTURE, None)) is not None and not shown:
+                shown = {PICTURE: pictures}
+            parts[-1:] = [*jax.device_get(parts[-1:]), measures]  # Read each once the next is under way.
         joined = jax.tree.map(lambda *leaves: np.concatenate(np.concatenate(leaves))[:count], *parts)
-        return joined | shown
+        return joined | {name: pictures[0] for name, pictures in on_host(shown).items()}
 
 
 def _devices_for(source: Source) -> tuple[jax.Device, ...]:
