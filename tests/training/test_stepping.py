@@ -87,8 +87,8 @@ def test_only_an_idle_device_counts_as_waiting_for_data(monkeypatch, arrivals, s
     for outcome in stepping.take_steps(world.update, State(0, 0, 0, 0), world, range(1, 5), **options):
         outcomes.append(outcome)
         world.now += 10 * bool(outcome.state)
-    assert [each.seconds for each in outcomes] == pytest.approx(seconds, abs=2e-3)
-    assert [each.data_wait for each in outcomes] == pytest.approx(waits, abs=2e-3)
+    assert [each.seconds for each in outcomes] == pytest.approx(seconds, abs=0.01)
+    assert [each.data_wait for each in outcomes] == pytest.approx(waits, abs=0.01)
 
 
 @pytest.mark.parametrize(("size_bytes", "group"), [(226_000_000, 1), (16, GROUP_BATCHES)])

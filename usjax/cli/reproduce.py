@@ -57,7 +57,9 @@ def reproduce(
                 changes = {"loss.kl_weight": training.kl_weight, "seed": seed}
                 run(stored[training.splitting][0].changed(changes), folder)
     if shared:
-        print(f"For the report, run this command again on one host with {workdir}, without the others.")
+        print(
+            "For the report, run the same command where the runs are, without the options for several hosts."
+        )
         return
 
     sections, overview = [], []

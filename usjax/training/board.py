@@ -9,6 +9,8 @@ from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
+FLUSH_SECONDS = 30
+
 
 class Board:
     """Events that follow those up to step `start`. TensorBoard hides what a killed run wrote after it.
@@ -21,6 +23,7 @@ class Board:
         folder.mkdir(exist_ok=True)
         self._writer = EventsWriter(str(folder / "events"), f".{start:09}")
         self.flush, self.close = self._writer.flush, self._writer.close
+        self._flushed = time.time()
         restart = SessionLog(status=SessionLog.START)
         self._writer.write_event(Event(wall_time=time.time(), step=start + 1, session_log=restart))
 
@@ -34,3 +37,6 @@ class Board:
         if picture is not None:
             event.summary.MergeFrom(summary.image("validation/picture", picture, dataformats="HW"))
         self._writer.write_event(event)
+        if event.wall_time - self._flushed > FLUSH_SECONDS:
+            self.flush()
+            self._flushed = event.wall_time

@@ -29,8 +29,8 @@ class Batches:
         make: From each of `numbers` to its batch.
         read_bytes: How much a thread reads to make one.
         size_bytes: Of one batch.
-        workers: How many threads. By default one a core, as far as `PREFETCH_BYTES` allows. With 0, iterating makes
-            each batch when it is asked for.
+        workers: How many threads. By default one a core, as far as `PREFETCH_BYTES` allows. With 0,
+            iterating makes each batch when it is asked for.
     """
 
     make: Callable[[int], Arrays]

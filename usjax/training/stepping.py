@@ -11,7 +11,8 @@ import numpy as np
 from usjax.training.devices import Feed, replicate
 from usjax.training.steps import NEWS, State, Update
 
-POLL_SECONDS = 1e-3
+POLL_SECONDS, POLL_SHARE = 1e-4, 0.01
+"""While a batch is late, we look whether the step has ended this often, or after this share of the wait."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,8 +97,9 @@ def _idle_seconds(feed: Feed, running: _Running | None) -> float:
     """Wait for the next batch, and return how much of that wait came after the `running` step had ended."""
     if feed.is_ready():
         return 0.0
+    asked = time.perf_counter()
     while running and not running.metrics["loss"].is_ready():  # type: ignore[attr-defined]
-        if feed.is_ready(POLL_SECONDS):
+        if feed.is_ready(max(POLL_SECONDS, POLL_SHARE * (time.perf_counter() - asked))):
             return 0.0
     idle_since = time.perf_counter()
     if running:
