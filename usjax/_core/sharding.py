@@ -70,6 +70,13 @@ def copies(array: object) -> int:
     return math.prod(mesh.shape[name] for name in mesh.manual_axes)
 
 
+def reshape_each(batch: jax.Array, *shape: int) -> jax.Array:
+    """Reshape each item of `batch`. On explicit axes, JAX must be told to keep the batch split."""
+    sharding = jax.typeof(batch).sharding
+    kept = sharding.update(spec=PartitionSpec(sharding.spec[0])) if sharding.mesh.explicit_axes else None
+    return jax.numpy.reshape(batch, (len(batch), *shape), out_sharding=kept)
+
+
 def _even_split(mesh: AbstractMesh, shape: tuple[int, ...]) -> PartitionSpec:
     """A trace cannot see how automatic axes split an array, so each takes the first axis it divides."""
     remaining = list(shape)
