@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from tests.rounding import FORMATS, rounded
 from usjax.simulation import Scanner, Ventricle, random_heart, simulate_heart
 
 CLEAN = Scanner(shape=(240, 300), noise=-60, clutter=-60, dropout=0, frame_rate=12.5)
@@ -69,6 +70,13 @@ def test_speckle_is_rayleigh_of_the_stated_power():
     envelope = np.abs(CLEAN.echoes(jnp.asarray(places), jnp.asarray(amplitudes)))[150:-10, 10:-10]
     assert envelope.mean() / envelope.std() == pytest.approx(1.91, abs=0.08)
     assert 10 * np.log10(np.mean(envelope**2)) == pytest.approx(0, abs=1)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_accelerators_rounding_changes_no_echo(format):
+    with rounded(format):
+        found = CLEAN.speckle(np.random.default_rng(0))
+    np.testing.assert_allclose(found, CLEAN.speckle(np.random.default_rng(0)), atol=1e-5)
 
 
 def test_a_seed_decides_the_subject():

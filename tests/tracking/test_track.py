@@ -6,6 +6,7 @@ from scipy import ndimage
 from skimage.feature import match_template
 
 import usjax
+from tests.rounding import rounded
 from tests.tracking.scenes import NODES, moving, speckle
 from usjax.tracking import flow
 
@@ -127,6 +128,19 @@ def test_axial_shifts_from_the_phase(kind, shift):
     nodes = np.random.default_rng(6).uniform((10 * rows, 25), (30 * rows, 70), (30, 2))
     positions = usjax.track(images if options else 1e-9 * images.real, nodes, **options).positions
     np.testing.assert_allclose(np.diff(positions[..., 0], axis=0), shift * rows, rtol=0.1)
+
+
+def test_an_accelerators_rounding_moves_no_node_by_a_thousandth_of_a_pixel(clip):
+    """Every product is pinned, so what holds for bfloat16 holds for the finer TF32."""
+    images, nodes = shifted_iq(0.1, 8), NODES * [2, 0.6]
+
+    def tracks():
+        blocks = usjax.track(clip[0][:3], NODES, method="block_matching")
+        return usjax.track(clip[0][:3], NODES), blocks, usjax.track(images, nodes)
+
+    with rounded("bfloat16"):
+        found = tracks()
+    chex.assert_trees_all_close(found, tracks(), rtol=0, atol=1e-3)
 
 
 def test_the_measured_disc_turns_rigidly(sample_data):

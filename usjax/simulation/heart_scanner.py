@@ -199,6 +199,6 @@ def _blur(
         return weights / jnp.linalg.norm(weights, axis=1, keepdims=True)
 
     real, imaginary = jnp.einsum(
-        "ir,pra,ja->pij", matrix(SAMPLES, widths[0]), parts, matrix(LINES, widths[1])
+        "ir,pra,ja->pij", matrix(SAMPLES, widths[0]), parts, matrix(LINES, widths[1]), precision="highest"
     )
     return real + 1j * imaginary

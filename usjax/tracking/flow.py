@@ -89,11 +89,13 @@ def follow(
     return nodes[None] + np.float32(step) * moved, confidence * jnp.minimum(grain / _FAINTEST, 1)[None]
 
 
+@jax.default_matmul_precision("highest")
 def _resample(frame: Any, mask: Any, down: Any, across: Any, black: Any, span: Any) -> Any:
     return down @ namespace(down).where(mask, (frame.astype(np.float32) - black) / span, 0) @ across.T
 
 
-_pyramid, _compiled_resample = jax.jit(pyramid), jax.jit(_resample)
+_pyramid = jax.jit(jax.default_matmul_precision("highest")(pyramid))
+_compiled_resample = jax.jit(_resample)
 
 
 @jax.jit

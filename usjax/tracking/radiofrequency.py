@@ -121,6 +121,7 @@ def _speckle(image: Complex[np.ndarray, "row column"]) -> tuple[Float[np.ndarray
 
 
 @jax.jit
+@jax.default_matmul_precision("highest")
 def _correlate(
     before: Array, after: Array, centres: Array, window: Array, carrier: Any
 ) -> tuple[Array, Array]:
