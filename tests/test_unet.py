@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 from scipy.signal import correlate
 
+from tests.lowering import convolutions_on
+from tests.reference import error_db
+from tests.rounding import rounded
 from usjax.models import UNet, convolutions, interleaved, strips
 
 KEY = jax.random.key(0, impl="unsafe_rbg")  # It compiles far sooner than the default.
+LAYERS = "auto", "cpu", "plain"
 SMALL = {"width": 2, "depth": 2}
 
 
@@ -82,13 +86,23 @@ def test_each_platforms_layers_match_float64(layers, small_strips):
 
 
 @pytest.mark.parametrize(
-    ("backend", "rows", "layers"), [("cpu", 200, "cpu"), ("cpu", 2, "plain"), ("gpu", 200, "plain")]
+    ("platform", "rows", "layers"),
+    [("cpu", 200, "cpu"), ("cpu", 2, "plain"), ("cuda", 200, "plain"), ("tpu", 200, "plain")],
 )
-def test_the_backend_and_the_size_pick_the_layers(backend, rows, layers, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+def test_the_platform_and_the_size_pick_the_layers(platform, rows, layers):
     inputs = random_variables(UNet(2, 0)), noise(1, rows, 100)
-    picked, named = (str(jax.make_jaxpr(UNet(2, 0, layers=x).apply)(*inputs)) for x in ("auto", layers))
-    assert picked == named
+    found = {each: convolutions_on(platform, UNet(2, 0, layers=each).apply, *inputs) for each in LAYERS}
+    assert found["auto"] == found[layers] and found["cpu"] != found["plain"]
+
+
+@pytest.mark.parametrize(("format", "limit"), [("tf32", -60), ("bfloat16", -40)])
+def test_an_accelerators_rounding_stays_far_below_what_the_network_adds(format, limit):
+    model, images = UNet(2, 1), noise(1, 130, 128)
+    variables = random_variables(model)
+    with rounded(format):
+        found = jax.jit(model.apply)(variables, images)
+    expected = exact_unet(variables["params"], images[0], model.depth)
+    assert error_db(found[0] - images[0], expected - images[0]) < limit
 
 
 @pytest.mark.parametrize(("resample", "channels"), [("same", (17, 3)), ("down", (3, 5)), ("up", (3, 5))])

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.signal import hilbert
 
+from tests.lowering import convolutions_on
 from tests.reference import error_db
 from tests.training import pairs
 from usjax.losses import envelope_error
@@ -40,9 +41,12 @@ def test_the_bands_add_up_to_the_image_and_each_holds_its_direction(pixel, real)
 
 def test_a_new_network_is_nearly_the_identity_and_lowers_for_accelerators():
     image, view = burst((1 / 6, 1 / 2)).real[None], View(5, -9, 40, 1, 0.9, 1, 0, 0).array()[None]
-    run = jax.jit(lambda: BandGains(2, 1).init_with_output(jax.random.key(0), image, view, (1 / 6, 1 / 2))[0])
-    assert error_db(run(), image) < -35
-    assert jax.export.export(run, platforms=["cuda", "tpu"])().out_avals[0].shape == image.shape
+    network, pixel = BandGains(2, 1), (1 / 6, 1 / 2)
+    output, params = jax.jit(lambda: network.init_with_output(jax.random.key(0), image, view, pixel))()
+    assert error_db(output, image) < -35
+    run = jax.jit(lambda image: network.apply(params, image, view, pixel))
+    for platform in "cuda", "tpu":  # A CPU's kernels would have several rows folded into their channels.
+        assert convolutions_on(platform, run, image) == {"3x3x2x2", "3x3x4x4"}
 
 
 def test_a_crop_keeps_its_place_under_the_probe():

@@ -12,6 +12,7 @@ from scipy import ndimage
 
 import usjax
 from tests.reference import error_db
+from tests.rounding import rounded
 from tfds_builders.probe_pairs import as_lit_by
 from usjax import metrics
 from usjax.cli import main
@@ -67,6 +68,15 @@ def test_the_speckle_is_kept(scene):
         metrics.speckle_resolution(np.abs(scene), GRID, EVEN).lateral,
     ):
         assert after == pytest.approx(target, rel=0.1)
+
+
+@pytest.mark.parametrize(("format", "limit_db"), [("tf32", 0.05), ("bfloat16", 0.5)])
+def test_an_accelerators_rounding_cannot_be_seen(scene, format, limit_db):
+    with rounded(format):
+        found = np.asarray(usjax.enhance(scene[0], ONE, GRID))
+    shown = np.abs(scene[1]) > 1e-3 * np.abs(scene[1]).max()
+    assert 0 < np.quantile(np.abs(20 * np.log10(np.abs(found[shown] / scene[1][shown]))), 0.999) < limit_db
+    assert contrast(found, CYST) == pytest.approx(float(contrast(scene[1], CYST)), abs=limit_db / 5)
 
 
 def test_the_output_scales_with_the_input_and_nothing_recompiles(scene):

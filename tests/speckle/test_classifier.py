@@ -7,6 +7,7 @@ from scipy import stats
 from skimage import feature
 from sklearn import metrics
 
+from tests.rounding import FORMATS, rounded
 from usjax.evaluation.texture import texture_features
 from usjax.metrics.classification import classification_scores, curves
 from usjax.models import SpeckleDNet
@@ -48,8 +49,18 @@ def test_bad_inputs_are_named():
 def test_the_correlation_path_starts_from_normalised_correlation():
     region = np.random.default_rng(0).random((1, 40, 40), np.float32)
     target = region[:, 13:33, 8:28]
-    found = jax.jit(_similarity, static_argnums=2)(target, region, 17)[0, ..., 0]
+    found = _similarity(target, region, 17)[0, ..., 0]
     np.testing.assert_allclose(found, feature.match_template(region[0], target[0])[2:-2, 2:-2], atol=1e-3)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_accelerator_correlates_faint_speckle_beside_a_bright_edge(format):
+    region = 0.1 * np.random.default_rng(0).random((1, 40, 40), np.float32)
+    region[:, :, 30:] += 0.9
+    target = region[:, 13:33, 8:28]
+    with rounded(format):
+        found = _similarity(target, region, 17)[0, ..., 0]
+    np.testing.assert_allclose(found, _similarity(target, region, 17)[0, ..., 0], atol=1e-4)
 
 
 @pytest.mark.parametrize("size", [12, 48])

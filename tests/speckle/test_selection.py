@@ -9,6 +9,7 @@ from scipy import ndimage, spatial
 
 import usjax
 from benchmarks.nodes import returns
+from tests.rounding import rounded
 from usjax.cli import main
 from usjax.evaluation.nodes import summarize_nodes
 from usjax.node_selection import SHIPPED, trackability_map
@@ -34,6 +35,17 @@ def test_the_map_tells_tissue_from_blood():
     chance = trackability_map(heart.frames, mask)
     assert chance[heart.myocardium].mean() > 0.8 > 0.3 > chance[blood].mean()
     assert not chance[~mask].any()
+
+
+@pytest.mark.parametrize(("format", "limit"), [("tf32", 0.002), ("bfloat16", 0.02)])
+def test_an_accelerators_rounding_hardly_changes_a_probability(heart, format, limit):
+    mask = np.zeros((240, 300), bool)
+    mask[110, 60:240] = True  # Across both walls and the blood.
+    expected = trackability_map(heart.frames[:2], mask)
+    with rounded(format):
+        found = trackability_map(heart.frames[:2], mask)
+    assert np.ptp(expected[mask]) > 0.5
+    assert 0 < np.abs(found - expected).max() < limit
 
 
 def test_nodes_are_spread_in_the_mask_and_repeated_frames_change_nothing(heart):

@@ -1,7 +1,8 @@
 """Applying a U-Net, which must see images as they were in training: normalised, on pixels of one size."""
 
 import functools
-from typing import Any
+import math
+from typing import Any, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -11,7 +12,8 @@ import scipy
 from jaxtyping import Float
 
 from usjax.acquisition import Acquisition
-from usjax.enhancement.networks import build_network
+from usjax.enhancement.frames import map_frames
+from usjax.enhancement.networks import Params, build_network
 from usjax.enhancement.requirements import TOLERANCE
 from usjax.geometry import Grid, PlaneWaves
 from usjax.imaging import bmode
@@ -21,9 +23,11 @@ from usjax.normalization import depth_profile
 from usjax.quantities import Values
 from usjax.signal import analytic_signal
 
+Levels: TypeAlias = tuple[jax.Array, jax.Array]
+
 
 def enhance_frames(
-    model: Enhancer, params: Any, frames: jax.Array, acquisition: Acquisition, grid: Grid
+    model: Enhancer, params: Params, frames: jax.Array, acquisition: Acquisition, grid: Grid
 ) -> jax.Array:
     """The network sees each frame over the model's map if that fits, or else over its depth profile."""
     ratios = np.divide(pixel_size(grid, acquisition.wavelength), model.setup.pixel)
@@ -79,14 +83,16 @@ def mean_level(image: Float[Values, "z x"]) -> Float[jax.Array, ""]:
 @functools.partial(jax.jit, static_argnums=(4, 5))
 def _enhance_frames(
     frames: jax.Array,
-    params: Any,
+    params: Params,
     known_map: jax.Array | None,
-    levels_db: tuple[Any, Any],
+    levels_db: Levels,
     network: nn.Module,
     shape: tuple[int, int],
     grid: Grid,
 ) -> jax.Array:
-    def enhance_frame(frame: jax.Array) -> jax.Array:
+    def enhance_frame(
+        frame: jax.Array, params: Params, known_map: jax.Array | None, grid: Grid, levels_db: Levels
+    ) -> jax.Array:
         rf = frame.real.astype(jnp.float32)
         scale = depth_profile(rf, grid) if known_map is None else known_map
         normalized = rf / scale
@@ -98,7 +104,8 @@ def _enhance_frames(
         output = jnp.where(rf == 0, 0, output)  # Where nothing was recorded, the biases must not draw.
         return analytic_signal(output, axis=-2) if jnp.iscomplexobj(frame) else output
 
-    return jax.lax.map(enhance_frame, frames)
+    pixels = max(math.prod(shape), math.prod(grid.shape))
+    return map_frames(enhance_frame, frames, params, known_map, grid, levels_db, pixels=pixels)
 
 
 def _map_for(setup: Setup, acquisition: Acquisition, grid: Grid) -> Float[np.ndarray, "z x"] | None:

@@ -1,13 +1,15 @@
 """The networks that an enhancer may be."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import flax.linen as nn
 import jax
 
 from usjax.models import BandGains, UNet
 
+Params: TypeAlias = Mapping[str, Any]
+"""A network's Flax variables."""
 NETWORKS = {"bands": BandGains, "unet": UNet}
 
 

@@ -1,15 +1,20 @@
 """What an enhancer needs of the waves, the probe and the grid."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
+import jax
 import numpy as np
-import scipy
+from jaxtyping import Shaped
 
+from usjax._core.platforms import possible_platforms
+from usjax._core.sharding import on_each_device
 from usjax.acquisition import Acquisition
 from usjax.geometry import AnyGrid, Grid, PlaneWaves
 from usjax.io.models import Enhancer
 from usjax.models.view import pixel_size
+from usjax.pytree import namespace
 
+Images: TypeAlias = Shaped[jax.Array | np.ndarray, "..."]
 COARSEST = {"real": (6, 2), "complex": (3, 2), "unet": (6, 3)}
 """The fewest pixels per wavelength, in z and x, that hold an image with its grating lobes."""
 MAX_STEERING_DEG = 10
@@ -77,11 +82,11 @@ def checked_grid(grid: AnyGrid, wavelength: Any, kind: str, fix: str = GRID_FIX)
     return grid
 
 
-def check_images(images: np.ndarray, row: float) -> None:
+def check_images(images: Images, row: float) -> None:
     """Refuse what does not oscillate in depth as RF does, on rows that are `row` wavelengths apart."""
-    if not np.isfinite(images).all():
+    finite, step = _measured(images, 1, analytic=False)
+    if not finite:
         raise ValueError("the images hold NaN or infinity: set such pixels to 0")
-    step = _correlation(_some_columns(images), 1)
     # An echo turns about twice a wavelength. Noise turns any way, so that its steps cancel.
     turns = np.angle(step) / (2 * np.pi) % 1 / row
     is_slow = step.real > np.cos(np.pi * row)
@@ -92,26 +97,49 @@ def check_images(images: np.ndarray, row: float) -> None:
         )
 
 
-def check_pulse(model: Enhancer, images: np.ndarray, row: float, bandwidth: float) -> None:
+def check_pulse(model: Enhancer, images: Images, row: float, bandwidth: float) -> None:
     """Refuse a pulse far longer than in training: it fills few bands, so tissue would pass for haze.
 
     Files often state a narrower `bandwidth` than their echoes have, so the images decide.
     """
     if bandwidth >= model.setup.probe.bandwidth / 2 or images.shape[-2] * row <= 4:
         return
-    some = _some_columns(images)
-    analytic = some if np.iscomplexobj(images) else scipy.signal.hilbert(some.real, axis=-2)
-    if abs(_correlation(analytic, round(1 / row))) > LONGEST_PULSE:
+    if abs(_measured(images, round(1 / row), analytic=True)[1]) > LONGEST_PULSE:
         raise ValueError(
             f"the enhancer was trained for short pulses, not a bandwidth of {bandwidth:.0%}. Train for this "
             f"acquisition with: {TRAIN}"
         )
 
 
-def _some_columns(images: np.ndarray) -> np.ndarray:
-    return images[..., :: max(1, images.shape[-1] // 32)].astype(complex)
+def _measured(images: Images, rows: int, analytic: bool) -> tuple[bool, complex]:
+    """Whether the images are finite, and their correlation `rows` apart. Only those two leave a device."""
+    on_host = isinstance(images, np.ndarray) or (
+        possible_platforms(images) == ("cpu",) and len(images.devices()) == 1
+    )
+    with jax.ensure_compile_time_eval(), np.errstate(invalid="ignore"):
+        measure = _statistics if on_host else _compiled_statistics
+        finite, correlation = measure(np.asarray(images) if on_host else images, rows, analytic)
+    return bool(finite), complex(correlation)
 
 
-def _correlation(images: np.ndarray, rows: int) -> complex:
-    above, below = images[..., :-rows, :], images[..., rows:, :]
-    return complex(np.vdot(above, below) / (np.linalg.norm(above) * np.linalg.norm(below) or 1))
+def _statistics(images: Images, rows: int, analytic: bool) -> tuple[Any, Any]:
+    """In NumPy or in JAX, as the images are. `analytic` makes real ones so first."""
+    xp, count = namespace(images), images.shape[-2]
+    # Positive frequencies count twice, and negative ones not at all.
+    gain = 1 + np.sign(np.arange(count) * (count - 2 * np.arange(count)))
+
+    def pairs(images: Images) -> tuple[Images, Images]:
+        some = images[..., :: max(1, images.shape[-1] // 32)].astype(xp.result_type(images, 1j))
+        if analytic and not np.iscomplexobj(images):
+            spectrum = xp.fft.fft(some, axis=-2)
+            some = xp.fft.ifft(spectrum * xp.broadcast_to(gain[:, None], some.shape), axis=-2)
+        return some[..., :-rows, :], some[..., rows:, :]
+
+    pair = pairs(images) if xp is np else on_each_device(pairs, images, axes=images.ndim - 2)
+    peaks = [xp.abs(each).max(initial=0) for each in pair]  # Squares of a scanner's units could overflow.
+    above, below = (each / xp.where(peak > 0, peak, 1) for each, peak in zip(pair, peaks, strict=True))
+    norms = xp.sqrt((xp.abs(above) ** 2).sum()) * xp.sqrt((xp.abs(below) ** 2).sum())
+    return xp.isfinite(images).all(), (above.conj() * below).sum() / xp.maximum(norms, 1)
+
+
+_compiled_statistics = jax.jit(_statistics, static_argnums=(1, 2))

@@ -1,5 +1,6 @@
 """The default enhancer: a smooth gain for each direction and frequency of the image."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -7,14 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Inexact, Shaped
+from jaxtyping import Complex, Float, Inexact, Shaped
 
 from usjax._core.platforms import isolated
+from usjax._core.sharding import on_each_device, reshape_each
 from usjax.models.bands import BANDS, CELL, Bank
 from usjax.models.convolutions import Conv3x3
+from usjax.models.layers import Dense
 from usjax.models.view import View
 
 Cells = Float[Array, "batch down across _"]
+Samples = Complex[Array, "batch down across band"]
 _SILENCE = 1e-12  # In power, below the image's peak.
 _NULL = 0.05  # In power, below the local mean: evening out lifts no null by more than this allows.
 _NEIGHBOURHOODS = ((1, 8), (5, 5), (16, 16))
@@ -53,43 +57,61 @@ class BandGains(nn.Module):
                 f"BandGains takes (batch, z, x) images and a View.array() for each, not {images.shape} and "
                 f"{views.shape}: usjax.load_enhancer() gives a function that makes them"
             )
-        images, real = jnp.asarray(images), not jnp.iscomplexobj(images)
-        peak = jax.lax.stop_gradient(
-            jnp.maximum(jnp.abs(images.real), jnp.abs(images.imag)).max((1, 2), keepdims=True)
-        )
-        peak = jnp.where(peak > 0, peak, 1)  # Squares of a scanner's units could overflow.
+        real = not jnp.iscomplexobj(images)
         bank = Bank.of(images.shape[1:], pixel, real, multiple=2 ** max(self.depth, 1))
-        samples = bank.split(images / peak)
-        extent = np.multiply(images.shape[1:], pixel)
-        shape, context = isolated(lambda: _features(samples.real**2 + samples.imag**2, views, extent))
+        samples, peak, shape, context = _analysed(images, views, bank, tuple(pixel))
 
-        x = nn.Dense(self.width)(
-            nn.silu(nn.Dense(2 * self.width)(jnp.concatenate([shape, context], axis=-1)))
-        )
+        x = Dense(self.width)(nn.silu(Dense(2 * self.width)(jnp.concatenate([shape, context], axis=-1))))
         skips = []
         for _ in range(self.depth):
             skips.append(self._blocks(x))
-            x = nn.Dense(2 * self.width)(_folded(skips[-1]))
+            x = Dense(2 * self.width)(_folded(skips[-1]))
         x = self._blocks(self._blocks(x))
         for skip in reversed(skips):
-            x = self._blocks(skip + _unfolded(nn.Dense(4 * skip.shape[-1])(x)))
-        x = nn.silu(nn.Dense(2 * self.width)(x))
+            x = self._blocks(skip + _unfolded(Dense(4 * skip.shape[-1])(x)))
+        x = nn.silu(Dense(2 * self.width)(x))
         common, offset, slope, haze = (
-            nn.Dense(count, kernel_init=nn.initializers.zeros)(x) for count in (1, BANDS, BANDS, 1)
+            Dense(count, kernel_init=nn.initializers.zeros)(x) for count in (1, BANDS, BANDS, 1)
         )
         # Through the slope, a band's own excess can turn it down without passing the U-Net's few channels.
         samples *= 2 * nn.sigmoid(common + offset + slope * shape / 2)
-        output = _evened(bank, samples, nn.sigmoid(haze - 4)) * peak
+        output = _synthesised(samples, nn.sigmoid(haze - 4), bank) * peak
         return output if analytic or not real else output.real
 
     def _blocks(self, x: Cells) -> Cells:
         for _ in range(self.blocks):
             weak = nn.initializers.variance_scaling(0.3, "fan_in", "normal")
-            x += nn.Dense(x.shape[-1], kernel_init=weak)(nn.silu(Conv3x3(x.shape[-1])(x)))
+            x += Dense(x.shape[-1], kernel_init=weak)(nn.silu(Conv3x3(x.shape[-1])(x)))
         return x
 
 
-def _evened(bank: Bank, samples: Any, haze: Cells) -> Inexact[Array, "batch z x"]:
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _analysed(
+    images: Shaped[Array, "batch z x"],
+    views: Shaped[Array, "batch _"],
+    bank: Bank,
+    pixel: tuple[float, float],
+) -> tuple[Samples, Float[Array, "batch 1 1"], Cells, Cells]:
+    """The bands of each image over its peak, that peak, and the `_features` of its cells."""
+
+    def analyse(batch: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
+        images, views = batch
+        peak = jax.lax.stop_gradient(
+            jnp.maximum(jnp.abs(images.real), jnp.abs(images.imag)).max((1, 2), keepdims=True)
+        )
+        peak = jnp.where(peak > 0, peak, 1.0)  # Squares of a scanner's units could overflow.
+        samples, extent = bank.split(images / peak), np.multiply(images.shape[1:], pixel)
+        return samples, peak, *isolated(lambda: _features(samples.real**2 + samples.imag**2, views, extent))
+
+    return on_each_device(analyse, (images, views), axes=1)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _synthesised(samples: Samples, haze: Cells, bank: Bank) -> Complex[Array, "batch z x"]:
+    return on_each_device(lambda batch: _evened(bank, *batch), (samples, haze), axes=1)
+
+
+def _evened(bank: Bank, samples: Samples, haze: Cells) -> Inexact[Array, "batch z x"]:
     """The analytic image, with its envelope drawn towards the local mean as far as it is `haze`, from 0 to 1.
 
     The grain of haze is not the tissue's, so it would pass for speckle that is not there.
@@ -146,11 +168,11 @@ def _blur(values: Cells, cells: tuple[int, int]) -> Cells:
 
 def _folded(x: Cells) -> Float[Array, "batch _ _ _"]:
     """Each 2 × 2 cells as one."""
-    batch, rows, columns, _ = x.shape
+    _, rows, columns, _ = x.shape
     down, across = rows // 2, columns // 2
-    return x.reshape(batch, down, 2, across, -1).swapaxes(2, 3).reshape(batch, down, across, -1)
+    return reshape_each(reshape_each(x, down, 2, across, -1).swapaxes(2, 3), down, across, -1)
 
 
 def _unfolded(x: Cells) -> Float[Array, "batch _ _ _"]:
-    batch, rows, columns, _ = x.shape
-    return x.reshape(batch, rows, columns, 2, -1).swapaxes(2, 3).reshape(batch, 2 * rows, 2 * columns, -1)
+    _, rows, columns, _ = x.shape
+    return reshape_each(reshape_each(x, rows, columns, 2, -1).swapaxes(2, 3), 2 * rows, 2 * columns, -1)

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from usjax._core.platforms import isolated
+from usjax._core.platforms import by_platform, isolated
+from usjax._core.sharding import on_each_device, varying_like
 from usjax.models import interleaved
 from usjax.models.interleaved import LAYOUT, Features, Kernel
 from usjax.models.tangents import sparse_jvp
@@ -27,17 +28,26 @@ class Conv3x3(nn.Module):
     """`flax.linen.Conv(features, (3, 3))`, with the same parameters, and quicker on a CPU."""
 
     features: int
-    kernel_init: Any = nn.initializers.lecun_normal()
-    bias_init: Any = nn.initializers.zeros
+    kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
+    bias_init: nn.initializers.Initializer = nn.initializers.zeros
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch z x _"]) -> Float[Array, "batch z x _"]:
         kernel = self.param("kernel", self.kernel_init, (3, 3, x.shape[-1], self.features), jnp.float32)
         bias = self.param("bias", self.bias_init, (self.features,), jnp.float32)
-        kernel, bias = jnp.asarray(kernel, x.dtype), jnp.asarray(bias, x.dtype)[None, None, None]
-        if jax.default_backend() == "cpu":
-            return jnp.moveaxis(interleaved.convolve(jnp.moveaxis(x, 0, 2), kernel, "same"), 2, 0) + bias
-        return _convolve(x, kernel, "same") + bias
+        return _same_size(x, jnp.asarray(kernel, x.dtype)) + jnp.asarray(bias, x.dtype)[None, None, None]
+
+
+@jax.jit
+def _same_size(x: Features, kernel: Kernel) -> Features:
+    def on_cpu(x: Features, kernel: Kernel) -> Features:
+        return jnp.moveaxis(interleaved.convolve(jnp.moveaxis(x, 0, 2), kernel, "same"), 2, 0)
+
+    def convolve(x: Features, kernel: Kernel) -> Features:
+        on_accelerator = functools.partial(_convolve, resample="same")
+        return by_platform(*varying_like((x, kernel)), cpu=on_cpu, accelerator=on_accelerator)
+
+    return on_each_device(convolve, x, kernel, axes=1)
 
 
 def plain(x: Features, weights: Weights, resample: str = "same", skip: Features | None = None) -> Features:
@@ -55,9 +65,14 @@ def for_cpu(x: Features, weights: Weights, resample: str = "same", skip: Feature
 
 
 def _convolve(x: Features, kernel: Kernel, resample: str) -> Features:
-    stride, dilation = {"same": (1, 1), "down": (2, 1), "up": (1, 2)}[resample]
-    padding = [(1, dilation)] * 2
-    return lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, (dilation,) * 2, None, LAYOUT)
+    if resample != "up":
+        stride = 2 if resample == "down" else 1
+        return lax.conv_general_dilated(x, kernel, (stride,) * 2, [(1, 1)] * 2, dimension_numbers=LAYOUT)
+    # Given a dilated input, a GPU would store the zeros between its pixels, and multiply them too.
+    batch, rows, columns, _ = x.shape
+    y = lax.conv_general_dilated(x, interleaved.four_phases(kernel), (1, 1), [(0, 1)] * 2, None, None, LAYOUT)
+    y = y.reshape(batch, rows, columns, 2, 2 * kernel.shape[3]).swapaxes(2, 3)
+    return y.reshape(batch, 2 * rows, 2 * columns, kernel.shape[3])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3,))

@@ -54,6 +54,12 @@ def _convolve_jvp(resample: str, primals: Any, tangents: Any) -> tuple[Array, Ar
     return y, functools.reduce(jnp.add, terms)
 
 
+def four_phases(kernel: Kernel) -> Kernel:
+    """A kernel that doubles the size, as one from 2×2 inputs to the channels of 2×2 outputs."""
+    kernel = jnp.pad(kernel, [(0, 1), (0, 1), (0, 0), (0, 0)]).reshape(2, 2, 2, 2, *kernel.shape[2:])
+    return lax.collapse(kernel[:, ::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5), 3)
+
+
 def _forward(x: Features, kernel: Kernel, resample: str) -> Features:
     if resample == "up":
         return _up(x, kernel)
@@ -136,9 +142,8 @@ def _kernel_term(x: Features, kernel: Kernel, resample: str) -> Features:
     """
     _, columns, batch, channels = x.shape
     stride = 2 if resample == "down" else 1
-    if resample == "up":  # All four phases at once, from 2×2 inputs.
-        kernel = jnp.pad(kernel, [(0, 1), (0, 1), (0, 0), (0, 0)]).reshape(2, 2, 2, 2, channels, -1)
-        kernel = lax.collapse(kernel[:, ::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5), 3)
+    if resample == "up":
+        kernel = four_phases(kernel)
         before, step, spread = 0, 1, (2, 2)
     else:
         fold = _fold(len(x) // stride, kernel.shape[3])

@@ -1,6 +1,8 @@
 """SpeckleDNet, of Shiri et al., Asian Journal of Medical Technology, 2022."""
 
-from typing import Any
+import functools
+import math
+from typing import TypeAlias
 
 import flax.linen as nn
 import jax
@@ -9,6 +11,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Shaped
 
+from usjax._core.sharding import on_each_device, reshape_each
+from usjax.models.layers import Conv, Dense
+
+Windows: TypeAlias = Float[Array, "batch _ _"]
 POOL = 0
 MAIN_PATHS = {
     "published": ((2, 8), (16, 16, POOL)),
@@ -80,9 +86,7 @@ class SpeckleDNet(nn.Module):
             raise TypeError("SpeckleDNet takes grey levels from 0 to 1: divide 8-bit patches by 255")
 
         def conv(x: Array, filters: int, name: str, drop: bool = False) -> Array:
-            layer = nn.Conv(
-                filters, (3, 3), padding="VALID", kernel_init=nn.initializers.he_normal(), name=name
-            )
+            layer = Conv(filters, (3, 3), padding="VALID", kernel_init=nn.initializers.he_normal(), name=name)
             return nn.Dropout(self.dropout, deterministic=not (train and drop))(nn.relu(layer(x)))
 
         primary, merge = MAIN_PATHS[self.main]
@@ -97,35 +101,45 @@ class SpeckleDNet(nn.Module):
                 x = conv(x, 4 * width, f"complementary_{index}", drop=True)
             paths.append(x)
             if self.correlation:
-                x = conv(_similarity(target, complementary, x.shape[1] + 4), 4 * width, "correlation_0")
-                paths.append(conv(x, 4 * width, "correlation_1"))
+                x = _similarity(target, complementary, x.shape[1] + 4)
+                paths.append(conv(conv(x, 4 * width, "correlation_0"), 4 * width, "correlation_1"))
         x = jnp.concatenate(paths, axis=-1)
         for index, filters in enumerate(merge):
             x = _pool(x) if filters == POOL else conv(x, filters * self.width, f"merge_{index}")
-        x = nn.relu(nn.Dense(32 * self.width, name="hidden")(jax.lax.collapse(x, 1)))
-        return nn.Dense(1, name="logit")(x)[:, 0]
+        x = nn.relu(Dense(32 * self.width, name="hidden")(reshape_each(x, math.prod(x.shape[1:]))))
+        return Dense(1, name="logit")(x)[:, 0]
 
 
 def _pool(x: Float[Array, "batch _ _ channel"]) -> Float[Array, "batch _ _ channel"]:
     """The maximum of 2×2 pixels. Unlike `nn.max_pool`, its gradient is quick on a CPU."""
-    batch, side, _, channels = x.shape
+    _, side, _, channels = x.shape
     if (half := side // 2) == 0:
         return x
-    return x[:, : 2 * half, : 2 * half].reshape(batch, half, 2, half, 2, channels).max(axis=(2, 4))
+    return reshape_each(x[:, : 2 * half, : 2 * half], half, 2, half, 2, channels).max(axis=(2, 4))
 
 
-def _similarity(target: Any, complementary: Any, shifts: int) -> Float[Array, "batch shift shift 2"]:
+@functools.partial(jax.jit, static_argnums=2)
+def _similarity(target: Windows, complementary: Windows, shifts: int) -> Float[Array, "batch shift shift 2"]:
+    return on_each_device(lambda pair: _correlation(*pair, shifts=shifts), (target, complementary), axes=1)
+
+
+def _correlation(
+    target: Windows, complementary: Windows, *, shifts: int
+) -> Float[Array, "batch shift shift 2"]:
     """The correlation at the central shifts, with a logarithm of it that tells 0.99 from 0.9."""
     batch, side, _ = complementary.shape
     half = side // 2
     template = jax.image.resize(target, (batch, half, half), "linear")  # To the other window's scale.
-    template, region = (x - x.mean((1, 2), keepdims=True) for x in (template, jnp.asarray(complementary)))
+    template, region = (x - x.mean((1, 2), keepdims=True) for x in (template, complementary))
     first = (side - half + 1 - shifts) // 2
     lag = np.arange(side)[None] - first - np.arange(shifts)[:, None]
     box = ((lag >= 0) & (lag < half)).astype(np.float32)
     spectrum = jnp.fft.rfft2(region) * jnp.fft.rfft2(template, (side, side)).conj()
     product = jnp.fft.irfft2(spectrum, (side, side))[:, first : first + shifts, first : first + shifts]
-    total, squares = (jnp.einsum("ir,brc,jc->bij", box, x, box) for x in (region, region**2))
+    # The variance is the small difference of these sums, so their inputs must not be rounded.
+    total, squares = (
+        jnp.einsum("ir,brc,jc->bij", box, x, box, precision="highest") for x in (region, region**2)
+    )
     floor = half**2 * (0.5 / 255) ** 2  # Half a grey level of noise, so that flat windows match nothing.
     energy = jnp.sum(template**2, (1, 2), keepdims=True) + floor
     correlation = product / jnp.sqrt(energy * (jnp.maximum(squares - total**2 / half**2, 0) + floor))

@@ -1,18 +1,24 @@
 """The residual U-Net of Viñals and Thiran, J. Imaging 9:256, 2023."""
 
 import functools
-from typing import Any
+from typing import Any, TypeAlias
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 from jaxtyping import Float, Shaped
 
+from usjax._core.platforms import by_platform
+from usjax._core.sharding import on_each_device, varying_like
 from usjax.models import convolutions
 from usjax.models.convolutions import Weights
 from usjax.models.strips import in_strips
+
+Layers: TypeAlias = dict[str, Weights | tuple[Weights, Weights]]
+"""The weights of each layer or block, by name."""
 
 
 class Conv(nn.Module):
@@ -65,7 +71,7 @@ class UNet(nn.Module):
 
     width: int = 16
     depth: int = 4
-    dtype: Any = jnp.float32
+    dtype: DTypeLike = jnp.float32
     initialization: str = "identity"
     remat: bool = False
     layers: str = "auto"
@@ -87,17 +93,11 @@ class UNet(nn.Module):
         if self.layers not in ("auto", "cpu", "plain"):
             raise ValueError(f"layers must be 'auto', 'cpu' or 'plain', not {self.layers!r}")
         tiny = images.size * self.width**2 <= 2**16  # Then the plain layers win, by compiling sooner.
-        cpu = self.layers == "cpu" or (self.layers == "auto" and jax.default_backend() == "cpu" and not tiny)
-        weights = jax.tree.map(lambda leaf: leaf.astype(self.dtype), self._weights())
-
-        _, rows, columns = images.shape
-        padding = [(0, 0), (0, -rows % 2**self.depth), (0, -columns % 2**self.depth)]
-        x = jnp.pad(images, padding).astype(self.dtype)[..., None]
-        residual = _network(weights, x, self.depth, cpu, self.remat)
-        return images + residual[:, :rows, :columns, 0].astype(jnp.promote_types(self.dtype, jnp.float32))
+        layers = "plain" if tiny and self.layers == "auto" else self.layers
+        return _enhanced(images, self._weights(), self.depth, self.dtype, layers, self.remat)
 
     @nn.nowrap
-    def _weights(self) -> dict[str, Any]:
+    def _weights(self) -> Layers:
         conv = functools.partial(Conv, pytorch_init=self.initialization == "pytorch")
         block = functools.partial(Block, pytorch_init=self.initialization == "pytorch")
         modules = [
@@ -117,9 +117,31 @@ class UNet(nn.Module):
         return {str(module.name): module() for module in modules}
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def _network(
-    weights: dict[str, Any], images: Float[Array, "batch z x 1"], depth: int, cpu: bool, remat: bool
+@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
+def _enhanced(
+    images: Shaped[Array, "batch z x"],
+    weights: Layers,
+    depth: int,
+    dtype: DTypeLike,
+    layers: str,
+    remat: bool,
+) -> Float[Array, "batch z x"]:
+    """The images plus the network's residual. Each device takes its own part of the batch."""
+    on_cpu, plain = (functools.partial(_residual, depth=depth, cpu=cpu, remat=remat) for cpu in (True, False))
+    auto = functools.partial(by_platform, cpu=on_cpu, accelerator=plain)
+    network = {"cpu": on_cpu, "plain": plain, "auto": auto}[layers]
+
+    def enhance(images: Array, weights: Layers) -> Array:
+        _, rows, columns = images.shape
+        x = jnp.pad(images, [(0, 0), (0, -rows % 2**depth), (0, -columns % 2**depth)])[..., None]
+        residual = network(*jax.tree.map(lambda leaf: leaf.astype(dtype), varying_like((weights, x))))
+        return images + residual[:, :rows, :columns, 0].astype(jnp.promote_types(dtype, jnp.float32))
+
+    return on_each_device(enhance, images, weights, axes=1)
+
+
+def _residual(
+    weights: Layers, images: Float[Array, "batch z x 1"], *, depth: int, cpu: bool, remat: bool
 ) -> Float[Array, "batch z x 1"]:
     layer = convolutions.for_cpu if cpu else convolutions.plain
 
@@ -144,7 +166,8 @@ def _network(
         return leave(level, weights, block(x, weights[f"decode_{level}"]))
 
     def run(stage: Any, level: int, *maps: Array) -> Any:
-        stage, size = functools.partial(stage, level), images.size * weights["expand"][0].size // 2**level
+        width = jax.tree.leaves(weights["expand"])[0].size
+        stage, size = functools.partial(stage, level), images.size * width // 2**level
         return in_strips(stage, size, weights, *maps) if cpu else stage(weights, *maps)
 
     x, skips = jnp.moveaxis(images, 0, 2) if cpu else images, []
