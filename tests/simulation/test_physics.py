@@ -8,13 +8,18 @@ from scipy.signal import hilbert
 import usjax
 from tests.io import scenes
 from tests.reference import error_db, outward_path, point_echoes
+from tests.rounding import rounded
+from usjax._core.platforms import assuming
 from usjax.simulation import (
     Physics,
     Pulse,
     Reverberation,
+    angular_spectrum,
     point_phantom,
+    propagation,
     random_physics,
     random_probe,
+    scanning,
     tissue_phantom,
 )
 
@@ -61,6 +66,52 @@ def test_both_methods_give_huygens_sum_with_every_flaw(method, limit):
     channels = simulate(physics, method=method)
     assert error_db(channels, huygens(ACQUISITION, physics)) < limit
     assert not channels[:, 5].any()
+
+
+@pytest.mark.parametrize(
+    ("method", "format", "values"),
+    [("das", "tf32", 2**27), ("das", "bfloat16", 2**13), ("spectral", "bfloat16", 2**22)],
+)
+def test_an_accelerator_gives_the_cpus_sum_whole_or_in_parts(method, format, values, monkeypatch):
+    for module in propagation, angular_spectrum:
+        monkeypatch.setattr(module, "ACCELERATOR_VALUES", values)
+    with rounded(format):
+        found = simulate(Physics(), method=method)
+    assert error_db(found, simulate(Physics(), method=method)) < -80
+
+
+@pytest.mark.parametrize("method", ["das", "spectral"])
+def test_only_a_cpu_loops_over_frequencies_and_tiles(method):
+    def echoes(reflectivity):
+        phantom = usjax.Phantom(reflectivity, PHANTOM.grid)
+        return usjax.simulate(phantom, ACQUISITION, SAMPLES, physics=Physics(), method=method)
+
+    def loops(*platforms):
+        exported = jax.export.export(run, platforms=platforms)(PHANTOM.reflectivity)
+        return exported.mlir_module().count("stablehlo.while")
+
+    run = jax.jit(echoes)
+    assert loops("cpu") == 2
+    assert loops("cuda", "tpu") == (method == "das")  # That one is over chunks of scatterers.
+
+
+@pytest.mark.parametrize(
+    ("platform", "scatterers", "waves", "method"),
+    [
+        ("cpu", 3, 1, "das"),
+        ("cpu", 3000, 1, "spectral"),
+        ("gpu", 3000, 1, "das"),
+        ("gpu", 3000, 87, "spectral"),
+    ],
+)
+def test_auto_chooses_by_the_platforms_costs(platform, scatterers, waves, method, monkeypatch):
+    chosen = []
+    monkeypatch.setattr(propagation, "direct", lambda drive, *_: chosen.append("das") or drive)
+    monkeypatch.setattr(scanning, "angular", lambda drive, *_: chosen.append("spectral") or drive)
+    acquisition = usjax.Acquisition(PROBE, usjax.PlaneWaves(np.linspace(0, 0.2, waves)), 20e6)
+    with assuming(platform):
+        scanning.scatter(point_phantom(np.resize(POINTS, (scatterers, 2))), acquisition, SAMPLES, Physics())
+    assert chosen == [method]
 
 
 def test_a_point_returns_the_pulse_after_spreading_and_then_the_edge_waves():

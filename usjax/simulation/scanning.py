@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Complex, Float, Inexact
 
+from usjax._core.platforms import Platform, on_platform_of, possible_platforms
 from usjax.acquisition import Acquisition
 from usjax.beamforming.layout import obstacle
 from usjax.beamforming.numerics import phasor
@@ -17,6 +18,7 @@ from usjax.geometry import FocusedWaves, Grid, PlaneWaves, SingleElements
 from usjax.limits import MAX_SAMPLES
 from usjax.pytree import is_concrete
 from usjax.simulation import propagation
+from usjax.simulation.angular_spectrum import Cell, angular
 from usjax.simulation.phantoms import Phantom
 from usjax.simulation.physics import Physics
 
@@ -46,7 +48,10 @@ def scatter(
     motion = _motion(physics, phantom)
     travel = np.abs(motion).max(axis=0) * (waves - 1) / 2
     box = np.stack([points.min(axis=0) - travel, points.max(axis=0) + travel])
-    method = _method(method, acquisition, box, len(points))
+    # The methods need different frequencies, so under a trace the choice is made for the default device.
+    (platform,) = possible_platforms(reflectivity if is_concrete(reflectivity) else ())
+    break_even = _break_even(platform, transmits=1 if motion.any() else waves)
+    method = _method(method, acquisition, box, len(points), break_even)
 
     # Sizes allow for any speed near the acquisition's, so that similar scenes share compiled code.
     slowest = min(physics.sound_speed, 0.96 * float(acquisition.sound_speed))
@@ -58,7 +63,7 @@ def scatter(
     wavenumbers, width = frequencies * unit / physics.sound_speed, probe.width / unit
     recorded = np.max(acquisition.start_times + samples / acquisition.sampling_frequency - delays.min(axis=1))
     heard = 0 if method == "quick" else recorded * float(acquisition.sound_speed)
-    cell = None if method == "das" else _cell(acquisition, box, heard, frequencies[-1] * unit / slowest)
+    cell = None if method == "das" else _cell(acquisition, box, heard, frequencies[[0, -1]] * unit / slowest)
 
     def fire(chosen: slice, places: np.ndarray) -> Array:
         weights = fires[chosen] * physics.sensitivity * probe.pitch / unit
@@ -71,13 +76,12 @@ def scatter(
             return propagation.direct(drive, wavenumbers, places / unit, strengths, *elements)
 
         @jax.custom_jvp
-        def angular(strengths: Array) -> Array:
-            return propagation.angular(
-                drive, wavenumbers, (places - probe.positions[0]) / unit, strengths, width, cell
-            )
+        def spectral(strengths: Array) -> Array:
+            return angular(drive, wavenumbers, (places - probe.positions[0]) / unit, strengths, width, cell)
 
-        angular.defjvps(lambda change, *_: direct(change))  # Each tile's transpose would sweep a whole table.
-        return angular(reflectivity) if cell else direct(reflectivity)
+        spectral.defjvps(lambda change, *_: direct(change))  # Its own transpose would scatter into the table.
+        with on_platform_of(reflectivity):
+            return spectral(reflectivity) if cell else direct(reflectivity)
 
     if not motion.any():
         return Field(frequencies, fire(slice(None), points))
@@ -153,27 +157,41 @@ def _motion(physics: Physics, phantom: Phantom) -> Float[np.ndarray, "point 2"]:
     return motion.reshape(-1, 2)
 
 
-def _method(method: str, acquisition: Acquisition, box: np.ndarray, scatterers: int) -> str:
+def _method(
+    method: str, acquisition: Acquisition, box: np.ndarray, scatterers: int, break_even: float
+) -> str:
     if method not in ("auto", "quick", "spectral", "das"):
         raise ValueError(f"method must be 'quick', 'auto', 'spectral' or 'das', not {method!r}")
     needed = obstacle(acquisition.replace(transmits=PlaneWaves([0.0]), start_time=0.0), Grid([0.0], [0.0]))
     needed = needed or ("scatterers in front of the array" if box[0, 1] < 0 else None)
     if needed and method in ("spectral", "quick"):
         raise ValueError(f"the {method} method needs {needed}: use method='auto'")
-    # The plane waves that fill the spectral method's period take about as long as this many scatterers.
-    many = 4 * ((_offset(acquisition, box) + 1.5 * box[1, 1]) / acquisition.wavelength) ** 2
-    faster = scatterers * acquisition.probe.elements > many
+    span = (_offset(acquisition, box) + 1.5 * box[1, 1]) / acquisition.wavelength
+    faster = scatterers * acquisition.probe.elements > break_even * span**2
     return method if method != "auto" else "spectral" if faster and not needed else "das"
 
 
-def _cell(acquisition: Acquisition, box: np.ndarray, heard: float, wavenumber: float) -> propagation.Cell:
+def _break_even(platform: Platform, transmits: int) -> float:
+    """The scatterers × elements at which both methods take as long, over the scene's span² in wavelengths.
+
+    A CPU's figure is measured. An accelerator's is modelled in picoseconds, from an H100's peak rates.
+    """
+    if platform == "cpu":
+        return 4
+    # For one transmit, the direct sum forms each value of the field twice, in 80 instructions. For more, it
+    # stores the value, reads it twice, and takes 16 operations for each transmit.
+    direct = 2.4 if transmits == 1 else 8 + 0.32 * transmits
+    return 20 * 10 / direct  # There are 20 span² pairs of plane waves, and each reads 32 bytes of the table.
+
+
+def _cell(acquisition: Acquisition, box: np.ndarray, heard: float, band: Float[np.ndarray, " 2"]) -> Cell:
     """So wide that the scatterers' copies lie past 56°, and within a path of `heard` metres, past 79°."""
     unit = float(acquisition.wavelength)
     top, bottom = 8 * (np.floor(box[:, 1] / unit / 8) + np.arange(2))
     gap = max(1.5 * bottom, min(0.82 * heard / unit, 5.1 * bottom), 64)
-    sizes = acquisition.probe.pitch / unit, _offset(acquisition, box) / unit + gap, top, bottom, wavenumber
-    cell = propagation.Cell.around(*map(float, sizes))
-    _check_size(max(cell.elements**2, int(8 * cell.waves * wavenumber / cell.step)))
+    sizes = acquisition.probe.pitch / unit, _offset(acquisition, box) / unit + gap, top, bottom, *band
+    cell = Cell.around(*map(float, sizes))
+    _check_size(max(cell.elements**2, int(8 * cell.waves * cell.highest / cell.step)))
     return cell
 
 
