@@ -1,5 +1,6 @@
 """Pairs of B-mode patches, labelled by whether their speckle can be tracked."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
+from tfds_builders import runners
 from tfds_builders.base import Builder, BuilderConfig
 from tfds_builders.echo_patches_sources import Cines, Pickles, Simulated
 
@@ -66,10 +68,15 @@ class EchoPatches(Builder):
         }
 
     def _generate_examples(self, split: str, subjects: list[Any]) -> Iterator[dict[str, Any]]:
+        def cut(subject: Any, device: runners.Hold) -> list[dict[str, Any]]:
+            with device():
+                return list(self.settings.examples(subject))
+
         example = None
-        for number, subject in enumerate(subjects):
-            for example in self.settings.examples(subject):
-                yield example | {"subject": f"{split}-{number}"}
-            self.advance()
+        with contextlib.closing(runners.on_devices(cut, subjects)) as made:
+            for number, examples in enumerate(made):
+                for example in examples:
+                    yield example | {"subject": f"{split}-{number}"}
+                self.advance()
         if example is None:
             raise ValueError(f"the {split} subjects gave no patches of both classes: add more subjects")

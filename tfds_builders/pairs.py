@@ -196,7 +196,7 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
                     work.finish(key, part)
 
     def _pieces(self, items: Sequence[Item]) -> Any:
-        with contextlib.closing(runners.on_devices(self._workshop.beamform, items)) as pieces:  # type: ignore[type-var]
+        with contextlib.closing(runners.on_devices(self._workshop.beamform, items)) as pieces:
             for piece in pieces:
                 self.advance()
                 yield piece

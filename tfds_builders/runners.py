@@ -2,15 +2,21 @@
 
 import collections
 import contextlib
+import itertools
 import queue
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 
 from usjax.extras import require
 from usjax.io.errors import FileError
+
+Item = TypeVar("Item")
+T = TypeVar("T")
+Hold: TypeAlias = Callable[[], contextlib.AbstractContextManager[None]]
 
 READERS_PER_ACCELERATOR = 4
 
@@ -21,8 +27,13 @@ def threads() -> int:
     return count + 1 if jax.default_backend() == "cpu" else READERS_PER_ACCELERATOR * count
 
 
-def on_devices(job: Callable[[Any, Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    """Yield each `job(item, device)` in order. `with device():` computes on the next free device."""
+def on_devices(job: Callable[[Item, Hold], T], items: Iterable[Item]) -> Generator[T, None, None]:
+    """Yield each `job(item, device)` in order. `with device():` waits for a device, and has it to itself.
+
+    Outside that block, as when it simulates its data, a job computes on its thread's device. The threads are
+    dealt out evenly among the devices.
+    """
+    homes, thread = itertools.cycle(jax.local_devices()), threading.local()
     free: queue.LifoQueue = queue.LifoQueue()
     for each in reversed(jax.local_devices()):
         free.put(each)
@@ -36,17 +47,47 @@ def on_devices(job: Callable[[Any, Any], Any], items: Iterable[Any]) -> Iterator
         finally:
             free.put(held)
 
-    pool = ThreadPoolExecutor(threads())
+    def run(item: Item) -> T:
+        with jax.default_device(thread.home):
+            return job(item, device)
+
+    pool = ThreadPoolExecutor(threads(), initializer=lambda: setattr(thread, "home", next(homes)))
     ahead: collections.deque[Future] = collections.deque()
     try:
         for item in items:
-            ahead.append(pool.submit(job, item, device))
+            ahead.append(pool.submit(run, item))
             if len(ahead) > threads():
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def rounds(items: Iterable[Item]) -> Iterator[list[Item]]:
+    """The items in order, in lists of one for each device."""
+    remaining = iter(items)
+    while some := list(itertools.islice(remaining, len(jax.local_devices()))):
+        yield some
+
+
+def side_by_side(streams: Sequence[Iterator[T]], length: int, on_each: Callable[[], Any]) -> list[list[T]]:
+    """The first `length` values of each of a round of streams. `on_each` is called after every value.
+
+    A stream stays on its own device, so that its code is compiled for that one alone.
+    """
+
+    def step(stream: Iterator[T], device: Any) -> T:
+        with jax.default_device(device):
+            return next(stream)
+
+    values: list[list[T]] = [[] for _ in streams]
+    with ThreadPoolExecutor(len(streams)) as pool:
+        for _ in range(length):
+            for made, value in zip(values, pool.map(step, streams, jax.local_devices()), strict=True):
+                made.append(value)
+                on_each()
+    return values
 
 
 def require_beam() -> None:

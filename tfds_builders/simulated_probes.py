@@ -13,7 +13,7 @@ import tensorflow_datasets as tfds
 from pydantic import NonNegativeInt, PositiveInt
 
 import usjax
-from tfds_builders import probe_pairs
+from tfds_builders import probe_pairs, runners
 from tfds_builders.base import Builder, BuilderConfig, digest
 from tfds_builders.probe_pairs import FAN, INPUTS, MOST_WAVES, PIXEL, TILE, Example, Rig
 from tfds_builders.splits import INDEX, SPLITS
@@ -108,12 +108,16 @@ class SimulatedProbes(Builder):
         recording = self._recording()
         like = f"like-{recording_digest(recording)[:8]}/" if recording else ""
         family = f"{like}seed-{self.settings.seed}"
-        for probe, (key, rig) in enumerate(self._rigs(split)):
-            for scene, tiles in enumerate(probe_pairs.simulated_tiles(key, rig, self._scenes(split))):
-                yield f"{family}/{split}-probe-{probe}/scene-{scene}", tiles
-                self.advance()
+        count = self._scenes(split)
+        for probes in runners.rounds(enumerate(self._rigs(split))):
+            streams = [probe_pairs.simulated_tiles(key, rig, count) for _, (key, rig) in probes]
+            for (probe, _), scenes in zip(
+                probes, runners.side_by_side(streams, count, self.advance), strict=True
+            ):
+                for scene, tiles in enumerate(scenes):
+                    yield f"{family}/{split}-probe-{probe}/scene-{scene}", tiles
             if not recording:
-                jax.clear_caches()  # No other probe can use this one's compiled code.
+                jax.clear_caches()  # No other probe can use the compiled code of these.
         if recording and split == "train":
             rng = np.random.default_rng(self.settings.seed)
             for index, frame in enumerate(self._real_frames(recording)):
