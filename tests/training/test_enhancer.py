@@ -21,7 +21,10 @@ def task(examples=None, **changes):
 def start():
     plain = task()
     examples = [plain.prepare(example, np.random.default_rng(0)) for example in pairs.examples()]
+    # The loss's slope is 1 / |pixel|, so a pixel near zero would magnify its own rounding. Keep them away.
+    examples = [each | {"input": each["input"] + np.sign(each["input"])} for each in examples]
     params = pairs.weights(plain.init, 0.3)
+    params["params"]["contract"] = jax.tree.map(lambda leaf: leaf / 10, params["params"]["contract"])
     state = State(np.int32(0), params, params, build_optimizer(plain.config.optimizer).init(params))
     return state, jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
 
