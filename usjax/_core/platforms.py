@@ -76,8 +76,13 @@ def isolated(function: Callable[..., T], *arguments: object) -> T:
         return function(*arguments)
     function = jax.jit(function, inline=True)  # Traced once, for the shapes and for the branch.
     shapes = function.eval_shape(*arguments)
-    always = by_platform(cpu=lambda: jax.lax.optimization_barrier(True), accelerator=lambda: jnp.bool(True))
-    return jax.lax.cond(always, function, lambda *_: jax.tree.map(jnp.zeros_like, shapes), *arguments)
+    return jax.lax.cond(_always(), function, lambda *_: jax.tree.map(jnp.zeros_like, shapes), *arguments)
+
+
+@jax.jit  # So that it is traced once.
+def _always() -> jax.Array:
+    """True, in a way that a CPU's compiler cannot see."""
+    return by_platform(cpu=lambda: jax.lax.optimization_barrier(True), accelerator=lambda: jnp.bool(True))
 
 
 def _accelerator() -> Platform:
