@@ -1,6 +1,5 @@
 """f-k migration in the order that suits an accelerator: many waves as one array, and one sum over it."""
 
-
 import jax
 import jax.numpy as jnp
 from jax import Array

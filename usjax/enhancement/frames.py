@@ -26,13 +26,17 @@ def map_frames(
     """
 
     def on_device(images: Array, *shared: object) -> Array:
+        frames = images.reshape(math.prod(images.shape[:-2]), *images.shape[-2:])
+        if len(frames) <= 1:
+            return jax.lax.map(lambda frame: function(frame, *shared), frames).reshape(images.shape)
+        # Traced once, and not again for each platform.
+        traced, constants = jax.closure_convert(jax.jit(lambda frame: function(frame, *shared)), frames[0])
+
         def enhance(frame: Array) -> Array:
-            return function(frame, *shared)
+            return traced(frame, *constants)
 
         singly = functools.partial(jax.lax.map, enhance)
         together = functools.partial(map_in_groups, enhance, most=PIXELS_AT_ONCE // pixels)
-        frames = images.reshape(math.prod(images.shape[:-2]), *images.shape[-2:])
-        frames = by_platform(frames, cpu=singly, accelerator=together) if len(frames) > 1 else singly(frames)
-        return frames.reshape(images.shape)
+        return by_platform(frames, cpu=singly, accelerator=together).reshape(images.shape)
 
     return on_each_device(on_device, images, *shared, axes=images.ndim - 2)

@@ -17,6 +17,7 @@ from usjax._core.platforms import by_platform, isolated
 from usjax._core.sharding import on_each_device, varying_like
 from usjax.models import interleaved
 from usjax.models.interleaved import LAYOUT, Features, Kernel
+from usjax.models.layers import Layer
 from usjax.models.tangents import sparse_jvp
 
 Weights: TypeAlias = tuple[Kernel, Float[Array, "1 1 1 _"]]
@@ -24,7 +25,7 @@ Weights: TypeAlias = tuple[Kernel, Float[Array, "1 1 1 _"]]
 SELU_SCALE, SELU_DEPTH = 1.0507009873554805, 1.7580993408473766
 
 
-class Conv3x3(nn.Module):
+class Conv3x3(Layer):
     """`flax.linen.Conv(features, (3, 3))`, with the same parameters, and quicker on a CPU."""
 
     features: int
@@ -50,13 +51,14 @@ def _same_size(x: Features, kernel: Kernel) -> Features:
     return on_each_device(convolve, x, kernel, axes=1)
 
 
+@functools.partial(jax.jit, static_argnames="resample")  # Layers of one shape are traced once.
 def plain(x: Features, weights: Weights, resample: str = "same", skip: Features | None = None) -> Features:
     """The layer on `(batch, z, x, channel)` as one XLA convolution, which is what a GPU or TPU wants."""
     y = jax.nn.selu(_convolve(x, weights[0], resample) + weights[1])
     return y if skip is None else y + skip
 
 
-@functools.partial(jax.jit, static_argnames="resample")  # Layers of one shape are traced once.
+@functools.partial(jax.jit, static_argnames="resample")
 def for_cpu(x: Features, weights: Weights, resample: str = "same", skip: Features | None = None) -> Features:
     """The layer on `(z, x, batch, channel)`. A gradient stores only its output."""
     if skip is not None and x.dtype.itemsize < 4:  # Too coarse to recover SELU's value from the sum.

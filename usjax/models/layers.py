@@ -1,9 +1,7 @@
-"""Flax's layers, for a batch that may be split over a mesh's explicit axes.
+"""Flax's layers, with the same parameters, made quicker to trace and ready for a sharded batch."""
 
-There, JAX gives the gradient of a product only if the weights are typed as lying on the same mesh.
-"""
-
-import functools
+from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -17,7 +15,10 @@ from usjax.pytree import is_concrete
 def _on_one_mesh(
     *arrays: Array | None, dtype: DTypeLike | None = None, inexact: bool = True
 ) -> list[Array | None]:
-    """Flax's `promote_dtype` for a layer's input and its weights, which it also puts on that input's mesh."""
+    """Flax's `promote_dtype` for a layer's input and its weights, which it also puts on that input's mesh.
+
+    With a batch split over explicit axes, JAX gives a product's gradient only if the weights lie there too.
+    """
     x, *weights = arrays
     sharding = getattr(x, "sharding", None) if is_concrete(x) else jax.typeof(x).sharding
     if isinstance(sharding, NamedSharding) and sharding.mesh.explicit_axes:
@@ -25,5 +26,18 @@ def _on_one_mesh(
     return nn.dtypes.promote_dtype(x, *weights, dtype=dtype, inexact=inexact)
 
 
-Dense = functools.partial(nn.Dense, promote_dtype=_on_one_mesh)
-Conv = functools.partial(nn.Conv, promote_dtype=_on_one_mesh)
+class Layer(nn.Module):
+    """Flax traces an initialiser to check the shape of a weight that it is given. Zeros tell it sooner."""
+
+    @nn.nowrap
+    def param(self, name: str, init_fn: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        init_fn = nn.initializers.zeros if self.has_variable("params", name) else init_fn
+        return super().param(name, init_fn, *arguments, **options)
+
+
+class Dense(Layer, nn.Dense):
+    promote_dtype: Callable[..., Any] = _on_one_mesh
+
+
+class Conv(Layer, nn.Conv):
+    promote_dtype: Callable[..., Any] = _on_one_mesh

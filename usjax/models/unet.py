@@ -15,13 +15,14 @@ from usjax._core.platforms import by_platform
 from usjax._core.sharding import on_each_device, varying_like
 from usjax.models import convolutions
 from usjax.models.convolutions import Weights
+from usjax.models.layers import Layer
 from usjax.models.strips import in_strips
 
-Layers: TypeAlias = dict[str, Weights | tuple[Weights, Weights]]
+AllWeights: TypeAlias = dict[str, Weights | tuple[Weights, Weights]]
 """The weights of each layer or block, by name."""
 
 
-class Conv(nn.Module):
+class Conv(Layer):
     """The kernel and the bias of a convolution."""
 
     inputs: int
@@ -97,7 +98,7 @@ class UNet(nn.Module):
         return _enhanced(images, self._weights(), self.depth, self.dtype, layers, self.remat)
 
     @nn.nowrap
-    def _weights(self) -> Layers:
+    def _weights(self) -> AllWeights:
         conv = functools.partial(Conv, pytorch_init=self.initialization == "pytorch")
         block = functools.partial(Block, pytorch_init=self.initialization == "pytorch")
         modules = [
@@ -120,7 +121,7 @@ class UNet(nn.Module):
 @functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
 def _enhanced(
     images: Shaped[Array, "batch z x"],
-    weights: Layers,
+    weights: AllWeights,
     depth: int,
     dtype: DTypeLike,
     layers: str,
@@ -131,7 +132,7 @@ def _enhanced(
     auto = functools.partial(by_platform, cpu=on_cpu, accelerator=plain)
     network = {"cpu": on_cpu, "plain": plain, "auto": auto}[layers]
 
-    def enhance(images: Array, weights: Layers) -> Array:
+    def enhance(images: Array, weights: AllWeights) -> Array:
         _, rows, columns = images.shape
         x = jnp.pad(images, [(0, 0), (0, -rows % 2**depth), (0, -columns % 2**depth)])[..., None]
         residual = network(*jax.tree.map(lambda leaf: leaf.astype(dtype), varying_like((weights, x))))
@@ -141,7 +142,7 @@ def _enhanced(
 
 
 def _residual(
-    weights: Layers, images: Float[Array, "batch z x 1"], *, depth: int, cpu: bool, remat: bool
+    weights: AllWeights, images: Float[Array, "batch z x 1"], *, depth: int, cpu: bool, remat: bool
 ) -> Float[Array, "batch z x 1"]:
     layer = convolutions.for_cpu if cpu else convolutions.plain
 

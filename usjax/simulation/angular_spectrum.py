@@ -175,7 +175,7 @@ def _add_scattering(
         return (orders + rows // 2) * columns + below, place - below
 
     def interpolate(values: Array) -> Array:
-        low, high = (jax.vmap(take, (None, 0))(values.ravel(), each) for each in (at, at + 1))
+        low, high = take(values.ravel(), at), take(values.ravel(), at + 1)
         return low + fraction * (high - low)
 
     def add() -> Parts:
