@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS ?= $(basename $(notdir $(shell grep -l '^if __name__ == "__main__"' benchmarks/*.py)))
 
-.PHONY: demo test examples lint docs bench weights enhancer-weights speckle-weights
+.PHONY: demo test examples lint docs bench accelerator-check weights enhancer-weights speckle-weights
 
 demo: .venv/installed-core
 	$(BIN)/usjax demo $(if $(NETWORK),--network $(NETWORK))
@@ -24,6 +24,10 @@ docs: .venv/installed-docs
 
 bench: .venv/installed-bench
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
+
+# It installs nothing, so it needs no network and leaves a cluster's own JAX alone.
+accelerator-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.accelerator
 
 weights: enhancer-weights speckle-weights
 

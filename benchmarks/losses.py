@@ -14,7 +14,7 @@ SHAPE = (1483, 1189)
 
 def matrix_form(prediction: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     """Equations 1 to 5, as printed."""
-    alpha, centres = 1e-3, torch.linspace(-58.5, 58.5, 40)
+    alpha, centres = 1e-3, torch.linspace(-58.5, 58.5, 40, device=target.device)
 
     def signed_log(x: torch.Tensor) -> torch.Tensor:
         return x.sign() * torch.log(alpha / x.abs().clamp(min=alpha)) / math.log(alpha)

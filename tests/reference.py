@@ -89,3 +89,24 @@ def point_echoes(acquisition, samples, points, amplitudes=1.0):
     if acquisition.demodulation_frequency is None:
         return echoes.real
     return echoes * np.exp(-2j * np.pi * acquisition.demodulation_frequency * times[:, None])
+
+
+def huygens(acquisition, physics, points, amplitudes, samples):
+    """Every path from an element to a point to an element, each with its own delay and loss, in float64."""
+    probe, physics = acquisition.probe, physics.settled(acquisition)
+    f = np.fft.rfftfreq(4096, 1 / acquisition.sampling_frequency)[1:, None, None]
+    k, unit = f / physics.sound_speed, acquisition.wavelength
+    x, z = (points[:, None] - probe.positions).transpose(2, 0, 1)
+    r, angle = np.hypot(x, z), np.arctan2(x, z)
+    leg = np.cos(angle) * np.sinc(k * probe.width * np.sin(angle)) / np.sqrt(r) * physics.sensitivity
+    leg = leg * np.exp(-2j * np.pi * (k * r + f * physics.aberration))
+    leg *= 10 ** (-physics.attenuation * f / 1e6 * 100 * r / 20)
+    pulse = 0.5 ** ((2 * (f[:, 0] / probe.center_frequency - 1) / probe.bandwidth) ** 2)
+    records = []
+    for wave, start in enumerate(acquisition.start_times):
+        firing = outward_path(acquisition.transmits, wave, *probe.positions.T) / acquisition.sound_speed
+        field = (probe.pitch * np.sqrt(1j * k) * leg * np.exp(-2j * np.pi * f * firing)).sum(axis=-1)
+        heard = np.einsum("fp,p,fpe->fe", field, amplitudes, np.sqrt(unit) * leg)
+        spectrum = np.pad(heard * pulse * np.exp(2j * np.pi * f[:, 0] * start), [(1, 0), (0, 0)])
+        records.append(np.fft.irfft(spectrum, axis=0)[:samples].T * 2048 / pulse.sum())
+    return np.array(records)

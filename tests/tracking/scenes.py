@@ -28,6 +28,17 @@ def moving(count=10, *, shortening=0.15, angle=0.1, shift=(7.3, -5.6), noise=6.0
     return np.array(frames), lambda points: np.array([points @ a.T + b for a, b in maps])
 
 
+def shifted_iq(shift, rows_per_wavelength):
+    """Two analytic images, the second `shift` wavelengths deeper by the Fourier shift theorem."""
+    rng, fine = np.random.default_rng(5), 24
+    down, across = np.meshgrid(np.fft.fftfreq(40 * fine, 1 / fine), np.fft.fftfreq(96), indexing="ij")
+    spectrum = np.fft.fft2(rng.normal(size=down.shape)) * np.exp(
+        -(((down - 2) / 0.5) ** 2) - (across / 0.15) ** 2
+    )
+    images = np.fft.ifft2([spectrum, spectrum * np.exp(-2j * np.pi * down * shift)])
+    return images[:, :: fine // rows_per_wavelength]
+
+
 def screen(kind="fan", count=8, noise=0.0):
     """Frames with a name, a counter, a label on the echoes and a scrolling ECG; the echoes; the writing."""
     rows, columns = np.mgrid[:300, :400]

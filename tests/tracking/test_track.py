@@ -7,7 +7,7 @@ from skimage.feature import match_template
 
 import usjax
 from tests.rounding import rounded
-from tests.tracking.scenes import NODES, moving, speckle
+from tests.tracking.scenes import NODES, moving, shifted_iq, speckle
 from usjax.tracking import flow
 
 
@@ -105,17 +105,6 @@ def test_global_strain_of_a_simulated_heart():
     )
     assert true.min() < -0.12
     np.testing.assert_allclose(found, true, atol=0.01)
-
-
-def shifted_iq(shift, rows_per_wavelength):
-    """Two analytic images, the second `shift` wavelengths deeper by the Fourier shift theorem."""
-    rng, fine = np.random.default_rng(5), 24
-    down, across = np.meshgrid(np.fft.fftfreq(40 * fine, 1 / fine), np.fft.fftfreq(96), indexing="ij")
-    spectrum = np.fft.fft2(rng.normal(size=down.shape)) * np.exp(
-        -(((down - 2) / 0.5) ** 2) - (across / 0.15) ** 2
-    )
-    images = np.fft.ifft2([spectrum, spectrum * np.exp(-2j * np.pi * down * shift)])
-    return images[:, :: fine // rows_per_wavelength]
 
 
 @pytest.mark.parametrize("shift", [0.01, -0.1, 0.25, 0.5])
