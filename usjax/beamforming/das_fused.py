@@ -16,8 +16,7 @@ from usjax._core.sharding import varying_like
 from usjax.acquisition import Acquisition
 from usjax.beamforming.echo import Leg, Setup, echo, receive_legs, some_channels, some_waves, transmit_leg
 from usjax.beamforming.frames import in_batches, slots
-from usjax.beamforming.fusion import consecutive, fused_sum
-from usjax.beamforming.numerics import added
+from usjax.beamforming.fusion import fused_sum, weighted_rows
 from usjax.beamforming.tiles import Tiling
 
 _PIXELS, _WAVES = 2**21, 96
@@ -109,11 +108,6 @@ def _echoes(
     table: Inexact[Array, "frame wave member row"], setup: Setup, transmit: Leg, receive: Leg
 ) -> Inexact[Array, "strip frame wave member point"]:
     """From legs of `(strip, wave, point)` and `(strip, member, point)`."""
-
-    def read(row: Int[Array, "..."], taps: list[Float[Array, "..."]]) -> Inexact[Array, "..."]:
-        rows = consecutive(table.ravel(), row, len(taps))
-        return added(map(jnp.multiply, taps, rows))
-
     frames, waves, members, _ = table.shape
     channel = jnp.arange(frames * waves * members).reshape(1, frames, waves, members, 1)
     transmit = jax.tree.map(lambda leaf: leaf[:, None, :, None], transmit)
@@ -125,4 +119,4 @@ def _echoes(
             (receive, jnp.zeros((1, frames, 1, 1, 1), table.real.dtype))
         )
         transmit = transmit._replace(delay=transmit.delay + zeros)
-    return echo(read, setup.upsampling, channel, transmit, receive)
+    return echo(functools.partial(weighted_rows, table.ravel()), setup.upsampling, channel, transmit, receive)

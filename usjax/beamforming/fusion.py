@@ -1,11 +1,13 @@
 """Forms that XLA compiles into one GPU kernel. `benchmarks.h100` shows whether it still does."""
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.experimental.layout import Layout, with_layout_constraint
-from jaxtyping import Inexact, Int
+from jaxtyping import Float, Inexact, Int
 
 from usjax._core.platforms import assumed
+from usjax.beamforming.numerics import added
 
 
 def fused_sum(terms: Inexact[Array, "..."], axes: tuple[int, ...]) -> Inexact[Array, "..."]:
@@ -18,10 +20,12 @@ def fused_sum(terms: Inexact[Array, "..."], axes: tuple[int, ...]) -> Inexact[Ar
     return terms.sum(axes)
 
 
-def consecutive(
-    table: Inexact[Array, " row"], first: Int[Array, "*shape"], count: int
-) -> list[Inexact[Array, "*shape"]]:
-    """`table[first + n]` for each `n` below `count`. With a gather for each, XLA would store `first`."""
+def weighted_rows(
+    table: Inexact[Array, " row"], first: Int[Array, "..."], weights: list[Float[Array, "..."]]
+) -> Inexact[Array, "..."]:
+    """`Σ weights[n] · table[first + n]`, by one gather that is used once. Otherwise XLA stores `first`."""
     dimensions = jax.lax.GatherDimensionNumbers((first.ndim,), (), (0,))
-    rows = jax.lax.gather(table, first[..., None], dimensions, (count,), mode="promise_in_bounds")
-    return [rows[..., n] for n in range(count)]
+    rows = jax.lax.gather(table, first[..., None], dimensions, (len(weights),), mode="promise_in_bounds")
+    if jnp.iscomplexobj(table):  # A real weight would take the real and imaginary parts one at a time.
+        weights = [jax.lax.complex(weight, jnp.zeros_like(weight)) for weight in weights]
+    return added(weight * rows[..., n] for n, weight in enumerate(weights))
