@@ -5,7 +5,7 @@ a loop on a mesh with explicit axes. Inside `shard_map`, each device sees an ord
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import jax
@@ -24,18 +24,18 @@ def on_each_device(function: Callable[..., T], batch: Batch, *shared: object, ax
         shared: Trees of arrays that every device needs whole.
         axes: How many leading axes may stay split. An item that is itself split is gathered.
     """
-    types = [jax.typeof(leaf) for leaf in jax.tree.leaves((batch, shared))]
-    mesh = next((each.sharding.mesh for each in types if not each.sharding.mesh.empty), None)
+    mesh = mesh_of((batch, shared))
     if mesh is None:
         return function(batch, *shared)
     if mesh.explicit_axes:
-        names = mesh.explicit_axes
+        # Naming no axes means all but those of an outer `vmap`, which may not be named.
+        names = () if mesh.are_all_axes_explicit else mesh.explicit_axes
         splits = (PartitionSpec(*jax.typeof(leaf).sharding.spec[:axes]) for leaf in jax.tree.leaves(batch))
         split = next((each for each in splits if any(each)), PartitionSpec())
         batch = jax.reshard(batch, NamedSharding(mesh, split))
         shared = jax.reshard(shared, NamedSharding(mesh, PartitionSpec()))
     else:
-        names, split = mesh.auto_axes, _even_split(mesh, types[0].shape[:axes])
+        names, split = mesh.auto_axes, _even_split(mesh, jax.tree.leaves(batch)[0].shape[:axes])
     if not any(split):
         with jax.sharding.use_abstract_mesh(mesh):  # An outer `vmap` may be over a split axis.
             return function(batch, *shared)
@@ -44,6 +44,31 @@ def on_each_device(function: Callable[..., T], batch: Batch, *shared: object, ax
         function, mesh=mesh, in_specs=(split, *whole), out_specs=split, axis_names=set(names)
     )
     return parallel(batch, *shared)
+
+
+def left_to_compiler(function: Callable[[Batch], T], batch: Batch, *, kept: Sequence[int]) -> T:
+    """`function(batch)` with explicit mesh axes made automatic, so that no step must say how it is split.
+
+    Args:
+        function: Unlike that of `on_each_device`, it may sum over a split axis.
+        batch: A tree of arrays of one rank.
+        kept: The axes of those that the results begin with. They stay split as they are.
+    """
+    mesh = mesh_of(batch)
+    if mesh is None:
+        return function(batch)
+    splits = ([jax.typeof(leaf).sharding.spec[axis] for axis in kept] for leaf in jax.tree.leaves(batch))
+    split = PartitionSpec(*next((each for each in splits if any(each)), ()))
+    with jax.sharding.use_abstract_mesh(mesh):
+        if not mesh.explicit_axes:
+            return function(batch)
+        return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=split)(batch)
+
+
+def mesh_of(tree: object) -> AbstractMesh | None:
+    """The mesh that a tree's arrays lie on, if their types show one."""
+    meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree))
+    return next((mesh for mesh in meshes if not mesh.empty), None)
 
 
 def varying_like(tree: T, *others: object) -> T:
