@@ -16,3 +16,12 @@ def sample_data():
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop(f"no sample data in {folder}: set USJAX_SAMPLE_DATA")
     return folder
+
+
+@pytest.fixture(scope="module")
+def quick_compiler():
+    """For tests whose time goes mostly in compiling."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    jax.clear_caches()  # Later tests get code compiled as users have it.

@@ -8,10 +8,12 @@ import usjax
 from tests.tracking.scenes import NODES
 from usjax import losses, metrics, tracking
 from usjax.metrics.classification import curves
+from usjax.normalization import depth_profile
 
 IMAGE, FRAMES, MASK = np.ones((16, 16), "f4"), np.zeros((2, 160, 176), "u1"), np.ones((160, 176), bool)
 GRID, DISC = usjax.Grid(*[np.arange(16) * 1e-3] * 2), metrics.Disc((8e-3, 8e-3), 4e-3)
 PROBE, WAVES = usjax.Probe.preset("L7-4"), usjax.PlaneWaves([0.0, 0.1])
+CHANNEL = r"channel axis: pass images\[\.\.\., 0\]"
 
 
 @pytest.mark.parametrize("transform", [lambda function: function, jax.jit], ids=["eager", "jit"])
@@ -28,6 +30,13 @@ PROBE, WAVES = usjax.Probe.preset("L7-4"), usjax.PlaneWaves([0.0, 0.1])
         (lambda x: losses.envelope_error(x, None, pixel=(0.1, 0.3)), "target must be numbers"),
         (lambda x: losses.envelope_error(x, x, pixel=(4e-5, 1e-4)), "given in metres"),
         (lambda x: losses.envelope_error(x, x, pixel=0.1), r"pixel must have shape \(2\)"),
+        (lambda x: losses.envelope_error(x, x, pixel=(0.1, 0.3), reference=x[:3]), "does not broadcast"),
+        (lambda x: losses.envelope_error(*[x[None, ..., None]] * 2, pixel=(0.1, 0.3)), CHANNEL),
+        (lambda x: usjax.envelope(x[None, ..., None]), CHANNEL),
+        (lambda x: usjax.bmode(x[None, ..., None]), CHANNEL),
+        (lambda x: depth_profile(x[None, ..., None], GRID), CHANNEL),
+        (lambda x: metrics.psnr(x[..., None], x[..., None]), CHANNEL),
+        (lambda x: metrics.histogram(x[None, ..., None]), CHANNEL),
         (lambda x: metrics.psnr(x, "a.png"), "target must be numbers"),
         (lambda x: metrics.psnr(x.astype("u1"), x), r"range_db such as \(0, 255\)"),
         (lambda x: metrics.ssim(x, x, range_db=(0, np.inf)), r"\(low, high\)"),

@@ -91,15 +91,6 @@ def write_run(workdir):
 
 
 @pytest.fixture(scope="module")
-def quick_compiler():
-    """Most of an example's time goes in compiling."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()  # Later tests get code compiled as users have it.
-
-
-@pytest.fixture(scope="module")
 def samples(tmp_path_factory, quick_compiler):
     """The files that examples may name. While it lasts, hearts are small and training is only checked."""
     folder, simulate_heart = tmp_path_factory.mktemp("samples"), usjax.simulation.simulate_heart

@@ -1,4 +1,6 @@
+import contextlib
 import functools
+import re
 import subprocess
 import sys
 
@@ -9,10 +11,18 @@ import numpy as np
 import pytest
 from scipy.special import log_expit, logsumexp, softmax
 
+from tests.rounding import rounded
 from usjax import losses
 
 PAPER = {"floor_db": -60.0, "limit_db": 60.0, "bins": 40, "steepness": 0.5}
 IMAGES = {"axis": (-2, -1)}
+
+
+@pytest.fixture(params=["cpu", "accelerator"])
+def platform(request):
+    """Each platform's form in turn: the accelerator's with any product rounded as a TPU would round it."""
+    with contextlib.nullcontext() if request.param == "cpu" else rounded("bfloat16"):
+        yield request.param
 
 
 def tissue(seed, shape=(48, 40)):
@@ -102,7 +112,7 @@ PREDICTIONS = {
 
 @pytest.mark.parametrize("shape", [(48, 40), (1, 7)])
 @pytest.mark.parametrize("case", PREDICTIONS)
-def test_value_and_gradients_match_float64(case, shape):
+def test_value_and_gradients_match_float64(case, shape, platform):
     for seed in range(3):
         target = tissue(seed, shape)
         assert_exact(PREDICTIONS[case](target), target)
@@ -115,7 +125,7 @@ def test_value_and_gradients_match_float64(case, shape):
         {"floor_db": -100.0, "limit_db": 30.0, "bins": 200, "steepness": 3.0},  # tails underflow float32
     ],
 )
-def test_other_constants_match_float64(constants):
+def test_other_constants_match_float64(constants, platform):
     target = tissue(0)
     for case in ("unrelated", "brighter", "gain of 1e-4", "half under the floor", "outliers"):
         assert_exact(PREDICTIONS[case](target), target, **constants)
@@ -128,7 +138,7 @@ def test_total_weights_the_two_terms():
     assert_close(losses.kld_mslae(prediction, target, kl_weight=3, floor_db=-50), expected, 1e-5)
 
 
-def test_soft_histogram_and_signed_log_follow_the_printed_equations():
+def test_soft_histogram_and_signed_log_follow_the_printed_equations(platform):
     image = tissue(0).astype(float)
     delta = 20 * np.log10(np.maximum(1e-3, np.abs(image))).reshape(-1, 1) - (-60 + 3 * (np.arange(40) + 0.5))
     mass = (1 / (1 + np.exp(-0.5 * (delta + 1.5))) - 1 / (1 + np.exp(-0.5 * (delta - 1.5)))).sum(0)
@@ -153,17 +163,25 @@ def test_reference_makes_the_loss_independent_of_scale():
     assert_close(losses.kld_mslae(gains * prediction, gains * target, reference=gains), value, 1e-5)
 
 
-def test_28_million_nearly_equal_pixels():
+@pytest.mark.parametrize(
+    ("platform", "images"),
+    # A CPU stores the pixels × bins numbers that an accelerator does not: for 16 images, over 10 GB.
+    [("cpu", 16), ("accelerator", 0.5), pytest.param("accelerator", 16, marks=pytest.mark.slow)],
+    indirect=["platform"],
+)
+def test_up_to_28_million_nearly_equal_pixels(platform, images):
     # Repeating a row changes neither term, so the row gives the exact answer.
     target, prediction = (1 + 1e-4 * tissue(seed, (1, 1189)) for seed in range(2))
     terms = jax.jit(lambda *pair: (losses.mslae(*pair), losses.echogenicity_kl(*pair)))
     for gain in (1.001, 1.01, 1.5):
-        error, divergence = terms(*(jnp.tile(row, (16 * 1483, 1)) for row in (gain * prediction, target)))
+        error, divergence = terms(
+            *(jnp.tile(row, (int(images * 1483), 1)) for row in (gain * prediction, target))
+        )
         assert_close(error, exact_mslae(gain * prediction, target)[0], 1e-5)
         assert_close(divergence, exact_kl(gain * prediction, target)[0], 1e-4)
 
 
-def test_blank_identical_and_wholly_out_of_range_images():
+def test_blank_identical_and_wholly_out_of_range_images(platform):
     image, step = tissue(0), with_gradients(losses.kld_mslae)
     blank = np.zeros_like(image)
     for pair in [(blank, image), (image, blank), (1e20 * image, image), (image, 1e20 * image)]:
@@ -174,7 +192,7 @@ def test_blank_identical_and_wholly_out_of_range_images():
         chex.assert_trees_all_close(step(same, same), (0.0, (blank, blank)), atol=0)
 
 
-def test_complex_images_use_the_modulus_and_the_phase():
+def test_complex_images_use_the_modulus_and_the_phase(platform):
     target, prediction = (tissue(seed) + 1j * tissue(seed + 1) for seed in (0, 2))
     prediction[0, 0] = target[0, 1] = 0
     value, (gradient, _) = with_gradients(losses.kld_mslae)(prediction, target)
@@ -212,7 +230,7 @@ def test_a_batch_gives_a_value_per_image(batched):
     np.testing.assert_allclose(batched(prediction, target), expected, rtol=1e-5)
 
 
-def test_jvp_and_second_derivatives():
+def test_jvp_and_second_derivatives(platform):
     prediction, target, direction = 2 * tissue(1), tissue(0), tissue(2)
     direction *= prediction
     loss = functools.partial(losses.echogenicity_kl, target=target)
@@ -226,6 +244,23 @@ def test_jvp_and_second_derivatives():
     assert_close(curvature, (above - below) / 2e-7, 1e-3)
 
 
+def test_an_accelerator_gets_no_scatter_and_no_product():
+    # It would add a scatter's floats in another order on each run, and round a product's inputs.
+    def every_loss(prediction, target, reference):
+        options = {"reference": reference, "where": target > 0, **IMAGES}
+        return (
+            losses.kld_mslae(prediction, target, **options).sum()
+            + losses.soft_histogram(prediction, limit_db=90, **options)[:, 20].sum()
+            + losses.envelope_error(prediction, target, pixel=(1 / 8, 1 / 2), reference=reference).sum()
+        )
+
+    images = jax.ShapeDtypeStruct((2, 301, 263), jnp.float32)
+    traced = jax.jit(jax.value_and_grad(every_loss, (0, 1, 2)))
+    program = jax.export.export(traced, platforms=["cuda", "tpu"])(images, images, images).mlir_module()
+    assert not re.search(r"stablehlo\.(scatter|select_and_scatter|dot|convolution)", program)
+    assert "tensor<2x301x263x40xf32>" in program
+
+
 def test_new_data_does_not_recompile():
     chex.clear_trace_counter()
     loss = jax.jit(chex.assert_max_traces(losses.kld_mslae, n=1))
@@ -235,7 +270,7 @@ def test_new_data_does_not_recompile():
     assert first != second
 
 
-def test_masked_pixels_are_ignored_even_if_nan():
+def test_masked_pixels_are_ignored_even_if_nan(platform):
     prediction, target = 2 * tissue(1, (3, 12, 10)), tissue(0, (3, 12, 10))
     where = np.ones(target.shape, bool)
     where[0, 5:] = where[2] = False
@@ -253,7 +288,7 @@ def test_masked_pixels_are_ignored_even_if_nan():
 
 @pytest.mark.parametrize("loss", [losses.mslae, losses.echogenicity_kl, losses.kld_mslae])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_an_unmasked_nan_is_never_hidden(loss, bad):
+def test_an_unmasked_nan_is_never_hidden(loss, bad, platform):
     good, broken = tissue(0), tissue(1)
     broken[3, 4] = bad
     for pair in [(good, broken), (broken, good), (broken, broken)]:
@@ -343,11 +378,7 @@ def test_the_import_is_light():
     assert not {"tensorflow_datasets", "orbax", "grain", "matplotlib", "flax", "h5py"} & set(loaded.split())
 
 
-# Last, since clearing the caches would make the tests after it compile again.
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_each_platforms_path_on_images_of_several_tiles(backend, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    jax.clear_caches()
+def test_images_of_several_tiles():
     target = tissue(0, (2, 271, 263))
     prediction = np.stack([1.001 * target[0], tissue(1, target.shape[1:])])
     value, pull = jax.vjp(lambda x: losses.echogenicity_kl(x, target, **IMAGES), prediction)
@@ -356,4 +387,3 @@ def test_each_platforms_path_on_images_of_several_tiles(backend, monkeypatch):
         assert_close(actual, expected[0], 5e-5)
         assert_close(gradient, expected[1], 2e-4)
     assert_close(losses.mslae(prediction[1], target[1]), exact_mslae(prediction[1], target[1])[0], 1e-5)
-    jax.clear_caches()

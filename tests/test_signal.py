@@ -6,6 +6,7 @@ import scipy.signal
 import usjax
 from tests.reference import error_db, point_echoes
 from usjax import signal
+from usjax._core.platforms import assuming
 
 PROBE = usjax.Probe.linear(elements=4, pitch=3e-4, center_frequency=5e6, bandwidth=0.2)
 RF = usjax.Acquisition(PROBE, usjax.PlaneWaves([0.0, 0.1]), 20e6, start_time=[1.03e-6, 2.31e-6])
@@ -79,6 +80,18 @@ def test_new_data_of_the_same_shape_compiles_nothing():
     with jax.no_tracing():
         second = process(2 * tone(RF, 5e6), RF)
     assert error_db(second, 2 * np.asarray(first)) < -100
+
+
+def test_an_accelerator_filters_every_trace_at_once():
+    acquisition = RF.replace(probe=usjax.Probe.preset("L7-4"))
+    channels = np.random.default_rng(0).standard_normal((2, 2, 128, 100), np.float32)
+    demodulated = jax.jit(lambda channels: signal.demodulate(channels, acquisition, decimation=2)[0])
+    with assuming("gpu"):
+        at_once = demodulated(channels)
+    assert error_db(at_once, np.asarray(demodulated(channels))) < -120
+    for platforms in ["cpu"], ["cuda", "tpu"]:
+        program = jax.export.export(demodulated, platforms=platforms)(channels).mlir_module()
+        assert ("stablehlo.while" in program) == (platforms == ["cpu"])
 
 
 def test_time_gain_undoes_the_two_way_loss():

@@ -2,13 +2,15 @@
 
 import math
 import reprlib
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from usjax.pytree import is_concrete
+
+ArrayT = TypeVar("ArrayT", jax.Array, np.ndarray)
 
 
 def numbers(name: str, value: Any, *, real: bool = False) -> Any:
@@ -69,3 +71,22 @@ def check_array(name: str, value: Any, *axes: str) -> Any:
             f"{name} must have shape (..., {', '.join(axes)}), none of them 0, not {array.shape}"
         )
     return array
+
+
+def aligned(name: str, array: ArrayT, shape: tuple[int, ...]) -> ArrayT:
+    """`array` with as many axes as images of this shape, once it is known to broadcast to them."""
+    padded = (1,) * (len(shape) - array.ndim) + array.shape
+    if len(padded) > len(shape) or any(n not in (1, m) for n, m in zip(padded, shape, strict=True)):
+        raise ValueError(f"{name} of shape {array.shape} does not broadcast to the images' {shape}")
+    return array.reshape(padded)
+
+
+def refuse_channel_axis(shape: tuple[int, ...], *, lines: bool = False) -> None:
+    """Refuse a network's `(..., z, x, 1)`, in which each row would pass for an image of one column.
+
+    With `lines`, three axes are taken as the frames of one scan line, `(frame, z, 1)`.
+    """
+    if len(shape) > (3 if lines else 2) and shape[-1] == 1:
+        raise ValueError(
+            f"images must be (..., z, x), but shape {shape} ends in a channel axis: pass images[..., 0]"
+        )

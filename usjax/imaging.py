@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from usjax._core.sharding import on_each_device
 from usjax.acquisition import Acquisition, check_acquisition
-from usjax.arguments import check_array, static_number, whole
+from usjax.arguments import check_array, refuse_channel_axis, static_number, whole
 from usjax.geometry import DivergingWaves, FocusedWaves, Grid, PolarGrid, SingleElements
 from usjax.pytree import is_concrete
 from usjax.signal import analytic_signal, as_float
@@ -60,7 +61,9 @@ def envelope(image: Any) -> Float[Array, "*frame z x"]:
     >>> envelope(jnp.array([[3.0], [0.0], [-3.0], [0.0]]))[:3, 0]
     Array([3., 3., 3.], dtype=float32)
     """
-    return _envelope(as_float(check_array("image", image, "z", "x")))
+    image = as_float(check_array("image", image, "z", "x"))
+    refuse_channel_axis(image.shape, lines=True)
+    return _envelope(image)
 
 
 @jax.jit
@@ -121,10 +124,14 @@ def scan_convert(
         corners = np.asarray(arcs.points()).reshape(-1, 2)
         step = 2 * np.ptp(sector.radii) / max(len(sector.radii) - 1, 1)
         grid = Grid(*(_axis(axis.min(), axis.max(), step) for axis in corners.T))
-    return _resample(image, sector, grid, fill), grid
+    return _scan_convert(image, sector, grid, fill), grid
 
 
 @jax.jit
+def _scan_convert(image: Array, sector: PolarGrid, grid: Grid, fill: Any) -> Array:
+    return on_each_device(_resample, image, sector, grid, fill, axes=image.ndim - 2)
+
+
 def _resample(image: Array, sector: PolarGrid, grid: Grid, fill: Any) -> Array:
     x, z = grid.x[None], grid.z[:, None] - sector.apex
     indices = []

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float, Inexact
 
+from usjax._core.sharding import on_each_device
+from usjax.arguments import refuse_channel_axis
 from usjax.beamforming.numerics import fast_length
 from usjax.geometry import Grid
 from usjax.imaging import envelope
@@ -42,7 +44,18 @@ def depth_profile(
     image: Inexact[ArrayLike, "*frame z x"], grid: Grid, smoothing: float = 3e-3
 ) -> Float[Array, "*frame z 1"]:
     """Each image's own mean B-mode by depth, smoothed, as an amplitude: a stand-in for a probe's map."""
-    return jnp.exp(_smooth(_log_envelope(image).mean(axis=-1), grid.z, smoothing))[..., None]
+    refuse_channel_axis(jnp.shape(image), lines=True)
+    return _depth_profile(image, grid.z, smoothing)
+
+
+@jax.jit
+def _depth_profile(
+    image: Inexact[Array, "*frame z x"], z: Float[Array, " z"], smoothing: ArrayLike
+) -> Float[Array, "*frame z 1"]:
+    def profile(image: Array, z: Array, smoothing: Array) -> Array:
+        return jnp.exp(_smooth(_log_envelope(image).mean(axis=-1), z, smoothing))[..., None]
+
+    return on_each_device(profile, image, z, smoothing, axes=image.ndim - 2)
 
 
 @jax.jit
@@ -79,4 +92,4 @@ def _smooth(
         return jnp.fft.irfft(jnp.fft.rfft(line, 2 * count) * response)[:count]
 
     weight = blur(jnp.ones(count))
-    return jnp.vectorize(lambda line: blur(line) / weight, signature="(n)->(n)")(values)
+    return jax.vmap(lambda line: blur(line) / weight)(values.reshape(-1, count)).reshape(values.shape)

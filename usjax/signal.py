@@ -11,6 +11,8 @@ import scipy
 from jax import Array
 from jaxtyping import Complex, Float, Inexact
 
+from usjax._core.platforms import by_platform
+from usjax._core.sharding import on_each_device
 from usjax.acquisition import Acquisition, check_channels, check_traces
 from usjax.arguments import check_array, static_number, whole
 
@@ -29,12 +31,17 @@ def analytic_signal(signal: Any, axis: int = -1, *, taper: float = 0.0) -> Compl
 
 @functools.partial(jax.jit, static_argnames=("axis", "taper"))
 def _analytic_signal(signal: Float[Array, "*shape"], axis: int, taper: float) -> Complex[Array, "*shape"]:
-    signal = jnp.moveaxis(signal, axis, -1)
-    to_end = 0.5 - np.abs(2 * np.fft.rfftfreq(signal.shape[-1]) - 0.5)
+    samples = signal.shape[axis]
+    to_end = 0.5 - np.abs(2 * np.fft.rfftfreq(samples) - 0.5)
     fade = np.sin(np.pi / 2 * np.minimum(to_end / taper, 1)) if taper > 0 else 1.0
-    gain = jax.lax.broadcast_to_rank(jnp.asarray(-1j * fade), signal.ndim)
-    hilbert = jnp.fft.irfft(gain * jnp.fft.rfft(signal), signal.shape[-1])
-    return jnp.moveaxis(signal + 1j * hilbert, -1, axis)
+
+    def transform(traces: Array) -> Array:
+        # As one list: XLA's CPU FFT fails on a batch that it has gathered along any axis but the first.
+        spectra = jnp.fft.rfft(traces.reshape(-1, samples)) * jnp.reshape(-1j * fade, (1, -1))
+        return traces + 1j * jnp.fft.irfft(spectra, samples).reshape(traces.shape)
+
+    traces = jnp.moveaxis(signal, axis, -1)
+    return jnp.moveaxis(on_each_device(transform, traces, axes=traces.ndim - 1), -1, axis)
 
 
 def demodulate(
@@ -173,16 +180,23 @@ def _frequencies(acquisition: Acquisition, samples: int) -> Float[np.ndarray, " 
 def _filter(
     channels: Inexact[Array, "*channel sample"], gain: Any, *, real: bool, step: int = 1
 ) -> Inexact[Array, "*channel kept"]:
-    """Every `step`th sample after a gain on each bin of a padded FFT, in batches that stay in the cache."""
+    """Every `step`th sample after a gain on each bin of a padded FFT."""
 
-    def trace(samples: Array) -> Array:
-        filtered = jnp.fft.ifft(jnp.fft.fft(samples, len(gain)) * gain)[: len(samples) : step]
-        return filtered.real if real else filtered
+    def filtered(traces: Array, gain: Array) -> Array:
+        spectra = jnp.fft.fft(traces, len(gain)) * jax.lax.broadcast_to_rank(gain, traces.ndim)
+        result = jnp.fft.ifft(spectra)[..., : traces.shape[-1] : step]
+        return result.real if real else result
 
-    traces = channels.reshape(-1, channels.shape[-1])
-    # A batch that leaves a remainder costs a second copy of the result.
-    batch = min(range(32, 257), key=lambda size: (len(traces) % size > 0, abs(size - 128)))
-    return jax.lax.map(trace, traces, batch_size=batch).reshape(*channels.shape[:-1], -1)
+    def in_batches(channels: Array, gain: Array) -> Array:
+        """Of a size that stays in the cache."""
+        traces = channels.reshape(-1, channels.shape[-1])
+        # A batch that leaves a remainder costs a second copy of the result.
+        batch = min(range(32, 257), key=lambda size: (len(traces) % size > 0, abs(size - 128)))
+        result = jax.lax.map(lambda trace: filtered(trace, gain), traces, batch_size=batch)
+        return result.reshape(*channels.shape[:-1], -1)
+
+    either = functools.partial(by_platform, cpu=in_batches, accelerator=filtered)
+    return on_each_device(either, channels, gain, axes=channels.ndim - 1)
 
 
 def as_float(channels: Any) -> Array:

@@ -5,15 +5,18 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from usjax._core.platforms import isolated
-from usjax.arguments import check_array, static_array
+from usjax._core.sharding import on_each_device
+from usjax.arguments import aligned, check_array, numbers, refuse_channel_axis, static_array
 from usjax.quantities import Quantity
-from usjax.signal import analytic_signal
+from usjax.signal import analytic_signal, as_float
 
 FLOOR_DB, TEXTURE_WEIGHT = -40.0, 400.0
 _GRAIN_LAGS, _CONTRAST_LAG = ((0, 1 / 3), (0, 2 / 3), (1 / 2, 0)), (3 / 2, 5 / 3)
@@ -50,28 +53,51 @@ def envelope_error(
             haze rather than the tissue's speckle, and texture does not count.
         texture_weight: In dB².
         floor_db: Added to both in power, so that the depth of a black region hardly counts.
-        reference: The amplitude of 0 dB.
+        reference: The amplitude of 0 dB: a number, or an array that broadcasts to the images.
 
     >>> image = jnp.exp(1j * jnp.arange(4096.0)).reshape(64, 64)
     >>> round(float(envelope_error(10 * image, image, pixel=(1 / 8, 1 / 4))), 1)
     20.0
     """
-    prediction = check_array("prediction", prediction, "z", "x")
-    target = check_array("target", target, "z", "x")
-    source = None if source is None else check_array("source", source, "z", "x")
+    given = {"prediction": prediction, "target": target} | ({} if source is None else {"source": source})
+    images = {name: as_float(check_array(name, image, "z", "x")) for name, image in given.items()}
     pixel = _PIXEL.array("pixel", static_array("pixel", pixel), (2,)).tolist()
-    shapes = [image.shape for image in (prediction, target, source) if image is not None]
+    shapes = [image.shape for image in images.values()]
     if len(set(shapes)) > 1:
         raise ValueError(f"images must share one shape (..., z, x), not {' and '.join(map(str, shapes))}")
+    refuse_channel_axis(shapes[0])
+    reference = aligned("reference", numbers("reference", reference, real=True), shapes[0])
+    return _errors(images, reference, texture_weight, floor_db, tuple(pixel))
+
+
+@functools.partial(jax.jit, static_argnames="pixel")
+def _errors(
+    images: dict[str, Array],
+    reference: Array,
+    texture_weight: ArrayLike,
+    floor_db: ArrayLike,
+    pixel: tuple[float, float],
+) -> Float[Array, "..."]:
+    batch = images["target"].shape[:-2]
+    references = jnp.broadcast_to(reference, batch + reference.shape[-2:])
+    error = functools.partial(_error, pixel=pixel)
+    return on_each_device(error, (images, references), texture_weight, floor_db, axes=len(batch))
+
+
+def _error(
+    batch: tuple[dict[str, Array], Array], texture_weight: Array, floor_db: Array, pixel: tuple[float, float]
+) -> Float[Array, "..."]:
+    images, reference = batch
     stride = max(int(_ROW / pixel[0] + 0.01), 1)
     sizes = stride * pixel[0], pixel[1]
 
-    def power(image: Any) -> Array:
+    def power(image: Array) -> Array:
         image = image if jnp.iscomplexobj(image) else analytic_signal(image, axis=-2)
-        image = image[..., ::stride, :] / reference
+        image = image[..., ::stride, :] / reference[..., ::stride, :]
         return isolated(lambda: image.real**2 + image.imag**2 + 10 ** (floor_db / 10))
 
-    ours, theirs, before = power(prediction), power(target), power(target if source is None else source)
+    ours, theirs = power(images["prediction"]), power(images["target"])
+    before = power(images["source"]) if "source" in images else theirs
     levels = isolated(lambda: [10 / math.log(10) * jnp.log(each) for each in (ours, theirs)])
     envelopes = isolated(lambda: [jnp.sqrt(each) for each in (ours, theirs)])
     total = ((levels[0] - levels[1]) ** 2).mean((-2, -1))

@@ -12,10 +12,13 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Inexact
 
-from usjax.arguments import numbers, positive, static_array, static_number, whole
+from usjax._core.sharding import left_to_compiler, varying_like
+from usjax.arguments import aligned, numbers, positive, static_array, static_number, whole
 from usjax.limits import MAX_BINS
-from usjax.losses import binning
-from usjax.losses.pixels import Pair, compare, per_image, polar, sum_over_tiles
+from usjax.losses.binning import Bins
+from usjax.losses.divergence import divergence, histogram
+from usjax.losses.pixels import Pair, compare, polar
+from usjax.losses.summing import per_image, sum_over_tiles
 from usjax.pytree import is_concrete
 
 Image: TypeAlias = Any
@@ -61,7 +64,7 @@ def soft_histogram(
     """
     layout = checked_bins(floor_db, limit_db, bins, steepness)
     pair = _pair(image, image, reference, where)
-    return _reduce(binning.histogram, layout, pair, _axes(axis, pair))
+    return _reduce(histogram, layout, pair, _axes(axis, pair))
 
 
 def mslae(
@@ -106,7 +109,7 @@ def echogenicity_kl(
     """
     layout = checked_bins(floor_db, limit_db, bins, steepness)
     pair = _pair(prediction, target, reference, where)
-    return _reduce(binning.divergence, layout, pair, _axes(axis, pair))
+    return _reduce(divergence, layout, pair, _axes(axis, pair))
 
 
 def kld_mslae(
@@ -148,41 +151,65 @@ def kld_mslae(
     layout = checked_bins(floor_db, limit_db, bins, steepness)
     pair, weight = _pair(prediction, target, reference, where), _weight(kl_weight)
     axes = _axes(axis, pair)
-    divergence = _reduce(binning.divergence, layout, pair, axes)
-    return _reduce(_mslae, layout.floor_db, pair, axes) + weight * divergence
+    return _weighted_sum(layout, pair, axes, weight)
+
+
+@functools.partial(jax.jit, static_argnames=("bins", "axes"))
+def _weighted_sum(bins: Bins, pair: Pair, axes: tuple[int, ...], weight: ArrayLike) -> Array:
+    return _reduce(_mslae, bins.floor_db, pair, axes) + weight * _reduce(divergence, bins, pair, axes)
 
 
 @functools.partial(jax.jit, static_argnames=("function", "setting", "axes"))
-def _reduce(function: Callable[..., Array], setting: Any, pair: Pair, axes: tuple[int, ...]) -> Array:
-    return per_image(functools.partial(function, setting), pair, axes)
+def _reduce(
+    function: Callable[..., Array], setting: Bins | float, pair: Pair, axes: tuple[int, ...]
+) -> Array:
+    """`function(setting, batch, pair)`, once `axes` are the last and `batch` is the shape before them."""
+    others = [axis for axis in range(pair.target.ndim) if axis not in axes]
+    batch = tuple(pair.target.shape[axis] for axis in others)
+
+    def reduce(pair: Pair) -> Array:
+        # A reference may be NaN where the mask hides it.
+        shared = [axis for axis, length in enumerate(pair.reference.shape) if length == 1]
+        pair = pair._replace(reference=jnp.where(pair.keep.any(shared, keepdims=True), pair.reference, 1))
+        return function(setting, batch, Pair(*(each.transpose(*others, *sorted(axes)) for each in pair)))
+
+    return left_to_compiler(reduce, varying_like(pair), kept=others)
 
 
-def _mslae(floor_db: float, pair: Pair) -> Float[Array, ""]:
-    count = jnp.broadcast_to(pair.keep, pair.target.shape).sum()
-    return _tiled_error(floor_db, pair) / jnp.maximum(count, 1) / -floor_db
+def _mslae(floor_db: float, batch: tuple[int, ...], pair: Pair) -> Float[Array, "*batch"]:
+    # In floats, since a pooled batch can hold more pixels than an int32 counts.
+    image = range(len(batch), pair.target.ndim)
+    repeats = math.prod(pair.target.shape[axis] // pair.keep.shape[axis] for axis in image)
+    count = float(repeats) * pair.keep.sum(image, pair.reference.dtype)
+    return _summed_error(floor_db, batch, pair) / jnp.maximum(count, 1) / -floor_db
 
 
-def _error(floor_db: float, pair: Pair) -> Float[Array, ""]:
+def _error(floor_db: float, batch: tuple[int, ...], pair: Pair) -> Float[Array, "*batch"]:
     """The summed distance between the signed logs (dB), arranged to keep its digits when it is small."""
     prediction, target, change = compare(pair, floor_db)
     error = prediction.sign * change + (prediction.sign - target.sign) * target.above_floor
-    return jnp.where(error == 0, 0, jnp.abs(error)).sum()  # no gradient at a perfect match
+    distance = jnp.where(error == 0, 0, jnp.abs(error))  # no gradient at a perfect match
+    return distance.sum(range(len(batch), error.ndim))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _tiled_error(floor_db: float, pair: Pair) -> Float[Array, ""]:
-    return sum_over_tiles(functools.partial(_error, floor_db), pair)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _summed_error(floor_db: float, batch: tuple[int, ...], pair: Pair) -> Float[Array, "*batch"]:
+    whole = functools.partial(_error, floor_db, ())
+    return per_image(pair, batch, cpu=functools.partial(sum_over_tiles, whole), accelerator=whole)
 
 
-@_tiled_error.defjvp
-def _tiled_error_jvp(floor_db: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
+@_summed_error.defjvp
+def _summed_error_jvp(
+    floor_db: float, batch: tuple[int, ...], primals: tuple[Pair], tangents: tuple[Pair]
+) -> tuple[Array, Array]:
     # Untiled, the gradient is one fused pass, and the loop has nothing to store for it.
-    _, slope = jax.jvp(functools.partial(_error, floor_db), primals, tangents)
-    return _tiled_error(floor_db, *primals), slope
+    _, slope = jax.jvp(functools.partial(_error, floor_db, batch), primals, tangents)
+    return _summed_error(floor_db, batch, *primals), slope
 
 
-def checked_bins(floor_db: Any, limit_db: Any, bins: Any, steepness: Any) -> binning.Bins:
-    layout = binning.Bins(
+def checked_bins(floor_db: Any, limit_db: Any, bins: Any, steepness: Any) -> Bins:
+    layout = Bins(
         _floor(floor_db),
         positive("limit_db", limit_db),
         whole("bins", bins, 1, MAX_BINS),
@@ -224,9 +251,7 @@ def _pair(prediction: Image, target: Image, reference: Any, where: Any) -> Pair:
         raise TypeError("one image is RF and the other IQ: pass the real part of the complex one")
     dtype = jnp.result_type(prediction, target)
     prediction, target = prediction.astype(dtype), target.astype(dtype)
-    reference, keep = _reference(reference, target), _mask(where, target)
-    used = keep.any([axis for axis, length in enumerate(reference.shape) if length == 1], keepdims=True)
-    return Pair(prediction, target, jnp.where(used, reference, 1), keep)
+    return Pair(prediction, target, _reference(reference, target), _mask(where, target))
 
 
 def checked_reference(reference: Any) -> Any:
@@ -239,24 +264,14 @@ def checked_reference(reference: Any) -> Any:
 
 def _reference(reference: Any, image: Array) -> Float[Array, "..."]:
     reference = jnp.asarray(checked_reference(reference), jnp.finfo(image.dtype).dtype)
-    return _aligned("reference", reference, image)
+    return aligned("reference", reference, image.shape)
 
 
 def _mask(where: Any, image: Array) -> Bool[Array, "..."]:
     keep = jnp.asarray(True if where is None else numbers("where", where))
     if keep.dtype != bool:
         raise TypeError(f"where must be boolean, not {keep.dtype}: pass `mask > 0`")
-    return _aligned("where", keep, image)
-
-
-def _aligned(name: str, array: Array, image: Array) -> Array:
-    """Give `array` the rank of `image`."""
-    aligned = array.reshape((1,) * (image.ndim - array.ndim) + array.shape)
-    if aligned.ndim > image.ndim or any(
-        n not in (1, m) for n, m in zip(aligned.shape, image.shape, strict=True)
-    ):
-        raise ValueError(f"{name} of shape {array.shape} does not broadcast to the images' {image.shape}")
-    return aligned
+    return aligned("where", keep, image.shape)
 
 
 def _axes(axis: Any, pair: Pair) -> tuple[int, ...]:

@@ -1,7 +1,6 @@
-"""What the losses compute for each pixel, and how they sum it without whole-image temporaries."""
+"""What the losses compute for each pixel."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -9,10 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Inexact
 
-from usjax._core.platforms import isolated
-
 DB_PER_NEPER = 20 / math.log(10)
-CPU_TILE, ACCELERATOR_TILE = 2**16, 2**21  # Pixels: what fits the cache, and what fills the device.
 
 
 class Pair(NamedTuple):
@@ -52,39 +48,6 @@ def compare(pair: Pair, floor_db: float) -> tuple[Pixels, Pixels, Float[Array, "
     # ln(a / b) = 2·artanh(s). The derivative is the rough form's, which cannot overflow.
     s = (a - b) / (a + b)
     fine = 2 * DB_PER_NEPER * s * (1 + s * s * (1 / 3 + s * s * (1 / 5 + s * s / 7)))
-    change = jnp.where(jnp.abs(s) < 0.15, fine + (rough - jax.lax.stop_gradient(rough)), rough)
+    fixed = jax.lax.stop_gradient(rough)
+    change = jnp.where(jnp.abs(s) < 0.15, fine, fixed) + (rough - fixed)
     return prediction, target, change
-
-
-def sum_over_tiles(function: Callable[[Pair], Array], pair: Pair) -> Array:
-    """Add up `function` over tiles of a flattened pair. A field of length 1 is shared by every tile."""
-    length = len(pair.target)
-    tiles = math.ceil(length / (CPU_TILE if jax.default_backend() == "cpu" else ACCELERATOR_TILE))
-    if tiles == 1:
-        return function(pair)
-    size = 4096 * math.ceil(length / tiles / 4096)  # XLA vectorises loops of a round length
-
-    def visit(index: Array) -> Array:
-        # The last tile overlaps the one before, since padding would copy the images.
-        start = jnp.minimum(index * size, length - size)
-        tile = Pair(*(jax.lax.dynamic_slice_in_dim(each, start, min(size, len(each))) for each in pair))
-        return isolated(function, tile._replace(keep=tile.keep & (start + jnp.arange(size) >= index * size)))
-
-    return jax.lax.map(visit, jnp.arange(tiles)).sum(0)
-
-
-def per_image(function: Callable[[Pair], Array], pair: Pair, axes: tuple[int, ...]) -> Array:
-    """Apply a function of one flattened pair to each image, where an image spans `axes`."""
-    shape = pair.target.shape
-    batch = tuple(length for axis, length in enumerate(shape) if axis not in axes)
-
-    def rows(array: Array) -> Array:
-        uniform = all(array.shape[axis] == 1 for axis in axes)
-        array = jnp.broadcast_to(array, [1 if uniform and i in axes else n for i, n in enumerate(shape)])
-        return jnp.moveaxis(array, axes, range(-len(axes), 0)).reshape(*[math.prod(batch)] * bool(batch), -1)
-
-    pair = Pair(*map(rows, pair))
-    if not batch:
-        return function(pair)
-    result = jax.lax.map(function, pair, batch_size=None if jax.default_backend() == "cpu" else 16)
-    return result.reshape(batch + result.shape[1:])

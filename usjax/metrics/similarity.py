@@ -12,7 +12,8 @@ from jax import Array
 from jaxtyping import Float
 
 from usjax._core.platforms import isolated
-from usjax.arguments import numbers, static_array, whole
+from usjax._core.sharding import on_each_device
+from usjax.arguments import numbers, refuse_channel_axis, static_array, whole
 from usjax.limits import MAX_BINS
 
 Image: TypeAlias = Any
@@ -27,7 +28,11 @@ def _compiled(metric: Callable[..., Array]) -> Callable[..., Array]:
     """Check the arguments before `jit` meets them, since its own errors do not state the fix."""
     signature = inspect.signature(metric)
     options = [name for name in ("range_db", "bins") if name in signature.parameters]
-    kernel = jax.jit(metric, static_argnames=options)
+
+    @functools.partial(jax.jit, static_argnames=options)
+    def kernel(images: dict[str, Array], **settings: Range | int) -> Array:
+        batch_axes = next(iter(images.values())).ndim - 2
+        return on_each_device(lambda part: metric(**part, **settings), images, axes=batch_axes)
 
     @functools.wraps(metric)
     def checked(*arguments: Any, **keywords: Any) -> Array:
@@ -38,7 +43,7 @@ def _compiled(metric: Callable[..., Array]) -> Callable[..., Array]:
             raise ValueError(f"range_db must be (low, high), not {given['range_db']}")
         _check(list(images.values()), "range_db" in given)
         bins = {"bins": whole("bins", given["bins"], 1, MAX_BINS)} if "bins" in given else {}
-        return kernel(**images, range_db=tuple(ends.astype(float).tolist()), **bins)
+        return kernel(images, range_db=tuple(ends.astype(float).tolist()), **bins)
 
     return checked
 
@@ -47,6 +52,7 @@ def _check(images: list[Any], has_range: bool) -> None:
     shapes = [image.shape for image in images]
     if len(set(shapes)) > 1 or len(shapes[0]) < 2 or 0 in shapes[0][-2:]:
         raise ValueError(f"images must share one shape (..., z, x), not {' and '.join(map(str, shapes))}")
+    refuse_channel_axis(shapes[0])
     if any(map(jnp.iscomplexobj, images)):
         raise TypeError("these metrics take B-mode images in dB: pass usjax.bmode(image)")
     if not has_range and any(image.dtype.kind in "bu" for image in images):
