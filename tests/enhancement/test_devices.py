@@ -157,6 +157,12 @@ def test_sharded_images_are_refused_as_others_are(spoil, message):
         usjax.enhance(*sharded.split("explicit", spoil(IMAGES)), ACQUISITION, GRID, pairs.model())
 
 
+def test_images_that_jit_closes_over_leave_no_tracer_among_the_weights():
+    model = pairs.model()
+    jax.jit(lambda: usjax.enhance(IMAGES[0], ACQUISITION, GRID, model)).trace()
+    assert np.isfinite(usjax.enhance(IMAGES[0], ACQUISITION, GRID, model)).all()
+
+
 def test_a_stored_model_is_read_again_only_when_it_changes(tmp_path):
     save_enhancer(tmp_path, pairs.model())
     assert open_model(tmp_path) is open_model(str(tmp_path))

@@ -93,7 +93,7 @@ def _weights_beside(images: Images, model: Enhancer) -> Params:
     """The model's weights on the devices that will enhance `images`. They are sent there once."""
     if not is_concrete(images):
         return model.params
-    with jax.ensure_compile_time_eval():  # An enclosing `jit` must leave no tracer in the store.
+    with jax.core.eval_context():  # An enclosing `jit` must leave no tracer in the store.
         place = (images if isinstance(images, jax.Array) else jax.device_put(0)).sharding
         place = NamedSharding(place.mesh, PartitionSpec()) if isinstance(place, NamedSharding) else place
         committed = getattr(images, "committed", False)  # If they are free to move, so must the result be.

@@ -116,7 +116,7 @@ def _measured(images: Images, rows: int, analytic: bool) -> tuple[bool, complex]
     on_host = isinstance(images, np.ndarray) or (
         possible_platforms(images) == ("cpu",) and len(images.devices()) == 1
     )
-    with jax.ensure_compile_time_eval(), np.errstate(invalid="ignore"):
+    with jax.core.eval_context(), np.errstate(invalid="ignore"):  # At once, even within a `jit`.
         measure = _statistics if on_host else _compiled_statistics
         finite, correlation = measure(np.asarray(images) if on_host else images, rows, analytic)
     return bool(finite), complex(correlation)
