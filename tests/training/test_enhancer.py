@@ -1,10 +1,12 @@
+import re
+
 import chex
 import jax
 import numpy as np
 import pytest
 
 from tests.training import pairs
-from usjax.training import EnhancerTask, load_config
+from usjax.training import Dataset, EnhancerTask, load_config, train
 from usjax.training.devices import replicate, shard
 from usjax.training.steps import State, batch_layout, build_optimizer, train_step
 
@@ -42,13 +44,28 @@ def test_the_update_is_the_same_on_one_device_and_on_four_with_accumulation_and_
     assert all(jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), one[0].params, start[0].params)))
 
 
-def test_the_bfloat16_step_lowers_for_accelerators_and_keeps_float32_weights(start):
+def test_the_bfloat16_step_lowers_the_accelerators_forms_and_keeps_float32_weights(start):
     enhancer = task(**{"model.dtype": "bfloat16"})
     step = train_step(enhancer, enhancer.config.optimizer, 0, jax.local_devices())
-    state, batch = jax.tree.map(lambda leaf: np.stack([leaf] * 4), start[0]), shard(start[1], (4, 1, 2))
-    exported = jax.export.export(jax.jit(lambda: step(state, batch)[0].params), platforms=["cuda", "tpu"])()
-    assert "bf16" in exported.mlir_module()
+    state = jax.tree.map(lambda leaf: np.stack([leaf] * 4), start[0])
+    images = jax.ShapeDtypeStruct(
+        (4, 1, 2, 160, 128), "f"
+    )  # On a few pixels, a CPU takes the plain layers too.
+    update = jax.jit(lambda state, before, after: step(state, {"input": before, "target": after})[0].params)
+    exported = jax.export.export(update, platforms=["cuda", "tpu"])(state, images, images)
+    module = exported.mlir_module()
     assert {str(leaf.dtype) for leaf in exported.out_avals} == {"float32"}
+    # The CPU's layers interleave the images, and its loss loops over tiles, behind barriers, and scatters.
+    assert "(tensor<2x160x128x2xbf16>, tensor<3x3x2x2xbf16>) -> tensor<2x160x128x2xbf16>" in module
+    assert not re.findall(r"stablehlo\.(?:scatter|while|optimization_barrier)", module)
+
+
+def test_the_papers_preset_learns_in_bfloat16(tmp_path):
+    small = {"model.width": 2, "model.depth": 0, "model.dtype": "bfloat16", "batch": 8, "steps": 6}
+    config, examples = load_config(overrides=small, preset="paper"), pairs.examples()
+    data = Dataset({"train": examples, "validation": examples[:1]}, "pairs")
+    rows = train(EnhancerTask(config, examples, pairs.setup()), data, config, tmp_path)
+    assert (np.diff([row["loss"] for row in rows]) < 0).all()  # Every batch holds the same eight pairs.
 
 
 def test_crops_and_flips_keep_the_pair_aligned_and_the_right_way_up():
