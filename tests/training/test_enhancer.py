@@ -52,12 +52,17 @@ def test_the_bfloat16_step_lowers_the_accelerators_forms_and_keeps_float32_weigh
         (4, 1, 2, 160, 128), "f"
     )  # On a few pixels, a CPU takes the plain layers too.
     update = jax.jit(lambda state, before, after: step(state, {"input": before, "target": after})[0].params)
-    exported = jax.export.export(update, platforms=["cuda", "tpu"])(state, images, images)
-    module = exported.mlir_module()
+    exported, for_cpu = (
+        jax.export.export(update, platforms=platforms)(state, images, images)
+        for platforms in (["cuda", "tpu"], ["cpu"])
+    )
     assert {str(leaf.dtype) for leaf in exported.out_avals} == {"float32"}
-    # The CPU's layers interleave the images, and its loss loops over tiles, behind barriers, and scatters.
-    assert "(tensor<2x160x128x2xbf16>, tensor<3x3x2x2xbf16>) -> tensor<2x160x128x2xbf16>" in module
-    assert not re.findall(r"stablehlo\.(?:scatter|while|optimization_barrier)", module)
+    plain_layer = "(tensor<2x160x128x2xbf16>, tensor<3x3x2x2xbf16>) -> tensor<2x160x128x2xbf16>"
+    assert plain_layer in exported.mlir_module()
+    assert plain_layer not in for_cpu.mlir_module()
+    for cpu_only in "stablehlo.scatter", "stablehlo.while", r"optimization_barrier \S+ : tensor<i1>":
+        assert re.search(cpu_only, for_cpu.mlir_module())
+        assert not re.search(cpu_only, exported.mlir_module())
 
 
 def test_the_papers_preset_learns_in_bfloat16(tmp_path):
