@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.signal import correlate
 
 from tests.lowering import convolutions_on
 from tests.reference import error_db
+from tests.reference_unet import exact_unet
 from tests.rounding import rounded
 from usjax.models import UNet, convolutions, interleaved, strips
 
@@ -24,35 +24,6 @@ def random_variables(model):
     rng = np.random.default_rng(1)
     shapes = jax.eval_shape(model.init, KEY, noise(1, 4, 4))
     return jax.tree.map(lambda leaf: 0.15 * rng.standard_normal(leaf.shape, np.float32), shapes)
-
-
-def exact_unet(params, image, depth):
-    """One image in float64, as `(z, x, channel)`, with SciPy's correlation."""
-
-    def conv(x, layer, stride=1):
-        x = np.pad(x, [(1, 1), (1, 1), (0, 0)])
-        maps = [correlate(x, kernel, "valid") for kernel in np.moveaxis(layer["kernel"].astype(float), 3, 0)]
-        y = np.concatenate(maps, -1)[::stride, ::stride] + layer["bias"]
-        return 1.0507009873554805 * np.where(y > 0, y, 1.6732632423543772 * np.expm1(y))
-
-    def block(x, name):
-        return x + conv(conv(x, params[name]["first"]), params[name]["second"])
-
-    def mix(x, name):
-        return x @ params[name]["kernel"][0, 0] + params[name]["bias"]
-
-    x = mix(
-        np.pad(image.astype(float), [(0, -length % 2**depth) for length in image.shape])[..., None], "expand"
-    )
-    skips = []
-    for level in range(depth):
-        skips.append(block(x, f"encode_{level}"))
-        x = conv(skips[-1], params[f"down_{level}"], 2)
-    x = block(block(x, "middle_0"), "middle_1")
-    for level in reversed(range(depth)):
-        x = conv(np.kron(x, np.array([[1, 0], [0, 0]])[..., None]), params[f"up_{level}"])
-        x = block(conv(x, params[f"narrow_{level}"]) + skips.pop(), f"decode_{level}")
-    return image + mix(x, "contract")[: image.shape[0], : image.shape[1], 0]
 
 
 def test_the_default_has_the_papers_parameter_count():

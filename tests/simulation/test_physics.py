@@ -7,7 +7,7 @@ from scipy.signal import hilbert
 
 import usjax
 from tests.io import scenes
-from tests.reference import error_db, outward_path, point_echoes
+from tests.reference import error_db, huygens, point_echoes
 from tests.rounding import rounded
 from usjax._core.platforms import assuming
 from usjax.simulation import (
@@ -29,27 +29,6 @@ POINTS, AMPLITUDES = np.array([[1e-3, 11e-3], [-2e-3, 7e-3], [3e-3, 9e-3]]), np.
 PHANTOM, SAMPLES = point_phantom(POINTS, AMPLITUDES), 448
 
 
-def huygens(acquisition, physics, points=POINTS):
-    """Every path from an element to a point to an element, each with its own delay and loss, in float64."""
-    probe, physics = acquisition.probe, physics.settled(acquisition)
-    f = np.fft.rfftfreq(4096, 1 / acquisition.sampling_frequency)[1:, None, None]
-    k, unit = f / physics.sound_speed, acquisition.wavelength
-    x, z = (points[:, None] - probe.positions).transpose(2, 0, 1)
-    r, angle = np.hypot(x, z), np.arctan2(x, z)
-    leg = np.cos(angle) * np.sinc(k * probe.width * np.sin(angle)) / np.sqrt(r) * physics.sensitivity
-    leg = leg * np.exp(-2j * np.pi * (k * r + f * physics.aberration))
-    leg *= 10 ** (-physics.attenuation * f / 1e6 * 100 * r / 20)
-    pulse = 0.5 ** ((2 * (f[:, 0] / probe.center_frequency - 1) / probe.bandwidth) ** 2)
-    records = []
-    for wave, start in enumerate(acquisition.start_times):
-        firing = outward_path(acquisition.transmits, wave, *probe.positions.T) / acquisition.sound_speed
-        field = (probe.pitch * np.sqrt(1j * k) * leg * np.exp(-2j * np.pi * f * firing)).sum(axis=-1)
-        heard = np.einsum("fp,p,fpe->fe", field, AMPLITUDES, np.sqrt(unit) * leg)
-        spectrum = np.pad(heard * pulse * np.exp(2j * np.pi * f[:, 0] * start), [(1, 0), (0, 0)])
-        records.append(np.fft.irfft(spectrum, axis=0)[:SAMPLES].T * 2048 / pulse.sum())
-    return np.array(records)
-
-
 def simulate(physics, acquisition=ACQUISITION, **options):
     return np.asarray(usjax.simulate(PHANTOM, acquisition, SAMPLES, physics=physics, **options))
 
@@ -64,7 +43,7 @@ def test_both_methods_give_huygens_sum_with_every_flaw(method, limit):
         sensitivity=rng.uniform(0.8, 1.2, 32) * (np.arange(32) != 5),
     )
     channels = simulate(physics, method=method)
-    assert error_db(channels, huygens(ACQUISITION, physics)) < limit
+    assert error_db(channels, huygens(ACQUISITION, physics, POINTS, AMPLITUDES, SAMPLES)) < limit
     assert not channels[:, 5].any()
 
 
@@ -147,7 +126,10 @@ def test_reverberation_repeats_each_channel_and_time_gain_follows_noise():
 
 def test_scatterers_move_between_transmits():
     step = np.array([[[1e-4, 4e-5], [0, -6e-5], [0, 0]]])
-    expected = [huygens(ACQUISITION, Physics(), POINTS + (n - 0.5) * step[0])[n] for n in range(2)]
+    expected = [
+        huygens(ACQUISITION, Physics(), POINTS + (n - 0.5) * step[0], AMPLITUDES, SAMPLES)[n]
+        for n in range(2)
+    ]
     assert error_db(simulate(Physics(motion=step)), np.array(expected)) < -42
 
 

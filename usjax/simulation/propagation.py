@@ -75,7 +75,7 @@ def _element_fields(
     normals: Float[Values, "element 2"],
     width: Float[Values, ""],
 ) -> Callable[[Float[Array, ""]], Complex[Array, "element point"]]:
-    """h · √(k / i), as a function of k. The sinc's denominator is part of `scale`, but for its k."""
+    """The function from k to h · √(k / i). What does not depend on k is worked out once, as `scale`."""
     x, z = (points[None, :, axis] - positions[:, axis, None] for axis in (0, 1))
     distance = jnp.sqrt(x**2 + z**2 + 1e-12)
     sine = jnp.abs(x * normals[:, 1:] - z * normals[:, :1]) / distance + 1e-6
