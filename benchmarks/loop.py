@@ -26,7 +26,7 @@ from usjax.training.steps import batch_layout, initial_state, train_step
 
 NETWORKS = ((2, 0, 8), (2, 1, 16), (4, 1, 32), (4, 2, 64))
 """Each U-Net's width and depth, and the side of its crops."""
-EXAMPLES, WARM_UP, STEPS, ROUNDS = 4096, 20, 300, 3
+EXAMPLES, WARM_UP, STEPS, ROUNDS = 4096, 20, 150, 5
 IN_FLIGHT = 16
 """How far the bare loop runs ahead. With 32 steps in flight, XLA's all-reduce between CPU devices hangs."""
 
@@ -73,16 +73,6 @@ def loop_seconds(task: EnhancerTask, dataset: Dataset, config: Config) -> tuple[
     return (times[WARM_UP + STEPS] - times[WARM_UP]) / STEPS, waiting_share(rows[WARM_UP:])
 
 
-def timed_steps(config: Config, shape: tuple[int, int]) -> tuple[float, float]:
-    """Train for `config.steps` on pairs in memory: a step's mean seconds, and the share waiting for data.
-
-    The first two steps are left out. One compiles, and the next is dispatched as that ends.
-    """
-    with tempfile.TemporaryDirectory() as folder:
-        rows = train(*noise_pairs(config, shape, 4 * config.batch), config, folder)[2:]
-    return statistics.mean(row["seconds"] for row in rows), waiting_share(rows)
-
-
 def compare(devices: int, networks: Sequence[tuple[int, int, int]]) -> list[tuple[object, ...]]:
     """A row for each network, with the medians of rounds that alternate. Call it in a new process."""
     jax.config.update("jax_num_cpu_devices", devices)
@@ -97,8 +87,10 @@ def compare(devices: int, networks: Sequence[tuple[int, int, int]]) -> list[tupl
             job = *noise_pairs(config, (64, 64), EXAMPLES), config
             rounds = [(bare_seconds(*job), *loop_seconds(*job)) for _ in range(ROUNDS)]
             bare, loop, waiting = map(statistics.median, zip(*rounds, strict=True))
+            # A machine's speed drifts, so each round is compared within itself.
+            ratio = statistics.median(ours / theirs for theirs, ours, _ in rounds)
             name = f"Width {width}, depth {depth}, {side} × {side}"
-            rows.append((name, devices, 1e3 * bare, 1e3 * loop, loop / bare, f"{waiting:.0%}"))
+            rows.append((name, devices, 1e3 * bare, 1e3 * loop, ratio, f"{waiting:.0%}"))
     return rows
 
 
