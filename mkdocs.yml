@@ -67,6 +67,7 @@ nav:
       - File formats: formats.md
       - Descriptors: descriptors.md
       - Limits and bad input: limits.md
+      - GPUs and TPUs: accelerators.md
       - Beamforming: beamforming.md
       - Simulation: simulation.md
       - Metrics: metrics.md
