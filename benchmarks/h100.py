@@ -19,6 +19,7 @@ import usjax
 from benchmarks import jobs
 from benchmarks.harness import report
 from benchmarks.programs import Work, work_of
+from benchmarks.scenes import Scanner
 from usjax import beamforming, losses
 
 BYTES_A_SECOND, OPERATIONS_A_SECOND = 3e12, 67e12
@@ -75,6 +76,17 @@ def programs() -> Iterator[Program]:
     yield beamformer("Delay-multiply-and-sum, the same", one, beamforming.dmas, f_number=1.5)
     small = jobs.plane_waves(1, shrink=4)
     yield beamformer("Minimum variance, onto 370 × 297", small, beamforming.minimum_variance, f_number=1.5)
+
+    scanner, rng = Scanner(usjax.Probe.preset("L7-4"), 70, np.zeros(1)), np.random.default_rng(0)
+    scatterers = usjax.Points(rng.uniform(*scanner.grid().points()[[0, -1], [0, -1]], (84_155, 2)))
+
+    def simulate(reflectivity: jax.Array) -> jax.Array:
+        phantom, physics = usjax.Phantom(reflectivity, scatterers), usjax.simulation.Physics(attenuation=0.5)
+        return usjax.simulate(
+            phantom, scanner.acquisition, scanner.samples, physics=physics, method="spectral"
+        )
+
+    yield Program("Simulating 84,155 scatterers", simulate, (_floats(*scatterers.shape),))
 
     pair, image = (_floats(2, *jobs.IMAGE),) * 2, _floats(1, *jobs.IMAGE)
     loss = jax.value_and_grad(lambda *images: losses.kld_mslae(*images, axis=(-2, -1)).mean())

@@ -9,12 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.special import log_expit, logsumexp, softmax
 
+from tests.reference_losses import PAPER, exact_histogram, exact_kl, exact_mslae, exact_total
 from tests.rounding import rounded
 from usjax import losses
 
-PAPER = {"floor_db": -60.0, "limit_db": 60.0, "bins": 40, "steepness": 0.5}
 IMAGES = {"axis": (-2, -1)}
 
 
@@ -29,45 +28,6 @@ def tissue(seed, shape=(48, 40)):
     """Speckle whose echogenicity spreads by 12 dB."""
     rng = np.random.default_rng(seed)
     return (rng.normal(size=shape) * 10 ** rng.normal(0, 0.6, shape)).astype(np.float32)
-
-
-# The paper's equations in float64, with their derivatives worked by hand.
-
-
-def polar(image, floor_db):
-    image = np.asarray(image, complex if np.iscomplexobj(image) else float)
-    magnitude = np.maximum(np.abs(image), 10 ** (floor_db / 20))
-    level_slope = 20 / np.log(10) * (np.abs(image) == magnitude) * np.sign(image) / magnitude
-    return np.sign(image), 20 * np.log10(magnitude), level_slope
-
-
-def exact_mslae(prediction, target, floor_db=-60.0):
-    sign, level, slope = polar(prediction, floor_db)
-    target_sign, target_level, _ = polar(target, floor_db)
-    error = sign * (1 - level / floor_db) - target_sign * (1 - target_level / floor_db)
-    return np.abs(error).mean(), np.sign(error) * sign * slope / -floor_db / error.size
-
-
-def exact_histogram(image, floor_db, limit_db, bins, steepness):
-    """The log of the histogram, and the derivative of each bin's log mass by each pixel."""
-    _, level, slope = polar(image, floor_db)
-    beyond = steepness * (level.reshape(-1, 1) - np.linspace(-limit_db, limit_db, bins + 1))
-    rise, fall = log_expit(beyond[:, :-1]), log_expit(-beyond[:, 1:])
-    mass = logsumexp(rise + fall, 0)
-    by_level = softmax(rise + fall, 0) * steepness * (np.exp(fall) - np.exp(rise))
-    return mass - logsumexp(mass), by_level * slope.reshape(-1, 1)
-
-
-def exact_kl(prediction, target, **constants):
-    """The value, and the gradients in the prediction and in the target."""
-    (log_q, by_q), (log_p, by_p) = (exact_histogram(x, **PAPER | constants) for x in (prediction, target))
-    p, q = np.exp(log_p), np.exp(log_q)
-    value = p @ (log_p - log_q)
-    return value, *(g.reshape(target.shape) for g in (by_q @ (q - p), by_p @ (p * (log_p - log_q - value))))
-
-
-def exact_total(prediction, target):
-    return exact_mslae(prediction, target)[0] + 0.5 * exact_kl(prediction, target)[0]
 
 
 def assert_close(actual, expected, tolerance):
@@ -166,7 +126,8 @@ def test_reference_makes_the_loss_independent_of_scale():
 @pytest.mark.parametrize(
     ("platform", "images"),
     # A CPU stores the pixels × bins numbers that an accelerator does not: for 16 images, over 10 GB.
-    [("cpu", 16), ("accelerator", 0.5), pytest.param("accelerator", 16, marks=pytest.mark.slow)],
+    # `make accelerator-check` takes all 16 on the accelerator itself.
+    [("cpu", 16), ("accelerator", 0.5)],
     indirect=["platform"],
 )
 def test_up_to_28_million_nearly_equal_pixels(platform, images):

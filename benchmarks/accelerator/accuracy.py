@@ -136,8 +136,18 @@ def losses_and_metrics() -> Iterator[Row]:
     (error, error_slope), (kl, kl_slope, _) = exact_mslae(prediction, target), exact_kl(prediction, target)
     yield accuracy("`kld_mslae`", value, error + kl / 2, -90)
     yield accuracy("Its gradient", gradient, error_slope + kl_slope / 2, -74)
+    # Repeating a row changes neither term, so the row gives the exact answer.
+    rows, row, other = 16 * 1483 if at_full_size() else 16, *(1 + 1e-4 * _tissue(2, (1, 1189)))
+    divergence = jax.jit(usjax.losses.echogenicity_kl)(
+        jnp.tile(1.01 * other, (rows, 1)), jnp.tile(row, (rows, 1))
+    )
+    yield accuracy(
+        f"Its KL on {rows * 1189:,} nearly equal pixels", divergence, exact_kl(1.01 * other, row)[0], -80
+    )
     runs = {b"".join(np.asarray(part).tobytes() for part in step(prediction, target)) for _ in range(20)}
-    yield requirement("Both, over 20 runs", f"{len(runs)} result", "The same bits", len(runs) == 1)
+    yield requirement(
+        "The loss and its gradient, over 20 runs", f"{len(runs)} result", "The same bits", len(runs) == 1
+    )
     envelopes = functools.partial(usjax.losses.envelope_error, pixel=(1 / 8, 1 / 4))
     yield against_float64("`envelope_error`", envelopes, prediction, target, limit_db=-70)
 
