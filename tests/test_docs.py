@@ -234,7 +234,7 @@ def test_speckle_gives_what_it_says(run):
     assert names["truth"].shape == (4, 49, 2)
     assert names["heart"].myocardium[tuple(np.round(names["nodes"]).astype(int).T)].all()
     # The page's own heart has room for all 30 nodes, and the small one that stands in for it does not.
-    heart = usjax.simulation.heart.simulate_heart(frames=8)
+    heart = usjax.simulation.heart.cine.simulate_heart(frames=8)
     assert usjax.select_nodes(heart.frames, count=30, mask=heart.myocardium).shape == (30, 2)
 
 

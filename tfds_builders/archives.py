@@ -13,8 +13,8 @@ from typing import Any
 import aiohttp
 import fsspec
 
+from usjax.io.containers.streams import check_held, read_member
 from usjax.io.errors import FileError, reading
-from usjax.io.streams import check_held, read_member
 
 _STAMPS = ("size", "mtime", "Last-Modified", "LastModified", "updated", "ETag", "etag")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError)

@@ -20,8 +20,8 @@ from flax import traverse_util
 
 from tfds_builders import tfrecords
 from tfds_builders.shards import shard_name, writing
+from usjax._core.settings import checked
 from usjax.io.errors import check_version, reading
-from usjax.training.config import checked
 
 RECORD, VERSION = "usjax.json", 1
 # None of these names is a version, so TFDS never takes them for datasets.

@@ -12,15 +12,15 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from tfds_builders import echo_patches_labels as labels
 from tfds_builders.echo_patches_labels import Example
 from tfds_builders.splits import SPLITS
+from usjax._core.settings import Seed, Settings
 from usjax.io import FileError, concerning, load_cine
+from usjax.io.cines.pictures import PICTURES
 from usjax.io.patches import load_patches
-from usjax.io.pictures import PICTURES
 from usjax.io.tables import read_table
 from usjax.simulation import random_heart
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.sector import check_moving
 from usjax.tracking.trackability import cut_windows, eight_bit
-from usjax.training.config import Seed, Settings
 
 NOTES = {".csv", ".txt", ".md", ".json"}
 Count = Annotated[int, Field(ge=2)]

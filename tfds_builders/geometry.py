@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 import usjax
-from usjax.training.config import Settings
+from usjax._core.settings import Settings
 
 Pixels = Annotated[int, Field(ge=32, le=8192)]
 

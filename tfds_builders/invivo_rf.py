@@ -20,10 +20,10 @@ from tfds_builders.base import BuilderConfig, digest
 from tfds_builders.geometry import Geometry
 from tfds_builders.pairs import PairBuilder, Survey
 from tfds_builders.workshop import Item
+from usjax.io.channels.readers import epfl
+from usjax.io.containers.streams import check_held, open_member
+from usjax.io.containers.tree import Stored, Tree
 from usjax.io.errors import reading
-from usjax.io.readers import epfl
-from usjax.io.streams import check_held, open_member
-from usjax.io.tree import Stored, Tree
 
 REGIONS = ("carotid", "back")
 """Those that the paper holds out in turn."""

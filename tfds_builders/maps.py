@@ -12,7 +12,7 @@ import numpy as np
 
 import usjax
 from tfds_builders.workshop import Item
-from usjax.io.containers import open_tree
+from usjax.io.containers.opening import open_tree
 from usjax.io.errors import reading
 from usjax.simulation import uniform_phantom
 

@@ -18,9 +18,9 @@ from usjax.beamforming.aperture import Aperture
 from usjax.enhancement.requirements import MANY_WAVES
 from usjax.models.view import View
 from usjax.simulation import Physics, random_physics, random_pulse, tissue_phantom
-from usjax.simulation.draws import generator
-from usjax.simulation.echoes import amplify
-from usjax.simulation.scanning import Field, record, scatter
+from usjax.simulation.rf.draws import generator
+from usjax.simulation.rf.echoes import amplify
+from usjax.simulation.rf.scanning import Field, record, scatter
 
 PIXEL = (1 / 8, 1 / 3)
 TILE = (672, 252)

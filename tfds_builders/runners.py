@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import jax
 
-from usjax.extras import require
+from usjax._core.extras import require
 from usjax.io.errors import FileError
 
 Item = TypeVar("Item")

@@ -17,12 +17,12 @@ from tfds_builders import probe_pairs, runners
 from tfds_builders.base import Builder, BuilderConfig, digest
 from tfds_builders.probe_pairs import FAN, INPUTS, MOST_WAVES, PIXEL, TILE, Example, Rig
 from tfds_builders.splits import INDEX, SPLITS
+from usjax._core.settings import Seed, Settings
 from usjax.enhancement.requirements import MANY_WAVES, plane_angles
 from usjax.io.errors import concerning
 from usjax.io.models import Setup, save_setup
 from usjax.models.scope import Scope
 from usjax.models.view import View
-from usjax.training.config import Seed, Settings
 
 RANDOM_SCOPE = Scope((0.4, 2), (64, 256), (2, 25), tuple(np.rad2deg(FAN[[0, -1]]).tolist()), (1, MOST_WAVES))
 LEAST_SPAN_DEG = 10

@@ -15,8 +15,8 @@ from tfds_builders.maps import Maps
 from tfds_builders.pairs import PairBuilder, Survey
 from tfds_builders.splits import SPLITS
 from tfds_builders.workshop import Item
+from usjax._core.settings import Seed
 from usjax.simulation import Canvas, Physics, Pulse, random_physics, tissue_phantom
-from usjax.training.config import Seed
 
 STREAMS = (*SPLITS, "maps")
 """Each draws phantoms from its own random stream, so none are shared and one's size leaves the rest alone."""

@@ -16,7 +16,7 @@ from tfds_builders.recorded_rf import RecordedRf
 from tfds_builders.simulated_probes import SimulatedProbes
 from tfds_builders.simulated_rf import SimulatedRf
 from tfds_builders.splits import INDEX, SPLITS, indexed
-from usjax.training.task import Dataset
+from usjax.training.interface import Dataset
 
 BUILDERS = {
     builder.name: builder for builder in (SimulatedRf, SimulatedProbes, InvivoRf, RecordedRf, EchoPatches)

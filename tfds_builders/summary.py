@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfds_builders.workshop import IMAGES, echogenicity
-from usjax.training.task import Dataset
+from usjax.training.interface import Dataset
 
 PUBLISHED = {
     "Dataset": (20_000, 4.65, 9.93, -3.83, 12.28),

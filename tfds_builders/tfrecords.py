@@ -7,8 +7,8 @@ from pathlib import Path
 
 from array_record.python.array_record_module import ArrayRecordReader
 
-from usjax.extras import require
-from usjax.io.atomic import replacing, write_text
+from usjax._core.extras import require
+from usjax.io.outputs.atomic import replacing, write_text
 
 
 def require_tensorflow() -> None:

@@ -20,9 +20,9 @@ import usjax
 from tfds_builders.base import digest
 from tfds_builders.shards import writing
 from usjax.enhancement import mean_level, straightest_wave
-from usjax.io.atomic import replacing, write_text
 from usjax.io.errors import FileError
 from usjax.io.models import SETUP_FILE, Setup, load_setup, save_setup
+from usjax.io.outputs.atomic import replacing, write_text
 from usjax.metrics.similarity import RANGE_DB
 
 IMAGES = ("input", "target")

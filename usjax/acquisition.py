@@ -7,10 +7,10 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from usjax.arguments import check_array, instance, static_number
+from usjax._core.arguments import check_array, instance, static_number
+from usjax._core.pytree import namespace, pytree, static, store
+from usjax._core.units import FREQUENCY, SPEED, TIME, Values
 from usjax.geometry import PlaneWaves, Probe, Transmits
-from usjax.pytree import namespace, pytree, static, store
-from usjax.quantities import FREQUENCY, SPEED, TIME, Values
 
 
 @pytree

@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from usjax._core.arguments import check_array, refuse_channel_axis, static_number, whole
+from usjax._core.pytree import is_concrete
 from usjax._core.sharding import on_each_device
 from usjax.acquisition import Acquisition, check_acquisition
-from usjax.arguments import check_array, refuse_channel_axis, static_number, whole
 from usjax.geometry import DivergingWaves, FocusedWaves, Grid, PolarGrid, SingleElements
-from usjax.pytree import is_concrete
 from usjax.signal import analytic_signal, as_float
 
 

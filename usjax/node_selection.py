@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy import ndimage, special
 
-from usjax.arguments import static_array, static_number, whole
+from usjax._core.arguments import static_array, static_number, whole
+from usjax._core.limits import MAX_NODES
 from usjax.io.models import Classifier, load_classifier
-from usjax.limits import MAX_NODES
 from usjax.models import SpeckleDNet
 from usjax.tracking import find_sector
 from usjax.tracking.blocks import match_blocks

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float, Inexact
 
+from usjax._core.arguments import refuse_channel_axis
+from usjax._core.numerics import fast_length
 from usjax._core.sharding import on_each_device
-from usjax.arguments import refuse_channel_axis
-from usjax.beamforming.numerics import fast_length
 from usjax.geometry import Grid
 from usjax.imaging import envelope
 

@@ -11,10 +11,10 @@ import scipy
 from jax import Array
 from jaxtyping import Complex, Float, Inexact
 
+from usjax._core.arguments import check_array, static_number, whole
 from usjax._core.platforms import by_platform
 from usjax._core.sharding import on_each_device
 from usjax.acquisition import Acquisition, check_channels, check_traces
-from usjax.arguments import check_array, static_number, whole
 
 
 def analytic_signal(signal: Any, axis: int = -1, *, taper: float = 0.0) -> Complex[Array, "*shape"]:

@@ -10,7 +10,7 @@ from tests.builders import epfl
 from tests.builders.test_invivo import brightest
 from tfds_builders import store
 from usjax.io.models import load_setup
-from usjax.training.task import marks_of
+from usjax.training.interface import marks_of
 
 PROBE = usjax.Probe.preset("9L-D", elements=epfl.ELEMENTS)
 ACQUISITION = usjax.Acquisition(

@@ -10,13 +10,13 @@ import pytest
 import usjax
 from tests.io import writers
 from tests.io.scenes import Scene
+from tests.io.test_cines import FRAMES, write_every_kind
 from tests.io.test_readers import FIXTURES
-from tests.tracking.test_cines import FRAMES, write_every_kind
 from tfds_builders import archives
 from usjax.io import FileError
-from usjax.io.containers import open_tree
+from usjax.io.containers.opening import open_tree
 from usjax.io.patches import load_patches
-from usjax.io.tracks import load_points
+from usjax.io.points import load_points
 
 pytestmark = pytest.mark.filterwarnings("error")
 SEEDS = [*range(16), 49]  # The last blanks part of the heap of strings in the UFF file.

@@ -20,14 +20,16 @@ import usjax
 from tests.builders import epfl
 from tests.io import writers
 from tests.io.scenes import Scene
+from tests.io.test_cines import FRAMES, write_video
 from tests.io.test_readers import FIXTURES
 from tests.tracking.scenes import write_dicom
-from tests.tracking.test_cines import FRAMES, write_video
 from tfds_builders import archives
 from tfds_builders.echo_patches_sources import Cines
-from usjax.io import FileError, cines, streams
+from usjax.io import FileError
+from usjax.io.cines import cine as cines
+from usjax.io.containers import streams
 from usjax.io.patches import load_patches
-from usjax.io.tracks import load_points
+from usjax.io.points import load_points
 
 LIMIT, SHAPE = "past the limit", (1, 3, 32, 48)
 

@@ -8,7 +8,7 @@ from tests.io import writers
 from tests.io.scenes import Scene
 from tests.io.test_readers import FIXTURES
 from usjax.io import FileError
-from usjax.io.containers import open_tree
+from usjax.io.containers.opening import open_tree
 
 
 @pytest.mark.parametrize(

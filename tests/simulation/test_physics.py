@@ -14,14 +14,12 @@ from usjax.simulation import (
     Physics,
     Pulse,
     Reverberation,
-    angular_spectrum,
     point_phantom,
-    propagation,
     random_physics,
     random_probe,
-    scanning,
     tissue_phantom,
 )
+from usjax.simulation.rf import angular_spectrum, propagation, scanning
 
 PROBE = usjax.Probe.linear(elements=32, pitch=2.4e-4, center_frequency=5e6, bandwidth=0.6)
 ACQUISITION = usjax.Acquisition(PROBE, usjax.PlaneWaves([0.0, 0.2]), 20e6, start_time=[0, -1e-6])

@@ -9,8 +9,7 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 import usjax
-from tests.tracking.scenes import write_dicom
-from tests.tracking.test_track import shifted_iq
+from tests.tracking.scenes import shifted_iq, write_dicom
 from usjax.cli import main
 from usjax.tracking import find_sector
 from usjax.tracking.radiofrequency import is_radiofrequency

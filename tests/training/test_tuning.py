@@ -2,7 +2,8 @@ import optuna
 import pytest
 
 from tests.training import toy, workers
-from usjax.training import load_config, tuning
+from usjax.training import load_config
+from usjax.training.search import studies as tuning
 
 SPACE = {"optimizer.learning_rate": "1e-3:0.3:log", "batch": [4, 8]}
 

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 
-from usjax.pytree import is_concrete
+from usjax._core.pytree import is_concrete
 
 T = TypeVar("T")
 Platform: TypeAlias = Literal["cpu", "gpu", "tpu"]

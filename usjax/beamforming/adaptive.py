@@ -16,9 +16,9 @@ from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import Complex, Float, Inexact, Int
 
+from usjax._core.arguments import static_number, whole
 from usjax._core.platforms import by_platform
 from usjax.acquisition import Acquisition, check_acquisition
-from usjax.arguments import static_number, whole
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.das import delayed_signals
 from usjax.beamforming.echo import receive_apodization

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
+from usjax._core.arguments import static_number
+from usjax._core.numerics import chebyshev, phasor
+from usjax._core.pytree import store
+from usjax._core.units import Values
 from usjax.acquisition import Acquisition
-from usjax.arguments import static_number
-from usjax.beamforming.numerics import chebyshev, phasor
 from usjax.geometry import Probe
-from usjax.pytree import store
-from usjax.quantities import Values
 
 Apodization: TypeAlias = Callable[[Array, Array], Array]
 """An element's weight, from sin φ and cos φ."""

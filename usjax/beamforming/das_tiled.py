@@ -13,13 +13,13 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Complex, Float, Inexact, Int
 
+from usjax._core.numerics import added, take
 from usjax._core.platforms import isolated
 from usjax._core.sharding import varying_like
 from usjax.acquisition import Acquisition
 from usjax.beamforming.aperture import Apodization
 from usjax.beamforming.echo import Leg, Setup, echo, receive_leg, some_channels, some_elements, transmit_leg
 from usjax.beamforming.frames import in_batches, slots
-from usjax.beamforming.numerics import added, take
 from usjax.beamforming.tiles import Tiling, where_needed
 from usjax.beamforming.upsampling import Upsampling
 from usjax.geometry import FocusedWaves

@@ -17,11 +17,11 @@ from jax import Array
 from jaxtyping import Float, Inexact, Int
 
 from usjax._core.platforms import isolated
+from usjax._core.units import Values
 from usjax.acquisition import Acquisition
 from usjax.beamforming.aperture import Aperture, Apodization, bearing
 from usjax.beamforming.tuning import Tuning
 from usjax.beamforming.upsampling import Upsampling
-from usjax.quantities import Values
 
 Reader: TypeAlias = Callable[[Int[Array, "..."], list[Float[Array, "..."]]], Inexact[Array, "..."]]
 """From a row of the upsampled table, and the weights of that row and the next few, to their weighted sum."""

@@ -10,8 +10,9 @@ import scipy
 from jax import Array
 from jaxtyping import Float, Inexact
 
+from usjax._core.arguments import static_number
+from usjax._core.pytree import is_concrete, namespace
 from usjax.acquisition import Acquisition
-from usjax.arguments import static_number
 from usjax.beamforming.adaptive import coherent_and_total_power
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.das import delayed_signals
@@ -20,7 +21,6 @@ from usjax.beamforming.frames import check_geometry, checked
 from usjax.beamforming.tuning import tuning_for
 from usjax.geometry import AnyGrid, FocusedWaves, PlaneWaves
 from usjax.imaging import default_grid
-from usjax.pytree import is_concrete, namespace
 
 _WAVES = 7
 _REGION = 256, 96

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float, Inexact
 
+from usjax._core.numerics import added, fast_length, phasor, polynomial
 from usjax._core.platforms import isolated
-from usjax.beamforming.numerics import added, fast_length, phasor, polynomial
-from usjax.quantities import Values
+from usjax._core.units import Values
 
 TAPS = 4
 OVERSAMPLING = 1.4

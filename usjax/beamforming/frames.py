@@ -11,11 +11,11 @@ from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import Inexact, Int
 
+from usjax._core.arguments import instance
+from usjax._core.numerics import divisible
 from usjax._core.platforms import on_platform_of
 from usjax._core.sharding import on_each_device, varying_like
 from usjax.acquisition import Acquisition, check_acquisition, check_channels
-from usjax.arguments import instance
-from usjax.beamforming.numerics import divisible
 from usjax.geometry import AnyGrid
 from usjax.signal import as_float
 

@@ -6,8 +6,8 @@ from jax import Array
 from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import Float, Inexact, Int
 
+from usjax._core.numerics import added
 from usjax._core.platforms import assumed
-from usjax.beamforming.numerics import added
 
 
 def fused_sum(terms: Inexact[Array, "..."], axes: tuple[int, ...]) -> Inexact[Array, "..."]:

@@ -12,10 +12,11 @@ from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import Partial
 from jaxtyping import Inexact
 
+from usjax._core.arguments import instance
 from usjax._core.platforms import Platform, assuming, by_platform, possible_platforms
+from usjax._core.pytree import is_concrete
 from usjax._core.sharding import copies
 from usjax.acquisition import Acquisition
-from usjax.arguments import instance
 from usjax.beamforming import das, planning, spectral
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.frames import check_geometry, checked, over_frames
@@ -24,7 +25,6 @@ from usjax.beamforming.spectral_tiled import can_mirror
 from usjax.beamforming.tuning import tuning_for
 from usjax.beamforming.upsampling import SMOOTH
 from usjax.geometry import AnyGrid, Grid, PlaneWaves
-from usjax.pytree import is_concrete
 
 
 def beamform(

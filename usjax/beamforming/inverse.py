@@ -8,14 +8,14 @@ from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import Float, Inexact
 
+from usjax._core.arguments import static_number, whole
+from usjax._core.pytree import is_concrete, pytree, static
 from usjax._core.sharding import varying_like
 from usjax.acquisition import Acquisition
-from usjax.arguments import static_number, whole
 from usjax.beamforming.frames import check_geometry, checked, over_frames
 from usjax.beamforming.image import beamform
 from usjax.beamforming.planning import Plan, plan
 from usjax.geometry import AnyGrid
-from usjax.pytree import is_concrete, pytree, static
 from usjax.signal import analytic_signal, pulse_filter
 
 

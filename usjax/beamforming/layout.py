@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from usjax._core.numerics import fast_length
+from usjax._core.pytree import namespace
 from usjax.acquisition import Acquisition
 from usjax.beamforming.fourier import OVERSAMPLING
-from usjax.beamforming.numerics import fast_length
 from usjax.geometry import AnyGrid, Grid, PlaneWaves
-from usjax.pytree import namespace
 
 
 class Range(NamedTuple):

@@ -15,12 +15,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float, Inexact, Int
 
+from usjax._core.numerics import phasor
 from usjax._core.platforms import isolated
 from usjax.acquisition import Acquisition
 from usjax.beamforming import fourier
 from usjax.beamforming.aperture import Aperture, element_factor, fit_over_angles
 from usjax.beamforming.layout import Layout
-from usjax.beamforming.numerics import phasor
 
 Amplitude: TypeAlias = Callable[[Array, Array], Array]
 """One term of the receive kernel's spectrum, from cos φ and k."""

@@ -5,15 +5,15 @@ import dataclasses
 import jax
 import numpy as np
 
+from usjax._core.arguments import whole
+from usjax._core.pytree import is_concrete
 from usjax.acquisition import Acquisition
-from usjax.arguments import whole
 from usjax.beamforming import das
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.frames import check_geometry
 from usjax.beamforming.layout import Layout, lay_out, obstacle
 from usjax.beamforming.tuning import Tuning, tuning_for
 from usjax.geometry import AnyGrid, Grid
-from usjax.pytree import is_concrete
 
 
 @jax.tree_util.register_static

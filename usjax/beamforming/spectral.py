@@ -12,13 +12,13 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Complex, Inexact
 
+from usjax._core.numerics import added
 from usjax.acquisition import Acquisition
 from usjax.beamforming import fourier, spectral_fused, spectral_tiled
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.frames import in_batches
 from usjax.beamforming.layout import Layout
 from usjax.beamforming.migration import kernel_amplitudes
-from usjax.beamforming.numerics import added
 from usjax.beamforming.tuning import Tuning
 from usjax.geometry import Grid
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Complex, Float, Inexact, Int
 
+from usjax._core.numerics import added, take
 from usjax._core.sharding import varying_like
 from usjax.acquisition import Acquisition
 from usjax.beamforming import fourier
@@ -12,7 +13,6 @@ from usjax.beamforming.frames import slots
 from usjax.beamforming.fusion import fused_sum
 from usjax.beamforming.layout import Layout
 from usjax.beamforming.migration import Amplitude, element_column, source, wave_spectrum
-from usjax.beamforming.numerics import added, take
 from usjax.beamforming.tuning import Tuning
 
 _WAVES = 31

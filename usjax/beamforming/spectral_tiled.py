@@ -8,17 +8,17 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Complex, Float, Inexact, Int
 
+from usjax._core.numerics import added, take
 from usjax._core.platforms import isolated
+from usjax._core.pytree import is_concrete
 from usjax._core.sharding import varying_like
+from usjax._core.units import Values
 from usjax.acquisition import Acquisition
 from usjax.beamforming import fourier
 from usjax.beamforming.layout import Layout
 from usjax.beamforming.migration import Amplitude, Source, element_column, source, wave_spectrum
-from usjax.beamforming.numerics import added, take
 from usjax.beamforming.tiles import Tiling, where_needed
 from usjax.beamforming.tuning import Tuning
-from usjax.pytree import is_concrete
-from usjax.quantities import Values
 
 _TILE = 2**15
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Shaped
 
-from usjax.beamforming.numerics import divisible
+from usjax._core.numerics import divisible
 
 T = TypeVar("T")
 

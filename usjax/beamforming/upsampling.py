@@ -7,10 +7,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float, Inexact, Int
 
+from usjax._core.numerics import fast_length, phasor
 from usjax._core.platforms import isolated
 from usjax.acquisition import Acquisition
 from usjax.beamforming.fourier import padded_fft
-from usjax.beamforming.numerics import fast_length, phasor
 
 _PADDING = 16  # Silent samples at each end, so that the FFT does not join the two.
 

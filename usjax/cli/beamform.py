@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from typer import BadParameter, Option
 
 import usjax
-from usjax.cli.frames import in_blocks
+from usjax.cli.blocks import in_blocks
 from usjax.cli.grid import GridOptions, Span
 from usjax.cli.info import parameters
 from usjax.cli.outputs import with_picture, writing

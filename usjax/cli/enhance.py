@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import BadParameter, Option
 
 import usjax
-from usjax.cli.frames import in_blocks
+from usjax.cli.blocks import in_blocks
 from usjax.cli.grid import GridOptions
 from usjax.cli.like import like_command
 from usjax.cli.recording import File, RecordingOptions, selection

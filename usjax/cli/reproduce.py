@@ -34,7 +34,7 @@ def reproduce(
     """
     from usjax import evaluation
     from usjax.evaluation import paper, tables
-    from usjax.training.tasks import check_start
+    from usjax.training.tasks.choosing import check_start
 
     preset: Any = "unet" if simulated else "paper"
     recipe = Recipe(preset, config_file, assignments, steps, start_from=start_from, data_dir=data_dir)

@@ -43,7 +43,7 @@ def search(
     Repeat --main, --width, --size and --layers to replace the paper's candidates.
     """
     from usjax.training.config import SpeckleConfig
-    from usjax.training.search import BEST, staged_search
+    from usjax.training.search.staged import BEST, staged_search
 
     def report(row: dict[str, Any]) -> None:
         outcome = (
@@ -79,7 +79,7 @@ def nodes(
     """Run the paper's node experiment: block matching's true error on selected, corner and random nodes."""
     from usjax.evaluation import nodes as experiment
     from usjax.io import replacing
-    from usjax.plots.speckle import LABELS, draw_node_errors
+    from usjax.plots.curves import LABELS, draw_node_errors
 
     cine, tracks, counts = cine or [], tracks or [], sorted(set(count or experiment.COUNTS))
     if len(cine) != len(tracks):
@@ -123,8 +123,8 @@ def evaluate_run(
     workdir: Path, data: Any, name: str, split: str, out: Path, precision: float | None, baselines: bool
 ) -> None:
     """Score a run's best SpeckleDNet on one split of the dataset `name`."""
-    from usjax.evaluation.speckle import FILES, evaluate_classifier, write_classifier_report
-    from usjax.plots.speckle import LABELS
+    from usjax.evaluation.classifier import FILES, evaluate_classifier, write_classifier_report
+    from usjax.plots.curves import LABELS
     from usjax.training import SpeckleTask, runs
 
     config: Any = runs.saved_config(workdir)
@@ -165,7 +165,7 @@ def _recorded(cines: list[Path], tables: list[Path]) -> tuple[list[Any], str]:
     """The cases, and their unit: millimetres if every cine states its spacing."""
     from usjax.evaluation.nodes import recorded_case
     from usjax.io import concerning, load_cine
-    from usjax.io.tracks import load_true_tracks
+    from usjax.io.points import load_true_tracks
 
     loaded, cases = [load_cine(path) for path in cines], []
     scaled = all(cine.spacing is not None for cine in loaded)

@@ -35,8 +35,8 @@ class CineOptions:
         """The chosen frames, and their indices in the file."""
         import numpy as np
 
-        from usjax.io.frames import choose
-        from usjax.quantities import FRAME_RATE, Quantity
+        from usjax._core.units import FRAME_RATE, Quantity
+        from usjax.io.channels.stored_samples import choose
 
         wanted, cine = selection("--frames", self.frames), usjax.load_cine(path)
         chosen = choose("frames", wanted, len(cine.frames))
@@ -103,13 +103,13 @@ class PointOptions:
         return nodes + [side.start or 0 for side in cine.region]
 
     def _mask(self, path: Path, cine: "usjax.Cine", first: int) -> Any:
-        from usjax.io.masks import load_mask
+        from usjax.io.cines.masks import load_mask
 
         return load_mask(path, cine.frames.shape[1:], frame=first, label=self.label)
 
 
 def _points(path: Path, cine: "usjax.Cine") -> Any:
-    from usjax.io.tracks import load_points
+    from usjax.io.points import load_points
     from usjax.tracking.checks import checked_points
 
     checked_points("points", points := load_points(path), cine.frames.shape[1:])
@@ -141,8 +141,9 @@ def track(
     """Track speckle through a cine, and measure strain. For research: not a medical device."""
     import numpy as np
 
-    from usjax.io import tracks as tables
+    from usjax.io.outputs import tracks as tables
     from usjax.plots.tracks import save_curves, save_overlay
+    from usjax.tracking.motion import Motion
     from usjax.tracking.sector import check_moving
 
     inputs = [file, points.mask, points.nodes, points.contour]
@@ -159,7 +160,8 @@ def track(
         contour, nodes = points.wall(cine, int(chosen[0])), points.scattered(cine, int(chosen[0]))
         settings: dict[str, Any] = {"method": method.replace("-", "_"), "smoothness": smoothness}
         tracks = usjax.track(cine.frames, np.concatenate([nodes, contour]), sector=cine.sector, **settings)
-        motion = tables.Motion.of(cine, chosen, tracks, len(nodes), points.segments)
+        scales = {"frames": chosen, "times": cine.times, "spacing": cine.spacing, "aspect": cine.aspect}
+        motion = Motion.of(tracks, len(nodes), points.segments, **scales)
 
         # The cine's name is left out of the settings: it may be a patient's.
         tables.save_motion(drafts[0], motion, settings=settings)

@@ -100,7 +100,7 @@ def train(
     ] = False,
 ) -> None:
     """Train an enhancer or SpeckleDNet. The same command again goes on from the last checkpoint."""
-    from usjax.training.tasks import check_start
+    from usjax.training.tasks.choosing import check_start
 
     if like is None:
         if reading != RecordingOptions():
@@ -122,7 +122,8 @@ def train(
 def with_data(config: Any, workdir: Path | None = None) -> tuple[Any, Any]:
     """The config with its data folder spelt out, and its dataset: for a run that has begun, the same one."""
     from tfds_builders.store import data_root
-    from usjax.training import finding, tasks
+    from usjax.training import finding
+    from usjax.training.tasks import choosing as tasks
 
     tasks.check_start(config, workdir)
     folder, fingerprint = finding.data_of(workdir, config) if workdir else (None, None)

@@ -21,8 +21,8 @@ def tune(
     ] = None,
 ) -> None:
     """Search for the settings that validate best. The same command again goes on with the study."""
-    from usjax.training import tuning
     from usjax.training.config import parse_overrides
+    from usjax.training.search import studies as tuning
 
     fixed, config = recipe.overrides(), recipe.config()
     space = parse_overrides(search or []) or {

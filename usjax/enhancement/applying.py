@@ -14,9 +14,10 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 from jaxtyping import Inexact
 
+from usjax._core.arguments import instance, numbers
 from usjax._core.platforms import on_platform_of
+from usjax._core.pytree import is_concrete
 from usjax.acquisition import Acquisition
-from usjax.arguments import instance, numbers
 from usjax.enhancement import mapped
 from usjax.enhancement.frames import map_frames
 from usjax.enhancement.networks import Params, build_network
@@ -27,7 +28,6 @@ from usjax.io.errors import PathLike
 from usjax.io.models import Enhancer
 from usjax.models import BandGains
 from usjax.models.view import View, pixel_size
-from usjax.pytree import is_concrete
 from usjax.signal import as_float
 
 SHIPPED = Path(__file__).parents[1] / "weights" / "enhancer.h5"

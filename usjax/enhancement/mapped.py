@@ -11,6 +11,7 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
+from usjax._core.units import Values
 from usjax.acquisition import Acquisition
 from usjax.enhancement.frames import map_frames
 from usjax.enhancement.networks import Params, build_network
@@ -20,7 +21,6 @@ from usjax.imaging import bmode
 from usjax.io.models import Enhancer, Setup
 from usjax.models.view import pixel_size
 from usjax.normalization import depth_profile
-from usjax.quantities import Values
 from usjax.signal import analytic_signal
 
 Levels: TypeAlias = tuple[jax.Array, jax.Array]

@@ -7,12 +7,12 @@ import numpy as np
 from jaxtyping import Shaped
 
 from usjax._core.platforms import possible_platforms
+from usjax._core.pytree import namespace
 from usjax._core.sharding import on_each_device
 from usjax.acquisition import Acquisition
 from usjax.geometry import AnyGrid, Grid, PlaneWaves
 from usjax.io.models import Enhancer
 from usjax.models.view import pixel_size
-from usjax.pytree import namespace
 
 Images: TypeAlias = Shaped[jax.Array | np.ndarray, "..."]
 COARSEST = {"real": (6, 2), "complex": (3, 2), "unet": (6, 3)}

@@ -14,8 +14,8 @@ from usjax import metrics
 from usjax.enhancement.networks import build_network, predict
 from usjax.io.models import Enhancer, Setup
 from usjax.metrics.similarity import RANGE_DB
+from usjax.training.interface import Arrays, Params, Source
 from usjax.training.scoring import METRICS, compare, decibels, pair
-from usjax.training.task import Arrays, Params, Source
 from usjax.training.validation import Measurer
 
 BASELINES = ("input", "gain_matched")

@@ -10,8 +10,8 @@ import numpy as np
 from usjax.evaluation.scores import Models, Scores, evaluate
 from usjax.geometry import Grid
 from usjax.io.models import Setup, load_enhancer, load_setup
+from usjax.training.interface import Dataset, Source, Subset, marks_of, names_of
 from usjax.training.runs import trained_on
-from usjax.training.task import Dataset, Source, Subset, marks_of, names_of
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from usjax.extras import require
+from usjax._core.extras import require
 
 DISTANCES = (1, 3, 7)
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from usjax.arguments import static_array
+from usjax._core.arguments import static_array
+from usjax._core.units import SPEED, TIME
 from usjax.geometry.probes import Probe
 from usjax.geometry.transmits import DivergingWaves, FocusedWaves, PlaneWaves, SingleElements, Transmits
-from usjax.quantities import SPEED, TIME
 
 FLAT = 1 / 16
 """A wavefront is plane if no element is further from a plane than this, in wavelengths."""

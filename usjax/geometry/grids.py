@@ -4,9 +4,9 @@ from typing import Any, TypeAlias
 
 from jaxtyping import Float
 
-from usjax.limits import MAX_PIXELS
-from usjax.pytree import namespace, pytree, store
-from usjax.quantities import DIRECTION, POSITION, Values
+from usjax._core.limits import MAX_PIXELS
+from usjax._core.pytree import namespace, pytree, store
+from usjax._core.units import DIRECTION, POSITION, Values
 
 
 @pytree

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from usjax.arguments import instance, whole
-from usjax.limits import MAX_COUNT
-from usjax.pytree import is_concrete, pytree, static, store
-from usjax.quantities import BANDWIDTH, ELEMENT_SIZE, FREQUENCY, LENGTH, POSITION, Values
+from usjax._core.arguments import instance, whole
+from usjax._core.limits import MAX_COUNT
+from usjax._core.pytree import is_concrete, pytree, static, store
+from usjax._core.units import BANDWIDTH, ELEMENT_SIZE, FREQUENCY, LENGTH, POSITION, Values
 
 PRESETS: dict[str, dict[str, Any]] = {
     name: dict(

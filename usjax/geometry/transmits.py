@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from usjax.arguments import static_array
-from usjax.pytree import is_concrete, namespace, pytree, store
-from usjax.quantities import LENGTH, POSITION, STEERING, Values
+from usjax._core.arguments import static_array
+from usjax._core.pytree import is_concrete, namespace, pytree, store
+from usjax._core.units import LENGTH, POSITION, STEERING, Values
 
 
 class Transmits(abc.ABC):

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from usjax._core.limits import MAX_FRAMES
 from usjax.geometry import Grid, PolarGrid
 from usjax.imaging import envelope
-from usjax.io import hdf5
-from usjax.io.containers import open_tree
+from usjax.io.channels.readers.picmus import GROUP
+from usjax.io.channels.stored_samples import choose
+from usjax.io.containers.opening import open_tree
+from usjax.io.containers.tree import Tree
 from usjax.io.errors import PathLike, reading
-from usjax.io.frames import choose
-from usjax.io.readers.picmus import GROUP
-from usjax.io.tree import Tree
-from usjax.limits import MAX_FRAMES
+from usjax.io.outputs import hdf5
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,10 +13,10 @@ from jaxtyping import Float
 
 from usjax.acquisition import Acquisition
 from usjax.geometry import Grid, PlaneWaves, Probe
-from usjax.io.containers import open_tree
+from usjax.io.containers.opening import open_tree
+from usjax.io.containers.tree import Tree
 from usjax.io.errors import FileError, PathLike, reading
-from usjax.io.hdf5 import check_format, creating_ours
-from usjax.io.tree import Tree
+from usjax.io.outputs.hdf5 import check_format, creating_ours
 from usjax.models.scope import Scope
 from usjax.models.view import View, pixel_size
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from usjax._core.limits import MAX_PARAMETER_VALUES
+from usjax.io.containers.streams import first_bytes
 from usjax.io.errors import PathLike, reading
-from usjax.io.streams import first_bytes
-from usjax.limits import MAX_PARAMETER_VALUES
 
 _CONSTRUCTORS = ("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar")
 

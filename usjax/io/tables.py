@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from usjax.io.containers.streams import read_text
 from usjax.io.errors import PathLike, reading
-from usjax.io.streams import read_text
 
 _TITLE_LINES = 20
 

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from usjax.io.containers import open_tree
+from usjax.io.channels.readers.picmus import GROUP
+from usjax.io.containers.opening import open_tree
 from usjax.io.errors import PathLike, reading
-from usjax.io.readers.picmus import GROUP
 from usjax.metrics import Disc, Rectangle
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from usjax.arguments import static_array
+from usjax._core.arguments import static_array
 from usjax.losses.objectives import (
     BINS,
     FLOOR_DB,

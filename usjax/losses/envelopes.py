@@ -12,10 +12,10 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
+from usjax._core.arguments import aligned, check_array, numbers, refuse_channel_axis, static_array
 from usjax._core.platforms import isolated
 from usjax._core.sharding import on_each_device
-from usjax.arguments import aligned, check_array, numbers, refuse_channel_axis, static_array
-from usjax.quantities import Quantity
+from usjax._core.units import Quantity
 from usjax.signal import analytic_signal, as_float
 
 FLOOR_DB, TEXTURE_WEIGHT = -40.0, 400.0

@@ -12,14 +12,14 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Inexact
 
+from usjax._core.arguments import aligned, numbers, positive, static_array, static_number, whole
+from usjax._core.limits import MAX_BINS
+from usjax._core.pytree import is_concrete
 from usjax._core.sharding import left_to_compiler, varying_like
-from usjax.arguments import aligned, numbers, positive, static_array, static_number, whole
-from usjax.limits import MAX_BINS
 from usjax.losses.binning import Bins
 from usjax.losses.divergence import divergence, histogram
 from usjax.losses.pixels import Pair, compare, polar
 from usjax.losses.summing import per_image, sum_over_tiles
-from usjax.pytree import is_concrete
 
 Image: TypeAlias = Any
 """Any array of numbers. A narrower type would have a checker speak before our own errors."""

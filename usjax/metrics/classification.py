@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from usjax.arguments import static_array, static_number
+from usjax._core.arguments import static_array, static_number
 
 
 class Curves(NamedTuple):

@@ -11,12 +11,12 @@ import numpy as np
 import scipy
 from jaxtyping import Bool, Float
 
-from usjax.arguments import instance, static_array, whole
+from usjax._core.arguments import instance, static_array, whole
+from usjax._core.limits import MAX_BINS
+from usjax._core.units import LENGTH
 from usjax.geometry import AnyGrid
-from usjax.limits import MAX_BINS
 from usjax.metrics.regions import Disc, Rectangle, Region, Ring, surroundings
 from usjax.metrics.similarity import Image
-from usjax.quantities import LENGTH
 
 Scores: TypeAlias = Float[np.ndarray, "..."] | np.floating
 

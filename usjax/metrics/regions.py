@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from jaxtyping import Bool
 
-from usjax.arguments import static_array
+from usjax._core.arguments import static_array
+from usjax._core.pytree import store
+from usjax._core.units import LENGTH, POSITION
 from usjax.geometry import AnyGrid, Grid
-from usjax.pytree import store
-from usjax.quantities import LENGTH, POSITION
 
 
 @dataclasses.dataclass(frozen=True)

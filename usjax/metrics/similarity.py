@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from usjax._core.arguments import numbers, refuse_channel_axis, static_array, whole
+from usjax._core.limits import MAX_BINS
 from usjax._core.platforms import isolated
 from usjax._core.sharding import on_each_device
-from usjax.arguments import numbers, refuse_channel_axis, static_array, whole
-from usjax.limits import MAX_BINS
 
 Image: TypeAlias = Any
 """Any array of numbers. A narrower type would have a checker speak before our own errors."""

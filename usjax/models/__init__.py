@@ -1,7 +1,7 @@
 """Networks, in Flax linen."""
 
 from usjax.models.band_gains import BandGains
-from usjax.models.speckle import SpeckleDNet
+from usjax.models.specklednet import SpeckleDNet
 from usjax.models.unet import UNet
 from usjax.models.view import View
 

@@ -15,10 +15,10 @@ from jaxtyping import Float
 
 from usjax._core.platforms import by_platform, isolated
 from usjax._core.sharding import on_each_device, varying_like
-from usjax.models import interleaved
-from usjax.models.interleaved import LAYOUT, Features, Kernel
+from usjax.models.cpu import interleaved
+from usjax.models.cpu.interleaved import LAYOUT, Features, Kernel
+from usjax.models.cpu.tangents import sparse_jvp
 from usjax.models.layers import Layer
-from usjax.models.tangents import sparse_jvp
 
 Weights: TypeAlias = tuple[Kernel, Float[Array, "1 1 1 _"]]
 

@@ -9,7 +9,7 @@ from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
-from usjax.pytree import is_concrete
+from usjax._core.pytree import is_concrete
 
 
 def _on_one_mesh(

@@ -15,8 +15,8 @@ from usjax._core.platforms import by_platform
 from usjax._core.sharding import on_each_device, varying_like
 from usjax.models import convolutions
 from usjax.models.convolutions import Weights
+from usjax.models.cpu.strips import in_strips
 from usjax.models.layers import Layer
-from usjax.models.strips import in_strips
 
 AllWeights: TypeAlias = dict[str, Weights | tuple[Weights, Weights]]
 """The weights of each layer or block, by name."""

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from usjax.geometry import Grid
 from usjax.imaging import bmode
-from usjax.io.atomic import replacing
 from usjax.io.errors import PathLike
+from usjax.io.outputs.atomic import replacing
 from usjax.metrics.similarity import RANGE_DB
 from usjax.plots.pictures import draw_bmode
 from usjax.plots.png import as_png

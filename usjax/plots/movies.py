@@ -11,8 +11,8 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from usjax.geometry import Grid, PolarGrid
-from usjax.io.atomic import replacing
 from usjax.io.errors import PathLike
+from usjax.io.outputs.atomic import replacing
 from usjax.plots.pictures import bmode_figure, decibels
 
 ENCODINGS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "gray")}

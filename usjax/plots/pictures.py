@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from usjax.geometry import Grid, PolarGrid
 from usjax.imaging import bmode, scan_convert
-from usjax.io.atomic import replacing
 from usjax.io.errors import PathLike
+from usjax.io.outputs.atomic import replacing
 
 PANEL_INCHES = 5.5
 

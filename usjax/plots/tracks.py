@@ -8,10 +8,10 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
-from usjax.io.atomic import replacing
 from usjax.io.errors import PathLike
-from usjax.io.tracks import Motion
+from usjax.io.outputs.atomic import replacing
 from usjax.plots.movies import encode
+from usjax.tracking.motion import Motion
 
 OVERLAY_PIXELS = 720
 """Along the longer side, at least."""

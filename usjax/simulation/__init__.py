@@ -1,13 +1,13 @@
 """Channel data from phantoms, and cines of a beating heart."""
 
-from usjax.simulation.draws import random_physics, random_probe, random_pulse
-from usjax.simulation.echoes import simulate
-from usjax.simulation.heart import SimulatedHeart, random_heart, simulate_heart
-from usjax.simulation.heart_anatomy import Ventricle
-from usjax.simulation.heart_scanner import Scanner
-from usjax.simulation.phantoms import Phantom, point_phantom, random_phantom, uniform_phantom
-from usjax.simulation.physics import Physics, Pulse, Reverberation
-from usjax.simulation.tissue import Canvas, tissue_phantom
+from usjax.simulation.heart.anatomy import Ventricle
+from usjax.simulation.heart.cine import SimulatedHeart, random_heart, simulate_heart
+from usjax.simulation.heart.scanner import Scanner
+from usjax.simulation.rf.draws import random_physics, random_probe, random_pulse
+from usjax.simulation.rf.echoes import simulate
+from usjax.simulation.rf.phantoms import Phantom, point_phantom, random_phantom, uniform_phantom
+from usjax.simulation.rf.physics import Physics, Pulse, Reverberation
+from usjax.simulation.rf.tissue import Canvas, tissue_phantom
 
 __all__ = [
     "Canvas",

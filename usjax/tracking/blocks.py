@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Shaped
 
-from usjax.pytree import is_concrete
-from usjax.quantities import Values
+from usjax._core.pytree import is_concrete
+from usjax._core.units import Values
 
 BATCH = 64
 

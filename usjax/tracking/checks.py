@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from usjax.arguments import numbers, static_array
-from usjax.pytree import is_concrete
+from usjax._core.arguments import numbers, static_array
+from usjax._core.pytree import is_concrete
 
 
 def checked_frames(frames: Any, smallest: int) -> Any:

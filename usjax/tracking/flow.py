@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
-from usjax.pytree import is_concrete, namespace
+from usjax._core.pytree import is_concrete, namespace
 from usjax.tracking.registration import (
     CELL,
     LEVELS,

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float, UInt8
 
-from usjax.arguments import static_array
+from usjax._core.arguments import static_array
 from usjax.signal import analytic_signal
 from usjax.tracking.checks import checked_frames
 from usjax.tracking.registration import gaussians, sample

@@ -12,8 +12,8 @@ import scipy
 from jax import Array
 from jaxtyping import Float
 
+from usjax._core.numerics import take
 from usjax._core.platforms import isolated
-from usjax.beamforming.numerics import take
 
 CELL, LEVELS = 4, 4
 _SURROUNDINGS = 6.0  # In cells. Wide enough to keep a wall's outline, which outlasts its speckle.

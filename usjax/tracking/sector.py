@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import ndimage, spatial
 
-from usjax.arguments import static_array
+from usjax._core.arguments import static_array
+from usjax.tracking.annotations import find_traces, find_writing
 from usjax.tracking.checks import checked_frames
 from usjax.tracking.radiofrequency import is_radiofrequency
-from usjax.tracking.writing import find_traces, find_writing
 
 SAMPLED_FRAMES = 13
 

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import interpolate, spatial
 
-from usjax.arguments import numbers, static_array, whole
-from usjax.limits import MAX_NODES
+from usjax._core.arguments import numbers, static_array, whole
+from usjax._core.limits import MAX_NODES
 
 
 class LongitudinalStrain(NamedTuple):

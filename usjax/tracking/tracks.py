@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import ndimage
 
-from usjax.arguments import positive, whole
-from usjax.limits import MAX_BLOCK, MAX_NODES
-from usjax.pytree import is_concrete
-from usjax.quantities import Values
+from usjax._core.arguments import positive, whole
+from usjax._core.limits import MAX_BLOCK, MAX_NODES
+from usjax._core.pytree import is_concrete
+from usjax._core.units import Values
 from usjax.tracking.blocks import match_blocks
 from usjax.tracking.checks import checked_frames, checked_mask, checked_points
 from usjax.tracking.flow import follow

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from scipy import ndimage, sparse
 from scipy.sparse import csgraph
 
-from usjax.arguments import static_array
+from usjax._core.arguments import static_array
 from usjax.tracking.strain import pixel_sizes, resample_contour
 
 

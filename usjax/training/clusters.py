@@ -5,7 +5,7 @@ import re
 import warnings
 from pathlib import Path
 
-from usjax.extras import require
+from usjax._core.extras import require
 
 DEVICE_FILES = Path("/dev")
 

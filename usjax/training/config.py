@@ -4,22 +4,17 @@ import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-import pydantic
 import tomli_w
 from flax import traverse_util
 from pydantic import Field, NegativeFloat, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from usjax._core.settings import Seed, Settings, checked
 from usjax.losses import envelopes, objectives
 from usjax.training.presets import PRESETS
 
 DEFAULT_STEPS = 3000
-Seed = Annotated[int, Field(ge=0, lt=2**31)]
-
-
-class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """Checked values. A misspelt name is an error."""
 
 
 class Data(Settings, frozen=True):
@@ -221,22 +216,3 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
         except tomllib.TOMLDecodeError:
             overrides[name] = text
     return overrides
-
-
-S = TypeVar("S", bound=Settings)
-
-
-def checked(kind: type[S], values: Mapping[str, Any]) -> S:
-    """Settings from `values`, or a one-line error that names each bad one."""
-    try:
-        return kind.model_validate(values)
-    except pydantic.ValidationError as error:
-        known = ", ".join(traverse_util.flatten_dict(kind.model_construct().model_dump(), sep="."))
-        faults = [
-            f"unknown setting {name!r}: the settings are {known}"
-            if fault["type"] == "extra_forbidden"
-            else f"{name} cannot be {fault['input']!r}: {fault['msg'].lower()}"
-            for fault in error.errors()
-            for name in [".".join(map(str, fault["loc"]))]
-        ]
-        raise ValueError("; ".join(faults)) from None

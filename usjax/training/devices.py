@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from usjax.training.interface import Arrays
 from usjax.training.pipeline import Batches
-from usjax.training.task import Arrays
 
 T = TypeVar("T")
 AXIS = "device"

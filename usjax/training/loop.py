@@ -14,12 +14,12 @@ import numpy as np
 from usjax.training import finding, hosts, runs, starting
 from usjax.training.config import Config
 from usjax.training.devices import Feed, on_host, replicate
+from usjax.training.interface import Dataset, Params, Task, marks_of
 from usjax.training.pipeline import batches
 from usjax.training.profiling import Profile
 from usjax.training.signals import deferred_signals
 from usjax.training.stepping import Outcome, take_steps
 from usjax.training.steps import State, batch_layout, train_step
-from usjax.training.task import Dataset, Params, Task, marks_of
 from usjax.training.validation import validator
 from usjax.training.workdir import Workdir, claim
 

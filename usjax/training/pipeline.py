@@ -11,7 +11,7 @@ import grain
 import jax
 import numpy as np
 
-from usjax.training.task import Arrays, Source, Task
+from usjax.training.interface import Arrays, Source, Task
 
 CACHE_BYTES = 2**30
 PREFETCH_BYTES = 4 * 2**30

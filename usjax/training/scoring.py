@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from usjax import metrics
+from usjax._core.units import Values
 from usjax.imaging import bmode
-from usjax.quantities import Values
-from usjax.training.task import Arrays
+from usjax.training.interface import Arrays
 
 METRICS = {"psnr": metrics.psnr, "ssim": metrics.ssim, "kl": metrics.histogram_kl}
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from usjax.training import finding, hosts, runs
 from usjax.training.config import Config
+from usjax.training.interface import Params, Task
 from usjax.training.presets import SHIPPED
 from usjax.training.steps import State, initial_state
-from usjax.training.task import Params, Task
 from usjax.training.workdir import Workdir
 
 T = TypeVar("T")

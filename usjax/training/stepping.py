@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from usjax._core.platforms import assuming, possible_platforms
 from usjax.training.devices import Feed, replicate
 from usjax.training.steps import NEWS, State, Update
 
@@ -78,12 +79,13 @@ def take_steps(
         seconds, began = ended - began, ended
         return Outcome(dispatched.step, values, seconds, min(waited / seconds, 1.0), paused)
 
+    (platform,) = possible_platforms(state)  # Knowing it spares tracing the other platform's layers.
     for step in steps:
         waited = _idle_seconds(feed, running)
         news = no_news
         if not alone and (signals or waited):
             news = replicate(np.array([bool(signals), waited], np.float32), devices)
-        with jax.profiler.StepTraceAnnotation("train", step_num=step):
+        with jax.profiler.StepTraceAnnotation("train", step_num=step), assuming(platform):
             state, metrics = update(state, next(feed), news)
         previous, running = running, _Running(step, metrics, waited)
         if previous:

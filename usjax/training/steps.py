@@ -10,7 +10,7 @@ import optax
 
 from usjax.training.config import Optimizer
 from usjax.training.devices import AXIS
-from usjax.training.task import Arrays, Params, Task
+from usjax.training.interface import Arrays, Params, Task
 
 NEWS = "news"
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from usjax.training import hosts
 from usjax.training.devices import on_host, replicate, shard, spread
+from usjax.training.interface import PICTURE, Arrays, Params, Source, Subset, Task
 from usjax.training.pipeline import batches_in_order
-from usjax.training.task import PICTURE, Arrays, Params, Source, Subset, Task
 
 
 class Measurer:

@@ -13,8 +13,8 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from usjax.io.atomic import write_text
 from usjax.io.models import MODEL_FILE
+from usjax.io.outputs.atomic import write_text
 from usjax.training.board import Board
 from usjax.training.config import Config
 from usjax.training.runs import (

@@ -1,0 +1,33 @@
+"""The base class of a run's settings and of a dataset's."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+from flax import traverse_util
+from pydantic import Field
+
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """Checked values. A misspelt name is an error."""
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def checked(kind: type[S], values: Mapping[str, Any]) -> S:
+    """Settings from `values`, or a one-line error that names each bad one."""
+    try:
+        return kind.model_validate(values)
+    except pydantic.ValidationError as error:
+        known = ", ".join(traverse_util.flatten_dict(kind.model_construct().model_dump(), sep="."))
+        faults = [
+            f"unknown setting {name!r}: the settings are {known}"
+            if fault["type"] == "extra_forbidden"
+            else f"{name} cannot be {fault['input']!r}: {fault['msg'].lower()}"
+            for fault in error.errors()
+            for name in [".".join(map(str, fault["loc"]))]
+        ]
+        raise ValueError("; ".join(faults)) from None

@@ -1,0 +1,1 @@
+"""Reading channel data: a reader for each format, and descriptors for any other layout."""

@@ -1,0 +1,213 @@
+"""From a file to a `Recording`. Every format's time zero and IQ phase become ours here."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from usjax._core.limits import MAX_WAVELENGTHS
+from usjax._core.units import FRAME_RATE, FREQUENCY, SPEED, TIME
+from usjax.acquisition import Acquisition
+from usjax.geometry import Probe
+from usjax.io.channels import readers
+from usjax.io.channels.descriptor import read_described
+from usjax.io.channels.geometry import build_probe, build_transmits
+from usjax.io.channels.parameters import Parameters
+from usjax.io.channels.recording import Channels, Recording
+from usjax.io.channels.stored_samples import choose, frames_as_transmits
+from usjax.io.containers.opening import open_tree
+from usjax.io.errors import FileError, PathLike, reading
+from usjax.signal import estimate_center_frequency
+
+
+def load(
+    path: PathLike,
+    *,
+    describe: PathLike | None = None,
+    part: str | None = None,
+    frames: Any = None,
+    transmits: Any = None,
+    probe: str | None = None,
+    sound_speed: Any = None,
+    center_frequency: Any = None,
+    sampling_frequency: Any = None,
+    demodulation_frequency: Any = None,
+    start_time: Any = None,
+    pulse_delay: Any = None,
+    pitch: Any = None,
+    angles: Any = None,
+    frame_rate: Any = None,
+) -> Recording:
+    """Open channel data in any format that `usjax.io.channels.readers` knows. Frames are read when indexed.
+
+    Args:
+        path: The file. Its content decides the format.
+        describe: A TOML descriptor, for any other layout.
+        part: Which recording, if the file holds several. By default, the first.
+        frames, transmits: Which to keep: an index, a list of them or a slice.
+        probe: The name of a preset, in place of the file's elements.
+        start_time: As an `Acquisition` counts it.
+        pulse_delay: How long after its travel time an echo peaks. It is taken off the file's start time.
+        angles: Of plane waves, one for each transmit in the file.
+
+    The other arguments replace the file's values. All are in SI units.
+
+    Raises:
+        FileError: If the file is missing, damaged or of an unknown layout, or a value cannot be right.
+    """
+    options = {
+        "probe": probe,
+        "sound_speed": sound_speed,
+        "center_frequency": center_frequency,
+        "sampling_frequency": sampling_frequency,
+        "demodulation_frequency": demodulation_frequency,
+        "start_time": start_time,
+        "pulse_delay": pulse_delay,
+        "pitch": pitch,
+        "angles": angles,
+        "frame_rate": frame_rate,
+    }
+    with _naming(path, describe), reading(path), np.errstate(all="ignore"):
+        tree = open_tree(path)
+        name, contents = (
+            ("described", read_described(tree, describe)) if describe else readers.read(tree, path, part)
+        )
+        if name.startswith("MUST") and contents.channels.shape[:2] == (np.size(angles), 1):
+            # Only the count of angles says what the third axis of such a file is.
+            contents = dataclasses.replace(contents, channels=frames_as_transmits(contents.channels))
+        given = Parameters(contents, options, choose("transmits", transmits, contents.channels.shape[1]))
+        return _assemble(path, name, given, choose("frames", frames, contents.channels.shape[0]))
+
+
+@contextlib.contextmanager
+def _naming(path: PathLike, descriptor: PathLike | None) -> Iterator[None]:
+    """The fault in a described file may be its descriptor's."""
+    try:
+        yield
+    except FileError as error:
+        if descriptor is None or error.path != Path(path):
+            raise
+        raise FileError(path, f"{error.cause} (read with {descriptor})") from error
+
+
+def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) -> Recording:
+    every_transmit = np.array_equal(given.transmits, np.arange(given.contents.channels.shape[1]))
+
+    def stored(frame: int) -> np.ndarray:
+        with reading(path), np.errstate(all="ignore"):
+            block = given.contents.channels.read(int(frames[frame]))
+            return _checked(block if every_transmit else block[given.transmits], frames[frame])
+
+    first = stored(0)
+    offset = given.get("offset", _offset(first), "estimate") or 0.0
+    dtype = np.complex64 if np.iscomplexobj(first) else np.float32
+    silence = np.array(offset * (1 + 1j) if np.iscomplexobj(first) else offset, dtype)
+    acquisition, phase_zero = _acquisition(given, first.astype(dtype) - silence)
+    turn = np.exp(-2j * np.pi * acquisition.carrier * phase_zero).astype(np.complex64)
+    turns = (turn != 1).any()
+
+    def read(frame: int) -> np.ndarray:
+        block = np.subtract(stored(frame), silence, dtype=dtype) if offset else stored(frame)
+        return block * turn[:, None, None] if turns else block
+
+    def read_run(start: int, stop: int) -> np.ndarray:
+        with reading(path), np.errstate(all="ignore"):
+            block = np.require(stored_run(slice(frames[start], frames[stop - 1] + 1)), dtype, ["C", "W"])
+            for samples, frame in zip(block, frames[start:stop], strict=True):
+                _checked(samples, frame)
+            return block
+
+    # Where nothing needs converting, the file is read straight into the result.
+    stored_run: Any = given.contents.channels.read_run
+    as_stored = first.dtype == np.float32 and every_transmit and not offset and (np.diff(frames) == 1).all()
+    channels = Channels(
+        (len(frames), *first.shape), dtype, read, read_run if stored_run and as_stored else None
+    )
+    times = _times(given)
+    return Recording(
+        channels, acquisition, None if times is None else times[frames], name, offset, given.provenance
+    )
+
+
+def _checked(samples: np.ndarray, frame: Any) -> np.ndarray:
+    if samples.dtype.kind in "fc":
+        parts = samples.ravel("K").view(samples.real.dtype)  # No copy, as `abs` would make.
+        if not -1e30 < float(parts.min()) <= float(parts.max()) < 1e30:
+            raise ValueError(f"frame {frame} holds NaN, infinity or absurdly large samples")
+    return samples
+
+
+def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.ndarray]:
+    """The acquisition, and the time in each transmit from which the file counts IQ phase."""
+    if (sampling := given.get("sampling_frequency")) is None:
+        raise ValueError("does not give the sampling frequency")
+    FREQUENCY.number("sampling_frequency", sampling)
+    speed = SPEED.number("sound_speed", given.get("sound_speed", 1540.0))
+    preset = Probe.preset(name).center_frequency if (name := given.get("probe")) else None
+    center = given.get("center_frequency", preset, "preset")
+
+    demodulation = None
+    if np.iscomplexobj(frame):
+        # An option that changes the centre frequency does not change how the file was demodulated.
+        stated = given.stated("center_frequency") or center
+        demodulation = given.get("demodulation_frequency", stated, "default: the centre frequency")
+        if demodulation is None:
+            raise ValueError("holds IQ data, but does not give the demodulation frequency")
+    elif "demodulation_frequency" in given.options:
+        raise ValueError("holds real samples, which have no demodulation frequency")
+    if center is None:
+        center = given.get("center_frequency", _estimate_center(frame, sampling, demodulation), "estimate")
+
+    probe = build_probe(given, FREQUENCY.number("center_frequency", center))
+    extent = (
+        max(frame.shape[-1] / sampling / 2, np.ptp(probe.positions[:, 0]) / speed) * probe.center_frequency
+    )
+    if extent > MAX_WAVELENGTHS:
+        raise ValueError(
+            f"its record or probe spans {extent:,.0f} wavelengths, past the limit of {MAX_WAVELENGTHS:,}: "
+            "check the sampling and centre frequencies"
+        )
+    transmits, clock_zero = build_transmits(given, probe, speed)
+    start = given.get("start_time", 0.0)
+    if "start_time" not in given.options:
+        start = start + clock_zero + given.get("clock_zero", 0.0) - given.get("pulse_delay", 0.0)
+    start = TIME.array("start_time", start)
+    stated = given.stated("start_time") if given.contents.phase_zero == "clock" else None
+    phase_zero = start if stated is None else start - np.nan_to_num(stated)
+    start = start[0] if np.ptp(start) == 0 else start
+    return Acquisition(probe, transmits, sampling, start, speed, demodulation), phase_zero
+
+
+def _estimate_center(frame: np.ndarray, sampling: float, demodulation: float | None) -> float:
+    if not frame.any():
+        raise ValueError("gives no centre frequency, and its first frame is blank: give one")
+    return float(f"{(demodulation or 0) + estimate_center_frequency(frame, sampling):.4g}")
+
+
+def _offset(frame: np.ndarray) -> float | None:
+    """Echoes average to nothing, so the mean of a converter's counts is its offset, if it has one."""
+    are_counts = np.ptp(frame[0].real) and (frame[0] == frame[0].round()).all()
+    if frame.dtype.kind in "fc" and not are_counts:
+        return None
+    mean = frame.mean(dtype=np.result_type(frame, float))
+    mean = float(mean.real + mean.imag) / (2 if np.iscomplexobj(frame) else 1)
+    deviation = (frame[0] / max(abs(mean), 1e-38)).std()  # In units of the mean.
+    return mean if mean and deviation < {"u": np.inf, "i": 4}.get(frame.dtype.kind, 1) else None
+
+
+def _times(given: Parameters) -> np.ndarray | None:
+    frames, transmits = given.contents.channels.shape[:2]
+    if "frame_rate" not in given.options and (times := given.get("times")) is not None:
+        if times.shape != (frames,) or not np.isfinite(times).all():
+            raise ValueError(f"its {frames} frames need as many finite times, not an array of {times.shape}")
+        return times
+    rate = given.get(
+        "frame_rate", prf / transmits if (prf := given.get("prf")) else None, "file, from the PRF"
+    )
+    if rate is None:
+        return None
+    given.provenance["times"] = given.provenance["frame_rate"]
+    return np.arange(frames) / FRAME_RATE.number("frame_rate", rate)

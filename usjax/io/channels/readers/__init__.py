@@ -1,0 +1,30 @@
+"""One module for each format, chosen by a file's content.
+
+Each has a `NAME`, `parts(tree)`, which names the recordings that a file holds in that format, and
+`read(tree, part)`, which gives the `Contents` of one.
+"""
+
+from usjax.io.channels.contents import Contents
+from usjax.io.channels.readers import epfl, must, native, picmus, uff, verasonics, zea
+from usjax.io.containers.tree import Tree
+from usjax.io.errors import FileError, PathLike
+
+READERS = (native, uff, picmus, zea, verasonics, must, epfl)
+
+
+class UnknownLayoutError(FileError):
+    """The file opens, but no reader knows its layout."""
+
+
+def read(tree: Tree, path: PathLike, part: str | None) -> tuple[str, Contents]:
+    """The name of the file's format, and the contents of `part`, by default the first."""
+    for reader in READERS:
+        if parts := reader.parts(tree):
+            if part not in (None, *parts):
+                raise ValueError(f"has no part {part!r}. It has {', '.join(parts)}")
+            part = part or parts[0]
+            which = f", part {part} (of {', '.join(parts)})" if len(parts) > 1 else ""
+            return reader.NAME + which, reader.read(tree, part)
+    raise UnknownLayoutError(
+        path, "holds no channel data in a known layout. `usjax info` prints a descriptor to fill in for it"
+    )

@@ -1,0 +1,1 @@
+"""Reading cines and masks: DICOM, video, NIfTI and pictures."""

@@ -1,0 +1,35 @@
+"""Opening a cine: a scanner's DICOM, a video, NIfTI, a folder of pictures, or our own images."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from usjax.io.cines.cine import Cine
+from usjax.io.containers.streams import first_bytes
+from usjax.io.errors import PathLike, reading
+
+
+def load_cine(path: PathLike) -> Cine:
+    """Read ultrasound DICOM, MP4, AVI, GIF, NIfTI, a folder of pictures or usjax's HDF5 images.
+
+    The format is told from the content. Spacing and times are None unless the file states them.
+    """
+    from usjax.io.cines import dicom, pictures, videos, volumes
+
+    path = Path(path)
+    with reading(path), np.errstate(all="ignore"):
+        if path.is_dir():
+            return pictures.read(path)
+        if dicom.recognises(head := first_bytes(path)):
+            return dicom.read(path)
+        if h5py.is_hdf5(path):
+            return volumes.read_images(path)
+        if path.name.lower().endswith((".nii", ".nii.gz")):
+            from usjax.io.cines import nifti
+
+            return nifti.read(path, packed=head.startswith(b"\x1f\x8b"))
+        if pictures.recognises(head):
+            return pictures.read(path)
+        with path.open("rb") as file:
+            return videos.decode(file)

@@ -1,0 +1,1 @@
+"""The named arrays in HDF5, MATLAB and NumPy files, whatever they mean."""

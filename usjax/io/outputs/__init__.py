@@ -1,0 +1,1 @@
+"""Writing files, each of which appears whole or not at all."""

@@ -1,0 +1,98 @@
+"""Our own HDF5 files: one kind for channel data, and one for images."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import h5py
+import numpy as np
+
+from usjax.geometry import AnyGrid
+from usjax.io.containers.tree import Tree
+from usjax.io.errors import PathLike, check_version
+from usjax.io.outputs.atomic import replacing
+
+CHANNELS, IMAGES = "usjax channels", "usjax images"
+VERSION = 1
+
+
+@contextlib.contextmanager
+def writing_images(
+    path: PathLike,
+    grid: AnyGrid,
+    *,
+    times: np.ndarray | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Iterator[Callable[..., None]]:
+    """Yield a function that appends `(frame, z, x)` arrays by name, as in `write(image=..., envelope=...)`.
+
+    Args:
+        path: The file, which appears when the block ends.
+        grid: Stored as `x` and `z`, or as `angles`, `radii` and `apex`.
+        times: When each frame was taken.
+        settings: How the images were made, kept as JSON in the attribute `settings`.
+    """
+
+    def write(**blocks: Any) -> None:
+        for name, images in blocks.items():
+            if images.shape[1:] != grid.shape:
+                raise ValueError(f"{name} must be frames of shape {grid.shape}, but has shape {images.shape}")
+            append(file, name, np.asarray(images))
+
+    with creating_ours(path, IMAGES, dataclasses.asdict(grid) | {"times": times}, settings) as file:
+        yield write
+
+
+@contextlib.contextmanager
+def creating(path: PathLike) -> Iterator[Any]:
+    """A new HDF5 file that appears when the block ends."""
+    # Without buffers, a full disk fails the write that meets it. With them, it crashes a later clean-up.
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_sieve_buf_size(0)
+    access.set_cache(0, 0, 0, 0.0)
+    with replacing(path) as (draft,):
+        file = h5py.File(h5py.h5f.create(bytes(draft), fapl=access))
+        try:
+            yield file
+        except BaseException:
+            with contextlib.suppress(OSError, RuntimeError):  # On a full disk, closing fails as well.
+                file.close()
+            raise
+        try:
+            file.close()
+        except RuntimeError as error:
+            raise OSError(str(error)) from error
+
+
+def append(group: Any, name: str, frames: np.ndarray) -> None:
+    """Add to the end of a dataset, which the first call creates."""
+    if name not in group:
+        shape = frames.shape[1:]
+        group.create_dataset(name, (0, *shape), frames.dtype, maxshape=(None, *shape), chunks=(1, *shape))
+    dataset = group[name]
+    dataset.resize(len(dataset) + len(frames), axis=0)
+    dataset[len(dataset) - len(frames) :] = frames
+
+
+def check_format(tree: Tree, wanted: str) -> None:
+    if (found := tree.text("format")) != wanted:
+        raise ValueError(f"holds {found or 'other data'}, where {wanted} are needed")
+    check_version(tree.number("version"), VERSION)
+
+
+@contextlib.contextmanager
+def creating_ours(
+    path: PathLike, kind: str, fields: Mapping[str, Any], settings: Mapping[str, Any] | None = None
+) -> Iterator[Any]:
+    """A new file in one of our formats, which starts with those `fields` that are not None."""
+    with creating(path) as file:
+        text = json.dumps(dict(settings or {}), default=_plain)
+        file.attrs.update(format=np.bytes_(kind), version=VERSION, settings=text)
+        file.update({name: np.asarray(value) for name, value in fields.items() if value is not None})
+        yield file
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,0 +1,1 @@
+"""B-mode cines of a beating ventricle, with its true motion."""

@@ -1,0 +1,79 @@
+"""`simulate`: channel data from a phantom."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Inexact
+
+from usjax._core.arguments import instance, whole
+from usjax._core.limits import MAX_SAMPLES
+from usjax._core.pytree import is_concrete
+from usjax.acquisition import Acquisition, check_acquisition
+from usjax.beamforming import measurement
+from usjax.signal import pulse_filter, time_gain
+from usjax.simulation.rf.phantoms import Phantom
+from usjax.simulation.rf.physics import Physics
+from usjax.simulation.rf.scanning import record, scatter
+
+
+def simulate(
+    phantom: Phantom,
+    acquisition: Acquisition,
+    samples: int,
+    *,
+    physics: Physics | None = None,
+    key: Array | None = None,
+    noise_db: float | None = None,
+    method: str = "auto",
+) -> Inexact[Array, "transmit element sample"]:
+    """The channel data that `acquisition` would record from `phantom`: RF, band-pass sampled or IQ.
+
+    Args:
+        phantom: The scatterers.
+        acquisition: The probe, waves and sampling.
+        samples: The length of the record.
+        physics: With it, waves leave the elements and spread, and meet whatever else it names. Without it,
+            the model is the transpose of beamforming: each scatterer returns a Gaussian pulse, with a peak of
+            its reflectivity times the element's directivity.
+        key: For the noise.
+        noise_db: The level of noise in the probe's band, relative to the echoes' RMS before any time gain.
+        method: "das" sums over scatterers, "spectral" over plane waves, and "auto" picks the faster.
+            With `physics`, "quick" is "spectral" in half the time, with stray echoes at about −20 dB.
+    """
+    instance("phantom", phantom, Phantom, "a Phantom, such as point_phantom(points)")
+    check_acquisition(acquisition)
+    instance("physics", physics, Physics | None, "a Physics or None")
+    samples = whole(
+        "samples", samples, 1, MAX_SAMPLES // (len(acquisition.transmits) * acquisition.probe.elements)
+    )
+    if noise_db is not None and key is None:
+        raise ValueError("noise needs a random key: pass key=jax.random.key(seed)")
+    if noise_db is not None and is_concrete(noise_db) and not abs(noise_db) <= 300:
+        raise ValueError(f"noise_db must lie between -300 and 300 dB, not {noise_db}")
+    if physics is None:
+        echoes = measurement(acquisition, phantom.grid, samples, method=method).forward(phantom.reflectivity)
+    else:
+        echoes = record(
+            scatter(phantom, acquisition, samples, physics, method), acquisition, samples, physics
+        )
+    return amplify(echoes, acquisition, key, noise_db, physics.time_gain if physics else 0.0)
+
+
+def amplify(
+    echoes: Inexact[Array, "transmit element sample"],
+    acquisition: Acquisition,
+    key: Array | None,
+    noise_db: float | None,
+    attenuation: float,
+) -> Inexact[Array, "transmit element sample"]:
+    """Add the electronics' noise, and then the time gain that undoes `attenuation`."""
+    echoes = echoes if noise_db is None else _add_noise(echoes, acquisition, key, noise_db)
+    return jax.jit(time_gain)(echoes, acquisition, attenuation) if attenuation else echoes
+
+
+@jax.jit
+def _add_noise(echoes: Array, acquisition: Acquisition, key: Array, noise_db: Any) -> Array:
+    noise = pulse_filter(jax.random.normal(key, echoes.shape, echoes.dtype), acquisition)
+    return echoes + noise * 10 ** (noise_db / 20) * jnp.linalg.norm(echoes) / jnp.linalg.norm(noise)

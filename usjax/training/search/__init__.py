@@ -1,0 +1,1 @@
+"""Searching for settings, with each trial an ordinary run."""

@@ -1,0 +1,1 @@
+"""What the loop needs to know about each network: one module for each."""
