@@ -13,13 +13,15 @@ from tfds_builders.base import LOCK, REPLACED, Builder, Job, kept, read_record, 
 from tfds_builders.echo_patches import EchoPatches
 from tfds_builders.invivo_rf import InvivoRf
 from tfds_builders.recorded_rf import RecordedRf
+from tfds_builders.rf_pairs import RfPairs
 from tfds_builders.simulated_probes import SimulatedProbes
 from tfds_builders.simulated_rf import SimulatedRf
 from tfds_builders.splits import INDEX, SPLITS, indexed
 from usjax.training.interface import Dataset
 
 BUILDERS = {
-    builder.name: builder for builder in (SimulatedRf, SimulatedProbes, InvivoRf, RecordedRf, EchoPatches)
+    builder.name: builder
+    for builder in (SimulatedRf, SimulatedProbes, InvivoRf, RecordedRf, RfPairs, EchoPatches)
 }
 Folder = str | os.PathLike[str] | None
 

@@ -1,0 +1,70 @@
+"""A dataset from pairs that the user formed."""
+
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+
+from tfds_builders import store
+
+IMAGE = np.arange(-600, 600).reshape(40, 30) * 10
+
+
+def write(folder):
+    for name, kind in {"train/a": "<i2", "train/b": ">f8", "validation/a": "f4"}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        image = np.asfortranarray(IMAGE + len(name) + ord(name[-1]), kind)
+        np.savez_compressed(folder / name, input=image, target=image[::-1], notes=np.array([{}]))
+    for stray in (".DS_Store", "train/.DS_Store", "train/._a.npz", "train/notes.txt"):
+        (folder / stray).write_text("not a pair")
+    return folder
+
+
+@pytest.fixture
+def pairs(tmp_path):
+    return write(tmp_path / "pairs")
+
+
+def test_any_real_type_keeps_its_values_and_strays_are_ignored(pairs, tmp_path):
+    data = store.build("rf_pairs", tmp_path / "data", source=pairs)
+    assert {split: source.names for split, source in data.splits.items()} == {
+        "train": ("train/a.npz", "train/b.npz"),
+        "validation": ("validation/a.npz",),
+    }
+    for example in (example for source in data.splits.values() for example in source):
+        for name in ("input", "target"):
+            assert example[name].dtype == np.float32
+            np.testing.assert_array_equal(example[name], np.load(pairs / example["name"])[name])
+    assert not (data.folder / "setup.h5").exists()
+
+
+def test_the_fingerprint_follows_the_images_and_not_the_files_dates(pairs, tmp_path):
+    before = store.build("rf_pairs", tmp_path / "data", source=pairs).fingerprint
+    copy = shutil.copytree(pairs, tmp_path / "copy", copy_function=shutil.copy)
+    assert store.build("rf_pairs", tmp_path / "data", source=copy).fingerprint == before
+    np.savez(copy / "train" / "a.npz", input=IMAGE, target=IMAGE)
+    assert store.build("rf_pairs", tmp_path / "data", source=copy).fingerprint != before
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"input": IMAGE, "label": IMAGE}, "holds no `target`, but input, label"),
+        ({"input": IMAGE, "target": IMAGE.T}, r"\(40, 30\) and its target \(30, 40\)"),
+        ({"input": IMAGE[None], "target": IMAGE[None]}, r"shape \(1, 40, 30\)"),
+        ({"input": IMAGE, "target": IMAGE * np.nan}, "target holds NaN"),
+        ({"input": IMAGE * 1e60, "target": IMAGE}, "float32 cannot hold"),
+        ({"input": IMAGE * 1j, "target": IMAGE}, "complex128"),
+        ({"input": IMAGE.astype(object), "target": IMAGE}, "input is pickled"),
+        (pickle.dumps({"input": IMAGE}), r"is not an \.npz"),
+        (b"PK\x03\x04", "damaged or cut short"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_is_named(pairs, tmp_path, content, message):
+    path = pairs / "train" / "bad.npz"
+    path.write_bytes(content) if isinstance(content, bytes) else np.savez(path, **content)
+    with pytest.raises(ValueError, match=rf"train/bad\.npz: .*{message}"):
+        store.build("rf_pairs", tmp_path / "data", source=pairs)
+    assert store.load("rf_pairs", tmp_path / "data") is None
