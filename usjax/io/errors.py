@@ -4,10 +4,9 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterator
-from pathlib import Path
-from typing import TypeAlias
 
-PathLike: TypeAlias = str | os.PathLike
+from usjax.io.urls import BucketError, locate
+from usjax.io.urls import PathLike as PathLike
 
 
 class FileError(ValueError):
@@ -15,10 +14,20 @@ class FileError(ValueError):
 
     def __init__(self, path: PathLike, cause: str) -> None:
         super().__init__(path, cause)
-        self.path, self.cause = Path(path), " ".join(cause.split())
+        self.path, self.cause = locate(path), " ".join(cause.split())
 
     def __str__(self) -> str:
         return f"{self.path}: {self.cause}"
+
+
+def unwritable(path: PathLike, error: OSError) -> FileError:
+    return FileError(path, f"cannot be written: {_cause(error)}")
+
+
+def _cause(error: OSError) -> str:
+    if isinstance(error, BucketError):
+        return str(error.strerror)
+    return os.strerror(error.errno).lower() if error.errno else str(error)
 
 
 def check_version(found: object, known: int, path: PathLike | None = None) -> None:
@@ -40,10 +49,12 @@ def reading(path: PathLike) -> Iterator[None]:
     except FileError:
         raise
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+        if isinstance(error, BucketError | ImportError):
+            cause = _cause(error) if isinstance(error, OSError) else str(error)
+        elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
             cause = "there is no room to unpack it in the temporary folder: set TMPDIR to another"
         elif isinstance(error, OSError) and error.errno:
-            cause = os.strerror(error.errno).lower()
+            cause = _cause(error)
         elif isinstance(error, ValueError | TypeError):
             cause = str(error)
         else:

@@ -4,48 +4,50 @@ import contextlib
 import os
 import secrets
 import stat
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from usjax.io.errors import FileError, PathLike
+from usjax.io.errors import FileError, unwritable
+from usjax.io.locations import Location, PathLike, Url, check_writable, locate
 
 
 @contextlib.contextmanager
 def replacing(*outputs: PathLike, inputs: Iterable[PathLike | None] = ()) -> Iterator[list[Path]]:
-    """Yield a draft path for each output, and move the drafts into place once all are written.
+    """Yield a local draft path for each output, and move the drafts into place once all are written.
 
-    On any error, Ctrl-C included, the drafts go and what was there before stays. An output that is one
-    of `inputs`, under any name, is refused before the block runs.
+    On any error, Ctrl-C included, the drafts go and what was there before stays. An output that cannot be
+    written, or that is one of `inputs` under any name, is refused before the block runs.
+    Outputs in a bucket are drafted in the temporary folder, and uploaded one by one, the smallest last.
     """
-    paths = [Path(output) for output in outputs]
-    sources = [Path(source) for source in inputs if source is not None]
-    targets = [Path(os.path.realpath(path)) for path in paths]  # Write through a link, and keep it.
+    paths = [locate(output) for output in outputs]
+    sources = [locate(source) for source in inputs if source is not None]
+    # Write through a link, and keep it.
+    targets = [path if isinstance(path, Url) else Path(os.path.realpath(path)) for path in paths]
     for index, path in enumerate(paths):
         if targets[index] in targets[:index]:
             raise FileError(path, "two outputs would have this name: choose another for one of them")
         _check(path, sources)
+    for folder in {target.parent for target in targets if isinstance(target, Url)}:
+        check_writable(folder)
     drafts = [
-        target.with_name(f".usjax-{secrets.token_hex(6)}{path.suffix}")
+        (Path(tempfile.gettempdir()) if isinstance(target, Url) else target.parent)
+        / f".usjax-{secrets.token_hex(6)}{path.suffix}"
         for path, target in zip(paths, targets, strict=True)
     ]
-    folders = sorted({folder for target in targets for folder in target.parents if not folder.exists()})
+    folders = sorted({folder for draft in drafts for folder in draft.parents if not folder.exists()})
     try:
-        for draft in drafts:
+        for draft, target in zip(drafts, targets, strict=True):
             draft.parent.mkdir(parents=True, exist_ok=True)
-            draft.touch()
+            draft.touch(0o600 if isinstance(target, Url) else 0o666)
         yield drafts
-        for draft, target in zip(drafts, targets, strict=True):
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-        for draft, target in zip(drafts, targets, strict=True):
-            draft.replace(target)
+        _put_in_place(dict(zip(drafts, targets, strict=True)))
     except OSError as error:
-        failed = [path for path, draft in zip(paths, drafts, strict=True) if error.filename == str(draft)]
-        raise _unwritable((failed or paths)[0], error) from error
+        pairs = zip(paths, drafts, strict=True)
+        failed = [path for path, draft in pairs if error.filename in (str(draft), str(path))]
+        raise unwritable((failed or paths)[0], error) from error
     except FileError as error:
-        if error.path in drafts:
+        if isinstance(error.path, Path) and error.path in drafts:
             raise FileError(paths[drafts.index(error.path)], error.cause) from error
         raise
     finally:
@@ -55,22 +57,45 @@ def replacing(*outputs: PathLike, inputs: Iterable[PathLike | None] = ()) -> Ite
 
 
 def write_text(path: PathLike, text: str) -> None:
+    if isinstance(url := locate(path), Url):  # One request, which needs no draft.
+        try:
+            return url.write_text(text)
+        except OSError as error:
+            raise unwritable(url, error) from error
     with replacing(path) as (draft,):
         draft.write_text(text, encoding="utf-8")
+    return None
 
 
-def _check(output: Path, inputs: list[Path]) -> None:
+def _put_in_place(targets: dict[Path, Location]) -> None:
+    """Whatever can fail comes before the first local file is replaced."""
+    local = {draft: target for draft, target in targets.items() if isinstance(target, Path)}
+    for draft, file in local.items():
+        with draft.open("rb+") as opened:
+            os.fsync(opened.fileno())
+        if file.exists():
+            draft.chmod(file.stat().st_mode)
+    for draft in sorted(targets.keys() - local.keys(), key=lambda draft: -draft.stat().st_size):
+        if isinstance(url := targets[draft], Url):
+            url.upload(draft)
+    for draft, file in local.items():
+        draft.replace(file)
+
+
+def _check(output: Location, inputs: list[Location]) -> None:
     try:
-        status = output.stat()
+        if isinstance(output, Url):
+            is_file, is_input = "/" in output.key and not output.is_dir(), output in inputs
+        else:
+            is_file = stat.S_ISREG(output.stat().st_mode)
+            is_input = any(
+                isinstance(each, Path) and each.exists() and output.samefile(each) for each in inputs
+            )
     except FileNotFoundError:
         return
     except OSError as error:
-        raise _unwritable(output, error) from error
-    if not stat.S_ISREG(status.st_mode):
+        raise unwritable(output, error) from error
+    if not is_file:
         raise FileError(output, "is a folder or a device: name a file to write")
-    if any(source.exists() and output.samefile(source) for source in inputs):
+    if is_input:
         raise FileError(output, "is an input, and would be overwritten: choose another output name")
-
-
-def _unwritable(path: Path, error: OSError) -> FileError:
-    return FileError(path, f"cannot be written: {os.strerror(error.errno).lower() if error.errno else error}")

@@ -1,0 +1,113 @@
+"""Local copies of what is in a bucket, for readers that need a real file or folder."""
+
+import contextlib
+import errno
+import hashlib
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from usjax.io.locations.environment import positive_number
+from usjax.io.urls import BucketError, Listed, PathLike, Url, locate
+
+CACHE_GB = 20.0
+_DOWNLOADS_AT_ONCE = 8
+
+
+def local_copy(place: PathLike) -> Path:
+    """A local path as it is. For a URL, a copy of that file or folder under the same name, to read only.
+
+    Each call asks the bucket whether the copy is current. Copies are kept in `~/.cache/usjax/buckets`.
+    Past `USJAX_CACHE_GB`, those asked for longest ago make room. A file that is open stays readable, but
+    call this again before opening it anew. Threads and processes may call it at once.
+
+    Raises:
+        FileNotFoundError: If nothing is at the URL.
+        BucketError: If the download fails. No part of it is ever returned.
+    """
+    url = locate(place)
+    if isinstance(url, Path):
+        return url
+    import filelock
+
+    files = _contents(url)
+    versions = [(name, each.size, each.version) for name, each in files.items()]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "usjax" / "buckets"
+    cache.mkdir(mode=0o700, parents=True, exist_ok=True)  # Recordings may name patients.
+    entry = cache / hashlib.sha256(repr((str(url), versions)).encode()).hexdigest()[:32]
+    with filelock.FileLock(_lock_of(entry)):
+        if not all(_has_size(entry / name, each.size) for name, each in files.items()):
+            _make_room(entry, sum(each.size for each in files.values()))
+            _download(url, files, entry)
+        os.utime(entry)
+    return entry / url.name
+
+
+def _contents(url: Url) -> dict[str, Listed]:
+    """The objects to copy, by names that start with `url.name`."""
+    if not url.is_dir():
+        return {url.name: url.listed()}
+    if not (files := {f"{url.name}/{name}": each for name, each in url.files().items()}):
+        raise FileNotFoundError(errno.ENOENT, "Holds no files", str(url))
+    if outside := [name for name in files if ".." in name.split("/")]:
+        raise BucketError(errno.EINVAL, f"holds {outside[0]}, which no file can be named", str(url))
+    return files
+
+
+def _download(url: Url, files: Mapping[str, Listed], entry: Path) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    draft = entry.with_suffix(".draft")
+
+    def fetch(name: str) -> None:
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        Url(url.scheme, url.key.removesuffix(url.name) + name).download(draft / name)
+        if not _has_size(draft / name, files[name].size):
+            raise BucketError(errno.EIO, "was cut short, or changed while it was read: try again", str(url))
+
+    try:
+        with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+            list(pool.map(fetch, files))
+        if _contents(url) != files:
+            raise BucketError(errno.EIO, "changed while it was read: try again", str(url))
+        shutil.rmtree(entry, ignore_errors=True)
+        draft.rename(entry)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        cause = f"there is no room for a copy in {entry.parent}: set XDG_CACHE_HOME to another folder"
+        raise BucketError(error.errno, cause, str(url)) from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _make_room(entry: Path, size: int) -> None:
+    """Drop the copies asked for longest ago, until `size` more bytes fit the limit and the disk."""
+    import filelock
+
+    kept = []
+    for other in entry.parent.iterdir():
+        with contextlib.suppress(FileNotFoundError):  # Another process is making room too.
+            if other.is_dir():
+                held = sum(file.stat().st_size for file in other.rglob("*") if file.is_file())
+                kept.append((other.stat().st_mtime, other, held))
+    limit = positive_number("USJAX_CACHE_GB", CACHE_GB) * 1e9
+    excess = max(sum(held for *_, held in kept) - limit, -shutil.disk_usage(entry.parent).free) + size
+    for _, other, held in sorted(kept):
+        if excess <= 0:
+            break
+        is_locked = _lock_of(other) == _lock_of(entry)
+        lock = contextlib.nullcontext() if is_locked else filelock.FileLock(_lock_of(other), blocking=False)
+        with contextlib.suppress(filelock.Timeout), lock:  # One that is being downloaded stays.
+            shutil.rmtree(other, ignore_errors=True)
+            excess -= held
+
+
+def _lock_of(entry: Path) -> Path:
+    """Entries share 256 lock files, which never have to be deleted."""
+    return entry.with_name(f"{entry.name[:2]}.lock")
+
+
+def _has_size(file: Path, size: int) -> bool:
+    return file.is_file() and file.stat().st_size == size
