@@ -25,6 +25,7 @@ from usjax.enhancement.requirements import Images, check_acquisition, check_imag
 from usjax.geometry import AnyGrid, Grid
 from usjax.io import models
 from usjax.io.errors import PathLike
+from usjax.io.locations import Url, locate
 from usjax.io.models import Enhancer
 from usjax.models import BandGains
 from usjax.models.view import View, pixel_size
@@ -70,7 +71,8 @@ def open_model(model: Model) -> Enhancer:
     instance("model", model, Enhancer | PathLike, "a run's folder or its model.h5")
     if isinstance(model, Enhancer):
         return model
-    path = Path(model)
+    if isinstance(path := locate(model), Url):
+        return models.load_enhancer(path)
     try:
         file = (path / models.MODEL_FILE if path.is_dir() else path).stat()
     except OSError:

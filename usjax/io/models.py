@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from usjax.geometry import Grid, PlaneWaves, Probe
 from usjax.io.containers.opening import open_tree
 from usjax.io.containers.tree import Tree
 from usjax.io.errors import FileError, PathLike, reading
+from usjax.io.locations import Location, locate
 from usjax.io.outputs.hdf5 import check_format, creating_ours
 from usjax.models.scope import Scope
 from usjax.models.view import View, pixel_size
@@ -78,18 +78,18 @@ class Classifier:
 
 
 def save_setup(folder: PathLike, setup: Setup) -> None:
-    with creating_ours(Path(folder) / SETUP_FILE, SETUP, {}) as file:
+    with creating_ours(locate(folder) / SETUP_FILE, SETUP, {}) as file:
         _write_setup(file, setup)
 
 
 def load_setup(folder: PathLike) -> Setup:
-    with _opening(Path(folder) / SETUP_FILE, SETUP) as tree:
+    with _opening(locate(folder) / SETUP_FILE, SETUP) as tree:
         return _read_setup(tree)
 
 
 def save_enhancer(folder: PathLike, model: Enhancer) -> None:
     """Write the one file `model.h5` in `folder`."""
-    with creating_ours(Path(folder) / MODEL_FILE, ENHANCER, {}) as file:
+    with creating_ours(locate(folder) / MODEL_FILE, ENHANCER, {}) as file:
         _write_network(file, model)
         file.update(gain_db=model.gain_db, levels_db=model.levels_db)
         _write_setup(file, model.setup)
@@ -97,25 +97,25 @@ def save_enhancer(folder: PathLike, model: Enhancer) -> None:
 
 def load_enhancer(path: PathLike) -> Enhancer:
     """Read a run's best model: give the run's folder, or its `model.h5`."""
-    with _opening(_model_file(Path(path)), ENHANCER) as tree:
+    with _opening(_model_file(locate(path)), ENHANCER) as tree:
         low, high = tree.array("levels_db").tolist()
         return Enhancer(*_read_network(tree), _read_setup(tree), tree.number("gain_db"), (low, high))
 
 
 def save_classifier(folder: PathLike, model: Classifier) -> None:
     """Write the one file `model.h5` in `folder`."""
-    with creating_ours(Path(folder) / MODEL_FILE, CLASSIFIER, {}) as file:
+    with creating_ours(locate(folder) / MODEL_FILE, CLASSIFIER, {}) as file:
         _write_network(file, model)
         file["threshold"] = model.threshold
 
 
 def load_classifier(path: PathLike) -> Classifier:
     """Read a run's best SpeckleDNet: give the run's folder, or its `model.h5`."""
-    with _opening(_model_file(Path(path)), CLASSIFIER) as tree:
+    with _opening(_model_file(locate(path)), CLASSIFIER) as tree:
         return Classifier(*_read_network(tree), tree.number("threshold"))
 
 
-def _model_file(path: Path) -> Path:
+def _model_file(path: Location) -> Location:
     if path.is_dir() and not (path / MODEL_FILE).exists():
         raise FileError(path, f"holds no {MODEL_FILE}: `usjax train` writes one at its first validation")
     return path / MODEL_FILE if path.is_dir() else path
@@ -158,7 +158,7 @@ def _read_setup(tree: Tree) -> Setup:
 
 
 @contextlib.contextmanager
-def _opening(path: Path, kind: str) -> Iterator[Tree]:
+def _opening(path: Location, kind: str) -> Iterator[Tree]:
     with reading(path):
         tree = open_tree(path)
         check_format(tree, kind)

@@ -12,6 +12,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from usjax.geometry import Grid, PolarGrid
 from usjax.io.errors import PathLike
+from usjax.io.locations import locate
 from usjax.io.outputs.atomic import replacing
 from usjax.plots.pictures import bmode_figure, decibels
 
@@ -26,7 +27,7 @@ def writing_movie(
 
     All frames share one 0 dB, the brightest pixel of any, so they wait on disk until the last is in.
     """
-    if (suffix := Path(path).suffix.lower()) not in ENCODINGS:
+    if (suffix := locate(path).suffix.lower()) not in ENCODINGS:
         raise ValueError(f"a movie's name must end in {' or '.join(ENCODINGS)}, unlike {path}")
     peaks: list[float] = []
 

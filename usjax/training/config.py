@@ -1,9 +1,7 @@
 """The settings of a run: a preset, then a TOML file, then overrides."""
 
-import os
 import tomllib
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomli_w
@@ -11,6 +9,7 @@ from flax import traverse_util
 from pydantic import Field, NegativeFloat, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from usjax._core.settings import Seed, Settings, checked
+from usjax.io.locations import PathLike, locate
 from usjax.losses import envelopes, objectives
 from usjax.training.presets import PRESETS
 
@@ -166,7 +165,7 @@ class SpeckleConfig(Config, frozen=True):
 
 
 def load_config(
-    file: str | os.PathLike[str] | None = None,
+    file: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
     preset: str = "demo",
@@ -179,7 +178,7 @@ def load_config(
     if preset not in PRESETS:
         raise ValueError(f"unknown preset {preset!r}: choose {' or '.join(PRESETS)}")
     try:
-        stored = {} if file is None else tomllib.loads(Path(file).read_text(encoding="utf-8-sig"))
+        stored = {} if file is None else tomllib.loads(locate(file).read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise ValueError(f"{file} is not valid TOML: {error}") from error
     values: dict[str, Any] = {}

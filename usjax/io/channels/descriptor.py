@@ -5,7 +5,6 @@ import itertools
 import math
 import re
 import tomllib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,7 @@ _UNITS: dict[str, dict[str, float]] = {
 
 def read_described(tree: Tree, descriptor: PathLike) -> Contents:
     with reading(descriptor):
-        entries = _parse(Path(descriptor))
+        entries = _parse(descriptor)
     pattern, imaginary, axes = entries.pop("data"), entries.pop("imaginary", None), entries.pop("axes")
     channels = _channels(tree, pattern, imaginary, axes)
     values = {name: _value(tree, entry) for name, entry in entries.items()}
@@ -61,7 +60,7 @@ def _check_origin(values: dict[str, Any]) -> None:
         )
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def _parse(path: PathLike) -> dict[str, Any]:
     """The checked entries, with each number as a table of its `key` or `value`, and its `scale`."""
     try:
         entries = tomllib.loads(read_text(path, "UTF-8"))

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from usjax.io.channels.recording import Channels, Recording
 from usjax.io.channels.stored_samples import choose, frames_as_transmits
 from usjax.io.containers.opening import open_tree
 from usjax.io.errors import FileError, PathLike, reading
+from usjax.io.locations import locate
 from usjax.signal import estimate_center_frequency
 
 
@@ -88,7 +88,7 @@ def _naming(path: PathLike, descriptor: PathLike | None) -> Iterator[None]:
     try:
         yield
     except FileError as error:
-        if descriptor is None or error.path != Path(path):
+        if descriptor is None or error.path != locate(path):
             raise
         raise FileError(path, f"{error.cause} (read with {descriptor})") from error
 

@@ -1,13 +1,12 @@
 """Opening a cine: a scanner's DICOM, a video, NIfTI, a folder of pictures, or our own images."""
 
-from pathlib import Path
-
 import h5py
 import numpy as np
 
 from usjax.io.cines.cine import Cine
 from usjax.io.containers.streams import first_bytes
-from usjax.io.errors import PathLike, reading
+from usjax.io.errors import PathLike
+from usjax.io.locations import reading_copy
 
 
 def load_cine(path: PathLike) -> Cine:
@@ -17,8 +16,7 @@ def load_cine(path: PathLike) -> Cine:
     """
     from usjax.io.cines import dicom, pictures, videos, volumes
 
-    path = Path(path)
-    with reading(path), np.errstate(all="ignore"):
+    with reading_copy(path) as path, np.errstate(all="ignore"):
         if path.is_dir():
             return pictures.read(path)
         if dicom.recognises(head := first_bytes(path)):

@@ -1,6 +1,5 @@
 """Regions that a user marks, in a picture or in any file that could be a cine."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,8 @@ from jaxtyping import Bool
 from usjax.io.cines import pictures
 from usjax.io.cines.loading import load_cine
 from usjax.io.containers.streams import first_bytes
-from usjax.io.errors import PathLike, reading
+from usjax.io.errors import PathLike
+from usjax.io.locations import reading_copy
 
 _LABELS = 16
 """More values than this are the soft edges of one region, unless a label is asked for."""
@@ -29,9 +29,9 @@ def load_mask(
         is_soft = label is None and len(np.unique(indices)) > _LABELS
         return grey if is_soft or indices[grey == 0].any() else indices
 
-    with reading(path):
-        is_picture = Path(path).is_dir() or pictures.recognises(first_bytes(path))
-        masks = (pictures.read(Path(path), levels) if is_picture else load_cine(path)).frames
+    with reading_copy(path) as copy:
+        is_picture = copy.is_dir() or pictures.recognises(first_bytes(copy))
+        masks = (pictures.read(copy, levels) if is_picture else load_cine(copy)).frames
         if masks.shape[1:] != shape or 1 < len(masks) <= frame:
             raise ValueError(f"has shape {masks.shape}, but must cover frame {frame} of {shape}")
         picture = masks[frame if len(masks) > 1 else 0]

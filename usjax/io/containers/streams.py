@@ -5,27 +5,28 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from usjax._core.limits import MAX_HELD_BYTES, MAX_TEXT_BYTES, MAX_UNPACKED_BYTES
 from usjax.io.errors import PathLike
+from usjax.io.locations import local_copy
 
 BLOCK = 2**20
 
 
 def first_bytes(path: PathLike) -> bytes:
     """Enough of a file to tell its format. A pipe or a device, which might never end, is refused."""
-    if Path(path).exists() and not Path(path).is_file():
+    path = local_copy(path)
+    if path.exists() and not path.is_file():
         raise ValueError("is not a regular file")
-    with Path(path).open("rb") as file:
+    with path.open("rb") as file:
         if not (head := file.read(132)):
             raise ValueError("is empty")
     return head
 
 
 def read_text(path: PathLike, saved_as: str) -> str:
-    with Path(path).open("rb") as file:
+    with local_copy(path).open("rb") as file:
         content = file.read(MAX_TEXT_BYTES + 1)
     if len(content) > MAX_TEXT_BYTES:
         raise ValueError(f"is past the limit of {MAX_TEXT_BYTES:,} bytes of text")

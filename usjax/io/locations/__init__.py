@@ -17,7 +17,7 @@ A library that opens files by itself never gets a URL. It reads a `local_copy`, 
 >>> remove(folder)
 """
 
-from usjax.io.locations.copies import local_copy
+from usjax.io.locations.copies import local_copy, reading_copy
 from usjax.io.locations.folders import check_writable, remove
 from usjax.io.locations.leases import InUseError, Lease, lease
 from usjax.io.urls import BucketError, Listed, Location, PathLike, Url, locate
@@ -34,5 +34,6 @@ __all__ = [
     "lease",
     "local_copy",
     "locate",
+    "reading_copy",
     "remove",
 ]

@@ -5,9 +5,10 @@ import errno
 import hashlib
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from usjax.io.errors import FileError, reading
 from usjax.io.locations.environment import positive_number
 from usjax.io.urls import BucketError, Listed, PathLike, Url, locate
 
@@ -42,6 +43,20 @@ def local_copy(place: PathLike) -> Path:
             _download(url, files, entry)
         os.utime(entry)
     return entry / url.name
+
+
+@contextlib.contextmanager
+def reading_copy(place: PathLike) -> Iterator[Path]:
+    """Yield the `local_copy`, within `usjax.io.reading`. Errors name the URL, and never the copy."""
+    with reading(place):
+        copy = local_copy(place)
+        try:
+            yield copy
+        except FileError as error:
+            url, file = locate(place), error.path
+            if isinstance(url, Url) and isinstance(file, Path) and file.is_relative_to(copy):
+                raise FileError(url / file.relative_to(copy).as_posix(), error.cause) from error
+            raise
 
 
 def _contents(url: Url) -> dict[str, Listed]:
