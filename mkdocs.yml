@@ -79,6 +79,7 @@ nav:
       - The shipped speckle classifier: speckle-model.md
       - Benchmarks: benchmarks.md
   - API reference:
+      - Workflows: api/workflows.md
       - Acquisitions and grids: api/acquisition.md
       - Signals and images: api/images.md
       - Files and pictures: api/files.md

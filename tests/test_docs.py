@@ -7,7 +7,6 @@ their names and options checked.
 
 import ast
 import contextlib
-import dataclasses
 import functools
 import inspect
 import itertools
@@ -30,10 +29,11 @@ from tests.builders import simulated
 from tests.tracking.scenes import region, write_dicom
 from tfds_builders import simulated_rf, store
 from usjax import cli
-from usjax.cli.speckle import SpeckleRecipe
-from usjax.cli.train import Recipe
+from usjax.cli.commands import parsed
 from usjax.enhancement.applying import SHIPPED
 from usjax.training.config import checked, parse_overrides
+from usjax.workflows import Recipe, SpeckleRecipe
+from usjax.workflows.runs import configure
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
@@ -158,13 +158,13 @@ def check_command(arguments):
     given = command.callback.call_args.kwargs
     if "preset" in given:
         kind = SpeckleRecipe if path[0] == "speckle" else Recipe
-        values = {field.name: given[field.name] for field in dataclasses.fields(kind)}
+        values = parsed(kind, given)
         values["preset"] = values["preset"] or ("like" if given.get("like") else None)
-        kind(**values | {"config_file": None}).config()
+        configure(kind(**values | {"config_file": None}))
     if name := given.get("dataset") or (path[0] == "dataset" and given.get("name")):
         settings = store._lookup(name)[1].settings
         if path == ["dataset", "build"]:
-            checked(type(settings), settings.model_dump() | parse_overrides(given["assignments"] or []))
+            checked(type(settings), settings.model_dump() | parse_overrides(given["settings"] or []))
     if path in (["train"], ["demo"]) and given["workdir"]:
         write_run(given["workdir"])
 

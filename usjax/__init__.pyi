@@ -11,6 +11,7 @@ from . import signal as signal
 from . import simulation as simulation
 from . import tracking as tracking
 from . import training as training
+from . import workflows as workflows
 from .acquisition import Acquisition as Acquisition
 from .beamforming import Plan as Plan
 from .beamforming import beamform as beamform

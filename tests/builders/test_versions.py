@@ -8,18 +8,18 @@ import tensorflow_datasets as tfds
 from tests.builders.simulated import TINY, noise
 from tfds_builders import store
 from tfds_builders.simulated_rf import SimulatedRf
-from usjax.cli.dataset import built, of_run
+from usjax.workflows.datasets import build_dataset, open_dataset
 
 
 def test_an_upgrade_leaves_the_old_version_for_its_runs(tmp_path, monkeypatch):
     monkeypatch.setattr("tfds_builders.simulated_rf.simulated", noise)
     old = store.build("simulated_rf", tmp_path, TINY)
     monkeypatch.setattr(SimulatedRf, "VERSION", tfds.core.Version("3.0.0"))
-    assert built("simulated_rf", tmp_path).folder == old.folder == tmp_path / "simulated_rf/demo/2.0.0"
+    assert open_dataset("simulated_rf", tmp_path).folder == old.folder == tmp_path / "simulated_rf/demo/2.0.0"
 
     SimulatedRf(data_dir=tmp_path, changes=TINY).download_and_prepare()
-    assert of_run("simulated_rf", tmp_path).folder.name == "3.0.0"
-    assert of_run("simulated_rf", tmp_path, old.fingerprint).folder == old.folder
+    assert open_dataset("simulated_rf", tmp_path).folder.name == "3.0.0"
+    assert open_dataset("simulated_rf", tmp_path, old.fingerprint).folder == old.folder
     stored = tfds.data_source("simulated_rf:2.*.*", split="test", data_dir=tmp_path)
     assert stored[0]["name"] == b"seed-0/test-0"
 
@@ -31,7 +31,7 @@ def test_a_builder_on_tfds_own_writer_is_replaced_only_on_request(tmp_path):
 
     name, data = "echo_patches/pickles", tmp_path / "data"
     write(2)
-    assert len(built(name, data, {}, source=[str(tmp_path)]).splits["train"]) == 2
+    assert len(build_dataset(name, data_dir=data, source=tmp_path).splits["train"]) == 2
     write(4)
-    assert len(built(name, data).splits["train"]) == 2
-    assert len(built(name, data, {}, source=[str(tmp_path)]).splits["train"]) == 4
+    assert len(open_dataset(name, data).splits["train"]) == 2
+    assert len(build_dataset(name, data_dir=data, source=tmp_path).splits["train"]) == 4

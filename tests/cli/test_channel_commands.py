@@ -18,6 +18,7 @@ from tests.io import writers
 from tests.io.scenes import POINT, WAVELENGTH, Scene
 from tests.io.test_readers import FIXTURES
 from usjax.cli import main
+from usjax.workflows import GridOptions, choose_grid
 
 NEAR = "--x-mm 1 3.5 --z-mm 11 13 --shape 65 49"
 UFF = FIXTURES / "one-wave.uff"
@@ -103,8 +104,8 @@ def test_options_keep_the_point_in_place(run, options):
 
 def test_a_convex_probe_gets_x_and_z_unless_a_sector_is_asked_for():
     acquisition = usjax.load(FIXTURES / "convex-diverging-rf.uff").acquisition
-    grid = usjax.cli.grid.GridOptions().grid(acquisition, 192)
-    sector = usjax.cli.grid.GridOptions(polar=True).grid(acquisition, 192).points().reshape(-1, 2)
+    grid = choose_grid(acquisition, 192)
+    sector = choose_grid(acquisition, 192, GridOptions(polar=True)).points().reshape(-1, 2)
     np.testing.assert_allclose(grid.points()[[0, -1], [0, -1]], [sector.min(0), sector.max(0)], atol=1e-5)
     assert np.diff(grid.x).max() <= WAVELENGTH / 4 * 1.001 and np.diff(grid.z).max() <= WAVELENGTH / 8 * 1.001
 

@@ -28,7 +28,7 @@ from usjax.cli import (
     train,
     tune,
 )
-from usjax.cli.groups import grouped
+from usjax.cli.commands import command
 from usjax.cli.text import printable
 
 _INTERRUPTED = 130
@@ -40,17 +40,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(grouped(info.info))
-app.command()(grouped(beamform.beamform))
-app.command()(grouped(measure.measure))
-app.command()(grouped(simulate.simulate))
-app.command()(grouped(enhance.enhance))
-app.command()(grouped(track.track))
-app.command()(grouped(train.train))
-app.command()(grouped(evaluate.evaluate))
-app.command()(grouped(tune.tune))
-app.command()(grouped(reproduce.reproduce))
-app.command()(demo.demo)
+app.command()(command(info.info))
+app.command()(command(beamform.beamform))
+app.command()(command(measure.measure))
+app.command()(command(simulate.simulate))
+app.command()(command(enhance.enhance))
+app.command()(command(track.track))
+app.command()(command(train.train))
+app.command()(command(evaluate.evaluate))
+app.command()(command(tune.tune))
+app.command()(command(reproduce.reproduce))
+app.command()(command(demo.demo))
 app.add_typer(dataset.app, name="dataset")
 app.add_typer(speckle.app, name="speckle")
 

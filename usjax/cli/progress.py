@@ -1,29 +1,55 @@
-"""A progress bar for long jobs."""
+"""Showing the progress of long jobs."""
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+
+from usjax.workflows.reporting import OnProgress, Progress
 
 
 @contextlib.contextmanager
-def progress(label: str) -> Iterator[Callable[..., None]]:
-    """Yield `show(done, total, note="")`. It draws a bar on a terminal, and a line each tenth in a log."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress, TextColumn
-
-    columns = (
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
-    )
+def progress() -> Iterator[OnProgress]:
+    """Yield a workflow's `on_progress`. It draws a bar on a terminal, and prints a line each tenth in a log."""
+    if sys.stderr.isatty():
+        with contextlib.closing(_Bars()) as bars:
+            yield bars.show
+        return
     log = sys.stdout  # A job may silence its libraries by replacing it.
-    with Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task(label, visible=False, start=False, note="")
 
-        def show(done: int, total: int, note: str = "") -> None:
-            bar.start_task(task)
-            bar.update(task, completed=done, total=total, note=note, visible=True)
-            if bar.disable and 10 * done // total != 10 * (done - 1) // total:
-                print(f"{label} {done}/{total} {note}".rstrip(), file=log, flush=True)
+    def print_tenths(progress: Progress) -> None:
+        job, done, total, detail = progress
+        if 10 * done // total != 10 * (done - 1) // total:
+            print(f"{job} {done}/{total} {detail}".rstrip(), file=log, flush=True)
 
-        yield show
+    yield print_tenths
+
+
+class _Bars:
+    """One bar after another. Each stays on the terminal once its job has ended."""
+
+    def __init__(self) -> None:
+        from rich import console, progress
+
+        self._bar = progress.Progress(
+            *progress.Progress.get_default_columns(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.fields[detail]}", markup=False),
+            console=console.Console(stderr=True),
+            redirect_stdout=sys.stdout.isatty(),
+        )
+
+    def show(self, progress: Progress) -> None:
+        job, done, total, detail = progress
+        if any(task.description != job or task.completed > done for task in self._bar.tasks):
+            self.close()
+        if not self._bar.tasks:
+            self._bar.add_task(job, total=total, detail=detail)
+            self._bar.start()
+        self._bar.update(self._bar.task_ids[0], completed=done, total=total, detail=detail)
+        if done == total:
+            self.close()
+
+    def close(self) -> None:
+        for task in self._bar.task_ids:
+            self._bar.stop()
+            self._bar.remove_task(task)

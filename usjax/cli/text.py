@@ -1,7 +1,6 @@
 """Plain text for the terminal."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 
 def printable(text: str) -> str:
@@ -9,8 +8,19 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def print_table(rows: Iterable[Sequence[Any]]) -> None:
+def say(line: str) -> None:
+    print(printable(line), flush=True)
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_tables(tables: Iterable[tuple[str, list[list[str]]]]) -> None:
+    for title, rows in tables:
+        say(title)
+        print_table(rows)
+        print()

@@ -1,45 +1,44 @@
 """`usjax tune`."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated
 
-from typer import BadParameter, Option
+from typer import Option
 
-from usjax.cli.text import print_table, printable
-from usjax.cli.train import Recipe, with_data
+from usjax import workflows
+from usjax.cli.progress import progress
+from usjax.cli.text import print_table, say
+from usjax.workflows.declaring import Help
+from usjax.workflows.options import Recipe
 
 
 def tune(
     recipe: Recipe,
-    workdir: Annotated[Path, Option(help="The study's folder.")] = Path("runs/tuning"),
+    workdir: Annotated[str, Option(metavar="DIR", help="The study's folder.")] = "runs/tuning",
     trials: Annotated[int, Option(min=1, help="How many the study should have finished in all.")] = 30,
     search: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME=RANGE", help="LOW:HIGH, LOW:HIGH:log or [A,B]. Repeat it. Replaces the defaults."
-        ),
+        Mapping[str, object] | None,
+        Help("LOW:HIGH, LOW:HIGH:log or [A,B]. Repeat it. Replaces the defaults.", "NAME=RANGE", "settings"),
     ] = None,
 ) -> None:
     """Search for the settings that validate best. The same command again goes on with the study."""
-    from usjax.training.config import parse_overrides
-    from usjax.training.search import studies as tuning
+    with progress() as show:
+        found = workflows.tune(
+            workdir,
+            recipe,
+            trials=trials,
+            search=search,
+            on_trial=_print_trial,
+            on_progress=show,
+            on_note=say,
+        )
+    say(f"The best is {found.best.workdir}, with a validation score of {found.best.score:.4g}")
+    settings = found.best.settings.items()
+    print_table((name, f"{value:.4g}" if isinstance(value, float) else value) for name, value in settings)
+    say(f"Its settings, for `usjax train --config`, are in {found.config_file}")
 
-    fixed, config = recipe.overrides(), recipe.config()
-    space = parse_overrides(search or []) or {
-        k: v for k, v in tuning.default_space(config).items() if k not in fixed
-    }
-    if both := sorted(fixed.keys() & space.keys()):
-        raise BadParameter(f"{both[0]} is both set and searched: choose one")
 
-    def report(trial: Any) -> None:
-        outcome = f"scored {trial.value:.4g}" if trial.state.name == "COMPLETE" else "was pruned"
-        cause = f": {trial.user_attrs['error']}" if "error" in trial.user_attrs else ""
-        print(printable(f"{trial.user_attrs['run']} {outcome}{cause}"), flush=True)
-
-    config, data = with_data(config)
-    best = tuning.tune(data, config, workdir, trials=trials, space=space, on_trial=report).best_trial
-    print(f"The best is {workdir / best.user_attrs['run']}, with a validation score of {best.value:.4g}")
-    print_table(
-        (name, f"{value:.4g}" if isinstance(value, float) else value) for name, value in best.params.items()
-    )
-    print(f"Its settings, for `usjax train --config`, are in {workdir / tuning.BEST}")
+def _print_trial(trial: "workflows.Trial") -> None:
+    outcome = "was pruned" if trial.score is None else f"scored {trial.score:.4g}"
+    cause = f": {trial.error}" if trial.error else ""
+    say(f"{trial.workdir.name} {outcome}{cause}")

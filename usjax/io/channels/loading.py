@@ -128,7 +128,14 @@ def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) 
     )
     times = _times(given)
     return Recording(
-        channels, acquisition, None if times is None else times[frames], name, offset, given.provenance
+        channels,
+        acquisition,
+        None if times is None else times[frames],
+        name,
+        offset,
+        given.provenance,
+        transmit_numbers=tuple(given.transmits.tolist()),
+        transmits_in_file=given.contents.channels.shape[1],
     )
 
 

@@ -69,6 +69,7 @@ class Recording:
         format: The name of the file's format.
         offset: What was subtracted from the stored samples.
         provenance: Where each parameter came from: the file, an option, an estimate or a default.
+        transmit_numbers, transmits_in_file: The file's index of each transmit, and how many the file has.
     """
 
     channels: Any
@@ -77,6 +78,8 @@ class Recording:
     format: str | None = None
     offset: float = 0.0
     provenance: dict[str, str] = dataclasses.field(default_factory=dict)
+    transmit_numbers: tuple[int, ...] | None = None
+    transmits_in_file: int | None = None
 
     def __post_init__(self) -> None:
         shape = self.channels.shape

@@ -1,34 +1,42 @@
-"""Writing analytic images to each of the files that the user names."""
+"""Writing analytic images in the format that a file's name asks for."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
-from typer import BadParameter
+import numpy as np
 
 import usjax
+from usjax.geometry import Grid, PolarGrid
+from usjax.workflows.declaring import OptionError
+from usjax.workflows.recordings import frame_rate
 
 SUFFIXES = (".h5", ".hdf5", ".uff", ".png", ".mp4", ".gif")
 
 
 def with_picture(outputs: list[Path]) -> list[Path]:
     """The outputs, and a PNG beside the first unless one is among them."""
+    if not outputs:
+        raise OptionError("name at least one file", "out")
     suffixes = [path.suffix.lower() for path in outputs]
     for path, suffix in zip(outputs, suffixes, strict=True):
         if suffix not in SUFFIXES:
-            raise BadParameter(f"{path} must end in one of {', '.join(SUFFIXES)}", param_hint="--out")
+            raise OptionError(f"{path} must end in one of {', '.join(SUFFIXES)}", "out")
     return outputs if ".png" in suffixes else [*outputs, outputs[0].with_suffix(".png")]
 
 
 @contextlib.contextmanager
 def writing(
-    path: Path, grid: Any, times: Any, settings: dict[str, Any], dynamic_range: float
-) -> Iterator[Callable[[Any], None]]:
-    """Yield a function that takes runs of frames, for the format that the name of `path` asks for."""
-    suffix, title = path.suffix.lower(), settings["file"]
+    path: Path,
+    grid: Grid | PolarGrid,
+    times: np.ndarray | None,
+    settings: Mapping[str, object],
+    dynamic_range: float,
+) -> Iterator[Callable[[np.ndarray], object]]:
+    """Yield a function that takes consecutive blocks of `(frame, z, x)` images."""
+    suffix, title = path.suffix.lower(), str(settings["file"])
     if suffix == ".png":
-        first: list[Any] = []
+        first: list[np.ndarray] = []
         yield lambda images: None if first else first.append(images[0])
         usjax.plots.save_bmode(path, {title: first[0]}, grid, dynamic_range=dynamic_range)
     elif suffix == ".uff":
@@ -44,13 +52,7 @@ def writing(
             yield lambda images: write_named(image=images.real, envelope=abs(images))
 
 
-def frame_rate(times: Any) -> float | None:
-    """The mean rate, if there are several frames with times."""
-    span = 0 if times is None else times.max() - times.min()
-    return float((len(times) - 1) / span) if span else None
-
-
-def playback_rate(times: Any) -> float:
+def playback_rate(times: np.ndarray | None) -> float:
     """Real time if that can be watched, and otherwise slow motion."""
     rate = frame_rate(times)
     return rate if rate and 1 <= rate <= 50 else 20.0

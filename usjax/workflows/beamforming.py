@@ -1,0 +1,126 @@
+"""From a file of channel data to files of images."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from jaxtyping import Complex, Num
+
+import usjax
+from usjax.acquisition import Acquisition
+from usjax.geometry import Grid, PolarGrid
+from usjax.io.channels.recording import Recording
+from usjax.io.errors import PathLike
+from usjax.workflows.blocks import in_blocks
+from usjax.workflows.declaring import check_option
+from usjax.workflows.grids import choose_grid
+from usjax.workflows.options import BeamformerOptions, DynamicRange, GridOptions, RecordingOptions
+from usjax.workflows.outputs import with_picture, writing
+from usjax.workflows.recordings import Parameter, as_written, parameters, read_recording
+from usjax.workflows.reporting import OnProgress, ignore
+
+
+@dataclasses.dataclass(frozen=True)
+class Beamformed:
+    """What `beamform` did.
+
+    Attributes:
+        files: Those written, with the PNG.
+        recording, grid: What was read, and where its images are.
+        assumed: The parameters that the file does not give, and that were estimated or left at a default.
+    """
+
+    files: list[Path]
+    recording: Recording = dataclasses.field(repr=False)
+    grid: Grid | PolarGrid = dataclasses.field(repr=False)
+    assumed: list[Parameter]
+
+
+def beamform(
+    file: PathLike,
+    out: PathLike | Sequence[PathLike],
+    *,
+    reading: RecordingOptions = RecordingOptions(),
+    grid: GridOptions | Grid | PolarGrid = GridOptions(),
+    processing: BeamformerOptions = BeamformerOptions(),
+    dynamic_range: float = 60.0,
+    on_progress: OnProgress = ignore,
+) -> Beamformed:
+    """Form images from channel data, a block of frames at a time.
+
+    Args:
+        file: Channel data.
+        out: A `.h5`, `.uff`, `.png`, `.mp4` or `.gif` to write, or several. Unless one is a PNG, a picture of
+            the first frame goes beside the first.
+        reading: How to read the file.
+        grid: Changes to the default grid, or a grid of your own.
+        processing: The filters, the receive apodization and the beamformer.
+        dynamic_range: Of the pictures, in dB.
+        on_progress: Called after each block.
+    """
+    check_option("dynamic_range", dynamic_range, DynamicRange)
+    outputs = with_picture([Path(each) for each in ([out] if isinstance(out, PathLike) else out)])
+    recording = read_recording(file, reading)
+    acquisition, used = recording.acquisition, parameters(recording)
+    settings = {
+        "file": Path(file).name,
+        "parameters": {name: f"{value} ({source})" for name, value, source in used},
+        **as_written(reading),
+        **vars(processing),
+        "sound_speed": float(acquisition.sound_speed),
+    }
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(usjax.io.concerning(file))
+        drafts = stack.enter_context(usjax.io.replacing(*outputs, inputs=[file, reading.describe]))
+        if isinstance(grid, GridOptions):
+            grid = choose_grid(acquisition, recording.channels.shape[-1], grid)
+        writers = [
+            stack.enter_context(writing(draft, grid, recording.times, settings, dynamic_range))
+            for draft in drafts
+        ]
+        form = functools.partial(form_images, acquisition=acquisition, grid=grid, options=processing)
+        pixels = math.prod(grid.shape)
+        for images in in_blocks(
+            form, recording.channels, pixels, label="Beamforming", on_progress=on_progress
+        ):
+            if not np.isfinite(images).all():
+                raise ValueError("the image overflows: scale the samples down, or use less `tgc`")
+            for write in writers:
+                write(images)
+    return Beamformed(outputs, recording, grid, [each for each in used if each.is_assumed])
+
+
+def form_images(
+    channels: Num[np.ndarray | jax.Array, "frame transmit element sample"],
+    acquisition: Acquisition,
+    grid: Grid | PolarGrid,
+    options: BeamformerOptions,
+) -> Complex[jax.Array, "frame z x"]:
+    """The analytic image of each frame."""
+    if options.band:
+        channels = usjax.signal.bandpass(channels, acquisition, options.band)
+    if options.tgc:
+        channels = usjax.signal.time_gain(channels, acquisition, options.tgc)
+    if options.beamformer == "least-squares":
+        _check_rows(grid, acquisition.wavelength / 6)
+        return usjax.beamforming.reconstruct(
+            channels, acquisition, grid, method=options.method, analytic=True
+        )
+    if options.beamformer == "das":
+        beamformer = functools.partial(usjax.beamform, method=options.method, analytic=True)
+    else:
+        beamformer = getattr(usjax.beamforming, options.beamformer.replace("-", "_"))
+    return beamformer(channels, acquisition, grid, f_number=options.f_number, window=options.window)
+
+
+def _check_rows(grid: Grid | PolarGrid, most: float | np.ndarray) -> None:
+    depths = grid.z if isinstance(grid, Grid) else grid.radii
+    if len(depths) < 2 or depths[1] - depths[0] > most:
+        raise ValueError(
+            f"least-squares needs rows at most {1e3 * most:.3g} mm apart: drop `pixel_mm` or `shape`"
+        )

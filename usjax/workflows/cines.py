@@ -1,0 +1,95 @@
+"""Reading a cine, and the points to track in it, as the options say."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, Int, Real
+
+import usjax
+from usjax._core.units import FRAME_RATE, Quantity
+from usjax.io.channels.stored_samples import choose
+from usjax.io.cines.cine import Cine
+from usjax.io.errors import FileError, PathLike, concerning
+from usjax.io.points import load_points
+from usjax.tracking.checks import checked_points
+from usjax.workflows.declaring import OptionError
+from usjax.workflows.options import CineOptions, NodeOptions
+from usjax.workflows.recordings import frame_rate
+
+PIXEL_MM = Quantity("millimetres", 1e-3, 20, "metres or micrometres")
+
+
+def read_cine(file: PathLike, options: CineOptions) -> tuple[Cine, Int[np.ndarray, " frame"]]:
+    """The chosen frames, and their indices in the file."""
+    with concerning(file):
+        cine = usjax.load_cine(file)
+        chosen = choose("frames", options.frames, len(cine.frames))
+    if len(chosen) < 2:
+        raise FileError(file, "gives only one frame, and tracking needs at least two")
+    if (np.diff(chosen) <= 0).any():
+        raise OptionError("must run forwards", "frames")
+    times = np.arange(len(cine.frames)) / options.frame_rate if options.frame_rate else cine.times
+    spacing = (options.pixel_mm[0] / 1e3, options.pixel_mm[1] / 1e3) if options.pixel_mm else cine.spacing
+    frames = cine.frames if options.frames is None else cine.frames[chosen]
+    with concerning(file):
+        times = None if times is None else times[chosen]
+        cine = dataclasses.replace(cine, frames=frames, times=times, spacing=spacing)
+        if cine.spacing is not None:
+            PIXEL_MM.array("the pixel size (`pixel_mm`)", 1e3 * np.array(cine.spacing))
+        if not 1 / 200 < cine.aspect < 200:
+            raise ValueError(f"has pixels {cine.aspect:.3g} times as tall as wide: set them with `pixel_mm`")
+        if rate := frame_rate(cine.times):
+            FRAME_RATE.number("the frame rate (`frame_rate`)", rate)
+    return cine, chosen
+
+
+def wall_contour(cine: Cine, first: int, options: NodeOptions) -> Real[np.ndarray, "point 2"]:
+    """The contour's points, of which there may be none. `first` is the file's index of the first frame."""
+    if options.contour is None:
+        return np.empty((0, 2))
+    with concerning(options.contour):
+        if Path(options.contour).suffix.lower() in (".csv", ".txt"):
+            points = _points(options.contour, cine)
+        else:
+            mask = _mask(options.contour, cine, first, options.label)
+            points = usjax.tracking.midline(mask, (cine.aspect, 1))
+        points = usjax.tracking.resample_contour(points, (cine.aspect, 1))
+        points = np.clip(points, 0, np.array(cine.frames.shape[1:]) - 1)
+        _check_on_echoes(points, cine)
+    return points
+
+
+def scattered_nodes(cine: Cine, first: int, options: NodeOptions) -> Real[np.ndarray, "node 2"]:
+    """The nodes that the options list, or else those that `select_nodes` chooses."""
+    if options.nodes:
+        with concerning(options.nodes):
+            _check_on_echoes(points := _points(options.nodes, cine), cine)
+        return points
+    frames, sector, mask = cine.frames[:, *cine.region], cine.sector[cine.region], None
+    if options.mask:
+        mask = _mask(options.mask, cine, first, options.label)[cine.region] & sector
+        if not mask.any():
+            raise FileError(options.mask, "marks no pixels within the sector of echoes")
+    nodes = usjax.select_nodes(frames, options.count, mask, sector=sector)
+    return nodes + [side.start or 0 for side in cine.region]
+
+
+def _mask(file: PathLike, cine: Cine, first: int, label: int | None) -> Bool[np.ndarray, "rows columns"]:
+    from usjax.io.cines.masks import load_mask  # Only masks need its readers.
+
+    return load_mask(file, cine.frames.shape[1:], frame=first, label=label)
+
+
+def _points(file: PathLike, cine: Cine) -> Real[np.ndarray, "point 2"]:
+    checked_points("points", points := load_points(file), cine.frames.shape[1:])
+    return points
+
+
+def _check_on_echoes(points: Real[np.ndarray, "point 2"], cine: Cine) -> None:
+    pixels = np.clip(np.rint(points).astype(int), 0, np.array(cine.sector.shape) - 1)
+    if (outside := 1 - cine.sector[*pixels.T].mean()) > 0.5:
+        raise ValueError(
+            f"has {outside:.0%} of its points outside the sector of echoes: check that x and y are not "
+            "swapped, and that they are pixels and not millimetres"
+        )

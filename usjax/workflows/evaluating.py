@@ -1,0 +1,221 @@
+"""Scoring runs on data that they did not train on."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import usjax
+from usjax import evaluation
+from usjax.evaluation import tables
+from usjax.evaluation.scores import rf_images
+from usjax.evaluation.sections import Closeup, Section
+from usjax.io.errors import PathLike
+from usjax.io.models import load_setup
+from usjax.training import runs
+from usjax.training.config import SpeckleConfig
+from usjax.training.interface import Dataset, names_of
+from usjax.workflows.datasets import open_dataset
+from usjax.workflows.declaring import OptionError
+from usjax.workflows.options import DEFAULT_WORKDIR, ROIOptions
+from usjax.workflows.reporting import OnNote, OnProgress, ignore
+from usjax.workflows.rois import ROIs, read_rois
+
+SIMULATED = "These images are simulated."
+TILES = "Each is a tile, measured from its own corner. Tiles of random probes are drawn as if at 5.2 MHz."
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """The scores of enhancers.
+
+    Attributes:
+        report: The HTML page. `metrics.json`, CSV files and `comparison.png` are beside it.
+        sections: One for each split. `sections[0].scores.summary()["model"]` has the means of one run.
+        tables: The same as text, each with a `title` and `rows`.
+    """
+
+    report: Path
+    sections: list[Section] = dataclasses.field(repr=False)
+    tables: list[tables.Table]
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassifierEvaluation:
+    """The scores of SpeckleDNet.
+
+    Attributes:
+        files: The metrics, the details and the picture of the curves.
+        title: The dataset, the split and its size.
+        scores: For `model` and each texture baseline, its metrics by name.
+        simulated, labelled_by: Where the patches and their labels came from.
+    """
+
+    files: list[Path]
+    title: str
+    scores: dict[str, dict[str, float]]
+    simulated: bool
+    labelled_by: str
+
+
+def evaluate(
+    workdir: PathLike | Sequence[PathLike] = DEFAULT_WORKDIR,
+    *,
+    split: str | Sequence[str] = "test",
+    dataset: str | None = None,
+    data_dir: PathLike | None = None,
+    unseen_only: bool = False,
+    image: str | Sequence[str] = (),
+    rois: ROIOptions = ROIOptions(),
+    range_db: tuple[float, float] = (-40, 40),
+    out: PathLike | None = None,
+    precision: float | None = None,
+    baselines: bool = True,
+    on_progress: OnProgress = ignore,
+    on_note: OnNote = ignore,
+) -> Evaluation | ClassifierEvaluation:
+    """Score the best models of runs on whole images, or patches, that they did not train on.
+
+    Args:
+        workdir: A run's folder, or several enhancers' to compare.
+        split: The split to score on, or for enhancers several.
+        dataset, data_dir: By default the first run's.
+        unseen_only: Leave out images that a run trained on, rather than refuse them.
+        image: The name of an image to picture and measure in place of the first, or several.
+        rois: The regions of interest to measure in those images.
+        range_db: Black and white in the pictures.
+        out: The report's folder. By default it is within the first run's.
+        precision: For SpeckleDNet: set the thresholds for this precision, not for the best F1.
+        baselines: For SpeckleDNet: score the texture baselines too.
+        on_progress, on_note: Called while the dataset is built, if it is missing.
+
+    Returns:
+        An `Evaluation` for enhancers, and a `ClassifierEvaluation` for SpeckleDNet.
+    """
+    folders = list(dict.fromkeys(map(Path, [workdir] if isinstance(workdir, PathLike) else workdir)))
+    splits = list(dict.fromkeys([split] if isinstance(split, str) else split))
+    images = [image] if isinstance(image, str) else list(image)
+    if not (folders and splits):
+        raise OptionError("give at least one `workdir` and one `split`")
+    if not range_db[0] < range_db[1]:
+        raise OptionError("LOW must be below HIGH", "range_db")
+    own = runs.saved_config(folders[0])
+    name, fingerprint = dataset or own.data.name, runs.data_fingerprint(folders[0])
+    data = open_dataset(name, data_dir or own.data.dir, fingerprint, on_progress=on_progress, on_note=on_note)
+    if dataset is None:
+        runs.check_same_run(folders[0], own, data.fingerprint)
+    out = Path(out) if out else _report_folder(folders, dataset, splits)
+
+    if isinstance(own, SpeckleConfig):
+        if len(folders) > 1 or len(splits) > 1 or images or rois.given():
+            raise OptionError("SpeckleDNet is scored one run and one split at a time, with no images or ROIs")
+        return _evaluate_classifier(folders[0], own, data, name, splits[0], out, precision, baselines)
+    if precision is not None or name.startswith("echo_patches"):
+        raise OptionError(
+            f"`precision` and echo_patches are for SpeckleDNet, and {folders[0]} holds an enhancer"
+        )
+    if (out / "metrics.json").exists() and not (out / "details.json").exists():
+        raise ValueError(f"{out} holds a metrics.json that is not a report of ours: choose another `out`")
+    held = {each for part in splits for each in names_of(data.split(part))}
+    if missing := [each for each in images if each not in held]:
+        raise OptionError(f"there is no {missing[0]}; names are like {min(held)}", "image")
+    regions = rois_within(rois, data)
+
+    sections, text = [], []
+    for part in splits:
+        title = f"{name}, {part} split"
+        section = evaluation.score_split(_rows(folders), data, part, title, unseen_only=unseen_only)
+        sections.append(section := with_closeups(section, regions, images))
+        text += [*tables.score_tables(section), *closeup_tables(section)]
+    notes = [SIMULATED] if name.startswith("simulated") else []
+    notes += [TILES] if name.startswith("simulated_probes") else []
+    evaluation.write_report(out, sections, notes=notes, range_db=range_db)
+    return Evaluation(out / "report.html", sections, text)
+
+
+def rois_within(options: ROIOptions, data: Dataset) -> ROIs | None:
+    """The ROIs, if any. Those outside the dataset's images are refused now, not after hours of work."""
+    if not options.given():
+        return None
+    assert data.folder is not None
+    rois = read_rois(options)
+    rois.check_within(load_setup(data.folder).grid)
+    return rois
+
+
+def with_closeups(section: Section, rois: ROIs | None, names: Sequence[str] = ()) -> Section:
+    """The section with the named images pictured, and the ROIs measured in them, or else in the first."""
+    chosen = [section.names.index(name) for name in names if name in section.names]
+    measured = chosen if names else [0]
+    closeups = [] if rois is None else [_closeup(section, index, rois) for index in measured]
+    return dataclasses.replace(section, shown=chosen or section.shown, closeups=closeups)
+
+
+def closeup_tables(section: Section) -> list[tables.Table]:
+    return [table for closeup in section.closeups for table in tables.closeup_tables(section, closeup)]
+
+
+def _closeup(section: Section, index: int, rois: ROIs) -> Closeup:
+    records: dict[str, list[dict]] = {}
+    for row, rf in rf_images(section.models, section.examples[index], section.setup).items():
+        for kind, values in rois.measure(usjax.envelope(rf), section.grid):
+            records.setdefault(kind, []).append({"row": row, **values})
+    return Closeup(index, rois.outlines(), records)
+
+
+def _report_folder(folders: list[Path], dataset: str | None, splits: list[str]) -> Path:
+    """Within the first run's, under a name that keeps the reports of different requests apart."""
+    parts = ["evaluation" if len(folders) == 1 else "comparison"]
+    parts += [dataset.replace("/", "-")] if dataset else []
+    parts += splits if splits != ["test"] else []
+    return folders[0] / "-".join(parts)
+
+
+def _rows(folders: list[Path]) -> dict[str, Path]:
+    """One run's row is `model`. Several go by their folders' names, or by whole paths where those clash."""
+    if len(folders) == 1:
+        return {"model": folders[0]}
+    names = [folder.resolve().name for folder in folders]
+    taken = [*names, "input", "gain_matched", "target"]
+    return {
+        name if taken.count(name) == 1 else str(folder.resolve()): folder
+        for name, folder in zip(names, folders, strict=True)
+    }
+
+
+def _evaluate_classifier(
+    workdir: Path,
+    config: SpeckleConfig,
+    data: Dataset,
+    name: str,
+    split: str,
+    out: Path,
+    precision: float | None,
+    baselines: bool,
+) -> ClassifierEvaluation:
+    """Score a run's best SpeckleDNet on one split of the dataset `name`."""
+    from usjax.evaluation import classifier  # Enhancers need neither its baselines nor its plots.
+
+    if split == "train":
+        raise OptionError("the classifiers are fitted to it: choose test or validation", "split")
+    if not name.startswith("echo_patches") or data.folder is None:
+        raise OptionError(f"SpeckleDNet is scored on echo_patches, not on {name}", "dataset")
+    if precision is not None and not 0 <= precision <= 1:
+        raise OptionError(f"it must be from 0 to 1, not {precision}", "precision")
+    if name == config.data.name:  # Rebuilt, it may have moved training subjects into this split.
+        runs.check_same_run(workdir, config, data.fingerprint)
+    task = usjax.training.SpeckleTask(config)
+    precision = config.precision if precision is None else precision
+    results = classifier.evaluate_classifier(
+        task, task.load(workdir), data, split, precision=precision, baselines=baselines
+    )
+    about = json.loads((data.folder / "metadata.json").read_bytes()) | {"requested_precision": precision}
+    title = f"{name}, {split} split: {len(data.split(split)):,} patches"
+    classifier.write_classifier_report(out, results, title, about)
+    return ClassifierEvaluation(
+        [out / file for file in classifier.FILES],
+        title,
+        scores={row: scores for row, (scores, _) in results.items()},
+        simulated=about["simulated"],
+        labelled_by=about["labelled_by"],
+    )

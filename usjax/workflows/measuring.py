@@ -1,0 +1,50 @@
+"""Measuring contrast, resolution and speckle in a file of images."""
+
+import dataclasses
+import math
+import statistics
+
+import numpy as np
+
+import usjax
+from usjax.io.errors import PathLike
+from usjax.workflows.options import ROIOptions, Selection
+from usjax.workflows.rois import read_rois
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurements:
+    """What `measure` found.
+
+    Attributes:
+        rows: For `lesions`, `points` and `speckle`, if there are any: a row for each ROI in each frame. It
+            has `frame`, `x_mm` and `z_mm`, and then the measures by name. None is a width that the ROI or
+            the image's edge cuts off, or that the pixels are too coarse for.
+    """
+
+    rows: dict[str, list[dict[str, float | None]]]
+
+    def means(self, kind: str, frame: int) -> dict[str, float | None]:
+        """Each measure's mean over one frame's ROIs of a kind, leaving out those where it is None."""
+        rows = [row for row in self.rows[kind] if row["frame"] == frame]
+        names = [name for name in self.rows[kind][0] if name not in ("frame", "x_mm", "z_mm")]
+        columns = {name: [value for row in rows if (value := row[name]) is not None] for name in names}
+        return {name: statistics.fmean(column) if column else None for name, column in columns.items()}
+
+
+def measure(file: PathLike, rois: ROIOptions, *, frames: Selection | None = None) -> Measurements:
+    """Measure contrast, resolution and speckle in images.
+
+    Args:
+        file: The output of `beamform` or `enhance`, or a PICMUS image.
+        rois: The regions of interest.
+        frames: An index, a list of them or a slice. By default, all.
+    """
+    images, regions = usjax.io.load_images(file, frames=frames), read_rois(rois)
+    rows: dict[str, list[dict[str, float | None]]] = {}
+    with usjax.io.concerning(file), np.errstate(all="ignore"):  # A blank ROI measures as None.
+        for frame in images.frames:
+            for kind, values in regions.measure(images.envelope(frame), images.grid):
+                finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
+                rows.setdefault(kind, []).append({"frame": frame, **finite})
+    return Measurements(rows)

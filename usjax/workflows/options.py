@@ -1,0 +1,339 @@
+"""The options of the workflows, each declared once for Python and for the command line.
+
+`usjax --help` reads this module, so it imports neither NumPy nor JAX.
+"""
+
+import dataclasses
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal, TypeAlias
+
+from usjax.workflows.declaring import Help, OptionError, Options
+
+PathLike: TypeAlias = str | os.PathLike
+Selection: TypeAlias = int | slice | Sequence[int]
+Span: TypeAlias = tuple[float, float]
+Rows: TypeAlias = Sequence[Sequence[float]]
+
+DEFAULT_WORKDIR = "runs/demo"
+SELECTION = "counted from 0: one (3), a list (0,2,5) or a range (10:20, ::2)."
+
+ConfigFile = Annotated[
+    PathLike | None, Help("A TOML file that changes the preset.", form="location", flag="--config")
+]
+Settings = Annotated[
+    Mapping[str, object] | None,
+    Help("Change one setting. Repeat it for more.", "NAME=VALUE", "settings", flag="--set"),
+]
+Steps = Annotated[int | None, Help("Train up to this step.", min=1)]
+StartFrom = Annotated[
+    PathLike | None, Help("An earlier run, whose best weights to start from, or `shipped`.", form="location")
+]
+DataDir = Annotated[
+    PathLike | None,
+    Help("Where datasets are kept: $TFDS_DATA_DIR or ~/tensorflow_datasets by default.", form="location"),
+]
+DemoNetwork = Annotated[Literal["bands", "unet"], Help("Band gains, or a small one of the paper's U-Net.")]
+DynamicRange = Annotated[float, Help("Of the pictures.", "DB", min=1)]
+PhantomKind = Annotated[
+    Literal["random", "tissue", "uniform", "points"] | None,
+    Help("Random inclusions (the default), layers and vessels, plain speckle, or points."),
+]
+PhysicsKind = Annotated[
+    Literal["ideal", "waves", "random"],
+    Help("waves adds spreading and the array's edges. random adds aberration, reverberation and noise too."),
+]
+DatasetFormat = Annotated[
+    Literal["array_record", "tfrecord"], Help("tfrecord adds a copy for tfds.load.", flag="--format")
+]
+TrackingMethod = Annotated[Literal["flow", "block-matching"], Help("How to follow the nodes.")]
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordingOptions(Options):
+    """How to read channel data. Values replace the file's, as in `usjax.load`.
+
+    Attributes:
+        describe: A TOML descriptor, for a layout of your own.
+        part: Which recording, if the file holds several.
+        frames, transmits: Which to use: an index, a list of them or a slice.
+        probe: The name of a preset, in place of the file's elements.
+        sound_speed: In m/s, or `"auto"` for the speed that makes the first frame sharpest.
+        angles_deg: Of plane waves, one for each transmit in the file.
+    """
+
+    describe: Annotated[
+        PathLike | None, Help("A TOML descriptor, for a layout of your own.", form="location")
+    ] = None
+    part: Annotated[str | None, Help("Which recording, if the file holds several.")] = None
+    frames: Annotated[Selection | None, Help(f"The frames to use, {SELECTION}", form="selection")] = None
+    transmits: Annotated[Selection | None, Help("The transmits to use, likewise.", form="selection")] = None
+    probe: Annotated[str | None, Help("A preset, such as L11-5v, in place of the file's probe.")] = None
+    sound_speed: Annotated[
+        float | Literal["auto"] | None, Help("auto finds the sharpest.", "M/S|auto", "speed")
+    ] = None
+    center_frequency: Annotated[float | None, Help("Of the pulse.", "HZ")] = None
+    sampling_frequency: Annotated[float | None, Help("Of the samples.", "HZ")] = None
+    demodulation_frequency: Annotated[float | None, Help("Of IQ data.", "HZ")] = None
+    start_time: Annotated[
+        float | None, Help("Of the first sample, from the wave's crossing of the origin.", "S")
+    ] = None
+    pulse_delay: Annotated[float | None, Help("How long after its travel time an echo peaks.", "S")] = None
+    pitch: Annotated[float | None, Help("The distance between elements.", "M")] = None
+    angles_deg: Annotated[Sequence[float] | None, Help("Of plane waves.", "A,B,...", "numbers")] = None
+    frame_rate: Annotated[float | None, Help("Sets the frame times.", "HZ")] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class GridOptions(Options):
+    """Changes to the default grid, which covers the record in steps of λ/4 in `x` and λ/8 in `z`.
+
+    Attributes:
+        x_mm, z_mm: The extent along the array and in depth, each as `(from, to)`.
+        depth_mm: The greatest depth alone.
+        pixel_mm: The size of square pixels.
+        shape: The number of rows and columns instead.
+        polar: Use a sector.
+        sector_deg: The sector's angles, as `(from, to)`.
+    """
+
+    x_mm: Annotated[Span | None, Help("The extent along the array.", "FROM TO")] = None
+    z_mm: Annotated[Span | None, Help("The extent in depth.", "FROM TO")] = None
+    depth_mm: Annotated[float | None, Help("The greatest depth alone.")] = None
+    pixel_mm: Annotated[float | None, Help("The size of square pixels.")] = None
+    shape: Annotated[tuple[int, int] | None, Help("The number of pixels instead.", "ROWS COLUMNS")] = None
+    polar: Annotated[bool, Help("Use a sector. Pictures are scan-converted.")] = False
+    sector_deg: Annotated[Span | None, Help("The sector's angles.", "FROM TO")] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for pair in [("z_mm", "depth_mm"), ("pixel_mm", "shape"), ("x_mm", "polar"), ("x_mm", "sector_deg")]:
+            if set(pair) <= self.given().keys():
+                raise OptionError(f"`{pair[0]}` and `{pair[1]}` cannot be used together")
+        sizes = {
+            "depth_mm": self.depth_mm,
+            "pixel_mm": self.pixel_mm,
+            "shape": None if self.shape is None else min(self.shape),
+        }
+        for name, size in sizes.items():
+            if size is not None and not 1e-6 < size < math.inf:
+                raise OptionError("it must be above zero", name)
+        for name, ends, most in [
+            ("x_mm", self.x_mm, 1000),
+            ("z_mm", self.z_mm, 1000),
+            ("depth_mm", [self.depth_mm or 0], 1000),
+            ("sector_deg", self.sector_deg, 180),
+        ]:
+            if ends is not None and not all(abs(end) <= most for end in ends):
+                raise OptionError(f"it must lie within ±{most}: check its unit", name)
+
+
+@dataclasses.dataclass(frozen=True)
+class BeamformerOptions(Options):
+    """How to filter channel data and form its image.
+
+    Attributes:
+        band: The `(low, high)` frequencies to keep, with a zero-phase filter.
+        tgc: The attenuation that time-gain compensation undoes, in dB/(cm·MHz).
+        f_number, window: The receive apodization. By default it is the elements' directivity.
+        beamformer: Delay-and-sum, an adaptive method, or the regularised inverse.
+        method: How delay-and-sum is computed, as in `usjax.beamform`.
+    """
+
+    band: Annotated[Span | None, Help("Keep only these frequencies.", "HZ HZ")] = None
+    tgc: Annotated[
+        float | None,
+        Help("Time-gain compensation for this attenuation. Tissue has 0.5.", "DB/CM/MHZ", min=0, max=20),
+    ] = None
+    f_number: Annotated[
+        float | None, Help("Depth over aperture. By default the receive apodization is the directivity.")
+    ] = None
+    window: Annotated[
+        Literal["tukey", "hann", "hamming", "rectangular"], Help("The apodization's shape, with --f-number.")
+    ] = "tukey"
+    beamformer: Annotated[
+        Literal["das", "coherence-factor", "dmas", "minimum-variance", "least-squares"],
+        Help("Delay-and-sum, an adaptive method, or the regularised inverse."),
+    ] = "das"
+    method: Annotated[
+        Literal["auto", "das", "spectral"], Help("How to compute delay-and-sum. spectral is f-k migration.")
+    ] = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.method == "spectral" and self.beamformer not in ("das", "least-squares"):
+            raise OptionError(f"`method` spectral cannot compute `beamformer` {self.beamformer}")
+        if self.beamformer == "least-squares" and (self.f_number, self.window) != (None, "tukey"):
+            raise OptionError("`beamformer` least-squares takes no `f_number` or `window`")
+
+
+@dataclasses.dataclass(frozen=True)
+class ROIOptions(Options):
+    """The regions of interest (ROIs) to measure in an image.
+
+    Attributes:
+        phantom: A PICMUS phantom file, for all its targets.
+        lesion_mm: An `(x, z, radius)` for each lesion. Its inner 80% is compared with a ring of equal area.
+        background_mm: The `(x, z, radius)` of a disc to compare lesions with, in place of the ring.
+        point_mm: An `(x, z)` for each point whose FWHM is wanted.
+        speckle_mm: An `(x, z, width, height)` for each rectangle of uniform speckle.
+        resolution_mm: The lateral resolution, which PICMUS's contrast needs.
+    """
+
+    phantom: Annotated[
+        PathLike | None, Help("A PICMUS phantom file, for all its targets.", form="location")
+    ] = None
+    lesion_mm: Annotated[Rows | None, Help("An ROI for contrast. Repeat it.", "X,Z,RADIUS", "rows")] = None
+    background_mm: Annotated[
+        Sequence[float] | None,
+        Help("A disc to compare lesions with, in place of a ring.", "X,Z,RADIUS", "numbers"),
+    ] = None
+    point_mm: Annotated[Rows | None, Help("For the width of an echo. Repeat it.", "X,Z", "rows")] = None
+    speckle_mm: Annotated[
+        Rows | None, Help("An ROI of uniform speckle. Repeat it.", "X,Z,WIDTH,HEIGHT", "rows")
+    ] = None
+    resolution_mm: Annotated[float | None, Help("Lateral, which PICMUS's contrast needs.")] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class ScannerOptions(Options):
+    """The acquisition to simulate. It is sampled at four times the centre frequency.
+
+    Attributes:
+        probe: The name of a preset.
+        transmit: The kind of wave. Focused waves meet at half the depth.
+        waves, span_deg: How many, and the angle from the first to the last.
+        depth_mm: How deep to record.
+        sound_speed: In the phantom.
+    """
+
+    probe: Annotated[str, Help("A preset.")] = "L7-4"
+    transmit: Annotated[
+        Literal["plane", "diverging", "focused", "single-element"], Help("The kind of wave.")
+    ] = "plane"
+    waves: Annotated[int, Help("How many.", min=1, max=1024)] = 5
+    span_deg: Annotated[float, Help("From the first wave's angle to the last.", min=0, max=150)] = 16.0
+    depth_mm: Annotated[float, Help("How deep to record.", min=2, max=400)] = 40.0
+    sound_speed: Annotated[float, Help("In the phantom.", "M/S")] = 1540.0
+
+
+@dataclasses.dataclass(frozen=True)
+class CineOptions(Options):
+    """How to read a cine.
+
+    Attributes:
+        frames: Which to use, in rising order. Strain is measured from the first.
+        pixel_mm: The `(height, width)` of a pixel, in place of the file's spacing.
+        frame_rate: In place of the file's times.
+    """
+
+    frames: Annotated[
+        Selection | None, Help("Counted from 0. Strain is measured from the first.", "FROM:TO", "selection")
+    ] = None
+    pixel_mm: Annotated[Span | None, Help("In place of the file's spacing.", "HEIGHT WIDTH")] = None
+    frame_rate: Annotated[float | None, Help("In place of the file's times.", "HZ")] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = [value for value in (*(self.pixel_mm or ()), self.frame_rate) if value is not None]
+        if not all(1e-9 < value < math.inf for value in given):
+            raise OptionError("`pixel_mm` and `frame_rate` must be positive")
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeOptions(Options):
+    """Which points of a cine to track.
+
+    Attributes:
+        count: The most nodes to choose.
+        mask: A picture or NIfTI file: nodes are chosen where it is set.
+        nodes: A CSV file of `row,column`: these nodes are tracked instead.
+        contour: For longitudinal strain: a CSV file of `row,column` along the wall, or the wall's mask.
+        label: The value to take from masks that have several.
+        segments: How many parts of equal length the contour has.
+    """
+
+    count: Annotated[int, Help("The most nodes to choose.", min=1, max=10_000)] = 100
+    mask: Annotated[
+        PathLike | None, Help("A picture or NIfTI: choose nodes where it is set.", form="location")
+    ] = None
+    nodes: Annotated[
+        PathLike | None, Help("A CSV of row,column: track these nodes instead.", form="location")
+    ] = None
+    contour: Annotated[
+        PathLike | None,
+        Help("For longitudinal strain: a CSV of row,column along the wall, or its mask.", form="location"),
+    ] = None
+    label: Annotated[int | None, Help("The value to take from masks that have several.")] = None
+    segments: Annotated[int, Help("Of the contour, equal in length.", min=1, max=24)] = 6
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mask and self.nodes:
+            raise OptionError("give `mask` or `nodes`, not both")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe(Options):
+    """The settings of a run: a preset, changed by a TOML file, then by `settings`, then by the other fields.
+
+    Attributes:
+        preset: By default `demo`, or `like` when training for a recording.
+        config_file: A TOML file of settings, such as a run's `config.toml`.
+        settings: Values by dotted name, as in `{"model.width": 8}`.
+        steps: Train up to this step.
+        seed: For the weights, the order and the crops.
+        checkpoint_every: In steps.
+        start_from: An earlier run, whose best weights to fine-tune, or `"shipped"`.
+        dataset: Such as `simulated_rf/demo`. It is built if need be.
+        data_dir: Where datasets are kept: `$TFDS_DATA_DIR` or `~/tensorflow_datasets` by default.
+    """
+
+    preset: Annotated[
+        Literal["demo", "enhancer", "like", "unet", "paper", "speckle", "speckle-paper"] | None,
+        Help(
+            "The settings to start from: by default demo. demo, enhancer and like train band gains, "
+            "unet and paper the U-Net, and speckle and speckle-paper SpeckleDNet."
+        ),
+    ] = None
+    config_file: ConfigFile = None
+    settings: Settings = None
+    steps: Steps = None
+    seed: Annotated[int | None, Help("For the weights, the order and the crops.", min=0)] = None
+    checkpoint_every: Annotated[int | None, Help("In steps.", min=1)] = None
+    start_from: StartFrom = None
+    dataset: Annotated[str | None, Help("Such as simulated_rf/demo. Built if need be.")] = None
+    data_dir: DataDir = None
+
+
+@dataclasses.dataclass(frozen=True)
+class SpeckleRecipe(Recipe):
+    """A `Recipe` that starts from one of SpeckleDNet's presets."""
+
+    preset: Annotated[Literal["speckle-paper", "speckle"], Help("The settings to start from.")] = (
+        "speckle-paper"
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Cluster(Options):
+    """The other hosts to train with. Joining them must come before any other use of JAX.
+
+    Attributes:
+        distributed: Join the other hosts of a Slurm, MPI, Kubernetes or TPU job.
+        coordinator: Or join them at this `address:port`, where host 0 listens.
+        hosts, host: With `coordinator`: how many processes train, and which this is, from 0.
+    """
+
+    distributed: Annotated[bool, Help("Join the other hosts of a Slurm, MPI, Kubernetes or TPU job.")] = False
+    coordinator: Annotated[str | None, Help("Or join them here, where host 0 listens.", "ADDRESS:PORT")] = (
+        None
+    )
+    hosts: Annotated[int | None, Help("With --coordinator: how many processes train.", min=1)] = None
+    host: Annotated[int | None, Help("With --coordinator: which this is, from 0.", min=0)] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len({self.coordinator is None, self.hosts is None, self.host is None}) > 1:
+            raise OptionError("give `coordinator`, `hosts` and `host` together")

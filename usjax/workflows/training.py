@@ -1,0 +1,84 @@
+"""Training, resuming and fine-tuning."""
+
+import dataclasses
+from pathlib import Path
+
+import usjax
+from tfds_builders.simulated_probes import recording_digest, spread_frames
+from usjax.enhancement.requirements import plane_angles
+from usjax.io.errors import PathLike
+from usjax.training.runs import has_run
+from usjax.training.tasks.choosing import check_start
+from usjax.workflows.datasets import open_dataset
+from usjax.workflows.declaring import OptionError
+from usjax.workflows.options import DEFAULT_WORKDIR, Cluster, Recipe, RecordingOptions
+from usjax.workflows.recordings import read_recording
+from usjax.workflows.reporting import OnNote, OnProgress, ignore
+from usjax.workflows.runs import Trained, configure, connect, run
+
+LIKE_DATASET, LIKE_WORKDIR = "simulated_probes/like", "runs/mine"
+
+
+def train(
+    workdir: PathLike | None = None,
+    recipe: Recipe = Recipe(),
+    *,
+    like: PathLike | None = None,
+    reading: RecordingOptions = RecordingOptions(),
+    cluster: Cluster = Cluster(),
+    profile: bool = False,
+    on_progress: OnProgress = ignore,
+    on_note: OnNote = ignore,
+) -> Trained:
+    """Train an enhancer or SpeckleDNet. The same call again goes on from the last checkpoint.
+
+    Args:
+        workdir: The run's folder: by default `runs/demo`, or with `like`, `runs/mine`.
+        recipe: The settings and the dataset, which is built if it is missing. Its `start_from` fine-tunes.
+        like: A recording. The shipped enhancer is fine-tuned for its probe and transmits, on a dataset that
+            is simulated in the run's folder.
+        reading: How to read `like`.
+        cluster: The other hosts. Each makes this same call.
+        profile: Write a JAX trace of a few steps, in the run's `tensorboard/`.
+        on_progress: Called as the dataset is built, and after each step.
+        on_note: Called with a sentence on anything else worth knowing, such as where the trace is.
+
+    Raises:
+        ValueError: If `workdir` holds a different run or a live one, or the loss stops being finite.
+    """
+    if like is None:
+        if reading.given():
+            raise OptionError("the options for reading a recording need `like` FILE")
+        config, folder = configure(recipe), Path(workdir or DEFAULT_WORKDIR)
+        connect(cluster)
+        return run(config, folder, on_progress, on_note, profile=profile)
+
+    if recipe.dataset or recipe.data_dir or cluster.given():
+        raise OptionError("`like` builds its own dataset in the run's folder, and trains on one host")
+    config = configure(dataclasses.replace(recipe, preset=recipe.preset or "like"))
+    folder = Path(workdir or LIKE_WORKDIR)
+    check_start(config, folder)
+    source = _copy_recording(like, reading, folder)
+    open_dataset(LIKE_DATASET, source.parent, source=source, on_progress=on_progress, on_note=on_note)
+    config = config.changed({"data.name": LIKE_DATASET, "data.dir": str(source.parent)})
+    return run(config, folder, on_progress, on_note, profile=profile)
+
+
+def _copy_recording(file: PathLike, reading: RecordingOptions, workdir: Path) -> Path:
+    """Save a few frames, as they are read now, in a data folder of their own within the run's.
+
+    The copy holds what the options changed, so that the builder needs none of them.
+    """
+    recording = read_recording(file, reading)
+    with usjax.io.concerning(file):
+        plane_angles(recording.acquisition)
+        copy = usjax.Recording(spread_frames(recording), recording.acquisition)
+    folder = workdir.resolve() / f"data-{recording_digest(copy)[:8]}"
+    if has_run(workdir) and not folder.exists():
+        raise ValueError(
+            f"{workdir} holds a run that is not for {file} as it is read now: choose another workdir"
+        )
+    source = folder / "recording.h5"
+    if not source.exists():
+        usjax.io.save(source, copy)
+    return source
