@@ -9,7 +9,7 @@ from usjax.workflows.reporting import OnProgress, Progress
 
 @contextlib.contextmanager
 def progress() -> Iterator[OnProgress]:
-    """Yield a workflow's `on_progress`. It draws a bar on a terminal, and prints a line each tenth in a log."""
+    """Yield a workflow's `on_progress`. It draws a bar on a terminal, or logs a line each tenth."""
     if sys.stderr.isatty():
         with contextlib.closing(_Bars()) as bars:
             yield bars.show

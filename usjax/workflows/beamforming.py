@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -15,7 +14,7 @@ import usjax
 from usjax.acquisition import Acquisition
 from usjax.geometry import Grid, PolarGrid
 from usjax.io.channels.recording import Recording
-from usjax.io.errors import PathLike
+from usjax.io.locations import Location, PathLike, locate
 from usjax.workflows.blocks import in_blocks
 from usjax.workflows.declaring import check_option
 from usjax.workflows.grids import choose_grid
@@ -35,7 +34,7 @@ class Beamformed:
         assumed: The parameters that the file does not give, and that were estimated or left at a default.
     """
 
-    files: list[Path]
+    files: list[Location]
     recording: Recording = dataclasses.field(repr=False)
     grid: Grid | PolarGrid = dataclasses.field(repr=False)
     assumed: list[Parameter]
@@ -64,11 +63,11 @@ def beamform(
         on_progress: Called after each block.
     """
     check_option("dynamic_range", dynamic_range, DynamicRange)
-    outputs = with_picture([Path(each) for each in ([out] if isinstance(out, PathLike) else out)])
+    outputs = with_picture([locate(each) for each in ([out] if isinstance(out, PathLike) else out)])
     recording = read_recording(file, reading)
     acquisition, used = recording.acquisition, parameters(recording)
     settings = {
-        "file": Path(file).name,
+        "file": locate(file).name,
         "parameters": {name: f"{value} ({source})" for name, value, source in used},
         **as_written(reading),
         **vars(processing),

@@ -1,7 +1,6 @@
 """Reading a cine, and the points to track in it, as the options say."""
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool, Int, Real
@@ -10,7 +9,8 @@ import usjax
 from usjax._core.units import FRAME_RATE, Quantity
 from usjax.io.channels.stored_samples import choose
 from usjax.io.cines.cine import Cine
-from usjax.io.errors import FileError, PathLike, concerning
+from usjax.io.errors import FileError, concerning
+from usjax.io.locations import PathLike, locate
 from usjax.io.points import load_points
 from usjax.tracking.checks import checked_points
 from usjax.workflows.declaring import OptionError
@@ -49,7 +49,7 @@ def wall_contour(cine: Cine, first: int, options: NodeOptions) -> Real[np.ndarra
     if options.contour is None:
         return np.empty((0, 2))
     with concerning(options.contour):
-        if Path(options.contour).suffix.lower() in (".csv", ".txt"):
+        if locate(options.contour).suffix.lower() in (".csv", ".txt"):
             points = _points(options.contour, cine)
         else:
             mask = _mask(options.contour, cine, first, options.label)

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Literal, TypeAlias
 
 from tfds_builders import store, summary
@@ -11,7 +10,7 @@ from tfds_builders.base import read_record
 from tfds_builders.splits import Split
 from usjax._core.arguments import whole
 from usjax.io import reading
-from usjax.io.errors import PathLike
+from usjax.io.locations import Location, PathLike, locate
 from usjax.io.models import load_setup
 from usjax.training.interface import Dataset
 from usjax.workflows.declaring import check_option
@@ -38,7 +37,7 @@ class DatasetEntry:
 class DatasetList:
     """Every dataset that can be built, with what the data folder holds of it."""
 
-    data_dir: Path
+    data_dir: Location
     entries: list[DatasetEntry]
 
 
@@ -56,7 +55,7 @@ class DatasetSummary:
     """
 
     dataset: Dataset
-    picture: Path
+    picture: Location
     maps: str | None
     skipped: int
     levels: list[Levels]
@@ -129,7 +128,7 @@ def list_datasets(data_dir: PathLike | None = None) -> DatasetList:
         data_dir: As in `build_dataset`.
     """
 
-    def sizes(name: str, folder: Path) -> dict[str, int]:
+    def sizes(name: str, folder: Location) -> dict[str, int]:
         with reading(folder):
             dataset = open_dataset(name, data_dir, read_record(folder)["fingerprint"])
             return {split: len(source) for split, source in dataset.splits.items()}
@@ -158,7 +157,7 @@ def show_dataset(
         raise ValueError(f"{store.data_root(data_dir)} holds no {name}: make it with `usjax dataset build`")
     if not all(isinstance(source, Split) for source in dataset.splits.values()):
         raise ValueError(f"{name} holds no RF pairs to show: `usjax dataset list` gives its sizes")
-    out = Path(out or f"{name.replace('/', '-')}.png")
+    out = locate(out or f"{name.replace('/', '-')}.png")
     if out.suffix.lower() != ".png":
         raise ValueError(f"`out` must end in .png, which {out} does not")
 

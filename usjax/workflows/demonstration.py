@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal
 
-from usjax.io.errors import PathLike
+from usjax.io.locations import PathLike
 from usjax.workflows.declaring import check_option
 from usjax.workflows.evaluating import Evaluation, evaluate
 from usjax.workflows.options import DEFAULT_WORKDIR, DemoNetwork, Recipe

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import shlex
-from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +10,7 @@ import usjax
 from usjax import enhancement
 from usjax.enhancement.requirements import check_acquisition, checked_grid, plane_angles
 from usjax.geometry import Grid, PolarGrid
-from usjax.io.errors import PathLike
+from usjax.io.locations import Location, PathLike, locate
 from usjax.io.models import MODEL_FILE
 from usjax.workflows.blocks import in_blocks
 from usjax.workflows.declaring import OptionError, check_option
@@ -36,8 +35,8 @@ class Enhanced:
         assumed: The parameters that the file does not give, and that were estimated or left at a default.
     """
 
-    file: Path
-    picture: Path
+    file: Location
+    picture: Location
     grid: Grid = dataclasses.field(repr=False)
     transmits: list[int]
     angles_deg: list[float]
@@ -68,12 +67,12 @@ def enhance(
         on_progress: Called after each block of frames.
     """
     check_option("dynamic_range", dynamic_range, DynamicRange)
-    out = Path(out)
+    out = locate(out)
     if out.suffix.lower() not in (".h5", ".hdf5"):
         raise OptionError("it must end in .h5 or .hdf5; the picture goes beside it", "out")
     picture, recording = out.with_suffix(".png"), read_recording(file, reading)
     enhancer = enhancement.open_model(model)
-    inputs = [file, reading.describe, model, model and Path(model) / MODEL_FILE]
+    inputs = [file, reading.describe, model, model and locate(model) / MODEL_FILE]
     is_unet = enhancer.architecture["name"] == "unet"
     with (
         usjax.io.concerning(file),
@@ -101,7 +100,7 @@ def enhance(
         assert recording.transmit_numbers and recording.transmits_in_file
         used = [recording.transmit_numbers[wave] for wave in waves]
         settings = {
-            "file": Path(file).name,
+            "file": locate(file).name,
             "model": model or "shipped",
             "used_transmits": used,
             "used_angles_deg": angles[waves],

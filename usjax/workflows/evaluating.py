@@ -3,14 +3,13 @@
 import dataclasses
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 import usjax
 from usjax import evaluation
 from usjax.evaluation import tables
 from usjax.evaluation.scores import rf_images
 from usjax.evaluation.sections import Closeup, Section
-from usjax.io.errors import PathLike
+from usjax.io.locations import Location, PathLike, locate
 from usjax.io.models import load_setup
 from usjax.training import runs
 from usjax.training.config import SpeckleConfig
@@ -35,7 +34,7 @@ class Evaluation:
         tables: The same as text, each with a `title` and `rows`.
     """
 
-    report: Path
+    report: Location
     sections: list[Section] = dataclasses.field(repr=False)
     tables: list[tables.Table]
 
@@ -51,7 +50,7 @@ class ClassifierEvaluation:
         simulated, labelled_by: Where the patches and their labels came from.
     """
 
-    files: list[Path]
+    files: list[Location]
     title: str
     scores: dict[str, dict[str, float]]
     simulated: bool
@@ -92,7 +91,7 @@ def evaluate(
     Returns:
         An `Evaluation` for enhancers, and a `ClassifierEvaluation` for SpeckleDNet.
     """
-    folders = list(dict.fromkeys(map(Path, [workdir] if isinstance(workdir, PathLike) else workdir)))
+    folders = list(dict.fromkeys(map(locate, [workdir] if isinstance(workdir, PathLike) else workdir)))
     splits = list(dict.fromkeys([split] if isinstance(split, str) else split))
     images = [image] if isinstance(image, str) else list(image)
     if not (folders and splits):
@@ -104,7 +103,7 @@ def evaluate(
     data = open_dataset(name, data_dir or own.data.dir, fingerprint, on_progress=on_progress, on_note=on_note)
     if dataset is None:
         runs.check_same_run(folders[0], own, data.fingerprint)
-    out = Path(out) if out else _report_folder(folders, dataset, splits)
+    out = locate(out) if out else _report_folder(folders, dataset, splits)
 
     if isinstance(own, SpeckleConfig):
         if len(folders) > 1 or len(splits) > 1 or images or rois.given():
@@ -163,7 +162,7 @@ def _closeup(section: Section, index: int, rois: ROIs) -> Closeup:
     return Closeup(index, rois.outlines(), records)
 
 
-def _report_folder(folders: list[Path], dataset: str | None, splits: list[str]) -> Path:
+def _report_folder(folders: list[Location], dataset: str | None, splits: list[str]) -> Location:
     """Within the first run's, under a name that keeps the reports of different requests apart."""
     parts = ["evaluation" if len(folders) == 1 else "comparison"]
     parts += [dataset.replace("/", "-")] if dataset else []
@@ -171,7 +170,7 @@ def _report_folder(folders: list[Path], dataset: str | None, splits: list[str]) 
     return folders[0] / "-".join(parts)
 
 
-def _rows(folders: list[Path]) -> dict[str, Path]:
+def _rows(folders: list[Location]) -> dict[str, Location]:
     """One run's row is `model`. Several go by their folders' names, or by whole paths where those clash."""
     if len(folders) == 1:
         return {"model": folders[0]}
@@ -184,12 +183,12 @@ def _rows(folders: list[Path]) -> dict[str, Path]:
 
 
 def _evaluate_classifier(
-    workdir: Path,
+    workdir: Location,
     config: SpeckleConfig,
     data: Dataset,
     name: str,
     split: str,
-    out: Path,
+    out: Location,
     precision: float | None,
     baselines: bool,
 ) -> ClassifierEvaluation:

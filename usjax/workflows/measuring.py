@@ -7,7 +7,7 @@ import statistics
 import numpy as np
 
 import usjax
-from usjax.io.errors import PathLike
+from usjax.io.locations import PathLike
 from usjax.workflows.options import ROIOptions, Selection
 from usjax.workflows.rois import read_rois
 

@@ -2,17 +2,16 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from usjax._core.arguments import whole
 from usjax.evaluation import nodes as experiment
 from usjax.io import concerning, load_cine, replacing
-from usjax.io.errors import PathLike
+from usjax.io.locations import Location, PathLike
 from usjax.io.points import load_true_tracks
 from usjax.plots.curves import draw_node_errors
 from usjax.workflows.declaring import OptionError
+from usjax.workflows.outputs import results_folder
 from usjax.workflows.reporting import OnProgress, Progress, ignore
 
 VERSION = 1
@@ -26,11 +25,11 @@ class NodeErrors:
         files: `nodes.json` and `nodes.png`.
         title: What was tracked.
         unit: `mm` if every cine states its spacing, and otherwise `px`.
-        summary: For each way of choosing nodes, the error's `mean` and `std`, and the true `motion`. The other
-            two add the `reduction` that selected nodes bring, and its p-values `p_counts` and `p_cines`.
+        summary: For each of the three, the error's `mean` and `std`, and the true `motion`. The last two add
+            the `reduction` that selected nodes bring, and its p-values `p_counts` and `p_cines`.
     """
 
-    files: list[Path]
+    files: list[Location]
     title: str
     unit: str
     summary: dict[str, dict[str, float | None]]
@@ -65,12 +64,11 @@ def speckle_nodes(
         raise OptionError("`cine` and `tracks` must be lists of files")
     if len(cine) != len(tracks):
         raise OptionError("give one `tracks` for each `cine`, in the same order")
-    if os.path.realpath(out) in [os.path.realpath(path) for path in cine]:
-        raise OptionError(f"{out} is an input: name another folder", "out")
+    folder = results_folder(out, cine)
     recorded, unit = _recorded(cine, tracks)
     total = len(recorded) or whole("hearts", hearts, 1)
     kind = "recorded cines" if recorded else f"simulated hearts of difficulty {difficulty:g}"
-    title, files = f"{total} {kind}", [Path(out) / "nodes.json", Path(out) / "nodes.png"]
+    title, files = f"{total} {kind}", [folder / "nodes.json", folder / "nodes.png"]
 
     def cases() -> Iterator[experiment.Case]:
         for index in range(total):

@@ -5,13 +5,12 @@
 
 import dataclasses
 import math
-import os
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, TypeAlias
 
+from usjax.io.urls import PathLike
 from usjax.workflows.declaring import Help, OptionError, Options
 
-PathLike: TypeAlias = str | os.PathLike
 Selection: TypeAlias = int | slice | Sequence[int]
 Span: TypeAlias = tuple[float, float]
 Rows: TypeAlias = Sequence[Sequence[float]]

@@ -1,20 +1,22 @@
 """Writing analytic images in the format that a file's name asks for."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 import usjax
 from usjax.geometry import Grid, PolarGrid
+from usjax.io.locations import Location, PathLike, locate
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.recordings import frame_rate
 
 SUFFIXES = (".h5", ".hdf5", ".uff", ".png", ".mp4", ".gif")
 
 
-def with_picture(outputs: list[Path]) -> list[Path]:
+def with_picture(outputs: list[Location]) -> list[Location]:
     """The outputs, and a PNG beside the first unless one is among them."""
     if not outputs:
         raise OptionError("name at least one file", "out")
@@ -23,6 +25,17 @@ def with_picture(outputs: list[Path]) -> list[Path]:
         if suffix not in SUFFIXES:
             raise OptionError(f"{path} must end in one of {', '.join(SUFFIXES)}", "out")
     return outputs if ".png" in suffixes else [*outputs, outputs[0].with_suffix(".png")]
+
+
+def results_folder(out: PathLike, inputs: Iterable[PathLike | None]) -> Location:
+    """`out`, once it is known not to be one of the inputs, some of which may be folders of pictures."""
+
+    def real(place: Location) -> str:
+        return os.path.realpath(place) if isinstance(place, Path) else str(place)
+
+    if real(folder := locate(out)) in [real(locate(each)) for each in inputs if each]:
+        raise OptionError(f"{out} is an input: name another folder", "out")
+    return folder
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 import usjax
 from usjax.geometry import FocusedWaves, PlaneWaves, SingleElements, Transmits
 from usjax.io.channels.recording import Recording
-from usjax.io.errors import PathLike
+from usjax.io.locations import PathLike
 from usjax.workflows.options import RecordingOptions
 
 
@@ -60,7 +60,7 @@ def info(file: PathLike, *, reading: RecordingOptions = RecordingOptions()) -> I
 
 
 def read_recording(file: PathLike, reading: RecordingOptions = RecordingOptions()) -> Recording:
-    """Open channel data as the workflows do: `usjax.load`, and then autofocus if the sound speed is `"auto"`."""
+    """Open channel data as the workflows do: `usjax.load`, then autofocus for a sound speed of `"auto"`."""
     options = dict(vars(reading))
     angles, speed = options.pop("angles_deg"), options.pop("sound_speed")
     recording = usjax.load(

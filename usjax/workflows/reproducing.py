@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TypeAlias
 
 from tfds_builders import store
@@ -11,7 +10,7 @@ from usjax._core.arguments import whole
 from usjax.evaluation import paper
 from usjax.evaluation.sections import Section
 from usjax.evaluation.tables import Table
-from usjax.io.errors import PathLike
+from usjax.io.locations import Location, PathLike, locate
 from usjax.training.config import Config, load_config
 from usjax.training.interface import Dataset
 from usjax.training.presets import SHIPPED
@@ -41,7 +40,7 @@ class Reproduction:
     """
 
     runs: dict[str, list[Trained]]
-    report: Path | None = None
+    report: Location | None = None
     sections: list[Section] = dataclasses.field(default_factory=list, repr=False)
     tables: list[Table] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
@@ -59,7 +58,7 @@ def reproduce(
     data_dir: PathLike | None = None,
     rois: ROIOptions = ROIOptions(),
     cluster: Cluster = Cluster(),
-    on_start: Callable[[Path], object] = ignore,
+    on_start: Callable[[Location], object] = ignore,
     on_trained: Callable[[Trained], object] = ignore,
     on_progress: OnProgress = ignore,
     on_note: OnNote = ignore,
@@ -76,7 +75,7 @@ def reproduce(
         on_start, on_trained: Called with each run's folder before it, and with its result after it.
         on_progress, on_note: As in `train`.
     """
-    folder, seeds = Path(workdir), whole("seeds", seeds, 1)
+    folder, seeds = locate(workdir), whole("seeds", seeds, 1)
     recipe = Recipe(
         "unet" if simulated else "paper",
         config_file=config_file,
@@ -140,7 +139,7 @@ def _compare(
     splittings: Splittings,
     rois: ROIs | None,
 ) -> tuple[list[Section], list[Table], list[str]]:
-    """The scores for each published table, the tables with our rows, and a sentence on each that is missing."""
+    """The scores for each published table, the tables with our rows, and a sentence on each one missing."""
     sections, tables, omissions = [], [], []
     for comparison in comparisons:
         config, data = splittings.get(comparison.splitting, (None, None))

@@ -1,10 +1,10 @@
 """The steps that every workflow that trains takes: from a recipe to its settings, its dataset and a run."""
 
 import dataclasses
-from pathlib import Path
 
 from tfds_builders.store import data_root
 from usjax import training
+from usjax.io.locations import Location, locate
 from usjax.io.models import MODEL_FILE
 from usjax.training import finding, hosts
 from usjax.training.config import Config, load_config
@@ -30,8 +30,8 @@ class Trained:
         waiting: The share of its time that went in waiting for data.
     """
 
-    workdir: Path
-    model: Path
+    workdir: Location
+    model: Location
     config: Config = dataclasses.field(repr=False)
     log: list[dict] = dataclasses.field(repr=False)
     stopped_early: bool
@@ -54,7 +54,7 @@ def configure(recipe: Recipe) -> Config:
     config = load_config(recipe.config_file, overrides(recipe), preset=recipe.preset or "demo")
     if config.start_from is None or config.start_from == SHIPPED:
         return config
-    return config.changed({"start_from": str(Path(config.start_from).resolve())})
+    return config.changed({"start_from": str(locate(config.start_from).resolve())})
 
 
 def connect(cluster: Cluster) -> None:
@@ -64,7 +64,7 @@ def connect(cluster: Cluster) -> None:
 
 
 def with_data(
-    config: Config, workdir: Path | None, on_progress: OnProgress, on_note: OnNote
+    config: Config, workdir: Location | None, on_progress: OnProgress, on_note: OnNote
 ) -> tuple[Config, Dataset]:
     """The config with its data folder spelt out, and its dataset: for a run that has begun, the same one."""
     check_start(config, workdir)
@@ -77,7 +77,7 @@ def with_data(
 
 
 def run(
-    config: Config, workdir: Path, on_progress: OnProgress, on_note: OnNote, *, profile: bool = False
+    config: Config, workdir: Location, on_progress: OnProgress, on_note: OnNote, *, profile: bool = False
 ) -> Trained:
     """Train on the config's dataset, or go on from the last checkpoint. Only host 0 reports progress."""
     config, data = with_data(config, workdir, on_progress, on_note)

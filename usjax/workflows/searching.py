@@ -2,10 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 
 from usjax._core.arguments import whole
-from usjax.io.errors import PathLike
+from usjax.io.locations import Location, PathLike, locate
 from usjax.training.config import SpeckleConfig
 from usjax.training.search import staged
 from usjax.workflows.declaring import OptionError
@@ -26,7 +25,7 @@ class Trial:
         stage: In the staged search, what was being chosen.
     """
 
-    workdir: Path
+    workdir: Location
     settings: dict[str, object]
     score: float | None
     error: str | None = None
@@ -45,7 +44,7 @@ class Search:
 
     best: Trial
     trials: list[Trial]
-    config_file: Path
+    config_file: Location
 
 
 def tune(
@@ -71,7 +70,7 @@ def tune(
     """
     from usjax.training.search import studies  # It needs Optuna, which is an extra.
 
-    folder, trials = Path(workdir), whole("trials", trials, 1)
+    folder, trials = locate(workdir), whole("trials", trials, 1)
     fixed, config = overrides(recipe), configure(recipe)
     usual = {name: values for name, values in studies.default_space(config).items() if name not in fixed}
     space = search or usual
@@ -102,7 +101,7 @@ def speckle_search(
     on_progress: OnProgress = ignore,
     on_note: OnNote = ignore,
 ) -> Search:
-    """Run the staged search of Shiri et al. for SpeckleDNet's layers, by AUPRC. The same call goes on with it.
+    """Run the staged search of Shiri et al. for SpeckleDNet's layers, by AUPRC. The same call resumes it.
 
     Args:
         workdir: The search's folder.
@@ -114,7 +113,7 @@ def speckle_search(
         on_trial: Called with each trial as it finishes.
         on_progress, on_note: Called while the dataset is built, if it is missing.
     """
-    folder, trials = Path(workdir), []
+    folder, trials = locate(workdir), []
 
     def report(row: dict) -> None:
         settings = {f"model.{name}": value for name, value in row["model"].items()}

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from pathlib import Path
 from typing import Literal
 
 import jax
@@ -12,7 +11,7 @@ import usjax
 from usjax._core.arguments import whole
 from usjax.acquisition import Acquisition
 from usjax.geometry import Transmits
-from usjax.io.errors import PathLike
+from usjax.io.locations import Location, PathLike, locate
 from usjax.workflows.declaring import OptionError, check_option
 from usjax.workflows.grids import choose_grid
 from usjax.workflows.options import GridOptions, PhantomKind, PhysicsKind, Rows, ScannerOptions
@@ -27,7 +26,7 @@ class Simulated:
         shape: Of the channel data: `(frame, transmit, element, sample)`.
     """
 
-    file: Path
+    file: Location
     shape: tuple[int, int, int, int]
     acquisition: Acquisition = dataclasses.field(repr=False)
 
@@ -95,7 +94,7 @@ def simulate(
     settings = vars(scanner) | {"phantom": phantom, "physics": physics, "noise_db": noise_db, "seed": seed}
     recording = usjax.Recording(usjax.io.Channels(shape, np.float32, frame), acquisition)
     usjax.io.save(out, recording, settings=settings | {"simulated": True})
-    return Simulated(Path(out), shape, acquisition)
+    return Simulated(locate(out), shape, acquisition)
 
 
 def _acquisition(scanner: ScannerOptions) -> Acquisition:

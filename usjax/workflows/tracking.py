@@ -1,7 +1,6 @@
 """From a cine to its tracks, its strain and their pictures."""
 
 import dataclasses
-import os
 from pathlib import Path
 from typing import Literal
 
@@ -9,15 +8,15 @@ import numpy as np
 
 import usjax
 from usjax.io.cines.cine import Cine
-from usjax.io.errors import PathLike
+from usjax.io.locations import Location, PathLike
 from usjax.io.outputs import tracks as tables
 from usjax.plots import tracks as pictures
 from usjax.tracking.motion import Motion
 from usjax.tracking.sector import check_moving
 from usjax.workflows.cines import read_cine, scattered_nodes, wall_contour
-from usjax.workflows.declaring import OptionError, check_option
+from usjax.workflows.declaring import check_option
 from usjax.workflows.options import CineOptions, NodeOptions, TrackingMethod
-from usjax.workflows.outputs import playback_rate
+from usjax.workflows.outputs import playback_rate, results_folder
 
 OUTPUTS = ("tracks.h5", "tracks.csv", "strain.csv", "curves.png", "overlay.mp4")
 
@@ -31,7 +30,7 @@ class Tracked:
         motion: The arrays of `tracks.h5`, such as `positions`, `velocity` and `global_strain`.
     """
 
-    files: list[Path]
+    files: list[Location]
     motion: Motion = dataclasses.field(repr=False)
 
 
@@ -54,10 +53,9 @@ def track(
         method, smoothness: How to follow the points, as in `usjax.track`.
     """
     check_option("method", method, TrackingMethod)
-    files = [Path(out) / name for name in OUTPUTS]
     inputs = [file, points.mask, points.nodes, points.contour]
-    if os.path.realpath(out) in [os.path.realpath(path) for path in inputs if path]:
-        raise OptionError(f"{out} is an input: name another folder", "out")
+    folder = results_folder(out, inputs)
+    files = [folder / name for name in OUTPUTS]
     with usjax.io.replacing(*files, inputs=inputs) as drafts:
         cine, chosen = read_cine(file, reading)
         with usjax.io.concerning(file):

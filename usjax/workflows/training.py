@@ -1,12 +1,11 @@
 """Training, resuming and fine-tuning."""
 
 import dataclasses
-from pathlib import Path
 
 import usjax
 from tfds_builders.simulated_probes import recording_digest, spread_frames
 from usjax.enhancement.requirements import plane_angles
-from usjax.io.errors import PathLike
+from usjax.io.locations import Location, PathLike, locate
 from usjax.training.runs import has_run
 from usjax.training.tasks.choosing import check_start
 from usjax.workflows.datasets import open_dataset
@@ -49,14 +48,14 @@ def train(
     if like is None:
         if reading.given():
             raise OptionError("the options for reading a recording need `like` FILE")
-        config, folder = configure(recipe), Path(workdir or DEFAULT_WORKDIR)
+        config, folder = configure(recipe), locate(workdir or DEFAULT_WORKDIR)
         connect(cluster)
         return run(config, folder, on_progress, on_note, profile=profile)
 
     if recipe.dataset or recipe.data_dir or cluster.given():
         raise OptionError("`like` builds its own dataset in the run's folder, and trains on one host")
     config = configure(dataclasses.replace(recipe, preset=recipe.preset or "like"))
-    folder = Path(workdir or LIKE_WORKDIR)
+    folder = locate(workdir or LIKE_WORKDIR)
     check_start(config, folder)
     source = _copy_recording(like, reading, folder)
     open_dataset(LIKE_DATASET, source.parent, source=source, on_progress=on_progress, on_note=on_note)
@@ -64,7 +63,7 @@ def train(
     return run(config, folder, on_progress, on_note, profile=profile)
 
 
-def _copy_recording(file: PathLike, reading: RecordingOptions, workdir: Path) -> Path:
+def _copy_recording(file: PathLike, reading: RecordingOptions, workdir: Location) -> Location:
     """Save a few frames, as they are read now, in a data folder of their own within the run's.
 
     The copy holds what the options changed, so that the builder needs none of them.
