@@ -5,12 +5,16 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, Union
 
-from usjax.io.urls import PathLike
 from usjax.workflows.declaring import Help, OptionError, Options
 
+if TYPE_CHECKING:  # Importing it would add a sixth to the time of `usjax --help`.
+    import usjax.io.urls
+
+PathLike: TypeAlias = Union[str, os.PathLike, "usjax.io.urls.Url"]
 Selection: TypeAlias = int | slice | Sequence[int]
 Span: TypeAlias = tuple[float, float]
 Rows: TypeAlias = Sequence[Sequence[float]]
