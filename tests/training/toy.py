@@ -46,3 +46,10 @@ class Regression:
 
     def load(self, workdir):
         return {"w": np.load(workdir / "best.npy")}
+
+
+class Padded(Regression):
+    """With weights that it does not use, so that a checkpoint is far larger than the log."""
+
+    def init(self, key):
+        return super().init(key) | {"unused": jax.random.normal(key, (50_000,))}

@@ -3,7 +3,9 @@
 import json
 import multiprocessing
 import os
+import resource
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -45,6 +47,18 @@ def log(workdir):
 def terminated(workdir, step):
     jax.config.update("jax_num_cpu_devices", 4)
     train(toy.Regression(), toy.dataset(), toy.config(), workdir, on_step=_signal_at(step, signal.SIGTERM))
+
+
+def out_of_room(folder):
+    """Train to step 3, and go on where no file can pass 100 kB. Keep all that reaches standard error."""
+    jax.config.update("jax_num_cpu_devices", 4)
+    train(toy.Padded(), toy.dataset(), toy.config(steps=3), folder / "run")
+    os.dup2(os.open(folder / "stderr", os.O_WRONLY | os.O_CREAT), 2)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+    try:
+        train(toy.Padded(), toy.dataset(), toy.config(), folder / "run")
+    except ValueError as error:
+        print(error, file=sys.stderr)
 
 
 def unet(workdir, cache, kill_on=None, devices=4, on_step=lambda row: None, **changes):

@@ -4,11 +4,11 @@ Every host must make the same calls.
 """
 
 import dataclasses
-from pathlib import Path
 
-from usjax.training import hosts, runs
+from usjax.io.locations import Location, check_writable
+from usjax.training import checkpoints, hosts, runs
 from usjax.training.config import Config
-from usjax.training.workdir import check_unused, newest_checkpoint
+from usjax.training.workdir import check_unused
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Copy:
     settings: dict[str, object]
 
 
-def copies(folder: Path) -> list[Copy]:
+def copies(folder: Location) -> list[Copy]:
     """The run in `folder` on each host that has one: the furthest first, and equals in the hosts' order.
 
     Raises:
@@ -39,7 +39,7 @@ def copies(folder: Path) -> list[Copy]:
     def look() -> list[object] | None:
         if not runs.has_run(folder):
             return None
-        return [hosts.name(), newest_checkpoint(folder), *runs.identity(folder)]
+        return [hosts.name(), checkpoints.newest(folder), *runs.identity(folder)]
 
     found = [Copy(host, *seen) for host, seen in enumerate(hosts.gather(hosts.on_each(look))) if seen]
     for first, other in ((found[0], other) for other in found[1:]):
@@ -53,27 +53,42 @@ def copies(folder: Path) -> list[Copy]:
     return sorted(found, key=lambda copy: -copy.step)
 
 
-def holder(folder: Path) -> int:
+def holder(folder: Location) -> int:
     """The host with the furthest copy of the run in `folder`, or host 0 if none has one."""
     return next((copy.host for copy in copies(folder)), 0)
 
 
-def resumable(workdir: Path, config: Config, fingerprint: str | None = None) -> list[Copy]:
-    """The `copies` in `workdir`, once every host has found there either this same run or room for it."""
+def resumable(
+    workdir: Location,
+    config: Config,
+    fingerprint: str | None = None,
+    has_ended: checkpoints.HasEnded | None = None,
+) -> list[Copy]:
+    """The `copies` in `workdir`, once every host has found there either this same run or room for it.
+
+    Raises:
+        ValueError: Also if the run has lost its checkpoints, or its host cannot write there.
+    """
 
     def check() -> None:
         if runs.has_run(workdir):
             runs.check_same_run(workdir, config, fingerprint)
+            checkpoints.check_none_lost(workdir, has_ended)
         else:
             check_unused(workdir)
 
     found = copies(workdir)
     hosts.on_each(check)
+    hosts.on(found[0].host if found else 0, lambda: check_writable(workdir))
     return found
 
 
-def data_of(workdir: Path, config: Config) -> tuple[str | None, str | None]:
+def data_of(workdir: Location, config: Config) -> tuple[str | None, str | None]:
     """The data folder and the fingerprint that the run in `workdir` has, if it has begun on any host."""
     if not (found := resumable(workdir, config)):
         return None, None
-    return hosts.ask(found[0].host, lambda: runs.saved_config(workdir).data.dir), found[0].data
+
+    def folder() -> str | None:  # A run may be killed between writing its record and its settings.
+        return runs.saved_config(workdir).data.dir if (workdir / runs.CONFIG).exists() else None
+
+    return hosts.ask(found[0].host, folder), found[0].data

@@ -1,16 +1,16 @@
 """The training loop, the same for every task."""
 
 import contextlib
+import functools
 import math
-import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from usjax.io.locations import Location, PathLike, locate
 from usjax.training import finding, hosts, runs, starting
 from usjax.training.config import Config
 from usjax.training.devices import Feed, on_host, replicate
@@ -28,7 +28,7 @@ def train(
     task: Task,
     dataset: Dataset,
     config: Config,
-    workdir: str | os.PathLike[str],
+    workdir: PathLike,
     *,
     on_step: Callable[[dict[str, Any]], Any] = lambda row: None,
     profile: bool = False,
@@ -41,19 +41,22 @@ def train(
     before they take their usual effect. After `hosts.connect`, every host makes this same call.
 
     Args:
+        workdir: A local folder, or the URL of one in a bucket.
         on_step: Called with each new row, in order. By then the next step may be running, unless the row's
             step validates or saves.
         profile: Write a JAX trace of the five steps after the first, in the run's `tensorboard/`.
-        on_note: Called with a sentence that says where the trace is, or which host holds the run.
+        on_note: Called with a sentence that says where the trace is, which host holds the run, or that we
+            wait for a killed run's lease.
 
     Raises:
-        ValueError: If `workdir` holds a different run or a live one.
+        ValueError: If `workdir` holds a different run, a live one or one that has lost its checkpoints,
+            or cannot be written.
         FloatingPointError: If the loss, its gradient or the weights are not finite. The checkpoints stay.
 
     Warns:
         UserWarning: If the batch leaves devices idle.
     """
-    examples, path = dataset.split("train"), Path(workdir)
+    examples, path = dataset.split("train"), locate(workdir)
     validate = validator(task, dataset.split("validation"), config.workers)
     stop = config.length(len(examples))
     _check_hosts_agree(config, dataset, profile)
@@ -81,7 +84,8 @@ def train(
             workers=config.workers,
         )
         feed = stack.enter_context(contextlib.closing(Feed(pipeline, layout, devices)))
-        trace = Profile(steps if profile else range(0), path / runs.BOARD if run else None, on_note)
+        traces = run.path / runs.BOARD if run else None
+        trace = Profile(steps if profile else range(0), traces, path / runs.BOARD, on_note)
         stack.callback(trace.close)
 
         def validates(step: int) -> bool:
@@ -117,8 +121,7 @@ def train(
                 signals.append(interrupted)
             stalled = validates(step) and _stalled(rows, task.score, config.patience)
             if saves(step) or interrupted or stalled:
-                if run:
-                    run.save(snapshot)
+                hosts.on_each(functools.partial(_save, run, snapshot))  # If one fails, all stop.
                 saved = step
             if interrupted or stalled:
                 break
@@ -148,6 +151,11 @@ def _stalled(rows: list[dict[str, Any]], name: str, patience: int | None) -> boo
     if patience is None or len(validated) <= patience:
         return False
     return best_score(validated[-patience:], name) <= best_score(validated[:-patience], name)
+
+
+def _save(run: Workdir | None, state: State) -> None:
+    if run:
+        run.save(state)
 
 
 def _check_finite(outcome: Outcome, state: State | None, saved: int) -> None:
@@ -189,10 +197,15 @@ def _layout(config: Config) -> tuple[int, int, int]:
 
 @contextlib.contextmanager
 def _opened(
-    task: Task, dataset: Dataset, config: Config, workdir: Path, on_note: Callable[[str], object]
+    task: Task, dataset: Dataset, config: Config, workdir: Location, on_note: Callable[[str], object]
 ) -> Iterator[tuple[int, Workdir | None, Params]]:
     """The host that keeps the run, its folder on that host alone, and any earlier weights that it needs."""
-    copies = finding.resumable(workdir, config, dataset.fingerprint)
+
+    def has_ended(saved: Config, rows: list[runs.Row]) -> bool:
+        is_whole = len(rows) >= saved.length(len(dataset.split("train")))
+        return is_whole or _stalled(rows, task.score, saved.patience)
+
+    copies = finding.resumable(workdir, config, dataset.fingerprint, has_ended)
     keeper, step = (copies[0].host, copies[0].step) if copies else (0, 0)
     if hosts.is_leader():
         if keeper:
@@ -206,7 +219,7 @@ def _opened(
     with contextlib.ExitStack() as stack:
 
         def open_here() -> Workdir:
-            run = stack.enter_context(claim(workdir, config, dataset.fingerprint))
+            run = stack.enter_context(claim(workdir, config, dataset.fingerprint, on_note))
             if unlisted:
                 run.note_examples(set(inherited).union(*marks_of(dataset.split("train"))))
             return run

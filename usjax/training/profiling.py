@@ -5,17 +5,23 @@ from pathlib import Path
 
 import jax
 
+from usjax.io.locations import Location
+
 TRACED_STEPS = 5
 
 
 class Profile:
     """Traces the steps that follow the first of `steps`, which compiles. With no `folder` it only pauses.
 
-    Every host must pause at the same steps, whichever of them traces.
+    Every host must pause at the same steps, whichever of them traces. `folder` is local, and `shown` is
+    where the user finds the trace: they differ for a run in a bucket.
     """
 
-    def __init__(self, steps: range, folder: Path | None, on_note: Callable[[str], object]) -> None:
+    def __init__(
+        self, steps: range, folder: Path | None, shown: Location, on_note: Callable[[str], object]
+    ) -> None:
         self._traced, self._folder, self._on_note = steps[1 : 1 + TRACED_STEPS], folder, on_note
+        self._shown = shown
         self._reached: int | None = None
 
     def pauses(self, step: int) -> bool:
@@ -35,4 +41,4 @@ class Profile:
         if self._reached is not None:
             last, self._reached = self._reached, None
             jax.profiler.stop_trace()
-            self._on_note(f"Wrote a trace of steps {self._traced.start} to {last} in {self._folder}")
+            self._on_note(f"Wrote a trace of steps {self._traced.start} to {last} in {self._shown}")

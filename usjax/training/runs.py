@@ -1,21 +1,26 @@
 """Which run a folder holds."""
 
+import contextlib
 import json
-from pathlib import Path
+from typing import Any, TypeAlias
 
 from usjax.io.errors import check_version
+from usjax.io.locations import Location
 from usjax.training.config import Config, load_config
 
 VERSION = 1
 RECORD, CONFIG, LOG, CHECKPOINTS = "run.json", "config.toml", "metrics.jsonl", "checkpoints"
-TRAINED_ON, BOARD = "trained_on.json", "tensorboard"
+TRAINED_ON, BOARD, MANIFEST = "trained_on.json", "tensorboard", "last_checkpoint.json"
+
+Row: TypeAlias = dict[str, Any]
+"""One step in the log: its number, loss and timings, and any scores under `validation`."""
 
 
-def has_run(path: Path) -> bool:
+def has_run(path: Location) -> bool:
     return (path / RECORD).is_file()
 
 
-def saved_config(path: Path) -> Config:
+def saved_config(path: Location) -> Config:
     """The settings that the run in `path` last ran with."""
     if not has_run(path):
         raise FileNotFoundError(f"{path} holds no run: make one with `usjax train --workdir {path}`")
@@ -23,17 +28,17 @@ def saved_config(path: Path) -> Config:
     return load_config(path / CONFIG)
 
 
-def data_fingerprint(path: Path) -> str:
+def data_fingerprint(path: Location) -> str:
     return _record(path)["data"]
 
 
-def identity(path: Path) -> tuple[str, dict[str, object]]:
+def identity(path: Location) -> tuple[str, dict[str, object]]:
     """The fingerprint of the run's data, and the settings that decide its weights."""
     record = _record(path)
     return record["data"], record["settings"]
 
 
-def trained_on(path: Path) -> set[str]:
+def trained_on(path: Location) -> set[str]:
     """The names of the examples that the run trained on, or that the run it started from did."""
     saved_config(path)
     if not (path / TRAINED_ON).is_file():
@@ -41,7 +46,22 @@ def trained_on(path: Path) -> set[str]:
     return set(json.loads((path / TRAINED_ON).read_bytes()))
 
 
-def check_same_run(path: Path, config: Config, fingerprint: str | None = None) -> None:
+def logged_lines(path: Location) -> list[bytes]:
+    """The lines of the run's log, without a last one that a kill cut short."""
+    lines = (path / LOG).read_bytes().splitlines(keepends=True) if (path / LOG).exists() else []
+    return [line for line in lines if line.endswith(b"\n")]
+
+
+def logged_rows(path: Location) -> list[Row]:
+    """The rows of the run's log, up to any that a crash of the machine has left unreadable."""
+    rows = []
+    with contextlib.suppress(json.JSONDecodeError, UnicodeDecodeError):
+        for line in logged_lines(path):
+            rows.append(json.loads(line))
+    return rows
+
+
+def check_same_run(path: Location, config: Config, fingerprint: str | None = None) -> None:
     """Refuse other settings, or other data, than the run in `path` began with."""
     record = _record(path)
     # A setting that is newer than the run had its default there.
@@ -58,7 +78,7 @@ def check_same_run(path: Path, config: Config, fingerprint: str | None = None) -
         )
 
 
-def _record(path: Path) -> dict:
+def _record(path: Location) -> dict:
     try:
         record = json.loads((path / RECORD).read_bytes())
         version = int(record["version"])

@@ -4,12 +4,12 @@ Every host must make the same calls, and gets the same answers.
 """
 
 import functools
-from pathlib import Path
 from typing import TypeVar
 
 import jax
 import numpy as np
 
+from usjax.io.locations import Location, Url, locate, reading_copy
 from usjax.training import finding, hosts, runs
 from usjax.training.config import Config
 from usjax.training.interface import Params, Task
@@ -18,10 +18,12 @@ from usjax.training.steps import State, initial_state
 from usjax.training.workdir import Workdir
 
 T = TypeVar("T")
+_NOT_EXPORTED = (runs.CHECKPOINTS, runs.BOARD, runs.LOG, runs.MANIFEST, "evaluation", "data-*", ".*")
+"""What a run's folder may hold beside the files that `Task.load` reads."""
 
 
-def earlier_run(config: Config) -> Path | None:
-    return Path(config.start_from) if config.start_from and config.start_from != SHIPPED else None
+def earlier_run(config: Config) -> Location | None:
+    return locate(config.start_from) if config.start_from and config.start_from != SHIPPED else None
 
 
 def inherited_examples(config: Config) -> list[str]:
@@ -36,7 +38,11 @@ def earlier_weights(task: Task, config: Config) -> Params:
     folder, blank = earlier_run(config), _zeros(jax.eval_shape(task.init, jax.random.key(0)))
 
     def read() -> Params:
-        params = task.load(folder)
+        if isinstance(folder, Url):
+            with reading_copy(folder, without=_NOT_EXPORTED) as copy:
+                params = task.load(copy)
+        else:
+            params = task.load(folder)
         if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, blank):
             settings = folder / runs.CONFIG if folder else "the preset that made them"
             raise ValueError(

@@ -2,10 +2,11 @@
 
 import contextlib
 import errno
+import fnmatch
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from usjax.io.errors import FileError, reading
@@ -16,12 +17,15 @@ CACHE_GB = 20.0
 _DOWNLOADS_AT_ONCE = 8
 
 
-def local_copy(place: PathLike) -> Path:
+def local_copy(place: PathLike, *, without: Collection[str] = ()) -> Path:
     """A local path as it is. For a URL, a copy of that file or folder under the same name, to read only.
 
     Each call asks the bucket whether the copy is current. Copies are kept in `~/.cache/usjax/buckets`.
     Past `USJAX_CACHE_GB`, those asked for longest ago make room. A file that is open stays readable, but
     call this again before opening it anew. Threads and processes may call it at once.
+
+    Args:
+        without: Patterns, as in a shell, for those of a folder's own entries that need not be copied.
 
     Raises:
         FileNotFoundError: If nothing is at the URL.
@@ -32,7 +36,7 @@ def local_copy(place: PathLike) -> Path:
         return url
     import filelock
 
-    files = _contents(url)
+    files = _contents(url, without)
     versions = [(name, each.size, each.version) for name, each in files.items()]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "usjax" / "buckets"
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)  # Recordings may name patients.
@@ -46,10 +50,10 @@ def local_copy(place: PathLike) -> Path:
 
 
 @contextlib.contextmanager
-def reading_copy(place: PathLike) -> Iterator[Path]:
+def reading_copy(place: PathLike, *, without: Collection[str] = ()) -> Iterator[Path]:
     """Yield the `local_copy`, within `usjax.io.reading`. Errors name the URL, and never the copy."""
     with reading(place):
-        copy = local_copy(place)
+        copy = local_copy(place, without=without)
         try:
             yield copy
         except FileError as error:
@@ -59,11 +63,16 @@ def reading_copy(place: PathLike) -> Iterator[Path]:
             raise
 
 
-def _contents(url: Url) -> dict[str, Listed]:
+def _contents(url: Url, without: Collection[str] = ()) -> dict[str, Listed]:
     """The objects to copy, by names that start with `url.name`."""
     if not url.is_dir():
         return {url.name: url.listed()}
-    if not (files := {f"{url.name}/{name}": each for name, each in url.files().items()}):
+    files = {
+        f"{url.name}/{name}": each
+        for name, each in url.files().items()
+        if not any(fnmatch.fnmatchcase(name.partition("/")[0], pattern) for pattern in without)
+    }
+    if not files:
         raise FileNotFoundError(errno.ENOENT, "Holds no files", str(url))
     if outside := [name for name in files if ".." in name.split("/")]:
         raise BucketError(errno.EINVAL, f"holds {outside[0]}, which no file can be named", str(url))
@@ -84,7 +93,7 @@ def _download(url: Url, files: Mapping[str, Listed], entry: Path) -> None:
     try:
         with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
             list(pool.map(fetch, files))
-        if _contents(url) != files:
+        if not files.items() <= _contents(url).items():
             raise BucketError(errno.EIO, "changed while it was read: try again", str(url))
         shutil.rmtree(entry, ignore_errors=True)
         draft.rename(entry)

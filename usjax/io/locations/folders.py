@@ -1,9 +1,11 @@
-"""Checking and removing a folder, on a disk or in a bucket."""
+"""Checking, listing and removing a folder, on a disk or in a bucket."""
 
+import contextlib
 import os
 import secrets
 import shutil
 import tempfile
+from pathlib import Path
 
 from usjax.io.errors import FileError, unwritable
 from usjax.io.urls import PathLike, Url, locate
@@ -31,6 +33,19 @@ def check_writable(folder: PathLike) -> None:
         raise unwritable(place, error) from error
     if is_file:
         raise FileError(str(nearest), "is a file, where a folder is needed: choose another name")
+
+
+def file_sizes(folder: PathLike) -> dict[str, int]:
+    """The bytes in each file in `folder` and below, by its relative name. A missing folder has none."""
+    place = locate(folder)
+    if isinstance(place, Url):
+        return {name: each.size for name, each in place.files().items()}
+    sizes = {}
+    for parent, _, names in os.walk(place):
+        for file in (Path(parent, name) for name in names):
+            with contextlib.suppress(FileNotFoundError):  # Another process has just deleted it.
+                sizes[file.relative_to(place).as_posix()] = file.stat().st_size
+    return dict(sorted(sizes.items()))
 
 
 def remove(place: PathLike) -> None:

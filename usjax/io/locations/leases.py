@@ -54,7 +54,7 @@ def lease(
     `USJAX_LEASE_SECONDS` (30) from its death.
 
     Args:
-        name: Of the lock's file in `folder`, or of the lease's folder there.
+        name: Of the lock's file in `folder`. In a bucket, the leases are in the folder `NAME-leases`.
         wait: Wait for a live writer to finish, in place of raising.
         on_note: Called with a sentence when a wait begins.
 
@@ -63,7 +63,7 @@ def lease(
     """
     place = locate(folder)
     if isinstance(place, Url):
-        with contextlib.closing(_take(place / name, wait, on_note)) as held:
+        with contextlib.closing(_take(place / f"{name}-leases", wait, on_note)) as held:
             yield held
         return
     import filelock

@@ -2,12 +2,11 @@
 
 import itertools
 import json
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
-from usjax.io import replacing
+from usjax.io.locations import PathLike, check_writable, locate
+from usjax.io.outputs.atomic import write_text
 from usjax.training.config import SpeckleConfig
 from usjax.training.interface import Dataset
 from usjax.training.loop import best_score, train
@@ -22,7 +21,7 @@ WIDTHS, SIZES = (10, 16, 22), (14, 22, 30, 38, 46)
 def staged_search(
     dataset: Dataset,
     config: SpeckleConfig,
-    workdir: str | os.PathLike[str],
+    workdir: PathLike,
     *,
     mains: Sequence[str] = MAIN_PATHS,
     widths: Sequence[int] = WIDTHS,
@@ -35,7 +34,8 @@ def staged_search(
     Each trial is an ordinary run in `workdir`, so the same call goes on where it stopped. One whose input is
     too small for its layers has an `auprc` of None. The winner's settings are left in `best.toml`.
     """
-    path, rows = Path(workdir), []
+    path, rows = locate(workdir), []
+    check_writable(path)
     if (path / BEST).exists() and not (path / RESULTS).exists():
         raise ValueError(f"{path} already holds {BEST}, which is not a search's: choose another workdir")
     dual = {"correlation": config.model.correlation}
@@ -68,9 +68,6 @@ def staged_search(
         if not scored:
             raise ValueError(f"no input of the {stage} stage is large enough for its layers: raise the sizes")
         best = max(scored, key=lambda pair: pair[0])[1]
-    with replacing(path / RESULTS, path / BEST) as (results, settings):
-        results.write_text(
-            json.dumps({"version": VERSION, "trials": rows}, indent=2) + "\n", encoding="utf-8"
-        )
-        settings.write_text(best.to_toml(), encoding="utf-8")
+    write_text(path / RESULTS, json.dumps({"version": VERSION, "trials": rows}, indent=2) + "\n")
+    write_text(path / BEST, best.to_toml())  # Second: alone, it would be taken for someone else's.
     return rows

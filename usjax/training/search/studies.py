@@ -1,9 +1,10 @@
 """Searching for settings with Optuna. Each trial is an ordinary run, scored on the validation split."""
 
+import contextlib
 import json
 import math
-import os
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ import jax
 
 from usjax._core.extras import require
 from usjax.io.errors import check_version
+from usjax.io.locations import Lease, Location, PathLike, Url, check_writable, locate
 from usjax.io.outputs.atomic import write_text
+from usjax.training import runs
 from usjax.training.config import BandConfig, Config, SpeckleConfig
 from usjax.training.interface import Dataset, Task
 from usjax.training.loop import best_score, train
@@ -61,7 +64,7 @@ def default_space(config: Config) -> dict[str, Any]:
 def tune(
     dataset: Dataset,
     config: Config,
-    workdir: str | os.PathLike[str],
+    workdir: PathLike,
     *,
     trials: int,
     space: Mapping[str, Any] | None = None,
@@ -83,35 +86,69 @@ def tune(
     if not space:
         raise ValueError("there is nothing to search: name at least one setting")
     ranges = {name: _distribution(config, name, values) for name, values in space.items()}
-    path = Path(workdir).resolve()
+    path = locate(workdir).resolve()
+    check_writable(path)
     identity = {name: value for name, value in config.identity().items() if name not in space}
     identity |= {"steps": config.steps, "epochs": config.epochs, "validate_every": config.validate_every}
     identity |= {"data": dataset.fingerprint, "search": dict(space)}
-    with locked(path):
-        study = _open(path, identity, pruner or optuna.pruners.MedianPruner())
+    with locked(path) as held, _database(path, held) as (storage, upload):
+        study = _open(path, storage, identity, pruner or optuna.pruners.MedianPruner())
         while (number := len(finished(study))) < trials:
             # Seeded by the number, a trial that was cut short draws the same settings again.
             study.sampler = optuna.samplers.TPESampler(seed=config.seed + number)
             trial = study.ask(ranges)
             trial.set_user_attr("run", folder := f"trial-{number:03}")
+            upload()
             score = _attempt(trial, make_task, dataset, config, path / folder)
             study.tell(trial, score, TrialState.PRUNED if score is None else TrialState.COMPLETE)
+            upload()
             _write_best(study, config, path)
             on_trial(finished(study)[-1])
         if not _write_best(study, config, path):
             raise ValueError(f"no trial in {path} trained to its end: run more, or search other ranges")
-    return study
+        return _in_memory(study, storage) if isinstance(path, Url) else study
 
 
 def finished(study: Any) -> list[Any]:
     return study.get_trials(states=(TrialState.COMPLETE, TrialState.PRUNED))
 
 
-def _open(path: Path, identity: dict[str, Any], pruner: Any) -> Any:
+@contextlib.contextmanager
+def _database(path: Location, held: Lease) -> Iterator[tuple[str, Callable[[], None]]]:
+    """Optuna's name for the study's database, and a function that brings the one in `path` up to date.
+
+    SQLite needs a local file, so a study in a bucket works on a copy.
+    """
+
+    def storage(file: Path) -> str:
+        return URL.create("sqlite", database=str(file)).render_as_string()
+
+    if isinstance(stored := path / STUDY, Path):
+        yield storage(stored), lambda: None
+        return
+    with tempfile.TemporaryDirectory(prefix="usjax-study-") as scratch:
+        copy = Path(scratch, STUDY)
+
+        def upload() -> None:
+            held.check()
+            stored.upload(copy)
+
+        if stored.exists():
+            stored.download(copy)
+        yield storage(copy), upload
+
+
+def _in_memory(study: optuna.Study, storage: str) -> optuna.Study:
+    """A copy that outlives the database."""
+    memory = optuna.storages.InMemoryStorage()
+    optuna.copy_study(from_study_name=study.study_name, from_storage=storage, to_storage=memory)
+    return optuna.load_study(study_name=study.study_name, storage=memory)
+
+
+def _open(path: Location, storage: str, identity: dict[str, Any], pruner: Any) -> Any:
     if (path / BEST).exists() and not (path / STUDY).exists():
         raise ValueError(f"{path} already holds {BEST}, which is not ours: choose another workdir")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    storage = URL.create("sqlite", database=str(path / STUDY)).render_as_string()
     study = optuna.create_study(
         storage=storage, study_name="usjax", direction="maximize", pruner=pruner, load_if_exists=True
     )
@@ -127,20 +164,15 @@ def _open(path: Path, identity: dict[str, Any], pruner: Any) -> Any:
 
 
 def _attempt(
-    trial: Any, make_task: Callable[..., Task], dataset: Dataset, base: Config, folder: Path
+    trial: Any, make_task: Callable[..., Task], dataset: Dataset, base: Config, folder: Location
 ) -> float | None:
     """The trial's best validation score, or None if it was pruned or its settings cannot train."""
     config = base.changed(trial.params)
-    reported: dict[int, float] = {}
-    for earlier in trial.study.get_trials(states=(TrialState.FAIL,)):
-        if earlier.user_attrs.get("run") == folder.name:
-            reported |= earlier.intermediate_values
-    for step, score in reported.items():
-        trial.report(score, step)
+    earlier = {row["step"]: row["validation"] for row in runs.logged_rows(folder) if "validation" in row}
 
     def report(row: dict[str, Any]) -> None:
         if "validation" in row:
-            if row["step"] not in reported:
+            if row["step"] not in earlier:
                 trial.report(row["validation"][task.score], row["step"])
             if row["step"] < config.length(len(dataset.split("train"))) and trial.should_prune():
                 raise optuna.TrialPruned
@@ -151,6 +183,8 @@ def _attempt(
         make_task(base, dataset)  # If this fails too, the trial is not to blame.
         trial.set_user_attr("error", str(error))
         return None
+    for step, scores in earlier.items():  # From before it was cut short.
+        trial.report(scores[task.score], step)
     try:
         score = best_score(train(task, dataset, config, folder, on_step=report), task.score)
     except optuna.TrialPruned:
@@ -163,7 +197,7 @@ def _attempt(
     return score if math.isfinite(score) else None
 
 
-def _write_best(study: Any, config: Config, path: Path) -> bool:
+def _write_best(study: Any, config: Config, path: Location) -> bool:
     if found := bool(study.get_trials(states=(TrialState.COMPLETE,))):
         write_text(path / BEST, config.changed(study.best_params).to_toml())
     return found
