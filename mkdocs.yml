@@ -66,6 +66,7 @@ nav:
       - Commands: commands.md
       - File formats: formats.md
       - Descriptors: descriptors.md
+      - Buckets: buckets.md
       - Limits and bad input: limits.md
       - GPUs and TPUs: accelerators.md
       - Beamforming: beamforming.md

@@ -6,11 +6,15 @@ The servers' settings go in the environment, which commands that a test starts i
 """
 
 import contextlib
+import math
 import os
 import secrets
+import select
 import socket
+import socketserver
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -115,3 +119,58 @@ def memory(cache):
     url = f"memory://test-{secrets.token_hex(6)}"
     yield url
     remove(locate(url))
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Stands between the clients and a server, and fails as a network or a bucket's permissions do.
+
+    Attributes:
+        budget: How many more bytes pass, either way, before every connection is cut.
+        denies: Whether each request gets status 403.
+    """
+
+    daemon_threads, budget, denies = True, math.inf, False
+
+    def __init__(self, server):
+        super().__init__(("127.0.0.1", 0), None)
+        self.server_port = int(server.rpartition(":")[2])
+
+    def finish_request(self, client, address):
+        with (
+            contextlib.suppress(OSError),
+            socket.create_connection(("127.0.0.1", self.server_port)) as server,
+        ):
+            while True:
+                source = select.select([client, server], [], [])[0][0]
+                data = source.recv(2**16)
+                self.budget -= len(data)
+                if not data or self.budget < 0:
+                    return
+                if self.denies:
+                    client.sendall(
+                        b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+                    )
+                else:
+                    (server if source is client else client).sendall(data)
+
+
+@pytest.fixture
+def relay(bucket, monkeypatch):
+    """A `Relay` to the server of `bucket`. The clients try again as often as ever, but without a pause."""
+    import gcsfs
+    import s3fs
+
+    async def no_pause(seconds):
+        pass
+
+    variable = "AWS_ENDPOINT_URL" if bucket.startswith("s3") else "STORAGE_EMULATOR_HOST"
+    with Relay(os.environ[variable]) as relay:
+        threading.Thread(target=relay.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv(variable, f"http://127.0.0.1:{relay.server_address[1]}")
+        monkeypatch.setattr("asyncio.sleep", no_pause)
+        s3fs.S3FileSystem.clear_instance_cache()
+        gcsfs.GCSFileSystem.clear_instance_cache()
+        yield relay
+        relay.shutdown()
+    s3fs.S3FileSystem.clear_instance_cache()
+    gcsfs.GCSFileSystem.clear_instance_cache()

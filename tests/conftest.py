@@ -4,7 +4,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from tests.buckets import bucket, cache, gcs_server, memory, s3_server  # noqa: F401
+from tests.buckets import bucket, cache, gcs_server, memory, relay, s3_server  # noqa: F401
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -1,3 +1,4 @@
+import math
 import os
 import subprocess
 import sys
@@ -5,8 +6,11 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
+import usjax
 from usjax.io import FileError, replacing
 from usjax.io.locations import (
     BucketError,
@@ -18,6 +22,7 @@ from usjax.io.locations import (
     locate,
     remove,
 )
+from usjax.io.points import load_points
 
 
 @pytest.mark.parametrize(
@@ -160,3 +165,67 @@ def test_a_stalled_writer_is_waited_out_and_then_stops(bucket, monkeypatch):
                 pass
             with pytest.raises(InUseError, match="our lease ran out"):
                 stalled.check()
+
+
+def test_a_dropped_connection_gives_one_line_and_no_part_of_a_file(bucket, relay, cache, capfd):
+    scan, content = locate(bucket) / "scan.h5", os.urandom(2**20)
+    scan.write_bytes(content)
+    failed = rf"^{scan}: (cannot be written: )?the connection failed: check the network[^\n]*$"
+    relay.budget = 2**19
+    with pytest.raises(FileError, match=failed):
+        usjax.load(scan)
+    assert not [file for file in cache.rglob("*") if file.suffix != ".lock"]
+    with pytest.raises(BucketError, match=failed):
+        scan.exists()  # It is not taken for missing.
+    relay.budget = math.inf
+    with pytest.raises(FileError, match=failed), replacing(scan) as (draft,):
+        draft.write_bytes(os.urandom(2**20))
+        relay.budget = 0
+    relay.budget = math.inf
+    assert local_copy(scan).read_bytes() == content
+    assert not capfd.readouterr().err
+
+
+def test_denied_access_gives_one_line(bucket, relay):
+    relay.denies = True
+    for attempt in check_writable, usjax.load_cine:
+        with pytest.raises(
+            FileError, match=rf"^{bucket}/a: .*access is denied: check your credentials[^\n]*$"
+        ):
+            attempt(f"{bucket}/a")
+
+
+def test_every_kind_of_input_and_picture_takes_a_url(memory, tmp_path):
+    folder, local = locate(memory), Path(__file__).parent / "fixtures" / "linear-plane-rf.uff"
+    recording = usjax.load(local.as_uri())
+    usjax.io.save(f"{memory}/scan.h5", recording)
+    (folder / "scan.toml").write_text(
+        'data = "channels"\naxes = ["frame", "transmit", "element", "sample"]\n'
+        'sampling_frequency = "sampling_frequency"\npositions = "positions"\nangles = "angles"'
+    )
+    for describe in None, f"{memory}/scan.toml":
+        np.testing.assert_array_equal(
+            usjax.load(f"{memory}/scan.h5", describe=describe).channels[0], recording.channels[0]
+        )
+
+    grid, frames = usjax.Grid(np.arange(6) * 1e-4, np.arange(8) * 1e-4), np.arange(1, 97.0).reshape(2, 8, 6)
+    with usjax.io.writing_images(f"{memory}/images.h5", grid) as write:
+        write(envelope=frames)
+    np.testing.assert_array_equal(usjax.io.load_images(f"{memory}/images.h5").envelope(1), frames[1])
+    usjax.plots.save_bmode(f"{memory}/a.png", {"a": frames[0]}, grid)
+    with usjax.plots.writing_movie(f"{memory}/a.mp4", grid) as write:
+        write(frames)
+    assert (folder / "a.png").read_bytes().startswith(b"\x89PNG")
+    assert len(usjax.load_cine(f"{memory}/a.mp4").frames) == 2
+
+    for index, frame in enumerate(frames):
+        with replacing(f"{memory}/pictures/{index}.png") as (draft,):
+            Image.fromarray(frame.astype(np.uint8)).save(draft)
+    np.testing.assert_array_equal(usjax.load_cine(f"{memory}/pictures").frames, frames)
+    (folder / "pictures/2.png").write_bytes(b"no picture")
+    with pytest.raises(FileError, match=f"^{memory}/pictures/2.png: is damaged"):
+        usjax.load_cine(f"{memory}/pictures")
+    (folder / "wall.csv").write_text("x,y\n1,2\n")
+    assert load_points(f"{memory}/wall.csv").tolist() == [[2, 1]]
+    with pytest.raises(FileError, match=f"^{memory}/none.mat: no such file"):
+        usjax.load(f"{memory}/none.mat")

@@ -1,6 +1,7 @@
 """Runs that are killed, shared between real processes, and moved between them."""
 
 import json
+import os
 import shutil
 import signal
 import socket
@@ -11,19 +12,20 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.training import toy, workers
+from usjax.io.locations import locate
 from usjax.io.models import load_enhancer
 from usjax.training import runs, train
 
 
 @pytest.fixture(scope="module")
-def cache(tmp_path_factory):
+def compiled(tmp_path_factory):
     return tmp_path_factory.mktemp("compiled")
 
 
 @pytest.fixture(scope="module")
-def whole(tmp_path_factory, cache):
+def whole(tmp_path_factory, compiled):
     workdir = tmp_path_factory.mktemp("whole")
-    assert workers.exit_codes((workers.unet, workdir, cache)) == [0]
+    assert workers.exit_codes((workers.unet, workdir, compiled)) == [0]
     return workdir
 
 
@@ -32,21 +34,21 @@ def free_port():
         return free.getsockname()[1]
 
 
-def test_sigkill_during_a_save_loses_nothing(whole, cache, tmp_path):
+def test_sigkill_during_a_save_loses_nothing(whole, compiled, tmp_path):
     for step in (2, 6):  # The first save, and one with checkpoints and a best model before it.
         unfinished = f"checkpoints/{step}.orbax-checkpoint-tmp*/*/*"
-        assert workers.exit_codes((workers.unet, tmp_path, cache, unfinished)) == [-signal.SIGKILL]
+        assert workers.exit_codes((workers.unet, tmp_path, compiled, unfinished)) == [-signal.SIGKILL]
         assert not (tmp_path / "checkpoints" / str(step)).exists()
     kept = (tmp_path / "metrics.jsonl").read_text().splitlines()[:4]
-    assert workers.exit_codes((workers.unet, tmp_path, cache)) == [0]
+    assert workers.exit_codes((workers.unet, tmp_path, compiled)) == [0]
     assert (tmp_path / "metrics.jsonl").read_text().splitlines()[:4] == kept  # Timings too: not taken again.
     assert workers.log(tmp_path) == workers.log(whole)
     chex.assert_trees_all_equal(load_enhancer(tmp_path).params, load_enhancer(whole).params)
 
 
-def test_two_hosts_match_one_and_stop_resume_and_refuse_together(whole, cache, tmp_path):
+def test_two_hosts_match_one_and_stop_resume_and_refuse_together(whole, compiled, tmp_path):
     port = free_port()
-    jobs = [(workers.host, tmp_path, cache, port, index, 2) for index in (0, 1)]
+    jobs = [(workers.host, tmp_path, compiled, port, index, 2) for index in (0, 1)]
     assert workers.exit_codes(*jobs) == [0, 0]
     expected = workers.log(whole)
     del expected[3]["validation"]
@@ -80,8 +82,11 @@ def restarted(tmp_path_factory):
     (root / "shared/1").symlink_to(root / "shared/0")
     for case in "moved", "other", "start_from":
         (root / case / "0").mkdir()
-    port, cache = free_port(), tmp_path_factory.mktemp("cache")
-    assert workers.exit_codes(*[(workers.moved_host, root, cache, port, index) for index in (0, 1)]) == [0, 0]
+    port, compiled = free_port(), tmp_path_factory.mktemp("cache")
+    assert workers.exit_codes(*[(workers.moved_host, root, compiled, port, index) for index in (0, 1)]) == [
+        0,
+        0,
+    ]
     return root, [json.loads((root / f"{index}.json").read_text()) for index in (0, 1)], made
 
 
@@ -123,3 +128,17 @@ def test_a_run_starts_from_weights_that_only_another_host_has(restarted, tmp_pat
 def test_the_log_counts_another_hosts_wait_for_data(restarted):
     row = json.loads((restarted[0] / "moved/1/run/metrics.jsonl").read_text().splitlines()[4])
     assert row["data_wait"] * row["seconds"] >= 0.5 * 4 * 0.05  # Host 0 sleeps over each of its 4 examples.
+
+
+@pytest.mark.parametrize("bucket", ["s3"], indirect=True)
+def test_two_hosts_share_a_bucket_as_they_would_a_disk(restarted, bucket, compiled):
+    port = free_port()
+    jobs = [
+        (workers.bucket_host, f"{bucket}/run", dict(os.environ), compiled, port, index) for index in (0, 1)
+    ]
+    assert workers.exit_codes(*jobs) == [0, 0]
+    losses = [
+        [row["loss"] for row in runs.logged_rows(locate(run))]
+        for run in (f"{bucket}/run", restarted[2] / "6")
+    ]
+    np.testing.assert_allclose(*losses, 1e-4)

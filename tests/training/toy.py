@@ -52,4 +52,4 @@ class Padded(Regression):
     """With weights that it does not use, so that a checkpoint is far larger than the log."""
 
     def init(self, key):
-        return super().init(key) | {"unused": jax.random.normal(key, (50_000,))}
+        return super().init(key) | {"unused": list(jax.random.normal(key, (4, 30_000)))}

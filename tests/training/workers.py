@@ -119,6 +119,16 @@ def moved_host(root, cache, port, index):
     jax.distributed.shutdown()
 
 
+def bucket_host(workdir, environment, cache, port, index):
+    """One of two hosts that train to step 3 in a bucket, and then go on to step 6."""
+    os.environ |= environment  # The fork server may be older than the bucket's.
+    _configure(1, cache)
+    hosts.connect(f"127.0.0.1:{port}", 2, index)
+    for steps in 3, 6:
+        train(toy.Regression(), toy.dataset(), toy.config(steps=steps), workdir)
+    jax.distributed.shutdown()
+
+
 class _Slow(toy.Regression):
     def prepare(self, example, rng=None):
         time.sleep(0.05 * (rng is not None))

@@ -11,6 +11,7 @@ import json
 import logging
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -124,16 +125,24 @@ class Saver:
 
 @contextlib.contextmanager
 def _without_tracebacks() -> Iterator[None]:
-    """Each of Orbax's threads logs the exception that it passes on."""
-    loggers = [logging.getLogger(name) for name in ("absl", "asyncio")]
+    """Keep a failure to the one exception that is raised.
+
+    Each of Orbax's threads logs the exception that it passes on. TensorStore's other requests end later, and
+    find that Orbax has closed its event loop, so after a failure that one complaint stays hidden.
+    """
+    loggers, complain = [logging.getLogger(name) for name in ("absl", "asyncio")], sys.unraisablehook
 
     def is_wanted(entry: logging.LogRecord) -> bool:
         return entry.levelno < logging.ERROR or entry.thread == threading.main_thread().ident
 
+    sys.unraisablehook = lambda fault: (
+        None if str(fault.exc_value) == "Event loop is closed" else complain(fault)
+    )
     for logger in loggers:
         logger.addFilter(is_wanted)
     try:
         yield
+        sys.unraisablehook = complain
     finally:
         for logger in loggers:
             logger.removeFilter(is_wanted)
@@ -167,6 +176,8 @@ def _saved_by_log(workdir: Location, has_ended: HasEnded | None) -> int:
     rows, found = runs.logged_rows(workdir), newest(workdir)
     if len(rows) <= found:
         return 0
+    if isinstance(workdir, Path) and not (workdir / CHECKPOINTS).is_dir():  # It was made before the log.
+        return len(rows)
     config, last = runs.saved_config(workdir), len(rows)
     is_last_step = last % config.validate_every or last >= (config.steps or last + 1)
     ended = "validation" in rows[-1] and (is_last_step or (has_ended and has_ended(config, rows)))
