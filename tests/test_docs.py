@@ -29,9 +29,10 @@ from tests.builders import simulated
 from tests.tracking.scenes import region, write_dicom
 from tfds_builders import simulated_rf, store
 from usjax import cli
+from usjax._core.settings import checked
 from usjax.cli.commands import parsed
-from usjax.enhancement.applying import SHIPPED
-from usjax.training.config import checked, parse_overrides
+from usjax.enhancement.opening import SHIPPED
+from usjax.training.config import parse_overrides
 from usjax.workflows import Recipe, SpeckleRecipe
 from usjax.workflows.runs import configure
 

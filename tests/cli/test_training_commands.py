@@ -130,7 +130,7 @@ def test_runs_are_compared_on_the_images_that_none_trained_on(study, tmp_path):
 
 def test_the_command_says_that_devices_are_idle_and_where_its_trace_is(study, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("jax.local_device_count", lambda: 4)
-    monkeypatch.setattr("usjax.training.build_task", lambda config, data: toy.Regression())
+    monkeypatch.setattr("usjax.training.choosing.build_task", lambda config, data, loss: toy.Regression())
     monkeypatch.setattr(store, "load", lambda *arguments: toy.dataset())
     command("train", "--workdir", tmp_path, "--set=batch=1", "--steps=2", "--profile")
     out, err = capsys.readouterr()

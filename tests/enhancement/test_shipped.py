@@ -16,7 +16,7 @@ from tests.rounding import rounded
 from tfds_builders.probe_pairs import as_lit_by
 from usjax import metrics
 from usjax.cli import main
-from usjax.enhancement import applying
+from usjax.enhancement import bands
 from usjax.simulation import Canvas, Physics, Pulse
 
 PROBE = usjax.Probe.linear(elements=64, pitch=3e-4, center_frequency=5e6)
@@ -80,11 +80,11 @@ def test_an_accelerators_rounding_cannot_be_seen(scene, format, limit_db):
 
 
 def test_the_output_scales_with_the_input_and_nothing_recompiles(scene):
-    compiled = applying._band_frames._cache_size()
+    compiled = bands._enhance_frames._cache_size()
     for gain in 1e3, 1e-25, 1e25:
         assert error_db(np.asarray(usjax.enhance(gain * scene[0], ONE, GRID), "D") / gain, scene[1]) < -80
     assert not usjax.enhance(0 * scene[0], ONE, usjax.Grid(GRID.x, GRID.z + 0.01)).any()
-    assert applying._band_frames._cache_size() == compiled
+    assert bands._enhance_frames._cache_size() == compiled
 
 
 def test_rf_on_a_fine_grid_and_iq_on_a_coarse_one_give_the_same_image(scene):

@@ -10,8 +10,9 @@ import usjax
 from tests.reference import error_db
 from tests.training import pairs
 from tests.training.pairs import ACQUISITION
-from usjax.enhancement import build_network, has_map
+from usjax.enhancement.domains import OneProbe
 from usjax.io.models import load_enhancer, save_enhancer
+from usjax.models import UNet
 
 OTHER = ACQUISITION.replace(probe=usjax.Probe.preset("L7-4"))
 GRID = pairs.grid()
@@ -33,16 +34,17 @@ def burst(grid):
 def test_with_its_own_probe_the_network_sees_what_it_saw_in_training(model, tmp_path):
     save_enhancer(tmp_path, model)
     image, scale = pairs.examples()[0]["input"], model.setup.input_map
-    expected = build_network(model.architecture).apply(model.params, image[None])[0] * scale
+    expected = UNet(2, 0).apply(model.params, image[None])[0] * scale
     assert error_db(expected, image * scale) > -30  # The network does something.
     assert error_db(usjax.enhance(image * scale, ACQUISITION, GRID, model=tmp_path), expected) < -80
 
 
 def test_the_map_is_only_for_its_probe_wave_and_region(model):
-    assert has_map(model.setup, ACQUISITION, pairs.grid(12, 8))
-    assert not has_map(model.setup, OTHER, GRID)
-    assert not has_map(model.setup, ACQUISITION.replace(transmits=usjax.PlaneWaves([0.1])), GRID)
-    assert not has_map(model.setup, ACQUISITION, usjax.Grid(GRID.x, GRID.z + 0.01))
+    has_map = OneProbe(model.setup).has_map
+    assert has_map(ACQUISITION, pairs.grid(12, 8))
+    assert not has_map(OTHER, GRID)
+    assert not has_map(ACQUISITION.replace(transmits=usjax.PlaneWaves([0.1])), GRID)
+    assert not has_map(ACQUISITION, usjax.Grid(GRID.x, GRID.z + 0.01))
 
 
 @pytest.mark.parametrize("acquisition", [ACQUISITION, OTHER], ids=["map", "profile"])

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 
 import usjax
-from usjax.enhancement import build_network
 from usjax.io.models import Enhancer, Setup
+from usjax.models import UNet
 
 ACQUISITION = usjax.Acquisition(usjax.Probe.preset("9L-D"), usjax.PlaneWaves([0.0]), 20e6)
 
@@ -36,5 +36,5 @@ def weights(init, spread):
 def model(spread=0.3):
     """With no spread, the identity."""
     architecture = {"name": "unet", "width": 2, "depth": 0}
-    params = weights(lambda key: build_network(architecture).init(key, np.zeros((1, 2, 2), "f")), spread)
+    params = weights(lambda key: UNet(2, 0).init(key, np.zeros((1, 2, 2), "f")), spread)
     return Enhancer(architecture, params, setup(), gain_db=-4.0, levels_db=(-10.0, 5.0))

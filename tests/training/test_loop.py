@@ -186,7 +186,7 @@ def test_a_live_run_is_refused(tmp_path):
     [
         ("metrics.jsonl", "mine", "not ours"),
         ("run.json", "mine", "not the record"),
-        ("run.json", '{"version": 2}', "version 2"),
+        ("run.json", '{"version": 3}', "version 3"),
     ],
 )
 def test_files_of_others_are_not_overwritten(tmp_path, name, text, message):

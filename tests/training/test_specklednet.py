@@ -11,7 +11,6 @@ from usjax.cli import main
 from usjax.io.models import load_classifier
 from usjax.node_selection import SHIPPED
 from usjax.training.search import staged as search
-from usjax.training.search import studies as tuning
 
 TINY = ["model.main=three", "model.width=1", "model.size=10", "model.complementary_width=1", "batch=15"]
 
@@ -93,4 +92,4 @@ def test_each_stage_of_the_search_starts_from_the_last_ones_winner(data_dir, tmp
 def test_the_preset_is_the_shipped_network_and_can_be_tuned():
     config = training.load_config(preset="speckle")
     assert training.SpeckleTask(config).architecture == load_classifier(SHIPPED).architecture
-    assert tuning.default_space(config).keys() <= config.flat().keys()
+    assert config.search_space.keys() <= config.flat().keys()

@@ -52,7 +52,7 @@ def test_a_trial_that_diverges_does_not_stop_the_study(tmp_path):
 
 def test_the_default_space_holds_the_papers_settings():
     paper = load_config(preset="paper")
-    for name, values in tuning.SPACE.items():
+    for name, values in toy.config().search_space.items():
         searched, value = tuning._distribution(paper, name, values), paper.flat()[name]
         assert value in values if isinstance(values, list) else searched.low <= value <= searched.high
 

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from usjax.training import Dataset, load_config
+from usjax.training.settings import FROM_PYTHON
 
 SETTINGS = {"steps": 12, "batch": 8, "checkpoint_every": 3, "validate_every": 4}
-SETTINGS |= {"optimizer.learning_rate": 0.1, "optimizer.warmup": 2}
+SETTINGS |= {"optimizer.learning_rate": 0.1, "optimizer.warmup": 2, "data.name": FROM_PYTHON}
 
 
 def config(**changes):

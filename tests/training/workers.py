@@ -14,7 +14,7 @@ import jax
 
 from tests.training import pairs, toy
 from usjax.training import Dataset, EnhancerTask, finding, hosts, load_config, train
-from usjax.training.tasks.choosing import check_start
+from usjax.training.choosing import check_start
 
 UNET = {"model.width": 2, "model.depth": 1, "augmentation.crop": [12, 8], "optimizer.warmup": 0}
 UNET |= {"steps": 8, "checkpoint_every": 2, "validate_every": 4}

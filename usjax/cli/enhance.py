@@ -6,7 +6,7 @@ from typer import Option
 
 from usjax import workflows
 from usjax.cli.beamform import print_assumed
-from usjax.cli.forms import LOCATION, File
+from usjax.cli.forms import LOCATION, NETWORK, File
 from usjax.cli.progress import progress
 from usjax.cli.text import say
 from usjax.workflows.options import DynamicRange, GridOptions, RecordingOptions
@@ -23,12 +23,22 @@ def enhance(
         str | None,
         Option(metavar="DIR", help="A trained run, or its model.h5, in place of the shipped weights."),
     ] = None,
+    network: Annotated[
+        str | None, Option(metavar=NETWORK, help="The model's network, if it is your own.")
+    ] = None,
     dynamic_range: DynamicRange = 60.0,
 ) -> None:
     """Form the image of the plane wave nearest 0°, or the sum of those in --transmits, and enhance it."""
     with progress() as show:
         done = workflows.enhance(
-            file, out, model=model, reading=reading, grid=grid, dynamic_range=dynamic_range, on_progress=show
+            file,
+            out,
+            model=model,
+            network=network,
+            reading=reading,
+            grid=grid,
+            dynamic_range=dynamic_range,
+            on_progress=show,
         )
     used = f"transmit{'s' * (len(done.transmits) > 1)} {', '.join(map(str, done.transmits))}"
     angles = ", ".join(f"{angle:z.3g}°" for angle in done.angles_deg)

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from usjax import workflows
+from usjax.cli.forms import NETWORK
 from usjax.cli.progress import progress
 from usjax.cli.text import print_table, print_tables, say
 from usjax.workflows.declaring import Help
@@ -24,6 +25,10 @@ def evaluate(
     rois: ROIOptions,
     workdir: Annotated[
         list[str] | None, Option(metavar="DIR", help="A run's folder. Repeat it to compare runs.")
+    ] = None,
+    network: Annotated[
+        list[str] | None,
+        Option(metavar=NETWORK, help="A run's network, if it is your own. Repeat it for more."),
     ] = None,
     split: Annotated[list[str] | None, Option(help="By default test. Repeat it for more.")] = None,
     dataset: Annotated[str | None, Option(help="By default the first run's.")] = None,
@@ -50,6 +55,7 @@ def evaluate(
         scored = workflows.evaluate(
             workdir or DEFAULT_WORKDIR,
             split=split or "test",
+            network=network,
             dataset=dataset,
             data_dir=data_dir,
             unseen_only=unseen_only,

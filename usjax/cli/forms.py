@@ -4,12 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
-from typer import Argument, BadParameter
+from typer import Argument, BadParameter, Option
 
 from usjax.workflows.options import SELECTION
 
 File = Annotated[str, Argument(metavar="FILE", help="Channel data.")]
-LOCATION = "PATH|URL"
+LOCATION, NETWORK = "PATH|URL", "NAME|MODULE:CLASS"
+NetworkToTrain = Annotated[
+    str | None,
+    Option(metavar=NETWORK, help="bands, unet, specklednet, or your own Flax module, such as mynets:Net."),
+]
 
 
 class Form(NamedTuple):

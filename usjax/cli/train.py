@@ -7,6 +7,7 @@ from typer import Option
 
 import usjax
 from usjax import workflows
+from usjax.cli.forms import NetworkToTrain
 from usjax.cli.progress import progress
 from usjax.cli.text import say
 from usjax.workflows.options import Cluster, Recipe, RecordingOptions
@@ -19,6 +20,7 @@ def train(
     workdir: Annotated[
         str | None, Option(metavar="DIR", help="The run's folder: runs/demo, or with --like, runs/mine.")
     ] = None,
+    network: NetworkToTrain = None,
     like: Annotated[
         str | None,
         Option(
@@ -34,6 +36,7 @@ def train(
         trained = workflows.train(
             workdir,
             recipe,
+            network=network,
             like=like,
             reading=reading,
             cluster=cluster,

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from usjax import workflows
+from usjax.cli.forms import NetworkToTrain
 from usjax.cli.progress import progress
 from usjax.cli.text import print_table, say
 from usjax.workflows.declaring import Help
@@ -15,6 +16,7 @@ from usjax.workflows.options import Recipe
 def tune(
     recipe: Recipe,
     workdir: Annotated[str, Option(metavar="DIR", help="The study's folder.")] = "runs/tuning",
+    network: NetworkToTrain = None,
     trials: Annotated[int, Option(min=1, help="How many the study should have finished in all.")] = 30,
     search: Annotated[
         Mapping[str, object] | None,
@@ -26,6 +28,7 @@ def tune(
         found = workflows.tune(
             workdir,
             recipe,
+            network=network,
             trials=trials,
             search=search,
             on_trial=_print_trial,

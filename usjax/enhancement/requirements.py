@@ -1,9 +1,10 @@
 """What an enhancer needs of the waves, the probe and the grid."""
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Shaped
 
 from usjax._core.platforms import possible_platforms
@@ -11,12 +12,10 @@ from usjax._core.pytree import namespace
 from usjax._core.sharding import on_each_device
 from usjax.acquisition import Acquisition
 from usjax.geometry import AnyGrid, Grid, PlaneWaves
-from usjax.io.models import Enhancer
+from usjax.models.scope import Scope
 from usjax.models.view import pixel_size
 
 Images: TypeAlias = Shaped[jax.Array | np.ndarray, "..."]
-COARSEST = {"real": (6, 2), "complex": (3, 2), "unet": (6, 3)}
-"""The fewest pixels per wavelength, in z and x, that hold an image with its grating lobes."""
 MAX_STEERING_DEG = 10
 MANY_WAVES = 15
 """The fewest that make a target rather than an input."""
@@ -49,13 +48,9 @@ def straightest_wave(acquisition: Acquisition) -> int:
     return int(steering.argmin())
 
 
-def check_acquisition(model: Enhancer, acquisition: Acquisition, command: str = TRAIN) -> None:
-    """Refuse what the model was not trained for, naming the `command` that trains for it."""
-    if model.setup.scope is None:
-        straightest_wave(acquisition)
-        return
-    plane_angles(acquisition)
-    if faults := model.setup.scope.exceeded_by(acquisition):
+def check_scope(scope: Scope, acquisition: Acquisition, command: str) -> None:
+    """Refuse plane waves outside `scope`, naming the `command` that trains for them."""
+    if faults := scope.exceeded_by(acquisition):
         if "waves" not in faults:
             fix = f"Train for this acquisition with: {command}"
         elif len(acquisition.transmits) < MANY_WAVES:
@@ -65,19 +60,19 @@ def check_acquisition(model: Enhancer, acquisition: Acquisition, command: str = 
         raise ValueError(f"{'; '.join(faults.values())}. {fix}")
 
 
-def checked_grid(grid: AnyGrid, wavelength: Any, kind: str, fix: str = GRID_FIX) -> Grid:
-    """`grid`, if it is even, and as fine as `COARSEST[kind]`."""
+def checked_grid(grid: AnyGrid, wavelength: float, coarsest: tuple[float, float], fix: str) -> Grid:
+    """`grid`, if it is even, and has at least `coarsest` pixels per wavelength in z and x."""
     if not isinstance(grid, Grid) or not all(
         len(steps) and steps.min() > max(0, 0.99 * steps.max()) for steps in map(np.diff, (grid.z, grid.x))
     ):
         raise ValueError(
             f"the enhancer needs a Cartesian grid whose axes rise in even steps, of two or more pixels: {fix}"
         )
-    for name, size, fewest in zip("zx", pixel_size(grid, wavelength), COARSEST[kind], strict=True):
+    for name, size, fewest in zip("zx", pixel_size(grid, wavelength), coarsest, strict=True):
         if size * fewest > 1 + TOLERANCE:
             raise ValueError(
                 f"pixels of {size:.3g} λ in {name} are too coarse to hold the RF image, which needs "
-                f"λ/{fewest} ({1e3 * wavelength / fewest:.3g} mm) or finer: {fix}"
+                f"λ/{fewest:.3g} ({1e3 * wavelength / fewest:.3g} mm) or finer: {fix}"
             )
     return grid
 
@@ -97,18 +92,21 @@ def check_images(images: Images, row: float) -> None:
         )
 
 
-def check_pulse(model: Enhancer, images: Images, row: float, bandwidth: float) -> None:
-    """Refuse a pulse far longer than in training: it fills few bands, so tissue would pass for haze.
-
-    Files often state a narrower `bandwidth` than their echoes have, so the images decide.
-    """
-    if bandwidth >= model.setup.probe.bandwidth / 2 or images.shape[-2] * row <= 4:
-        return
-    if abs(_measured(images, round(1 / row), analytic=True)[1]) > LONGEST_PULSE:
+def check_pulse(images: Images, row: float, bandwidth: float) -> None:
+    """Refuse a pulse far longer than in training: it fills few bands, so tissue would pass for clutter."""
+    if (
+        images.shape[-2] * row > 4
+        and abs(_measured(images, round(1 / row), analytic=True)[1]) > LONGEST_PULSE
+    ):
         raise ValueError(
             f"the enhancer was trained for short pulses, not a bandwidth of {bandwidth:.0%}. Train for this "
             f"acquisition with: {TRAIN}"
         )
+
+
+def cycles_per_row(image: Images) -> float:
+    """The mean axial frequency of an RF image, from the phase of its autocorrelation (Kasai's estimator)."""
+    return float(np.angle(_measured(image, 1, analytic=True)[1]) / (2 * np.pi) % 1)
 
 
 def _measured(images: Images, rows: int, analytic: bool) -> tuple[bool, complex]:
@@ -119,10 +117,10 @@ def _measured(images: Images, rows: int, analytic: bool) -> tuple[bool, complex]
     with jax.core.eval_context(), np.errstate(invalid="ignore"):  # At once, even within a `jit`.
         measure = _statistics if on_host else _compiled_statistics
         finite, correlation = measure(np.asarray(images) if on_host else images, rows, analytic)
-    return bool(finite), complex(correlation)
+    return bool(finite), complex(np.asarray(correlation))
 
 
-def _statistics(images: Images, rows: int, analytic: bool) -> tuple[Any, Any]:
+def _statistics(images: Images, rows: int, analytic: bool) -> tuple[ArrayLike, ArrayLike]:
     """In NumPy or in JAX, as the images are. `analytic` makes real ones so first."""
     xp, count = namespace(images), images.shape[-2]
     # Positive frequencies count twice, and negative ones not at all.

@@ -12,7 +12,6 @@ import jinja2
 import numpy as np
 
 from usjax.evaluation import tables
-from usjax.evaluation.scores import rf_images
 from usjax.evaluation.sections import Section
 from usjax.io import replacing
 from usjax.metrics.similarity import RANGE_DB
@@ -72,10 +71,7 @@ def _blocks(section: Section, range_db: tuple[float, float]) -> dict[str, Any]:
     """A section's tables and pictures."""
     shown = [index for index in section.shown if index < len(section.examples)]
     bmodes = {
-        index: {
-            row: np.asarray(decibels(image))
-            for row, image in rf_images(section.models, section.examples[index], section.setup).items()
-        }
+        index: {row: np.asarray(decibels(image)) for row, image in section.rf_images(index).items()}
         for index in {*shown, *(closeup.index for closeup in section.closeups)}
     }
     examples = {section.names[index]: (bmodes[index], section.scores.take(index).images) for index in shown}
@@ -96,6 +92,7 @@ def _blocks(section: Section, range_db: tuple[float, float]) -> dict[str, Any]:
                 list(tables.closeup_tables(section, closeup)),
             )
             for closeup in section.closeups
+            if section.grid
         ],
     }
 

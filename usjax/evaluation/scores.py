@@ -1,18 +1,21 @@
 """An enhancer's scores on whole images, beside those of its input and of its input at the best gain."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TypeAlias
 
 import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from usjax import metrics
-from usjax.enhancement.networks import build_network, predict
-from usjax.io.models import Enhancer, Setup
+from usjax.enhancement import Method, Network, networks, open_enhancer
+from usjax.enhancement.domains import Domain, Pixel, domain_of
+from usjax.io.models import Enhancer, References, Setup
 from usjax.metrics.similarity import RANGE_DB
 from usjax.training.interface import Arrays, Params, Source
 from usjax.training.scoring import METRICS, compare, decibels, pair
@@ -20,6 +23,7 @@ from usjax.training.validation import Measurer
 
 BASELINES = ("input", "gain_matched")
 Models: TypeAlias = Mapping[str, Enhancer]
+Networks: TypeAlias = Network | Sequence[Network] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,43 +50,87 @@ class Scores:
         means, variances = self.images[row]["mean"], self.images[row]["variance"]
         return {"mean": float(means.mean()), "std": float(np.sqrt(variances.mean() + means.var()))}
 
-    def take(self, which: Any) -> "Scores":
+    def take(self, which: int | Sequence[int] | np.ndarray) -> "Scores":
         """Those of some images, by indices or a mask."""
         return Scores(
             {row: {name: each[which] for name, each in values.items()} for row, values in self.images.items()}
         )
 
 
-def evaluate(models: Enhancer | Models, examples: Source, setup: Setup | None = None) -> Scores:
-    """Score models on normalised pairs, each with an `input` and a `target`.
+def evaluate(
+    models: Enhancer | Models,
+    examples: Source,
+    setup: Setup | None = None,
+    *,
+    network: Networks = None,
+    references: References | None = None,
+) -> Scores:
+    """Score models on pairs, each with an `input` and a `target`.
 
-    One model's row is `model`, and several go by their keys. `gain_matched` has the first one's gain.
-    `setup` is that of the examples. By default they are taken to be like the first model's training data.
+    One model's row is `model`, and several go by their keys. `gain_matched` has the first one's gain. By
+    default the examples are taken to be like the first model's training data, and in its units.
+
+    Args:
+        setup: That of the examples, if it is another.
+        network: For a model that was trained with a network of your own, that network. Or several.
+        references: The amplitudes that read 0 dB in the examples, if they are in other units.
     """
     models = {"model": models} if isinstance(models, Enhancer) else models
     if not len(examples):
         raise ValueError("there are no examples to evaluate on")
     if not models or {*BASELINES, "target"} & set(models):
         raise ValueError(f"give one model or more, and call none of them {', '.join(BASELINES)} or target")
-    setup = setup or next(iter(models.values())).setup
-    examples = grain.MapDataset.source(examples).map(
-        functools.partial(pair, shared_view=setup.view().array())
-    )
+    methods = open_methods(models, network)
+    domain, references = _like(methods, setup, references)
+    prepare = functools.partial(pair, shared_view=domain.view.array(), references=references)
+    examples = grain.MapDataset.source(examples).map(prepare)
     plain = _measure_baselines(_gain(models), examples)
     enhanced = {
-        row: _measure_network(build_network(model.architecture), setup.pixel)(model.params, examples)
-        for row, model in models.items()
+        row: _measure_network(type(method), method.network, domain.pixel)(method.model.params, examples)
+        for row, method in methods.items()
     }
     return Scores({row: plain[row] for row in BASELINES} | enhanced | {"target": plain["target"]})
 
 
-def rf_images(models: Models, example: Arrays, setup: Setup) -> dict[str, np.ndarray]:
-    """One example's normalised RF image in each row of `Scores`."""
-    batch = {name: each[None] for name, each in pair(example, setup.view().array()).items()}
+def listed(network: Networks) -> Sequence[Network]:
+    if network is None:
+        return []
+    return network if isinstance(network, Sequence) and not isinstance(network, str) else [network]
+
+
+def open_methods(models: Models, network: Networks) -> dict[str, Method]:
+    """Each model with the network that has its name. A network that is no model's is refused."""
+    given = listed(network)
+    names = {row: model.architecture["name"] for row, model in models.items()}
+    for each in given:
+        if not any(networks.is_named(each, name) for name in names.values()):
+            networks.check_named(each, max(names.values(), key=networks.is_own))
+
+    def method(row: str) -> Method:
+        named = [each for each in given if networks.is_named(each, names[row])]
+        for each in named[:-1]:  # Instances of one class may differ in their fields.
+            with contextlib.suppress(ValueError):
+                return open_enhancer(models[row], each)
+        return open_enhancer(models[row], named[-1] if named else None)
+
+    return {row: method(row) for row in models}
+
+
+def rf_images(
+    models: Models,
+    example: Arrays,
+    setup: Setup | None,
+    network: Networks = None,
+    references: References | None = None,
+) -> dict[str, np.ndarray]:
+    """One example's normalised RF image in each row of `Scores`. The arguments are those of `evaluate`."""
+    methods = open_methods(models, network)
+    domain, references = _like(methods, setup, references)
+    batch = {name: each[None] for name, each in pair(example, domain.view.array(), references).items()}
     before, target = batch["input"][0], batch["target"][0]
     enhanced = {
-        row: np.asarray(_predict(build_network(model.architecture), setup.pixel, model.params, batch))[0].real
-        for row, model in models.items()
+        row: np.asarray(_predict(type(each), each.network, domain.pixel, each.model.params, batch))[0]
+        for row, each in methods.items()
     }
     return {
         "input": before,
@@ -90,6 +138,16 @@ def rf_images(models: Models, example: Arrays, setup: Setup) -> dict[str, np.nda
         **enhanced,
         "target": target,
     }
+
+
+def _like(
+    methods: Mapping[str, Method], setup: Setup | None, references: References | None
+) -> tuple[Domain, References]:
+    """What the examples are like: as given, or else as the first model's training pairs were."""
+    first = next(iter(methods.values()))
+    if references is None:  # Pairs with maps are never in the units of pairs that had none.
+        references = References() if setup and not first.model.setup else first.model.references
+    return domain_of(setup, None) if setup else first.domain, references
 
 
 def _echogenicity(image: jax.Array) -> dict[str, jax.Array]:
@@ -101,7 +159,7 @@ def _echogenicity(image: jax.Array) -> dict[str, jax.Array]:
     }
 
 
-def spread(values: Any) -> dict[str, float]:
+def spread(values: Sequence[float] | np.ndarray) -> dict[str, float]:
     return {"mean": float(np.mean(values)), "std": float(np.std(values))}
 
 
@@ -109,7 +167,7 @@ def _gain(models: Models) -> float:
     return next(iter(models.values())).gain_db
 
 
-def _baselines(gain_db: Any, batch: Arrays) -> Arrays:
+def _baselines(gain_db: ArrayLike, batch: Arrays) -> Arrays:
     before, target = decibels(batch["input"]), decibels(batch["target"])
     images = zip(BASELINES, (before, before + gain_db), strict=True)
     rows = {row: _echogenicity(image) | compare(image, target) for row, image in images}
@@ -120,12 +178,16 @@ _measure_baselines = Measurer(_baselines, dict)
 
 
 @functools.cache  # Runs of one architecture share their compiled code.
-def _measure_network(network: Any, pixel: tuple[float, float]) -> Measurer:
+def _measure_network(method: type[Method], network: Hashable, pixel: Pixel) -> Measurer:
     def measure(params: Params, batch: Arrays) -> Arrays:
-        image = decibels(predict(network, pixel, params, batch).real)
+        image = decibels(method.predict(network, pixel, params, batch).real)
         return _echogenicity(image) | compare(image, decibels(batch["target"]))
 
     return Measurer(measure, dict)
 
 
-_predict = jax.jit(predict, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _predict(
+    method: type[Method], network: Hashable, pixel: Pixel, params: Params, batch: Arrays
+) -> jax.Array:
+    return method.predict(network, pixel, params, batch).real

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from usjax.evaluation.scores import Models, Scores, evaluate
+from usjax.evaluation.scores import Models, Networks, Scores, evaluate, rf_images
 from usjax.geometry import Grid
-from usjax.io.models import Setup, load_enhancer, load_setup
+from usjax.io.models import References, Setup, load_enhancer, stored_setup
+from usjax.metrics.regions import Region
 from usjax.training.interface import Dataset, Source, Subset, marks_of, names_of
-from usjax.training.runs import trained_on
+from usjax.training.runs import data_fingerprint, trained_on
+from usjax.training.tasks.survey import Survey
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Closeup:
     """
 
     index: int
-    outlines: Sequence[Sequence[Any]]
+    outlines: Sequence[Sequence[Region]]
     measurements: Mapping[str, list[dict[str, Any]]]
 
 
@@ -36,20 +38,28 @@ class Section:
     Attributes:
         regions: Each example's body region, or nothing if the dataset has none.
         shown: The examples to picture. By default the first ones, rather than chosen ones.
+        setup, network, references: As `evaluate` takes them.
     """
 
     title: str
     models: Models
     examples: Source
-    setup: Setup
+    setup: Setup | None
     scores: Scores
     regions: Sequence[str] = ()
     shown: Sequence[int] = (0, 1)
     closeups: Sequence[Closeup] = ()
+    network: Networks = None
+    references: References | None = None
 
     @property
-    def grid(self) -> Grid:
-        return self.setup.grid
+    def grid(self) -> Grid | None:
+        """None for pairs that have no probe."""
+        return self.setup.grid if self.setup else None
+
+    def rf_images(self, index: int) -> dict[str, np.ndarray]:
+        """One example's normalised RF image in each row of the scores."""
+        return rf_images(self.models, self.examples[index], self.setup, self.network, self.references)
 
     @property
     def names(self) -> list[str]:
@@ -63,16 +73,26 @@ class Section:
 
 
 def score_split(
-    runs: Mapping[str, Path], dataset: Dataset, split: str, title: str, *, unseen_only: bool = False
+    runs: Mapping[str, Path],
+    dataset: Dataset,
+    split: str,
+    title: str,
+    *,
+    unseen_only: bool = False,
+    network: Networks = None,
 ) -> Section:
     """Score the best models of `runs`, each a row's name and a workdir.
 
     Images that any of the runs trained on are refused, or with `unseen_only` left out for all of them.
+    `network` is as for `evaluate`.
     """
     source = dataset.split(split)
     names, seen = names_of(source), {folder: trained_on(folder) for folder in runs.values()}
-    if dataset.folder is None or not names:
-        raise ValueError("this needs a stored dataset, whose examples have names: otherwise use `evaluate`")
+    if not names:
+        raise ValueError(
+            "this needs examples with names, as a stored dataset and `Dataset.from_pairs` have: "
+            "otherwise use `evaluate`"
+        )
     marks = marks_of(source)
     kept = [index for index, own in enumerate(marks) if not any(own & each for each in seen.values())]
     if len(kept) < len(names):
@@ -87,5 +107,8 @@ def score_split(
     models, examples = {row: load_enhancer(folder) for row, folder in runs.items()}, Subset(source, kept)
     labels = getattr(source, "rows", None)
     regions = [labels[index].get("region", "") for index in kept] if labels else []
-    setup = load_setup(dataset.folder)
-    return Section(title, models, examples, setup, evaluate(models, examples, setup), regions)
+    setup, references = stored_setup(dataset.folder), None
+    if setup is None and dataset.fingerprint != data_fingerprint(next(iter(runs.values()))):
+        references = Survey(dataset.splits.get("train") or source).references()  # They have their own units.
+    scores = evaluate(models, examples, setup, network=network, references=references)
+    return Section(title, models, examples, setup, scores, regions, network=network, references=references)

@@ -3,9 +3,12 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
+import h5py
+import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 from jaxtyping import Float
@@ -23,6 +26,9 @@ from usjax.models.view import View, pixel_size
 MODEL_FILE, SETUP_FILE = "model.h5", "setup.h5"
 ENHANCER, SETUP = "usjax enhancer weights", "usjax normalisation maps"
 CLASSIFIER = "usjax speckle classifier weights"
+VERSIONS = {ENHANCER: 2, SETUP: 1, CLASSIFIER: 1}
+"""Version 2 of an enhancer adds `references`, and may have a `sampling` in place of a set-up."""
+MAX_VARIABLES, MAX_NESTING = 100_000, 64
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,6 +55,25 @@ class Setup:
         return View.of(Acquisition(self.probe, PlaneWaves([0.0]), rate, 0.0, self.sound_speed), self.grid)
 
 
+class References(NamedTuple):
+    """The amplitudes that read 0 dB in a dataset's inputs and targets, as it stores them."""
+
+    input: float = 1.0
+    target: float = 1.0
+
+
+class Sampling(NamedTuple):
+    """The pixels of pairs that have no `Setup`.
+
+    Attributes:
+        pixel: Their size in z and x, in wavelengths.
+        is_stated: Whether the user gave it. Otherwise z was measured from the echoes, and x is nominal.
+    """
+
+    pixel: tuple[float, float]
+    is_stated: bool
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Enhancer:
     """A trained network.
@@ -56,16 +81,20 @@ class Enhancer:
     Attributes:
         architecture: The network's `name` and options.
         params: Its Flax variables.
-        setup: That of the training data.
+        setup: That of the training data, or None for a user's own pairs.
         gain_db: The constant gain that gives the training inputs their targets' mean echogenicity.
         levels_db: The lowest and highest mean level among the training inputs.
+        references: What the training pairs were divided by, before the network and the scores saw them.
+        sampling: That of training pairs with no `setup`.
     """
 
     architecture: dict[str, Any]
-    params: Any
-    setup: Setup
+    params: Mapping[str, Any]
+    setup: Setup | None
     gain_db: float
     levels_db: tuple[float, float]
+    references: References = References()  # noqa: RUF009
+    sampling: Sampling | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,7 +102,7 @@ class Classifier:
     """A trained SpeckleDNet: its options, its Flax variables, and the least logit of trackable speckle."""
 
     architecture: dict[str, Any]
-    params: Any
+    params: Mapping[str, Any]
     threshold: float
 
 
@@ -87,19 +116,43 @@ def load_setup(folder: PathLike) -> Setup:
         return _read_setup(tree)
 
 
+def stored_setup(folder: Location | None) -> Setup | None:
+    """The set-up in a dataset's folder, or None for pairs that have none."""
+    return load_setup(folder) if folder is not None and (folder / SETUP_FILE).exists() else None
+
+
 def save_enhancer(folder: PathLike, model: Enhancer) -> None:
     """Write the one file `model.h5` in `folder`."""
     with creating_ours(locate(folder) / MODEL_FILE, ENHANCER, {}) as file:
         _write_network(file, model)
-        file.update(gain_db=model.gain_db, levels_db=model.levels_db)
-        _write_setup(file, model.setup)
+        file.attrs["version"] = VERSIONS[ENHANCER]
+        file.update(gain_db=model.gain_db, levels_db=model.levels_db, references=model.references)
+        if model.setup is not None:
+            _write_setup(file, model.setup)
+        if model.sampling is not None:
+            file.create_group("sampling").update(model.sampling._asdict())
 
 
 def load_enhancer(path: PathLike) -> Enhancer:
     """Read a run's best model: give the run's folder, or its `model.h5`."""
     with _opening(_model_file(locate(path)), ENHANCER) as tree:
         low, high = tree.array("levels_db").tolist()
-        return Enhancer(*_read_network(tree), _read_setup(tree), tree.number("gain_db"), (low, high))
+        references = _positive_pair(tree, "references") if "references" in tree else ()
+        setup, sampling = None, None
+        if "sampling" in tree:
+            sampling = Sampling(
+                _positive_pair(tree, "sampling/pixel"), bool(tree.number("sampling/is_stated"))
+            )
+        else:
+            setup = _read_setup(tree)
+        return Enhancer(
+            *_read_network(tree),
+            setup,
+            tree.number("gain_db"),
+            (low, high),
+            References(*references),
+            sampling,
+        )
 
 
 def save_classifier(folder: PathLike, model: Classifier) -> None:
@@ -121,24 +174,38 @@ def _model_file(path: Location) -> Location:
     return path / MODEL_FILE if path.is_dir() else path
 
 
-def _write_network(file: Any, model: Enhancer | Classifier) -> None:
+def _write_network(file: h5py.File, model: Enhancer | Classifier) -> None:
     file.attrs["architecture"] = json.dumps(model.architecture)
-    weights = traverse_util.flatten_dict(model.params, sep="/")
-    file.create_group("weights").update({name: np.asarray(value) for name, value in weights.items()})
+    weights = file.create_group("weights")
+    for path, value in traverse_util.flatten_dict(model.params).items():
+        # Flax's own names may hold a slash, as SpectralNorm's do.
+        weights["/".join(quote(name, safe="") for name in path)] = _storable(np.asarray(value))
 
 
-def _read_network(tree: Tree) -> tuple[dict[str, Any], Any]:
+def _read_network(tree: Tree) -> tuple[dict[str, Any], dict[str, Any]]:
     weights = {
-        name: entry.whole().astype(np.float32)
-        for name, entry in tree["weights"].walk()
+        tuple(map(unquote, path.split("/"))): _storable(entry.whole())
+        for path, entry in tree["weights"].walk(MAX_VARIABLES, MAX_NESTING)
         if not isinstance(entry, Tree)
     }
     if not all(np.isfinite(each).all() for each in weights.values()):
         raise ValueError("its weights hold NaN or infinity")
-    return json.loads(tree["architecture"]), traverse_util.unflatten_dict(weights, sep="/")
+    return json.loads(tree["architecture"]), traverse_util.unflatten_dict(weights)
 
 
-def _write_setup(file: Any, setup: Setup) -> None:
+def _storable(values: np.ndarray) -> np.ndarray:
+    """With float32 for any real float, since HDF5 has no bfloat16. Counters stay integers."""
+    return values.astype(np.float32) if jnp.issubdtype(values.dtype, jnp.floating) else values
+
+
+def _positive_pair(tree: Tree, name: str) -> tuple[float, float]:
+    values = tree.array(name)
+    if values.shape != (2,) or not (np.isfinite(values) & (values > 0)).all():
+        raise ValueError(f"its {name} must be two positive numbers")
+    return values.item(0), values.item(1)
+
+
+def _write_setup(file: h5py.File, setup: Setup) -> None:
     fields = {name: value for name, value in vars(setup).items() if value is not None}
     file.update(vars(fields.pop("probe")) | vars(fields.pop("grid")) | fields)
 
@@ -161,5 +228,5 @@ def _read_setup(tree: Tree) -> Setup:
 def _opening(path: Location, kind: str) -> Iterator[Tree]:
     with reading(path):
         tree = open_tree(path)
-        check_format(tree, kind)
+        check_format(tree, kind, VERSIONS[kind])
         yield tree

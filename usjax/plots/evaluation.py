@@ -29,10 +29,12 @@ PANEL_INCHES = 3.0
 
 
 def comparison(
-    examples: Mapping[str, tuple[Rows, Rows]], grid: Grid, title: str, range_db: Range = RANGE_DB
+    examples: Mapping[str, tuple[Rows, Rows]], grid: Grid | None, title: str, range_db: Range = RANGE_DB
 ) -> Figure:
-    """A row for each named example, from its B-modes in dB and its scores."""
-    panels = _panels(next(iter(examples.values()))[0])
+    """A row for each named example, from its B-modes in dB and scores. With no grid, axes count pixels."""
+    first = next(iter(examples.values()))[0]
+    panels, in_pixels = _panels(first), grid is None
+    grid = grid or Grid(*(1e-3 * np.arange(count) for count in first["input"].shape[::-1]))
     figure = _figure(len(panels) + 1, [_aspect(grid)] * len(examples))
     figure.suptitle(title, parse_math=False)
     rows = figure.subplots(len(examples), len(panels) + 1, squeeze=False)
@@ -40,6 +42,8 @@ def comparison(
         for axes, panel in zip(row, panels, strict=True):
             picture = draw_bmode(axes, images[panel], grid, range_db=range_db)
             _title(axes, panel, f", PSNR {scores[panel]['psnr']:.1f} dB" if "psnr" in scores[panel] else "")
+            if in_pixels:  # Their shape is unknown too.
+                axes.set(xlabel="Column", ylabel="Row", aspect="auto")
             axes.label_outer()
         _draw_histograms(plot, name, {panel: values["histogram"] for panel, values in scores.items()})
         figure.colorbar(picture, ax=row[-1], label="dB", shrink=0.8)

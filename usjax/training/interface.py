@@ -1,12 +1,14 @@
 """What the training loop needs to know about a network and its data."""
 
 import dataclasses
+import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 Params: TypeAlias = Any
 Arrays: TypeAlias = Mapping[str, Any]
@@ -46,6 +48,31 @@ def names_of(source: Source) -> list[str]:
     return list(getattr(source, "names", ()))
 
 
+class ArrayPairs:
+    """A split of RF pairs in memory. Each is known by its input's checksum."""
+
+    def __init__(self, split: str, inputs: ArrayLike, targets: ArrayLike) -> None:
+        if np.iscomplexobj(inputs) or np.iscomplexobj(targets):
+            raise TypeError(f"the {split} pairs must be real RF: pass the real part of analytic images")
+        self._inputs, self._targets = (np.ascontiguousarray(each, np.float32) for each in (inputs, targets))
+        if self._inputs.ndim != 3 or self._inputs.shape != self._targets.shape:
+            raise ValueError(
+                f"the {split} inputs and targets must share one shape (image, z, x), not "
+                f"{self._inputs.shape} and {self._targets.shape}"
+            )
+        if not (np.isfinite(self._inputs).all() and np.isfinite(self._targets).all()):
+            raise ValueError(f"the {split} pairs hold NaN or infinity: set such pixels to 0")
+        self.aliases = [hashlib.sha256(image.data).hexdigest()[:16] for image in self._inputs]
+        self.checksum = hashlib.sha256(self._targets.data).hexdigest() + "".join(self.aliases)
+        self.names = [f"{split}/{index}-{alias[:8]}" for index, alias in enumerate(self.aliases)]
+
+    def __len__(self) -> int:
+        return len(self._inputs)
+
+    def __getitem__(self, index: int) -> Arrays:
+        return {"input": self._inputs[index], "target": self._targets[index]}
+
+
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     """Sources by split.
@@ -54,11 +81,27 @@ class Dataset:
         splits: `train` and `validation`, and `test` for evaluation.
         fingerprint: Changes whenever the examples do, so that a run never goes on with other data.
         folder: Where it is stored, with whatever its builder keeps beside the examples.
+        name, data_dir: By which it was opened, for a run to record. Arrays in memory have neither.
     """
 
     splits: Mapping[str, Source]
     fingerprint: str
     folder: Path | None = None
+    name: str | None = None
+    data_dir: str | None = None
+
+    @classmethod
+    def from_pairs(cls, **splits: tuple[ArrayLike, ArrayLike]) -> "Dataset":
+        """RF pairs in any units. Each split is `(inputs, targets)`, two real arrays `(image, z, x)`.
+
+        >>> images = np.ones((3, 8, 8))
+        >>> data = Dataset.from_pairs(train=(images[:2], images[:2]), validation=(images[2:], images[2:]))
+        >>> len(data.split("train")), data.split("train")[0]["input"].shape
+        (2, (8, 8))
+        """
+        sources = {split: ArrayPairs(split, *pair) for split, pair in splits.items()}
+        contents = repr(sorted((split, source.checksum) for split, source in sources.items()))
+        return cls(sources, f"pairs {hashlib.sha256(contents.encode()).hexdigest()[:16]}")
 
     def split(self, name: str) -> Source:
         if name not in self.splits or not len(self.splits[name]):
@@ -99,6 +142,36 @@ class Task(Protocol):
 
     def load(self, workdir: Path | None) -> Params:
         """For a new run to start from: the weights that `export` saved there, or else those that ship."""
+
+
+@runtime_checkable
+class StatefulTask(Task, Protocol):
+    """A task whose network changes some of its own variables as it trains, as BatchNorm does.
+
+    Its weights are a dict of Flax collections. The optimiser sees `"params"` alone, and the rest are state.
+    """
+
+    def loss_and_state(
+        self, params: Params, batch: Arrays, keys: jax.Array, axis: str
+    ) -> tuple[jax.Array, Params]:
+        """In place of `loss`: its values, and every collection but `"params"` as this batch leaves it.
+
+        `axis` is the name of the devices, for `jax.lax.pmean`.
+        """
+
+
+@runtime_checkable
+class RecordedTask(Task, Protocol):
+    """A task that tells its run what it trains."""
+
+    def settings(self, run: Any) -> Any:
+        """The `Config` of the `run`, with the network, loss and augmentation that the task really has."""
+
+    def record(self) -> dict[str, Any]:
+        """For `run.json`. A run goes on only with the same `network` and `loss`."""
+
+    def resume(self, record: Mapping[str, Any]) -> None:
+        """Take up what the run recorded when it began. Version 1 of a run recorded nothing."""
 
 
 def marks_of(source: Source) -> list[set[str]]:

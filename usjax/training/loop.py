@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from usjax.io.locations import Location, PathLike, locate
-from usjax.training import finding, hosts, runs, starting
+from usjax.training import finding, hosts, recording, runs, starting
 from usjax.training.config import Config
 from usjax.training.devices import Feed, on_host, replicate
 from usjax.training.interface import Dataset, Params, Task, marks_of
@@ -56,6 +56,7 @@ def train(
     Warns:
         UserWarning: If the batch leaves devices idle.
     """
+    config = recording.as_used(task, dataset, config)
     examples, path = dataset.split("train"), locate(workdir)
     validate = validator(task, dataset.split("validation"), config.workers)
     stop = config.length(len(examples))
@@ -212,6 +213,8 @@ def _opened(
             on_note(f"{workdir} is on {copies[0].name}, and goes on there")
         for stale in (copy for copy in copies if copy.step < step):
             on_note(f"The copy on {stale.name} is left as it is: it is at step {stale.step}, not {step}")
+    if copies:
+        recording.resume_task(task, hosts.ask(keeper, lambda: runs.task_record(workdir)), workdir)
     unlisted = not step or not hosts.ask(keeper, (workdir / runs.TRAINED_ON).exists)
     # Read the earlier run first, so that a wrong path is refused before the folder is tied to it.
     inherited = starting.inherited_examples(config) if unlisted else []
@@ -219,7 +222,9 @@ def _opened(
     with contextlib.ExitStack() as stack:
 
         def open_here() -> Workdir:
-            run = stack.enter_context(claim(workdir, config, dataset.fingerprint, on_note))
+            run = stack.enter_context(
+                claim(workdir, config, dataset.fingerprint, recording.record_of(task), on_note)
+            )
             if unlisted:
                 run.note_examples(set(inherited).union(*marks_of(dataset.split("train"))))
             return run

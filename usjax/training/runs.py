@@ -2,13 +2,16 @@
 
 import contextlib
 import json
+import re
 from typing import Any, TypeAlias
 
 from usjax.io.errors import check_version
 from usjax.io.locations import Location
 from usjax.training.config import Config, load_config
+from usjax.training.settings import FROM_PYTHON
 
-VERSION = 1
+VERSION = 2
+"""Version 2 adds the `task`, and divides the pairs by the references there."""
 RECORD, CONFIG, LOG, CHECKPOINTS = "run.json", "config.toml", "metrics.jsonl", "checkpoints"
 TRAINED_ON, BOARD, MANIFEST = "trained_on.json", "tensorboard", "last_checkpoint.json"
 
@@ -36,6 +39,19 @@ def identity(path: Location) -> tuple[str, dict[str, object]]:
     """The fingerprint of the run's data, and the settings that decide its weights."""
     record = _record(path)
     return record["data"], record["settings"]
+
+
+def task_record(path: Location) -> dict[str, object]:
+    """What the run's task told of itself. Version 1 has nothing."""
+    return _record(path).get("task", {})
+
+
+def is_from_python(path: Location) -> bool:
+    """Whether the run trained on arrays that are in no stored dataset."""
+    if task_record(path):
+        return saved_config(path).data.name == FROM_PYTHON
+    # Version 1 named a dataset whatever it had. But a stored one's fingerprint is always a hash.
+    return not re.fullmatch("[0-9a-f]{64}", data_fingerprint(path))
 
 
 def trained_on(path: Location) -> set[str]:
@@ -66,7 +82,18 @@ def check_same_run(path: Location, config: Config, fingerprint: str | None = Non
     record = _record(path)
     # A setting that is newer than the run had its default there.
     before, now = type(config)().identity() | record["settings"], config.identity()
-    if changes := [f"{name} is {before[name]}, not {now[name]}" for name in now if now[name] != before[name]]:
+    if before["model.name"] != now["model.name"]:
+        raise ValueError(
+            f"{path} holds a different run, whose model.name is {before['model.name']}, not "
+            f"{now['model.name']}. Choose another workdir, or give --network {before['model.name']}"
+        )
+    if fingerprint == record["data"]:  # They are the same examples, by whatever name.
+        del now["data.name"]
+    if changes := [
+        f"{name} is {before[name]}, not {now[name]}"
+        for name in now
+        if now[name] != before.get(name, now[name])
+    ]:
         raise ValueError(
             f"{path} holds a different run, whose {' and '.join(changes)}. "
             f"Choose another workdir, or go on with that run through --config {path / CONFIG}"

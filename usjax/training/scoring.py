@@ -1,7 +1,5 @@
 """How an enhancer's images are scored, in validation and in evaluation alike."""
 
-from typing import Any
-
 import jax
 import numpy as np
 from jaxtyping import Float
@@ -9,15 +7,18 @@ from jaxtyping import Float
 from usjax import metrics
 from usjax._core.units import Values
 from usjax.imaging import bmode
+from usjax.io.models import References
 from usjax.training.interface import Arrays
 
 METRICS = {"psnr": metrics.psnr, "ssim": metrics.ssim, "kl": metrics.histogram_kl}
 
 
-def pair(example: Arrays, shared_view: np.ndarray) -> dict[str, Any]:
-    """The arrays of an example, with the view that it shares with all others if it has none of its own."""
-    view = example.get("view", shared_view)
-    return {name: np.asarray(example[name], np.float32) for name in ("input", "target")} | {"view": view}
+def pair(example: Arrays, shared_view: np.ndarray, references: References) -> dict[str, np.ndarray]:
+    """An example's images over their references, and its view: its own, or else the one that all share."""
+    images = {name: np.asarray(example[name], np.float32) for name in References._fields}
+    if references != References():
+        images = {name: images[name] / np.float32(each) for name, each in references._asdict().items()}
+    return images | {"view": np.asarray(example.get("view", shared_view))}
 
 
 @jax.jit

@@ -1,27 +1,31 @@
 """The work on the devices: one update of the weights."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from usjax.training.config import Optimizer
 from usjax.training.devices import AXIS
-from usjax.training.interface import Arrays, Params, Task
+from usjax.training.interface import Arrays, Params, StatefulTask, Task
+from usjax.training.settings import Optimizer
 
 NEWS = "news"
+T = TypeVar("T")
 
 
 class State(NamedTuple):
-    """All that a checkpoint holds. `average` is the running mean of `params` that validation scores."""
+    """All that a checkpoint holds. `average` is the running mean of `params` that validation scores.
 
-    step: Any
+    For a `StatefulTask`, each of the two holds its own state beside its weights.
+    """
+
+    step: jax.Array | np.ndarray | np.integer
     params: Params
     average: Params
-    optimizer: Any
+    optimizer: optax.OptState
 
 
 Update: TypeAlias = Callable[..., tuple[State, dict[str, jax.Array]]]
@@ -32,7 +36,7 @@ def build_optimizer(config: Optimizer) -> optax.GradientTransformation:
     decay = optax.add_decayed_weights(config.weight_decay)
     moments = optax.scale_by_adam() if config.name == "adam" else _muon()
 
-    def rate(step: Any) -> Any:
+    def rate(step: Any) -> jax.Array:
         remaining = jnp.maximum(1 - step / config.decay_steps, 0.02) if config.decay_steps else 1
         return config.learning_rate * jnp.minimum((step + 1) / (config.warmup + 1), remaining)
 
@@ -58,7 +62,9 @@ def _muon() -> optax.GradientTransformation:
 
 def initial_state(task: Task, config: Optimizer, seed: int) -> State:
     params = task.init(jax.random.key(seed))
-    return State(jnp.zeros((), jnp.int32), params, params, build_optimizer(config).init(params))
+    return State(
+        jnp.zeros((), jnp.int32), params, params, build_optimizer(config).init(_parts(task, params)[0])
+    )
 
 
 def batch_layout(batch: int, devices: int, microbatch: int | None) -> tuple[int, int, int]:
@@ -90,24 +96,83 @@ def train_step(task: Task, config: Optimizer, seed: int, devices: Sequence[jax.D
         key = jax.random.fold_in(jax.random.key(seed), state.step)
         keys = jax.random.split(key, int(np.prod(layout))).reshape(layout)[jax.lax.axis_index(AXIS)]
 
-        def accumulate(total: Any, part: Any) -> tuple[Any, None]:
-            share = jax.value_and_grad(lambda params: task.loss(params, *part).mean() / layout[1])
-            return optax.tree.add(total, share(state.params)), None
+        weights, moving = _parts(task, state.params)
 
-        zero = jnp.zeros(()), optax.tree.zeros_like(state.params)
-        if layout[1] == 1:  # XLA runs convolutions slower inside a loop.
-            total, _ = accumulate(zero, jax.tree.map(lambda leaf: leaf[0], (batch, keys)))
-        else:
-            total, _ = jax.lax.scan(accumulate, zero, (batch, keys))
+        def accumulate(total: tuple[jax.Array, Params], part: Arrays, keys: jax.Array) -> tuple[Any, Params]:
+            def share(weights: Params) -> tuple[jax.Array, Params]:
+                losses, moved = _loss_and_state(task, weights, moving, part, keys)
+                return losses.mean() / layout[1], moved
+
+            (loss, moved), gradient = jax.value_and_grad(share, has_aux=True)(weights)
+            return optax.tree.add(total, (loss, gradient)), moved
+
+        zero = jnp.zeros(()), optax.tree.zeros_like(weights)
+        total, moved = _over_microbatches(accumulate, zero, batch, keys)
         loss, gradient = jax.lax.pmean(total, AXIS)
-        updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
-        params = optax.apply_updates(state.params, updates)
+        updates, optimizer_state = optimizer.update(gradient, state.optimizer, weights)
+        weights, moving = optax.apply_updates(weights, updates), _agreed(moving, moved)
+
         # The average's memory grows with the run, so that a short run is not held back by its start.
         memory = jnp.minimum(config.average, state.step / (state.step + 10))
-        average = optax.incremental_update(params, state.average, 1 - memory)
+        mean_weights, mean_moving = _parts(task, state.average)
+        mean_weights = optax.incremental_update(weights, mean_weights, 1 - memory)
+        if moving and config.average:
+            # Statistics belong to the weights that made them, so the average makes its own: a forward pass.
+            def forward(_: None, part: Arrays, keys: jax.Array) -> tuple[None, Params]:
+                return None, _loss_and_state(task, mean_weights, mean_moving, part, keys)[1]
+
+            mean_moving = _agreed(mean_moving, _over_microbatches(forward, None, batch, keys)[1])
+        else:
+            mean_moving = moving
+        params, average = _joined(weights, moving), _joined(mean_weights, mean_moving)
         metrics = {"loss": loss, "gradient_norm": optax.tree.norm(gradient)}
         if news is not None:
             metrics[NEWS] = jax.lax.pmax(news, AXIS)
         return State(state.step + 1, params, average, optimizer_state), metrics
 
     return jax.pmap(step, AXIS, devices=devices, donate_argnums=0)
+
+
+def _parts(task: Task, params: Params) -> tuple[Params, Params]:
+    """The weights that the optimiser moves, and the state that the network moves itself."""
+    if not isinstance(task, StatefulTask):
+        return params, {}
+    return {"params": params["params"]}, {name: each for name, each in params.items() if name != "params"}
+
+
+def _joined(weights: Params, state: Params) -> Params:
+    return weights | state if state else weights
+
+
+def _loss_and_state(
+    task: Task, weights: Params, state: Params, batch: Arrays, keys: jax.Array
+) -> tuple[jax.Array, Params]:
+    if not isinstance(task, StatefulTask):
+        return task.loss(weights, batch, keys), {}
+    return task.loss_and_state(_joined(weights, state), batch, keys, AXIS)
+
+
+def _over_microbatches(
+    function: Callable[[T, Arrays, jax.Array], tuple[T, Params]], carry: T, batch: Arrays, keys: jax.Array
+) -> tuple[T, Params]:
+    """`jax.lax.scan` over the first axis of `batch` and `keys`."""
+    if len(keys) > 1:
+        return jax.lax.scan(lambda carry, part: function(carry, *part), carry, (batch, keys))
+    # XLA runs convolutions slower inside a loop.
+    carry, output = function(carry, *jax.tree.map(lambda leaf: leaf[0], (batch, keys)))
+    return carry, jax.tree.map(lambda leaf: leaf[None], output)
+
+
+def _agreed(before: Params, proposals: Params) -> Params:
+    """One state for all devices, from what each microbatch of each has made of the state `before`.
+
+    Floats take the mean change, so a running mean moves once a step, and a constant does not move by
+    rounding. Counters take the greatest value.
+    """
+
+    def agree(before: jax.Array, proposals: jax.Array) -> jax.Array:
+        if jnp.issubdtype(before.dtype, jnp.inexact):
+            return (before + jax.lax.pmean((proposals - before[None]).mean(0), AXIS)).astype(before.dtype)
+        return jax.lax.pmax(proposals.max(0), AXIS).astype(before.dtype)
+
+    return jax.tree.map(agree, before, proposals)

@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -200,7 +200,11 @@ def locked(folder: Location, on_note: Callable[[str], object] = lambda note: Non
 
 @contextlib.contextmanager
 def claim(
-    folder: PathLike, config: Config, fingerprint: str, on_note: Callable[[str], object] = lambda note: None
+    folder: PathLike,
+    config: Config,
+    fingerprint: str,
+    task: Mapping[str, object],
+    on_note: Callable[[str], object] = lambda note: None,
 ) -> Iterator[Workdir]:
     """Open a folder that is new or holds this same run, and keep other processes out of it."""
     path = locate(folder).resolve()
@@ -211,7 +215,7 @@ def claim(
             checkpoints.check_none_lost(path)
         else:
             check_unused(path)
-            record = {"version": VERSION, "data": fingerprint, "settings": config.identity()}
+            record = {"version": VERSION, "data": fingerprint, "task": task, "settings": config.identity()}
             write_text(path / RECORD, json.dumps(record, indent=2))
         if isinstance(path, Url):
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="usjax-run-")))

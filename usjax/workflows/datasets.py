@@ -116,9 +116,10 @@ def open_dataset(
     on_note: OnNote = ignore,
 ) -> Dataset:
     """The stored version with a run's `fingerprint`, or else the latest. It is built if there is none."""
-    return store.load(name, data_dir, fingerprint) or store.build(
+    dataset = store.load(name, data_dir, fingerprint) or store.build(
         name, data_dir, source=source, on_progress=_counting(on_progress), on_note=on_note
     )
+    return dataclasses.replace(dataset, name=name, data_dir=str(store.data_root(data_dir)))
 
 
 def list_datasets(data_dir: PathLike | None = None) -> DatasetList:

@@ -8,7 +8,7 @@ import numpy as np
 
 import usjax
 from usjax import enhancement
-from usjax.enhancement.requirements import check_acquisition, checked_grid, plane_angles
+from usjax.enhancement.requirements import plane_angles
 from usjax.geometry import Grid, PolarGrid
 from usjax.io.locations import Location, PathLike, locate
 from usjax.io.models import MODEL_FILE
@@ -50,6 +50,7 @@ def enhance(
     out: PathLike,
     *,
     model: PathLike | None = None,
+    network: enhancement.Network | None = None,
     reading: RecordingOptions = RecordingOptions(),
     grid: GridOptions | Grid = GridOptions(),
     dynamic_range: float = 60.0,
@@ -61,6 +62,7 @@ def enhance(
         file: Channel data.
         out: The HDF5 file to write. A PNG of the first frame, before and after, goes beside it.
         model: A run's folder or its `model.h5`. By default, the weights that ship with usjax.
+        network: If the model was trained with a network of your own: that module, or `"module:Class"`.
         reading: How to read the file.
         grid: Changes to the default grid, or a grid of your own.
         dynamic_range: Of the picture, in dB.
@@ -71,27 +73,26 @@ def enhance(
     if out.suffix.lower() not in (".h5", ".hdf5"):
         raise OptionError("it must end in .h5 or .hdf5; the picture goes beside it", "out")
     picture, recording = out.with_suffix(".png"), read_recording(file, reading)
-    enhancer = enhancement.open_model(model)
+    enhancer = enhancement.open_enhancer(model, network)
     inputs = [file, reading.describe, model, model and locate(model) / MODEL_FILE]
-    is_unet = enhancer.architecture["name"] == "unet"
     with (
         usjax.io.concerning(file),
         usjax.io.replacing(out, picture, inputs=inputs) as (data_draft, picture_draft),
     ):
         angles = np.rad2deg(plane_angles(recording.acquisition))
-        several = reading.transmits is not None and enhancer.setup.scope is not None
+        several = reading.transmits is not None and enhancer.domain.takes_sums
         waves = list(range(len(angles))) if several else [int(np.abs(angles).argmin())]
         acquisition = recording.acquisition.select(waves)
-        check_acquisition(enhancer, acquisition, _like_command(file, reading))
+        enhancer.domain.check(acquisition, _like_command(file, reading))
         chosen: Grid | PolarGrid
         if isinstance(grid, GridOptions):
             chosen = choose_grid(acquisition, recording.channels.shape[-1], grid)
-            if is_unet and isinstance(chosen, Grid) and not (grid.pixel_mm or grid.shape):
-                chosen = enhancement.model_grid(enhancer, acquisition, chosen)
+            if isinstance(chosen, Grid) and not (grid.pixel_mm or grid.shape):
+                chosen = enhancer.preferred_grid(acquisition, chosen)
         else:
             chosen = grid
         # The file holds real RF, which needs finer rows than the analytic images do.
-        grid = checked_grid(chosen, acquisition.wavelength, "unet" if is_unet else "real", _GRID_FIX)
+        grid = enhancer.checked_grid(chosen, acquisition, fix=_GRID_FIX)
 
         def before_and_after(block: np.ndarray) -> np.ndarray:
             before = usjax.beamform(block[:, waves], acquisition, grid, analytic=True)
@@ -120,10 +121,6 @@ def enhance(
                 if index == 0:
                     panels = dict(zip(titles, images[0], strict=True))
                     usjax.plots.save_bmode(picture_draft, panels, grid, dynamic_range=dynamic_range)
-    normalization = None
-    if is_unet:
-        mapped = enhancement.has_map(enhancer.setup, acquisition, grid)
-        normalization = "with the model's map" if mapped else "normalised by its own depth profile"
     return Enhanced(
         out,
         picture,
@@ -131,7 +128,7 @@ def enhance(
         transmits=used,
         angles_deg=angles[waves].tolist(),
         transmits_in_file=recording.transmits_in_file,
-        normalization=normalization,
+        normalization=enhancer.normalization(acquisition, grid),
         assumed=[each for each in parameters(recording) if each.is_assumed],
     )
 

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 
 import usjax
 from usjax import evaluation
+from usjax.enhancement import networks
 from usjax.evaluation import tables
-from usjax.evaluation.scores import rf_images
+from usjax.evaluation.scores import Networks, listed, open_methods
 from usjax.evaluation.sections import Closeup, Section
 from usjax.io.locations import Location, PathLike, locate
-from usjax.io.models import load_setup
+from usjax.io.models import load_enhancer, stored_setup
 from usjax.training import runs
-from usjax.training.config import SpeckleConfig
+from usjax.training.config import Config, SpeckleConfig
 from usjax.training.interface import Dataset, names_of
+from usjax.training.settings import FROM_PYTHON
 from usjax.workflows.datasets import open_dataset
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.options import DEFAULT_WORKDIR, ROIOptions
@@ -61,8 +63,10 @@ def evaluate(
     workdir: PathLike | Sequence[PathLike] = DEFAULT_WORKDIR,
     *,
     split: str | Sequence[str] = "test",
+    network: Networks = None,
     dataset: str | None = None,
     data_dir: PathLike | None = None,
+    data: Dataset | None = None,
     unseen_only: bool = False,
     image: str | Sequence[str] = (),
     rois: ROIOptions = ROIOptions(),
@@ -78,7 +82,9 @@ def evaluate(
     Args:
         workdir: A run's folder, or several enhancers' to compare.
         split: The split to score on, or for enhancers several.
+        network: For a run of your own network: that module, or `"module:Class"`. Or several, for several.
         dataset, data_dir: By default the first run's.
+        data: Your own examples, such as `Dataset.from_pairs(...)`, in place of a stored dataset.
         unseen_only: Leave out images that a run trained on, rather than refuse them.
         image: The name of an image to picture and measure in place of the first, or several.
         rois: The regions of interest to measure in those images.
@@ -99,10 +105,22 @@ def evaluate(
     if not range_db[0] < range_db[1]:
         raise OptionError("LOW must be below HIGH", "range_db")
     own = runs.saved_config(folders[0])
-    name, fingerprint = dataset or own.data.name, runs.data_fingerprint(folders[0])
-    data = open_dataset(name, data_dir or own.data.dir, fingerprint, on_progress=on_progress, on_note=on_note)
-    if dataset is None:
-        runs.check_same_run(folders[0], own, data.fingerprint)
+    if data is not None and (dataset or data_dir):
+        raise OptionError("give `data` or `dataset`, not both")
+    if data is None and dataset is None and runs.is_from_python(folders[0]):
+        raise OptionError(
+            f"{folders[0]} was trained on arrays from Python, which are not stored: give `dataset`, such as "
+            "rf_pairs once it is built from them, or in Python call usjax.workflows.evaluate with data="
+        )
+    _check_networks(folders, own, network)
+    if data is None:
+        stored, fingerprint = dataset or own.data.name, runs.data_fingerprint(folders[0])
+        data = open_dataset(
+            stored, data_dir or own.data.dir, fingerprint, on_progress=on_progress, on_note=on_note
+        )
+        if dataset is None:
+            runs.check_same_run(folders[0], own, data.fingerprint)
+    name = data.name or FROM_PYTHON
     out = locate(out) if out else _report_folder(folders, dataset, splits)
 
     if isinstance(own, SpeckleConfig):
@@ -116,14 +134,16 @@ def evaluate(
     if (out / "metrics.json").exists() and not (out / "details.json").exists():
         raise ValueError(f"{out} holds a metrics.json that is not a report of ours: choose another `out`")
     held = {each for part in splits for each in names_of(data.split(part))}
-    if missing := [each for each in images if each not in held]:
+    if held and (missing := [each for each in images if each not in held]):
         raise OptionError(f"there is no {missing[0]}; names are like {min(held)}", "image")
     regions = rois_within(rois, data)
 
     sections, text = [], []
     for part in splits:
         title = f"{name}, {part} split"
-        section = evaluation.score_split(_rows(folders), data, part, title, unseen_only=unseen_only)
+        section = evaluation.score_split(
+            _rows(folders), data, part, title, unseen_only=unseen_only, network=network
+        )
         sections.append(section := with_closeups(section, regions, images))
         text += [*tables.score_tables(section), *closeup_tables(section)]
     notes = [SIMULATED] if name.startswith("simulated") else []
@@ -136,9 +156,10 @@ def rois_within(options: ROIOptions, data: Dataset) -> ROIs | None:
     """The ROIs, if any. Those outside the dataset's images are refused now, not after hours of work."""
     if not options.given():
         return None
-    assert data.folder is not None
+    if (setup := stored_setup(data.folder)) is None:
+        raise OptionError("ROIs are in millimetres, and these pairs have no grid: leave the ROIs out")
     rois = read_rois(options)
-    rois.check_within(load_setup(data.folder).grid)
+    rois.check_within(setup.grid)
     return rois
 
 
@@ -154,9 +175,19 @@ def closeup_tables(section: Section) -> list[tables.Table]:
     return [table for closeup in section.closeups for table in tables.closeup_tables(section, closeup)]
 
 
+def _check_networks(folders: list[Location], first: Config, network: Networks) -> None:
+    """Refuse a missing or different network now, not after a dataset has been built."""
+    if isinstance(first, SpeckleConfig):
+        for each in listed(network):
+            networks.check_named(each, first.model.name)
+    else:
+        open_methods({str(folder): load_enhancer(folder) for folder in folders}, network)
+
+
 def _closeup(section: Section, index: int, rois: ROIs) -> Closeup:
     records: dict[str, list[dict]] = {}
-    for row, rf in rf_images(section.models, section.examples[index], section.setup).items():
+    assert section.grid is not None
+    for row, rf in section.rf_images(index).items():
         for kind, values in rois.measure(usjax.envelope(rf), section.grid):
             records.setdefault(kind, []).append({"row": row, **values})
     return Closeup(index, rois.outlines(), records)

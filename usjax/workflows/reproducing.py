@@ -11,10 +11,10 @@ from usjax.evaluation import paper
 from usjax.evaluation.sections import Section
 from usjax.evaluation.tables import Table
 from usjax.io.locations import Location, PathLike, locate
+from usjax.training.choosing import check_start
 from usjax.training.config import Config, load_config
 from usjax.training.interface import Dataset
 from usjax.training.presets import SHIPPED
-from usjax.training.tasks.choosing import check_start
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.evaluating import SIMULATED, closeup_tables, rois_within, with_closeups
 from usjax.workflows.options import Cluster, Recipe, ROIOptions

@@ -4,15 +4,19 @@ import dataclasses
 
 from tfds_builders.store import data_root
 from usjax import training
+from usjax.enhancement import Network
 from usjax.io.locations import Location, locate
 from usjax.io.models import MODEL_FILE
 from usjax.training import finding, hosts
+from usjax.training.choosing import check_start, task_maker
 from usjax.training.config import Config, load_config
 from usjax.training.interface import Dataset
 from usjax.training.loop import waiting_share
 from usjax.training.presets import SHIPPED
-from usjax.training.tasks.choosing import check_start
+from usjax.training.recording import with_dataset
+from usjax.training.tasks.enhancer import LossFunction
 from usjax.workflows.datasets import open_dataset
+from usjax.workflows.declaring import OptionError
 from usjax.workflows.options import Cluster, Recipe
 from usjax.workflows.reporting import OnNote, OnProgress, Progress
 
@@ -49,12 +53,17 @@ def overrides(recipe: Recipe) -> dict[str, object]:
     )
 
 
-def configure(recipe: Recipe) -> Config:
+def configure(recipe: Recipe, network: Network | None = None) -> Config:
     """The recipe's settings. The run that it starts from is named in full, so it is found from any folder."""
-    config = load_config(recipe.config_file, overrides(recipe), preset=recipe.preset or "demo")
+    config = load_config(recipe.config_file, overrides(recipe), preset=recipe.preset, network=network)
     if config.start_from is None or config.start_from == SHIPPED:
         return config
     return config.changed({"start_from": str(locate(config.start_from).resolve())})
+
+
+def check_data(recipe: Recipe, data: Dataset | None) -> None:
+    if data is not None and (recipe.dataset or recipe.data_dir):
+        raise OptionError("give `data`, or the recipe's `dataset`, not both")
 
 
 def connect(cluster: Cluster) -> None:
@@ -64,10 +73,19 @@ def connect(cluster: Cluster) -> None:
 
 
 def with_data(
-    config: Config, workdir: Location | None, on_progress: OnProgress, on_note: OnNote
+    config: Config,
+    workdir: Location | None,
+    on_progress: OnProgress,
+    on_note: OnNote,
+    data: Dataset | None = None,
 ) -> tuple[Config, Dataset]:
-    """The config with its data folder spelt out, and its dataset: for a run that has begun, the same one."""
+    """The config with its data folder spelt out, and its dataset: for a run that has begun, the same one.
+
+    `data` takes the place of the dataset that the config names.
+    """
     check_start(config, workdir)
+    if data is not None:
+        return with_dataset(config, data), data
     folder, fingerprint = finding.data_of(workdir, config) if workdir else (None, None)
     config = config.changed({"data.dir": str(data_root(config.data.dir or folder))})
     data = open_dataset(
@@ -77,11 +95,20 @@ def with_data(
 
 
 def run(
-    config: Config, workdir: Location, on_progress: OnProgress, on_note: OnNote, *, profile: bool = False
+    config: Config,
+    workdir: Location,
+    on_progress: OnProgress,
+    on_note: OnNote,
+    *,
+    profile: bool = False,
+    network: Network | None = None,
+    loss: LossFunction | None = None,
+    data: Dataset | None = None,
 ) -> Trained:
     """Train on the config's dataset, or go on from the last checkpoint. Only host 0 reports progress."""
-    config, data = with_data(config, workdir, on_progress, on_note)
-    task = training.build_task(config, data)
+    make_task = task_maker(config, network, loss)
+    config, data = with_data(config, workdir, on_progress, on_note, data)
+    task = make_task(config, data)
     total, latest = config.length(len(data.split("train"))), ""
 
     def report(row: dict) -> None:

@@ -4,13 +4,17 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
 from usjax._core.arguments import whole
+from usjax.enhancement import Network
 from usjax.io.locations import Location, PathLike, locate
+from usjax.training.choosing import task_maker
 from usjax.training.config import SpeckleConfig
+from usjax.training.interface import Dataset
 from usjax.training.search import staged
+from usjax.training.tasks.enhancer import LossFunction
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.options import Recipe, SpeckleRecipe
 from usjax.workflows.reporting import OnNote, OnProgress, ignore
-from usjax.workflows.runs import configure, overrides, with_data
+from usjax.workflows.runs import check_data, configure, overrides, with_data
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +55,9 @@ def tune(
     workdir: PathLike = "runs/tuning",
     recipe: Recipe = Recipe(),
     *,
+    network: Network | None = None,
+    loss: LossFunction | None = None,
+    data: Dataset | None = None,
     trials: int = 30,
     search: Mapping[str, object] | None = None,
     on_trial: Callable[[Trial], object] = ignore,
@@ -62,6 +69,7 @@ def tune(
     Args:
         workdir: The study's folder.
         recipe: The dataset, and the settings that are not searched.
+        network, loss, data: As in `train`. The fields of your own network are searched as `model.FIELD`.
         trials: How many the study should have finished in all.
         search: By dotted name, a list of choices, or a range as `"low:high"` or `"low:high:log"`. By default,
             the network's usual ranges for all that the recipe does not set.
@@ -71,8 +79,10 @@ def tune(
     from usjax.training.search import studies  # It needs Optuna, which is an extra.
 
     folder, trials = locate(workdir), whole("trials", trials, 1)
-    fixed, config = overrides(recipe), configure(recipe)
-    usual = {name: values for name, values in studies.default_space(config).items() if name not in fixed}
+    check_data(recipe, data)
+    fixed, config = overrides(recipe), configure(recipe, network)
+    make_task = task_maker(config, network, loss)
+    usual = {name: values for name, values in config.search_space.items() if name not in fixed}
     space = search or usual
     if both := sorted(fixed.keys() & space.keys()):
         raise OptionError(f"{both[0]} is both set and searched: choose one")
@@ -81,9 +91,15 @@ def tune(
         score = trial.value if trial.state.name == "COMPLETE" else None
         return Trial(folder / trial.user_attrs["run"], trial.params, score, trial.user_attrs.get("error"))
 
-    config, data = with_data(config, None, on_progress, on_note)
+    config, data = with_data(config, None, on_progress, on_note, data)
     study = studies.tune(
-        data, config, folder, trials=trials, space=space, on_trial=lambda trial: on_trial(described(trial))
+        data,
+        config,
+        folder,
+        trials=trials,
+        space=space,
+        make_task=make_task,
+        on_trial=lambda trial: on_trial(described(trial)),
     )
     finished = [described(trial) for trial in studies.finished(study)]
     return Search(described(study.best_trial), finished, folder / studies.BEST)

@@ -4,16 +4,19 @@ import dataclasses
 
 import usjax
 from tfds_builders.simulated_probes import recording_digest, spread_frames
+from usjax.enhancement import Network
 from usjax.enhancement.requirements import plane_angles
 from usjax.io.locations import Location, PathLike, locate
+from usjax.training.choosing import check_start
+from usjax.training.interface import Dataset
 from usjax.training.runs import has_run
-from usjax.training.tasks.choosing import check_start
+from usjax.training.tasks.enhancer import LossFunction
 from usjax.workflows.datasets import open_dataset
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.options import DEFAULT_WORKDIR, Cluster, Recipe, RecordingOptions
 from usjax.workflows.recordings import read_recording
 from usjax.workflows.reporting import OnNote, OnProgress, ignore
-from usjax.workflows.runs import Trained, configure, connect, run
+from usjax.workflows.runs import Trained, check_data, configure, connect, run
 
 LIKE_DATASET, LIKE_WORKDIR = "simulated_probes/like", "runs/mine"
 
@@ -22,6 +25,9 @@ def train(
     workdir: PathLike | None = None,
     recipe: Recipe = Recipe(),
     *,
+    network: Network | None = None,
+    loss: LossFunction | None = None,
+    data: Dataset | None = None,
     like: PathLike | None = None,
     reading: RecordingOptions = RecordingOptions(),
     cluster: Cluster = Cluster(),
@@ -34,6 +40,10 @@ def train(
     Args:
         workdir: The run's folder: by default `runs/demo`, or with `like`, `runs/mine`.
         recipe: The settings and the dataset, which is built if it is missing. Its `start_from` fine-tunes.
+        network: `"bands"`, `"unet"`, `"specklednet"`, or your own: a Flax module, its class, or
+            `"module:Class"`. By default the preset's.
+        loss: Your own, `loss(prediction, target)` on normalised RF `(batch, z, x)`.
+        data: Your own examples, such as `Dataset.from_pairs(...)`, in place of a stored dataset.
         like: A recording. The shipped enhancer is fine-tuned for its probe and transmits, on a dataset that
             is simulated in the run's folder.
         reading: How to read `like`.
@@ -45,22 +55,25 @@ def train(
     Raises:
         ValueError: If `workdir` holds a different run or a live one, or the loss stops being finite.
     """
+    check_data(recipe, data)
     if like is None:
         if reading.given():
             raise OptionError("the options for reading a recording need `like` FILE")
-        config, folder = configure(recipe), locate(workdir or DEFAULT_WORKDIR)
+        config, folder = configure(recipe, network), locate(workdir or DEFAULT_WORKDIR)
         connect(cluster)
-        return run(config, folder, on_progress, on_note, profile=profile)
+        return run(
+            config, folder, on_progress, on_note, profile=profile, network=network, loss=loss, data=data
+        )
 
-    if recipe.dataset or recipe.data_dir or cluster.given():
+    if recipe.dataset or recipe.data_dir or data or cluster.given():
         raise OptionError("`like` builds its own dataset in the run's folder, and trains on one host")
-    config = configure(dataclasses.replace(recipe, preset=recipe.preset or "like"))
+    config = configure(dataclasses.replace(recipe, preset=recipe.preset or "like"), network)
     folder = locate(workdir or LIKE_WORKDIR)
     check_start(config, folder)
     source = _copy_recording(like, reading, folder)
     open_dataset(LIKE_DATASET, source.parent, source=source, on_progress=on_progress, on_note=on_note)
     config = config.changed({"data.name": LIKE_DATASET, "data.dir": str(source.parent)})
-    return run(config, folder, on_progress, on_note, profile=profile)
+    return run(config, folder, on_progress, on_note, profile=profile, network=network, loss=loss)
 
 
 def _copy_recording(file: PathLike, reading: RecordingOptions, workdir: Location) -> Location:

@@ -132,7 +132,7 @@ class Tree:
     def ordered(self) -> list[str]:
         return counting_order(self.names)
 
-    def walk(self, limit: int = 2000) -> Iterator[tuple[str, Any]]:
+    def walk(self, limit: int = 2000, depth: int = MAX_DEPTH) -> Iterator[tuple[str, Any]]:
         """Up to `limit` entries with their keys, the shallowest first. Links may form cycles."""
         queue = [("", self)]
         for prefix, tree in queue:
@@ -141,7 +141,7 @@ class Tree:
                     return
                 entry = tree.get(name)
                 yield prefix + name, entry
-                if isinstance(entry, Tree) and prefix.count("/") < MAX_DEPTH:
+                if isinstance(entry, Tree) and prefix.count("/") < depth:
                     queue.append((f"{prefix}{name}/", entry))
 
 

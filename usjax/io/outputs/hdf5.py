@@ -76,10 +76,10 @@ def append(group: Any, name: str, frames: np.ndarray) -> None:
     dataset[len(dataset) - len(frames) :] = frames
 
 
-def check_format(tree: Tree, wanted: str) -> None:
+def check_format(tree: Tree, wanted: str, version: int = VERSION) -> None:
     if (found := tree.text("format")) != wanted:
         raise ValueError(f"holds {found or 'other data'}, where {wanted} are needed")
-    check_version(tree.number("version"), VERSION)
+    check_version(tree.number("version"), version)
 
 
 @contextlib.contextmanager

@@ -11,14 +11,16 @@ from typing import Any
 import jax
 
 from usjax._core.extras import require
+from usjax.enhancement import Network
 from usjax.io.errors import check_version
 from usjax.io.locations import Lease, Location, PathLike, Url, check_writable, locate
 from usjax.io.outputs.atomic import write_text
 from usjax.training import runs
-from usjax.training.config import BandConfig, Config, SpeckleConfig
+from usjax.training.choosing import task_maker
+from usjax.training.config import Config, with_network
 from usjax.training.interface import Dataset, Task
 from usjax.training.loop import best_score, train
-from usjax.training.tasks.choosing import build_task
+from usjax.training.tasks.enhancer import LossFunction
 from usjax.training.workdir import locked
 
 try:
@@ -31,34 +33,6 @@ except ModuleNotFoundError:
 
 VERSION = 1
 STUDY, BEST = "study.db", "best.toml"
-SPACE: dict[str, Any] = {
-    "optimizer.learning_rate": "1e-4:1e-2:log",
-    "optimizer.weight_decay": "1e-6:1e-2:log",
-    "model.width": [8, 12, 16, 24],
-    "batch": [4, 8, 16, 32],
-    "loss.kl_weight": "0:1",
-    "loss.floor_db": "-80:-40",
-    "loss.limit_db": "40:80",
-    "loss.bins": [20, 40, 80],
-    "loss.steepness": "0.1:2:log",
-}
-BAND_SPACE: dict[str, Any] = {
-    **{name: SPACE[name] for name in ("optimizer.learning_rate", "optimizer.weight_decay", "batch")},
-    "model.width": [16, 32, 64],
-    "model.depth": [2, 3, 4],
-    "model.blocks": [1, 2],
-}
-SPECKLE_SPACE: dict[str, Any] = {
-    **{name: SPACE[name] for name in ("optimizer.learning_rate", "optimizer.weight_decay")},
-    "model.width": [4, 10, 16],
-    "model.complementary_width": [2, 4, 10],
-    "model.dropout": "0:0.5",
-    "batch": [32, 64, 100],
-}
-
-
-def default_space(config: Config) -> dict[str, Any]:
-    return {SpeckleConfig: SPECKLE_SPACE, BandConfig: BAND_SPACE}.get(type(config), SPACE)
 
 
 def tune(
@@ -68,7 +42,9 @@ def tune(
     *,
     trials: int,
     space: Mapping[str, Any] | None = None,
-    make_task: Callable[[Config, Dataset], Task] = build_task,
+    network: Network | None = None,
+    loss: LossFunction | None = None,
+    make_task: Callable[[Config, Dataset], Task] | None = None,
     pruner: Any = None,
     on_trial: Callable[[Any], Any] = lambda trial: None,
 ) -> Any:
@@ -79,10 +55,14 @@ def tune(
     Args:
         config: The settings that are not searched.
         space: By dotted name, a list of choices, or a range as `"low:high"` or `"low:high:log"`.
+        network, loss: As for `build_task`. The fields of your own network are searched as `model.FIELD`.
+        make_task: In place of `build_task`, for a `Task` of your own.
         pruner: By default Optuna's median rule, which sees each validation.
         on_trial: Called with each trial as it finishes.
     """
-    space = default_space(config) if space is None else space
+    config = with_network(config, network)
+    make_task = make_task or task_maker(config, network, loss)
+    space = config.search_space if space is None else space
     if not space:
         raise ValueError("there is nothing to search: name at least one setting")
     ranges = {name: _distribution(config, name, values) for name, values in space.items()}

@@ -1,50 +1,108 @@
-"""The task of turning one plane wave's image into the compound of many."""
+"""The task that all enhancers share: turning one plane wave's image into the compound of many."""
 
+import dataclasses
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import optimize
+from jaxtyping import Float, Inexact
 
-from usjax import losses
-from usjax.enhancement import mean_level, open_model
-from usjax.enhancement.networks import build_network, predict
-from usjax.io.models import Enhancer, Setup, save_enhancer
+from usjax.enhancement import Method, open_enhancer, open_model
+from usjax.io.locations import Location
+from usjax.io.models import Enhancer, References, Sampling, Setup, save_enhancer
 from usjax.metrics.similarity import RANGE_DB
 from usjax.models.view import View
-from usjax.training.config import BandConfig, Config
 from usjax.training.interface import PICTURE, Arrays, Params, Source
 from usjax.training.scoring import compare, decibels, pair
+from usjax.training.tasks.survey import Survey
+from usjax.training.tasks.unet import Config
 
-SURVEYED_IMAGES, SURVEYED_PIXELS = 64, 2**15
+LossFunction: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
+"""From normalised RF predictions and targets `(batch, z, x)` to one value, or to values for each example."""
 
 
 class EnhancerTask:
-    """Train on examples with `input` and `target`: RF images, divided by the maps of `setup`.
+    """Train band gains or a U-Net on examples with `input` and `target`, RF images `(z, x)`.
 
-    It surveys the training `examples` once, and refuses them if the loss would be flat on them.
+    The network, the loss and the scores all see the images over their `references`, so that speckle is near
+    0 dB. That is `loss.reference`. If it is left at 1 and there is no `setup`, it is measured.
+
+    Args:
+        examples: The training split. It is surveyed once, and refused if the loss would be flat on it.
+        setup: The probe and the maps that the images were divided by, if they have any.
+        loss: In place of the loss of `config`. It takes predictions and targets `(batch, z, x)`, and gives
+            a value for the batch, for each example or for each pixel.
     """
 
     score = "psnr"
     validation_batch = 1
 
-    def __init__(self, config: Config, examples: Source, setup: Setup) -> None:
-        self.config, self.setup = config, setup
-        self._view, self._pixel = setup.view().array(), setup.pixel
+    def __init__(
+        self,
+        config: Config,
+        examples: Source,
+        setup: Setup | None = None,
+        *,
+        loss: LossFunction | None = None,
+    ) -> None:
+        if setup is not None and config.data.pixel is not None:
+            raise ValueError(f"{config.data.name} has a grid of its own: leave out data.pixel")
+        self.config, self.setup, self._own_loss, self._survey = config, setup, loss, Survey(examples)
         self.architecture = config.model.model_dump()
-        self.network = build_network(self.architecture)
-        inputs, targets, self.levels_db = _survey(examples, config)
-        self.gain_db = matching_gain(inputs, targets)
+        self._sampling = None
+        if setup is None:
+            self._sampling = (
+                Sampling(config.data.pixel, True) if config.data.pixel else self._survey.sampling()
+            )
+        stated = config.loss.reference
+        self._measures_units = setup is None and stated == 1
+        self._normalize_by(self._survey.references() if self._measures_units else References(stated, stated))
+        if loss is None:
+            in_stored_units = config.loss.model_copy(update={"reference": self.references.target})
+            in_stored_units.check(self._survey.amplitudes["target"])
+
+    def _normalize_by(self, references: References) -> None:
+        levels = self._survey.levels_db(references)
+        # Where nothing but a gain normalises a new image, one level makes the result scale with it.
+        span = (levels.min(), levels.max()) if self.setup else (np.median(levels),) * 2
+        self.references, self.levels_db = references, (float(span[0]), float(span[1]))
+        self.gain_db = self._survey.gain_db(references)
+        self.method = self._open(
+            Enhancer(
+                self.architecture, {}, self.setup, self.gain_db, self.levels_db, references, self._sampling
+            )
+        )
+        self.network = self.method.network
+        self._view, self._pixel = self.method.domain.view.array(), self.method.domain.pixel
+        # What is left of `loss.reference` once the images have been divided.
+        left = 1.0 if self._measures_units else self.config.loss.reference / references.target
+        self._loss = self.config.loss.model_copy(update={"reference": left})
+
+    def _open(self, model: Enhancer) -> Method:
+        return open_enhancer(model)
+
+    def settings(self, run: Config) -> Config:
+        return self.config.run_like(run)
+
+    def record(self) -> dict[str, Any]:
+        loss = self.config.loss.function if self._own_loss is None else _name_of(self._own_loss)
+        return {"network": self.architecture["name"], "loss": loss, "references": list(self.references)}
+
+    def resume(self, record: Mapping[str, Any]) -> None:
+        """Go on in the units that the weights were trained in."""
+        if (references := References(*record.get("references", ()))) != self.references:
+            self._normalize_by(references)
 
     def init(self, key: jax.Array) -> Params:
-        extra = (self._view[None], self._pixel) if isinstance(self.config, BandConfig) else ()
-        return self.network.init(key, jnp.zeros((1, 1, 1)), *extra)
+        return self.method.init(key, (1, 1))  # No weight depends on the size, and one pixel compiles soonest.
 
     def prepare(self, example: Arrays, rng: np.random.Generator | None = None) -> Arrays:
-        images = pair(example, self._view)
         if rng is None:
-            return images
+            return pair(example, self._view, self.references)
+        images = pair(example, self._view, References())  # Only the crop is worth dividing.
         view, (down, across) = View(*images.pop("view")), self._pixel
         crop, flip = self.config.augmentation.crop, self.config.augmentation.flip
         window = [slice(0, full) for full in images["input"].shape]
@@ -53,25 +111,36 @@ class EnhancerTask:
             window[axis] = slice(start, start + wanted)
         # A mirrored scene, or one of the opposite polarity, is as likely. One upside down is not.
         side, polarity = (2 * int(rng.integers(2)) - 1 for _ in range(2)) if flip else (1, 1)
-        images = {name: polarity * image[tuple(window)][:, ::side] for name, image in images.items()}
+        images = {
+            name: images[name][tuple(window)][:, ::side] / np.float32(polarity * reference)
+            for name, reference in self.references._asdict().items()
+        }
         if (most := self.config.augmentation.noise_db) is not None:
-            level = self.config.loss.reference * 10 ** (rng.uniform(most - 60, most) / 20)
+            level = self._loss.reference * 10 ** (rng.uniform(most - 60, most) / 20)
             images["input"] += level * rng.standard_normal(images["input"].shape, np.float32)
         view = view.moved(window[0].start * down, window[1].start * across)
         view = view if side > 0 else view.mirrored((images["input"].shape[1] - 1) * across)
         return images | {"view": view.array()}
 
     def loss(self, params: Params, batch: Arrays, keys: jax.Array) -> jax.Array:
-        prediction = predict(self.network, self._pixel, params, batch)
-        options = self.config.loss.model_dump()
-        if isinstance(self.config, BandConfig):
-            return losses.envelope_error(
-                prediction, batch["target"], pixel=self._pixel, source=batch["input"], **options
+        return self.loss_of(self.method.predict(self.network, self._pixel, params, batch), batch)
+
+    def loss_of(
+        self, prediction: Inexact[jax.Array, "batch z x"], batch: Arrays
+    ) -> Float[jax.Array, " batch"]:
+        """The loss of each example, given the network's output."""
+        if self._own_loss is None:
+            return self._loss.of(prediction, batch, self._pixel)
+        values, count = jnp.asarray(self._own_loss(prediction.real, batch["target"])), len(prediction)
+        if values.shape[:1] not in ((), (count,)) or not jnp.issubdtype(values.dtype, jnp.floating):
+            raise ValueError(
+                f"the loss must give one real number, or some for each of the {count} examples, not "
+                f"{values.dtype} {values.shape}"
             )
-        return losses.kld_mslae(prediction, batch["target"], axis=(-2, -1), **options)
+        return values.reshape(count, -1).mean(axis=1) if values.ndim else jnp.full(count, values)
 
     def measure(self, params: Params, batch: Arrays) -> Arrays:
-        prediction = predict(self.network, self._pixel, params, batch).real
+        prediction = self.method.predict(self.network, self._pixel, params, batch).real
         images = [decibels(image) for image in (batch["input"], prediction, batch["target"])]
         low, high = RANGE_DB
         shades = jnp.clip((jnp.concatenate(images, axis=-1) - low) / (high - low), 0, 1)
@@ -81,36 +150,17 @@ class EnhancerTask:
         return {name: float(np.mean(values)) for name, values in measures.items()}
 
     def export(self, params: Params, workdir: Path) -> None:
-        save_enhancer(workdir, Enhancer(self.architecture, params, self.setup, self.gain_db, self.levels_db))
+        save_enhancer(workdir, dataclasses.replace(self.method.model, params=params))
 
-    def load(self, workdir: Path | None) -> Params:
-        return open_model(workdir).params
-
-
-def matching_gain(inputs: np.ndarray, targets: np.ndarray) -> float:
-    """The gain in dB that gives pixels `inputs` the mean echogenicity of `targets`, as the metrics clip it.
-
-    >>> round(matching_gain(np.array([0.0, 10.0]), np.array([-4.0, 0.0])), 3)
-    -7.0
-    """
-    wanted = np.clip(targets, *RANGE_DB).mean(dtype=float)
-    return optimize.brentq(
-        lambda gain: np.clip(inputs + gain, *RANGE_DB).mean(dtype=float) - wanted, -1e3, 1e3, xtol=1e-6
-    )
+    def load(self, workdir: Location | None) -> Params:
+        model = open_model(workdir)
+        if (theirs := model.architecture["name"]) != (ours := self.architecture["name"]):
+            raise ValueError(f"{workdir or 'the shipped file'} holds another network: {theirs}, not {ours}")
+        return model.params
 
 
-def _survey(examples: Source, config: Config) -> tuple[np.ndarray, np.ndarray, tuple[float, float]]:
-    """B-mode pixels of inputs and targets, and the range of the inputs' mean levels."""
-    rng = np.random.default_rng(0)
-    inputs, targets, amplitudes, levels = [], [], [], []
-    for index in rng.permutation(len(examples))[:SURVEYED_IMAGES].tolist():
-        example = examples[index]
-        if not (np.isfinite(example["input"]).all() and np.isfinite(example["target"]).all()):
-            raise ValueError(f"training example {index} holds NaN or infinity: remove it from the dataset")
-        pixels = rng.integers(example["input"].size, size=SURVEYED_PIXELS)
-        inputs.append(np.take(np.asarray(decibels(example["input"])), pixels))
-        targets.append(np.take(np.asarray(decibels(example["target"])), pixels))
-        amplitudes.append(np.take(example["target"], pixels))
-        levels.append(float(mean_level(example["input"])))
-    losses.check_range(amplitudes, **config.loss.model_dump(exclude={"texture_weight"}))
-    return np.concatenate(inputs), np.concatenate(targets), (min(levels), max(levels))
+def _name_of(function: Callable[..., object]) -> str:
+    """As `module:name`. A `functools.partial` goes by its function, and any other object by its class."""
+    function = getattr(function, "func", function)
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{named.__module__}:{named.__qualname__}"

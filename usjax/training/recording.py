@@ -1,0 +1,40 @@
+"""What a run records of its task and its data: those that it really has, whatever its settings name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from usjax.io.locations import Location
+from usjax.training.config import Config
+from usjax.training.interface import Dataset, RecordedTask, Task
+from usjax.training.settings import FROM_PYTHON
+
+
+def as_used(task: Task, dataset: Dataset, config: Config) -> Config:
+    """`config`, with the task's own network, loss and augmentation, and the name and folder of `dataset`."""
+    if isinstance(task, RecordedTask):
+        config = task.settings(config)
+    return with_dataset(config, dataset)
+
+
+def with_dataset(config: Config, dataset: Dataset) -> Config:
+    return config.changed({"data.name": dataset.name or FROM_PYTHON, "data.dir": dataset.data_dir})
+
+
+def record_of(task: Task) -> dict[str, Any]:
+    """The task's class, and whatever else it tells."""
+    own = task.record() if isinstance(task, RecordedTask) else {}
+    return {"class": f"{type(task).__module__}:{type(task).__qualname__}"} | own
+
+
+def resume_task(task: Task, recorded: Mapping[str, Any], workdir: Location) -> None:
+    """Refuse a task with another network or loss than the run's. Otherwise give it the run's record."""
+    ours = record_of(task)
+    for name in ("network", "loss") if recorded else ():
+        if ours.get(name) != recorded.get(name):
+            before, now = (each.get(name, f"that of {each['class']}") for each in (recorded, ours))
+            raise ValueError(
+                f"{workdir} holds a different run, whose {name} is {before}, not {now}. Choose another "
+                "workdir, or go on with the call that began it"
+            )
+    if isinstance(task, RecordedTask):
+        task.resume(recorded)
