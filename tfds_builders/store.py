@@ -69,7 +69,7 @@ def build(
         builder.update()
     if tfrecord:
         builder.add_tfrecords()
-    return _open(builder.folder)
+    return _open(builder.folder, name, data_dir)
 
 
 def load(name: str, data_dir: Folder = None, fingerprint: str | None = None) -> Dataset | None:
@@ -82,7 +82,7 @@ def load(name: str, data_dir: Folder = None, fingerprint: str | None = None) -> 
     folders = versions(name, data_dir)
     earlier = kept(folders[0].parent) if folders else []
     wanted = [folder for folder in [*earlier, *folders] if read_record(folder)["fingerprint"] == fingerprint]
-    return _open((wanted or folders)[-1]) if folders else None
+    return _open((wanted or folders)[-1], name, data_dir) if folders else None
 
 
 def versions(name: str, data_dir: Folder = None) -> list[Path]:
@@ -106,12 +106,13 @@ def catalog() -> dict[str, tuple[type[Builder], Any]]:
     }
 
 
-def _open(folder: Path) -> Dataset:
+def _open(folder: Path, name: str, data_dir: Folder) -> Dataset:
     sources = tfds.builder_from_directory(folder).as_data_source()
     names = dict.fromkeys([*SPLITS, *sorted(map(str, sources))])
     splits = {name: sources[name] for name in names if name in sources}
     fingerprint = read_record(folder)["fingerprint"]
-    return Dataset(indexed(folder, splits) if (folder / INDEX).exists() else splits, fingerprint, folder)
+    named = indexed(folder, splits) if (folder / INDEX).exists() else splits
+    return Dataset(named, fingerprint, folder, name, str(data_root(data_dir)))
 
 
 def _lookup(name: str) -> tuple[type[Builder], Any]:

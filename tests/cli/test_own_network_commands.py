@@ -13,9 +13,10 @@ import usjax
 from tests.reference import error_db
 from tests.training import nets, pairs
 from tests.training.released import make
+from tfds_builders import store
 from usjax import workflows
 from usjax.cli import main
-from usjax.training import Dataset, runs
+from usjax.training import Dataset, load_config, recording, runs
 
 NETWORK = "--network=my_own_nets:Net"
 TRAIN = "--dataset=rf_pairs --data-dir=data --set=batch=1 --set=augmentation.crop=[12,8] --steps=2"
@@ -55,6 +56,11 @@ def test_it_trains_evaluates_and_enhances(folder):
     command(f"enhance scan.h5 {NETWORK} --model=run --out=enhanced.h5")
     with h5py.File(folder / "enhanced.h5") as file:
         assert -20 < error_db(file["image"][:], file["input"][:]) < 0
+
+
+def test_a_run_from_python_records_the_stored_dataset_that_it_was_given(folder):
+    config = recording.with_dataset(load_config(), store.load("rf_pairs", "data"))
+    assert (config.data.name, config.data.dir) == ("rf_pairs", str(folder / "data"))
 
 
 def test_its_fields_can_be_tuned(folder):
