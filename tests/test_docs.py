@@ -41,6 +41,16 @@ PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.
 BLOCK = re.compile(r"^( *)```(python|sh)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
 SLOW = {f"docs/{name}.md" for name in ("beamforming", "commands", "speckle", "tracking", "unet")}
 CHEAP = {"info", "beamform", "measure", "simulate", "enhance"}
+LONG_WORKFLOWS = [
+    "build_dataset",
+    "train",
+    "tune",
+    "evaluate",
+    "demo",
+    "reproduce",
+    "speckle_search",
+    "speckle_nodes",
+]
 PLACEHOLDER = re.compile(r"[A-Z_]{2,}(\.\w+)?")
 OURS = ("usjax", "tfds_builders")
 SCRIPTS = {"train.py": "train", "evaluate.py": "evaluate"}
@@ -183,12 +193,31 @@ def run_command(words, cheap=()):
         (cli.main if runs else check_command)(arguments)
 
 
+@contextlib.contextmanager
+def long_workflows_checked():
+    """Each has its arguments and its recipe checked, and its work left undone."""
+
+    def check(*arguments, **options):
+        for value in [*arguments, *options.values()]:
+            if isinstance(value, Recipe):
+                configure(value)
+        return mock.MagicMock()
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in LONG_WORKFLOWS:
+            function = inspect.unwrap(getattr(usjax.workflows, name))
+            patch.setattr(usjax.workflows, name, mock.create_autospec(function, side_effect=check))
+        yield
+
+
 @pytest.fixture(scope="module")
 def run(samples, tmp_path_factory):
     @functools.cache
     def run_page(page):
         names, cheap = {"usjax": usjax}, CHEAP | {"track"} if page in SLOW else CHEAP
-        with contextlib.chdir(shutil.copytree(samples, tmp_path_factory.mktemp("page"), dirs_exist_ok=True)):
+        folder = shutil.copytree(samples, tmp_path_factory.mktemp("page"), dirs_exist_ok=True)
+        checking = long_workflows_checked if page == "docs/commands.md" else contextlib.nullcontext
+        with contextlib.chdir(folder), checking():
             for language, source in blocks(page):
                 if language == "python":
                     exec(compile(source, ROOT / page, "exec"), names)
@@ -227,6 +256,14 @@ def test_beamforming_gives_what_it_says(run):
     brightest = np.unravel_index(names["decibels"].argmax(), names["grid"].shape)
     np.testing.assert_allclose(names["grid"].points()[brightest], [2e-3, 15e-3], atol=5e-5)
     assert names["focused"].sound_speed == pytest.approx(1540, abs=5)
+
+
+@pytest.mark.slow
+def test_commands_gives_what_it_says(run):
+    names = run("docs/commands.md")
+    brightest = np.unravel_index(names["total"].argmax(), names["grid"].shape)
+    np.testing.assert_allclose(names["grid"].points()[brightest], [0, 10e-3], atol=1e-4)
+    assert 0.1 < names["point"]["lateral_fwhm_mm"] < 1
 
 
 @pytest.mark.slow

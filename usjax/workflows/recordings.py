@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import usjax
-from usjax.geometry import FocusedWaves, PlaneWaves, SingleElements, Transmits
+from usjax.geometry import DivergingWaves, FocusedWaves, PlaneWaves, SingleElements, Transmits
 from usjax.io.channels.recording import Recording
 from usjax.io.locations import PathLike
 from usjax.workflows.options import RecordingOptions
@@ -137,6 +137,7 @@ def _waves(transmits: Transmits) -> str:
     if isinstance(transmits, FocusedWaves):
         kind, points = "focused at", transmits.foci
     else:
+        assert isinstance(transmits, DivergingWaves)
         kind = "single elements at" if isinstance(transmits, SingleElements) else "diverging from"
         points = transmits.sources
     x, z = 1e3 * np.transpose(points)

@@ -68,7 +68,8 @@ def simulate(
     samples = math.ceil(path / scanner.sound_speed * acquisition.sampling_frequency)
     grid = choose_grid(acquisition, samples, GridOptions(depth_mm=scanner.depth_mm))
     assert isinstance(grid, usjax.Grid)
-    points = points or [[x * z * grid.x[-1], z * depth] for z in (0.25, 0.5, 0.75) for x in (-0.75, 0, 0.75)]
+    edge = float(grid.x[-1])
+    points = points or [[x * z * edge, z * depth] for z in (0.25, 0.5, 0.75) for x in (-0.75, 0, 0.75)]
     if not all(acquisition.wavelength < z <= depth for _, z in points):
         limits = f"{1e3 * acquisition.wavelength:.2g} and {scanner.depth_mm:g}"
         raise OptionError(f"depths must lie between {limits} millimetres", "point_mm")
