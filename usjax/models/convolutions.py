@@ -1,11 +1,12 @@
-"""The U-Net's layer, `selu(convolution + bias) + skip`, in two forms that give the same function.
+"""The networks' convolutions, each in a plain form and in a CPU's, which give the same function.
 
 Kernels are `(3, 3, in, out)`. `resample` keeps the size (`same`), halves it (`down`) or doubles it (`up`).
 Pixels align as in PyTorch with `padding=1`.
 """
 
 import functools
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import TypeAlias
 
 import flax.linen as nn
 import jax
@@ -23,6 +24,47 @@ from usjax.models.layers import Layer
 Weights: TypeAlias = tuple[Kernel, Float[Array, "1 1 1 _"]]
 
 SELU_SCALE, SELU_DEPTH = 1.0507009873554805, 1.7580993408473766
+
+
+class _Convolution(Layer):
+    """Its weights start as in PyTorch, or else with `gain` times the variance that keeps the scale."""
+
+    features: int
+    pytorch_init: bool = False
+    gain: float = 1.0
+
+    @nn.nowrap
+    def weights(
+        self, size: int, inputs: int
+    ) -> tuple[Float[Array, "size size _ _"], Float[Array, "1 1 1 _"]]:
+        kernel_init: Callable[..., Array] = nn.initializers.variance_scaling(self.gain, "fan_in", "normal")
+        bias_init: Callable[..., Array] = nn.initializers.zeros
+        if self.pytorch_init:
+            # PyTorch counts a transposed layer's fan-in from its outputs, which here equal its inputs.
+            bound = (size**2 * inputs) ** -0.5
+            kernel_init = bias_init = functools.partial(jax.random.uniform, minval=-bound, maxval=bound)
+        kernel = self.param("kernel", kernel_init, (size, size, inputs, self.features), jnp.float32)
+        return kernel, self.param("bias", bias_init, (self.features,), jnp.float32)[None, None, None]
+
+
+class Conv1x1(_Convolution):
+    """A linear mix of each pixel's channels."""
+
+    @nn.compact
+    def __call__(self, x: Features) -> Features:
+        kernel, bias = self.weights(1, x.shape[-1])
+        return x @ kernel[0, 0] + bias
+
+
+class SeluConv(_Convolution):
+    """`selu(3×3 convolution + bias) + skip`. With `cpu`, its maps are `(z, x, batch, channel)`."""
+
+    resample: str = "same"
+    cpu: bool = False
+
+    @nn.compact
+    def __call__(self, x: Features, skip: Features | None = None) -> Features:
+        return (for_cpu if self.cpu else plain)(x, self.weights(3, x.shape[-1]), self.resample, skip)
 
 
 class Conv3x3(Layer):
@@ -84,7 +126,7 @@ def _fused(x: Features, weights: Weights, skip: Features | None, resample: str) 
 
 
 @functools.partial(_fused.defjvp, symbolic_zeros=True)
-def _fused_jvp(resample: str, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _fused_jvp(resample: str, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     x, weights, skip = primals
     y = _fused(x, weights, skip, resample)
     selu = y if skip is None else y - skip
@@ -93,7 +135,9 @@ def _fused_jvp(resample: str, primals: Any, tangents: Any) -> tuple[Array, Array
     return y, sparse_jvp(linearized, primals, tangents)[1]
 
 
-def _layer(activation: Any, resample: str, x: Features, weights: Weights, skip: Features | None) -> Features:
+def _layer(
+    activation: Callable[[Array], Array], resample: str, x: Features, weights: Weights, skip: Features | None
+) -> Features:
     y = activation(interleaved.convolve(x, weights[0], resample) + weights[1])
     return y if skip is None else y + skip
 

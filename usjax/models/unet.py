@@ -1,61 +1,70 @@
 """The residual U-Net of Viñals and Thiran, J. Imaging 9:256, 2023."""
 
 import functools
-from typing import Any, TypeAlias
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float, Shaped
 
-from usjax._core.platforms import by_platform
-from usjax._core.sharding import on_each_device, varying_like
-from usjax.models import convolutions
-from usjax.models.convolutions import Weights
-from usjax.models.cpu.strips import in_strips
-from usjax.models.layers import Layer
-
-AllWeights: TypeAlias = dict[str, Weights | tuple[Weights, Weights]]
-"""The weights of each layer or block, by name."""
-
-
-class Conv(Layer):
-    """The kernel and the bias of a convolution."""
-
-    inputs: int
-    outputs: int
-    pytorch_init: bool
-    size: int = 3
-    gain: float = 1.0
-    """Scales the variance of our own initialisation."""
-
-    @nn.compact
-    def __call__(self) -> Weights:
-        kernel_init: Any = nn.initializers.variance_scaling(self.gain, "fan_in", "normal")
-        bias_init: Any = nn.initializers.zeros
-        if self.pytorch_init:
-            # PyTorch counts a transposed layer's fan-in from its outputs, which here equal its inputs.
-            bound = (self.size**2 * self.inputs) ** -0.5
-            kernel_init = bias_init = functools.partial(jax.random.uniform, minval=-bound, maxval=bound)
-        shape = (self.size, self.size, self.inputs, self.outputs)
-        kernel = jnp.asarray(self.param("kernel", kernel_init, shape, jnp.float32))
-        return kernel, jnp.asarray(self.param("bias", bias_init, shape[-1:], jnp.float32))[None, None, None]
+from usjax.models.convolutions import Conv1x1, Features, SeluConv
+from usjax.models.running import Residual, add_residual
 
 
 class Block(nn.Module):
-    """The weights of `x + selu(conv(selu(conv(x))))`."""
+    """`x + selu(conv(selu(conv(x))))`."""
 
-    channels: int
     pytorch_init: bool
+    cpu: bool
 
     @nn.compact
-    def __call__(self) -> tuple[Weights, Weights]:
-        conv = functools.partial(Conv, self.channels, self.channels, self.pytorch_init)
+    def __call__(self, x: Features) -> Features:
+        conv = functools.partial(SeluConv, x.shape[-1], pytorch_init=self.pytorch_init, cpu=self.cpu)
         # A weak branch keeps the variance from doubling at every block.
-        return conv(name="first")(), conv(gain=0.01, name="second")()
+        return conv(gain=0.01, name="second")(conv(name="first")(x), skip=x)
+
+
+class Layers(Residual):
+    """From images with one channel, whose sides divide by 2 ** depth, to what is added to them."""
+
+    width: int = 16
+    depth: int = 4
+    pytorch_init: bool = False
+    remat: bool = False
+
+    @nn.compact
+    def __call__(self, x: Features) -> Features:
+        mix = functools.partial(Conv1x1, pytorch_init=self.pytorch_init)
+        conv = functools.partial(SeluConv, pytorch_init=self.pytorch_init, cpu=self.cpu)
+        block = functools.partial(nn.remat(Block) if self.remat else Block, self.pytorch_init, self.cpu)
+
+        def expand(x: Features) -> Features:
+            return mix(self.width, name="expand")(x)
+
+        def contract(x: Features) -> Features:
+            return mix(1, gain=0.0, name="contract")(x)
+
+        def encode(level: int, x: Features) -> tuple[Features, Features]:
+            skip = block(name=f"encode_{level}")(x if level else expand(x))
+            return skip, conv(2 * skip.shape[-1], resample="down", name=f"down_{level}")(skip)
+
+        def decode(level: int, x: Features, skip: Features) -> Features:
+            x = conv(x.shape[-1], resample="up", name=f"up_{level}")(x)
+            x = conv(skip.shape[-1], name=f"narrow_{level}")(x, skip=skip)
+            x = block(name=f"decode_{level}")(x)
+            return x if level else contract(x)
+
+        skips, values = [], x.size * self.width
+        for level in range(self.depth):
+            skip, x = self.stage(functools.partial(encode, level), x, size=values // 2**level)
+            skips.append(skip)
+        x = block(name="middle_0")(x if self.depth else expand(x))
+        x = block(name="middle_1")(x)
+        for level in reversed(range(self.depth)):
+            x = self.stage(functools.partial(decode, level), x, skips[level], size=values // 2**level)
+        return x if self.depth else contract(x)
 
 
 class UNet(nn.Module):
@@ -81,6 +90,14 @@ class UNet(nn.Module):
     def __call__(
         self, images: Shaped[Array | np.ndarray, "..."], train: bool = False
     ) -> Float[Array, "batch z x"]:
+        self._check(images)
+        tiny = images.size * self.width**2 <= 2**16  # Then the plain layers win, by compiling sooner.
+        form = "plain" if tiny and self.layers == "auto" else self.layers
+        layers = Layers(False, self.width, self.depth, self.initialization == "pytorch", self.remat)
+        return add_residual(self, layers, images, multiple=2**self.depth, dtype=self.dtype, form=form)
+
+    @nn.nowrap
+    def _check(self, images: Shaped[Array | np.ndarray, "..."]) -> None:
         if images.ndim != 3 or 0 in images.shape[1:]:
             raise ValueError(f"UNet takes (batch, z, x), not {images.shape}: for one image, pass image[None]")
         if jnp.iscomplexobj(images):
@@ -93,95 +110,3 @@ class UNet(nn.Module):
             )
         if self.layers not in ("auto", "cpu", "plain"):
             raise ValueError(f"layers must be 'auto', 'cpu' or 'plain', not {self.layers!r}")
-        tiny = images.size * self.width**2 <= 2**16  # Then the plain layers win, by compiling sooner.
-        layers = "plain" if tiny and self.layers == "auto" else self.layers
-        return _enhanced(images, self._weights(), self.depth, self.dtype, layers, self.remat)
-
-    @nn.nowrap
-    def _weights(self) -> AllWeights:
-        conv = functools.partial(Conv, pytorch_init=self.initialization == "pytorch")
-        block = functools.partial(Block, pytorch_init=self.initialization == "pytorch")
-        modules = [
-            conv(1, self.width, size=1, name="expand"),
-            conv(self.width, 1, size=1, gain=0.0, name="contract"),
-            *(block(self.width * 2**self.depth, name=f"middle_{index}") for index in range(2)),
-        ]
-        for level in range(self.depth):
-            channels = self.width * 2**level
-            modules += [
-                block(channels, name=f"encode_{level}"),
-                conv(channels, 2 * channels, name=f"down_{level}"),
-                conv(2 * channels, 2 * channels, name=f"up_{level}"),
-                conv(2 * channels, channels, name=f"narrow_{level}"),
-                block(channels, name=f"decode_{level}"),
-            ]
-        return {str(module.name): module() for module in modules}
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
-def _enhanced(
-    images: Shaped[Array, "batch z x"],
-    weights: AllWeights,
-    depth: int,
-    dtype: DTypeLike,
-    layers: str,
-    remat: bool,
-) -> Float[Array, "batch z x"]:
-    """The images plus the network's residual. Each device takes its own part of the batch."""
-    on_cpu, plain = (functools.partial(_residual, depth=depth, cpu=cpu, remat=remat) for cpu in (True, False))
-    auto = functools.partial(by_platform, cpu=on_cpu, accelerator=plain)
-    network = {"cpu": on_cpu, "plain": plain, "auto": auto}[layers]
-
-    def enhance(images: Array, weights: AllWeights) -> Array:
-        _, rows, columns = images.shape
-        x = jnp.pad(images, [(0, 0), (0, -rows % 2**depth), (0, -columns % 2**depth)])[..., None]
-        residual = network(*jax.tree.map(lambda leaf: leaf.astype(dtype), varying_like((weights, x))))
-        return images + residual[:, :rows, :columns, 0].astype(jnp.promote_types(dtype, jnp.float32))
-
-    return on_each_device(enhance, images, weights, axes=1)
-
-
-def _residual(
-    weights: AllWeights, images: Float[Array, "batch z x 1"], *, depth: int, cpu: bool, remat: bool
-) -> Float[Array, "batch z x 1"]:
-    layer = convolutions.for_cpu if cpu else convolutions.plain
-
-    def block(x: Array, pair: Any) -> Array:
-        return layer(layer(x, pair[0]), pair[1], skip=x)
-
-    block = jax.checkpoint(block) if remat else block
-
-    # The 1×1 layers belong to the top level's stages, so that their wide sides exist only in strips.
-    def enter(level: int, weights: Any, x: Array) -> Array:
-        return x if level else _mix(x, weights["expand"])
-
-    def leave(level: int, weights: Any, x: Array) -> Array:
-        return x if level else _mix(x, weights["contract"])
-
-    def encode(level: int, weights: Any, x: Array) -> tuple[Array, Array]:
-        skip = block(enter(level, weights, x), weights[f"encode_{level}"])
-        return skip, layer(skip, weights[f"down_{level}"], "down")
-
-    def decode(level: int, weights: Any, x: Array, skip: Array) -> Array:
-        x = layer(layer(x, weights[f"up_{level}"], "up"), weights[f"narrow_{level}"], skip=skip)
-        return leave(level, weights, block(x, weights[f"decode_{level}"]))
-
-    def run(stage: Any, level: int, *maps: Array) -> Any:
-        width = jax.tree.leaves(weights["expand"])[0].size
-        stage, size = functools.partial(stage, level), images.size * width // 2**level
-        return in_strips(stage, size, weights, *maps) if cpu else stage(weights, *maps)
-
-    x, skips = jnp.moveaxis(images, 0, 2) if cpu else images, []
-    for level in range(depth):
-        skip, x = run(encode, level, x)
-        skips.append(skip)
-    x = block(block(enter(depth, weights, x), weights["middle_0"]), weights["middle_1"])
-    x = leave(depth, weights, x)
-    for level in reversed(range(depth)):
-        x = run(decode, level, x, skips[level])
-    return jnp.moveaxis(x, 2, 0) if cpu else x
-
-
-def _mix(x: Array, weights: Weights) -> Array:
-    """A 1×1 convolution."""
-    return x @ weights[0][0, 0] + weights[1]
