@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 import re
 import tomllib
 from typing import Any
@@ -12,41 +11,35 @@ import numpy as np
 from usjax.io.channels.contents import Contents
 from usjax.io.channels.stored_samples import Frames, arrange, concatenate
 from usjax.io.containers.streams import read_text
-from usjax.io.containers.tree import Stored, Tree, suggest
+from usjax.io.containers.tree import Stored, Tree
 from usjax.io.errors import PathLike, check_version, reading
 
 VERSION = 1
-CHOICES = {"time_zero": ("origin", "first_firing"), "phase_zero": ("clock", "first_sample")}
-PARAMETERS = [
-    field.name for field in dataclasses.fields(Contents) if field.name not in ("channels", "provenance")
-]
-_UNITS: dict[str, dict[str, float]] = {
-    "frequency|frame_rate|prf": {"Hz": 1, "kHz": 1e3, "MHz": 1e6},
-    "time|delay|clock": {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
-    "positions|pitch|radius|^width|sources|foci|apertures|origins": {
-        "m": 1,
-        "cm": 1e-2,
-        "mm": 1e-3,
-        "um": 1e-6,
-    },
-    "angles": {"rad": 1, "deg": math.pi / 180},
-    "speed": {"m/s": 1, "mm/us": 1e3},
-    "bandwidth": {"%": 0.01},
-}
-"""The units that suit the parameters whose names match each pattern."""
 
 
-def read_described(tree: Tree, descriptor: PathLike) -> Contents:
-    with reading(descriptor):
-        entries = _parse(descriptor)
-    pattern, imaginary, axes = entries.pop("data"), entries.pop("imaginary", None), entries.pop("axes")
-    channels = _channels(tree, pattern, imaginary, axes)
-    values = {name: _value(tree, entry) for name, entry in entries.items()}
+def read_described(tree: Tree, path: PathLike) -> Contents:
+    """What the file of this `tree` holds, according to the descriptor at `path`."""
+    from usjax.io.channels.descriptor_schema import checked_descriptor  # Pydantic is slow to import.
+
+    with reading(path):
+        try:
+            entries = tomllib.loads(read_text(path, "UTF-8"))
+        except tomllib.TOMLDecodeError as error:
+            raise ValueError(f"is not TOML: {error}") from error
+        check_version(entries.pop("version", VERSION), VERSION)
+        descriptor = checked_descriptor(entries)
+    channels = _channels(tree, descriptor.data, descriptor.imaginary, descriptor.axes)
+    values: dict[str, Any] = {}
+    provenance = dict.fromkeys(descriptor.parameters(), "descriptor")
+    for name, entry in descriptor.parameters().items():
+        if isinstance(entry, str):
+            values[name] = entry
+        elif entry.key is None:
+            values[name] = entry.scale * np.array(entry.value)
+        else:
+            values[name] = entry.scale * tree.array(_key(tree, entry.key))
+            provenance[name] = f"file, {entry.key}"
     _check_origin(values)
-    in_file = [name for name, entry in entries.items() if isinstance(entry, dict) and "key" in entry]
-    provenance = dict.fromkeys(entries, "descriptor") | {
-        name: f"file, {entries[name]['key']}" for name in in_file
-    }
     return Contents(channels, **values, provenance=provenance)
 
 
@@ -58,70 +51,6 @@ def _check_origin(values: dict[str, Any]) -> None:
             "the element positions are not centred on x = 0, where a wave's clock starts: centre them, "
             'or state time_zero as "origin" or "first_firing"'
         )
-
-
-def _parse(path: PathLike) -> dict[str, Any]:
-    """The checked entries, with each number as a table of its `key` or `value`, and its `scale`."""
-    try:
-        entries = tomllib.loads(read_text(path, "UTF-8"))
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"is not TOML: {error}") from error
-    check_version(entries.pop("version", VERSION), VERSION)
-    _check_keys(entries, ["data", "imaginary", "axes", *PARAMETERS])
-    axes = entries.get("axes")
-    names = [
-        entries.get("data"),
-        entries.get("imaginary", "none"),
-        *(axes if isinstance(axes, list) else [0]),
-    ]
-    if not all(name and isinstance(name, str) for name in names):
-        raise ValueError(
-            'needs the array\'s name and its axes, as in data = "rf", axes = ["sample", "element"]'
-        )
-    if len(waves := [name for name in ("angles", "sources", "foci", "delays") if name in entries]) > 1:
-        raise ValueError(f"gives both {' and '.join(waves)}: keep one")
-    for name, choices in CHOICES.items():
-        if entries.get(name, choices[0]) not in choices:
-            raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {entries[name]!r}")
-    words = ("data", "imaginary", "axes", "probe", *CHOICES)
-    return {name: entry if name in words else _quantity(name, entry) for name, entry in entries.items()}
-
-
-def _quantity(name: str, entry: Any) -> dict[str, Any]:
-    if not isinstance(entry, dict):
-        entry = {"key" if isinstance(entry, str) else "value": entry}
-    _check_keys(entry, ["key", "value", "unit", "scale"])
-    if ("key" in entry) == ("value" in entry):
-        raise ValueError(f"{name} needs either a key or a value")
-    if re.fullmatch(r"[-+]?[\d.]+([eE][-+]?\d+)?", str(entry.get("key"))):
-        raise ValueError(f"{name} is in quotes, which makes it a key of the file: write the number bare")
-    if any(np.asarray(entry.get(part, 1)).dtype.kind not in "iuf" for part in ("value", "scale")):
-        raise ValueError(f"{name} must be numbers, or a key of the file in quotes")
-    if np.ndim(entry.get("scale", 1)):
-        raise ValueError(f"the scale of {name} must be one number")
-    units = next((units for pattern, units in _UNITS.items() if re.search(pattern, name)), {})
-    unit = re.sub("[µμ]", "u", str(entry.get("unit", "")))  # The micro sign, and the Greek letter.
-    if "unit" in entry and unit not in units:
-        raise ValueError(
-            f"{name} cannot be in {entry['unit']!r}. Its units are: {', '.join(units) or 'none'}"
-        )
-    return entry | {"scale": entry.get("scale", 1) * units.get(unit, 1)}
-
-
-def _check_keys(table: dict[str, Any], known: list[str]) -> None:
-    for key in table:
-        if key not in known:
-            raise ValueError(
-                f"unknown key {key!r}.{suggest(key, known) or ' The keys are ' + ', '.join(known)}"
-            )
-
-
-def _value(tree: Tree, entry: Any) -> Any:
-    if not isinstance(entry, dict):
-        return str(entry)
-    return entry["scale"] * (
-        tree.array(_key(tree, entry["key"])) if "key" in entry else np.array(entry["value"])
-    )
 
 
 def _key(tree: Tree, key: str) -> str:
@@ -151,7 +80,7 @@ def _channels(tree: Tree, pattern: str, imaginary: str | None, axes: list[str]) 
     return concatenate(frames, "frame") if "{frame}" in pattern else frames[0]
 
 
-def _matches(tree: Any, steps: list[str]) -> list[dict[str, str]]:
+def _matches(tree: object, steps: list[str]) -> list[dict[str, str]]:
     """The digits that stand for `{frame}` and `{transmit}` in each key that fits the pattern."""
     if not any("{" in step for step in steps):
         return [{}]
