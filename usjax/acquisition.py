@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from usjax._core.arguments import check_array, instance, static_number
+from usjax._core.arguments import ArrayInput, Number, check_array, instance, static_number
 from usjax._core.pytree import namespace, pytree, static, store
 from usjax._core.units import FREQUENCY, SPEED, TIME, Values
 from usjax.geometry import PlaneWaves, Probe, Transmits
@@ -38,10 +38,10 @@ class Acquisition:
         self,
         probe: Any,
         transmits: Any,
-        sampling_frequency: Any,
-        start_time: Any = 0.0,
-        sound_speed: Any = 1540.0,
-        demodulation_frequency: Any = None,
+        sampling_frequency: Number,
+        start_time: ArrayInput = 0.0,
+        sound_speed: Number = 1540.0,
+        demodulation_frequency: Number | None = None,
     ) -> None:
         instance("probe", probe, Probe, 'a Probe, such as Probe.preset("L7-4")')
         instance("transmits", transmits, Transmits, "waves such as PlaneWaves(angles)")
@@ -116,7 +116,7 @@ def check_acquisition(acquisition: Any) -> None:
     instance("acquisition", acquisition, Acquisition, "a usjax.Acquisition, such as recording.acquisition")
 
 
-def check_traces(channels: Any, acquisition: Any) -> Any:
+def check_traces(channels: ArrayInput, acquisition: Any) -> Any:
     """`(..., sample)` data, once it is real or complex as the acquisition says."""
     check_acquisition(acquisition)
     channels = check_array("channels", channels, "sample")
@@ -131,7 +131,7 @@ def check_traces(channels: Any, acquisition: Any) -> Any:
     return channels
 
 
-def check_channels(channels: Any, acquisition: Any) -> Any:
+def check_channels(channels: ArrayInput, acquisition: Any) -> Any:
     """`(..., transmit, element, sample)` data, once its shape and kind agree with the acquisition."""
     channels = check_traces(channels, acquisition)
     wanted = len(acquisition.transmits), acquisition.probe.elements

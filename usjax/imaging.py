@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from usjax._core.arguments import check_array, refuse_channel_axis, static_number, whole
+from usjax._core.arguments import ArrayInput, Number, check_array, refuse_channel_axis, static_number, whole
 from usjax._core.pytree import is_concrete
 from usjax._core.sharding import on_each_device
 from usjax.acquisition import Acquisition, check_acquisition
@@ -53,7 +53,7 @@ def default_grid(acquisition: Acquisition, samples: int) -> Grid | PolarGrid:
     return Grid(x=_axis(x.min(), x.max(), wavelength / 4), z=depths)
 
 
-def envelope(image: Any) -> Float[Array, "*frame z x"]:
+def envelope(image: ArrayInput) -> Float[Array, "*frame z x"]:
     """The modulus of a complex image, or of a real one's analytic signal along z.
 
     A real image must be sampled at λ/4 or finer in z. For any grid, beamform with `analytic=True`.
@@ -71,7 +71,9 @@ def _envelope(image: Array) -> Array:
     return jnp.abs(image if jnp.iscomplexobj(image) else analytic_signal(image, axis=-2))
 
 
-def bmode(image: Any, reference: Any = None, dynamic_range: Any = None) -> Float[Array, "*frame z x"]:
+def bmode(
+    image: ArrayInput, reference: Any = None, dynamic_range: Number | None = None
+) -> Float[Array, "*frame z x"]:
     """The envelope in decibels.
 
     Args:
@@ -102,7 +104,7 @@ def _decibels(amplitude: Array, reference: Any, dynamic_range: Any) -> Array:
 
 
 def scan_convert(
-    image: Any,
+    image: ArrayInput,
     sector: PolarGrid,
     grid: Grid | None = None,
     fill: float = 0.0,

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import ndimage, special
 
-from usjax._core.arguments import static_array, static_number, whole
+from usjax._core.arguments import ArrayInput, static_array, static_number, whole
 from usjax._core.limits import MAX_NODES
 from usjax.io.models import Classifier, load_classifier
 from usjax.models import SpeckleDNet
@@ -35,7 +35,7 @@ BATCH = 32  # Windows whose features stay in a CPU's cache.
 
 
 def trackability_map(
-    frames: Any, mask: Any = None, *, window: int = 24, model: Any = None
+    frames: ArrayInput, mask: ArrayInput | None = None, *, window: int = 24, model: Any = None
 ) -> Float[np.ndarray, "row column"]:
     """The probability that the speckle about each pixel of frame 0 can be tracked through the next few.
 
@@ -51,9 +51,9 @@ def trackability_map(
 
 
 def select_nodes(
-    frames: Any,
+    frames: ArrayInput,
     count: int = 100,
-    mask: Any = None,
+    mask: ArrayInput | None = None,
     *,
     sector: Any = None,
     distance: float | None = None,

@@ -11,13 +11,13 @@ import scipy
 from jax import Array
 from jaxtyping import Complex, Float, Inexact
 
-from usjax._core.arguments import check_array, static_number, whole
+from usjax._core.arguments import ArrayInput, Number, check_array, static_number, whole
 from usjax._core.platforms import by_platform
 from usjax._core.sharding import on_each_device
 from usjax.acquisition import Acquisition, check_channels, check_traces
 
 
-def analytic_signal(signal: Any, axis: int = -1, *, taper: float = 0.0) -> Complex[Array, "*shape"]:
+def analytic_signal(signal: ArrayInput, axis: int = -1, *, taper: float = 0.0) -> Complex[Array, "*shape"]:
     """The signal plus i times its Hilbert transform. Like `scipy.signal.hilbert`, it joins the two ends.
 
     A pulse that reaches 0 Hz or the Nyquist frequency gets long tails. Fading the transform over a `taper`
@@ -45,7 +45,7 @@ def _analytic_signal(signal: Float[Array, "*shape"], axis: int, taper: float) ->
 
 
 def demodulate(
-    channels: Any, acquisition: Acquisition, *, frequency: float | None = None, decimation: int = 1
+    channels: ArrayInput, acquisition: Acquisition, *, frequency: float | None = None, decimation: int = 1
 ) -> tuple[Complex[Array, "*frame transmit element sample"], Acquisition]:
     """IQ data, `analytic(t) · exp(−2πi · frequency · t)`, and the acquisition that describes it.
 
@@ -79,7 +79,7 @@ def _mixed_down(channels: Array, gain: Any, mixer: Array, step: int) -> Array:
 
 
 def bandpass(
-    channels: Any, acquisition: Acquisition, band: Any = None, *, order: int = 5
+    channels: ArrayInput, acquisition: Acquisition, band: Any = None, *, order: int = 5
 ) -> Inexact[Array, "*frame transmit element sample"]:
     """Filter with no delay, by the gain of a Butterworth filter run forwards and backwards.
 
@@ -107,7 +107,9 @@ def bandpass(
     return _filter(channels, 1 / (1 + distance ** (2 * order)), real=not jnp.iscomplexobj(channels))
 
 
-def pulse_filter(channels: Any, acquisition: Acquisition) -> Inexact[Array, "*frame transmit element sample"]:
+def pulse_filter(
+    channels: ArrayInput, acquisition: Acquisition
+) -> Inexact[Array, "*frame transmit element sample"]:
     """Convolve with the probe's pulse: a Gaussian of its bandwidth, with a peak of 1 and no delay."""
     channels, probe = as_float(check_traces(channels, acquisition)), acquisition.probe
     sigma = probe.bandwidth * probe.center_frequency / math.sqrt(8 * math.log(2))
@@ -118,7 +120,7 @@ def pulse_filter(channels: Any, acquisition: Acquisition) -> Inexact[Array, "*fr
 
 
 def time_gain(
-    channels: Any, acquisition: Acquisition, attenuation: Any = 0.5
+    channels: ArrayInput, acquisition: Acquisition, attenuation: Number = 0.5
 ) -> Inexact[Array, "*frame transmit element sample"]:
     """Undo an `attenuation` in dB/(cm·MHz), at the centre frequency, over the path since time zero."""
     if np.shape(attenuation) != ():
@@ -136,7 +138,7 @@ def _time_gain(channels: Array, acquisition: Acquisition, attenuation: Any) -> A
     return channels * jax.lax.broadcast_to_rank(gain[:, None], channels.ndim)
 
 
-def estimate_center_frequency(channels: Any, sampling_frequency: float) -> float:
+def estimate_center_frequency(channels: ArrayInput, sampling_frequency: float) -> float:
     """The centroid of the spectrum's peak in hertz, for RF data sampled above twice its centre frequency.
 
     For IQ data it is the offset from the demodulation frequency.
@@ -199,7 +201,7 @@ def _filter(
     return on_each_device(either, channels, gain, axes=channels.ndim - 1)
 
 
-def as_float(channels: Any) -> Array:
+def as_float(channels: ArrayInput) -> Array:
     """An array or a lazy recording's channels on the device, in float32 or complex64 at least."""
     channels = channels if isinstance(channels, Array) else np.asarray(channels)
     return jnp.asarray(

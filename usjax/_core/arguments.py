@@ -2,15 +2,37 @@
 
 import math
 import reprlib
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from usjax._core.pytree import is_concrete
 
 ArrayT = TypeVar("ArrayT", jax.Array, np.ndarray)
+
+
+@runtime_checkable
+class LazyArray(Protocol):
+    """An array that is read when it is indexed, such as a recording's channels or an HDF5 dataset."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype: ...
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+
+if TYPE_CHECKING:
+    ArrayInput: TypeAlias = ArrayLike | LazyArray | Sequence[object]
+    """What a user may pass for an array."""
+    Number: TypeAlias = ArrayLike
+    """One number, which may be an array with no axes."""
+else:  # The checks below refuse anything else with a better message than a run-time type checker's.
+    ArrayInput = Number = object
 
 
 def numbers(name: str, value: Any, *, real: bool = False) -> Any:

@@ -16,7 +16,7 @@ from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import Complex, Float, Inexact, Int
 
-from usjax._core.arguments import static_number, whole
+from usjax._core.arguments import ArrayInput, static_number, whole
 from usjax._core.platforms import by_platform
 from usjax.acquisition import Acquisition, check_acquisition
 from usjax.beamforming.aperture import Aperture
@@ -29,7 +29,7 @@ from usjax.geometry import AnyGrid
 
 
 def coherence_factor(
-    channels: Any,
+    channels: ArrayInput,
     acquisition: Acquisition,
     grid: AnyGrid,
     *,
@@ -41,7 +41,7 @@ def coherence_factor(
 
 
 def dmas(
-    channels: Any,
+    channels: ArrayInput,
     acquisition: Acquisition,
     grid: AnyGrid,
     *,
@@ -57,7 +57,7 @@ def dmas(
 
 
 def minimum_variance(
-    channels: Any,
+    channels: ArrayInput,
     acquisition: Acquisition,
     grid: AnyGrid,
     *,

@@ -10,7 +10,7 @@ import scipy
 from jax import Array
 from jaxtyping import Float, Inexact
 
-from usjax._core.arguments import static_number
+from usjax._core.arguments import ArrayInput, static_number
 from usjax._core.pytree import is_concrete, namespace
 from usjax.acquisition import Acquisition
 from usjax.beamforming.adaptive import coherent_and_total_power
@@ -31,7 +31,7 @@ _CLEAR_PEAK = 0.06
 
 
 def autofocus(
-    channels: Any, acquisition: Acquisition, grid: AnyGrid | None = None, *, margin: float = 0.1
+    channels: ArrayInput, acquisition: Acquisition, grid: AnyGrid | None = None, *, margin: float = 0.1
 ) -> Acquisition:
     """The acquisition with the sound speed at which the first frame is sharpest.
 

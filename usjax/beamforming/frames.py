@@ -11,10 +11,11 @@ from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import Inexact, Int
 
-from usjax._core.arguments import instance
+from usjax._core.arguments import ArrayInput, LazyArray, instance
 from usjax._core.numerics import divisible
 from usjax._core.platforms import on_platform_of
 from usjax._core.sharding import on_each_device, varying_like
+from usjax._core.units import Values
 from usjax.acquisition import Acquisition, check_acquisition, check_channels
 from usjax.geometry import AnyGrid
 from usjax.signal import as_float
@@ -29,7 +30,7 @@ def check_geometry(acquisition: Any, grid: Any) -> None:
     )
 
 
-def checked(channels: Any, acquisition: Acquisition) -> Any:
+def checked(channels: ArrayInput, acquisition: Acquisition) -> Values | LazyArray:
     """`channels`, still unread if lazy, once it is fit to beamform."""
     channels = check_channels(channels, acquisition)
     if jnp.issubdtype(channels.dtype, jnp.unsignedinteger):
@@ -39,7 +40,7 @@ def checked(channels: Any, acquisition: Acquisition) -> Any:
     return channels
 
 
-def over_frames(kernel: Partial, channels: Any) -> Array:
+def over_frames(kernel: Partial, channels: Values | LazyArray) -> Array:
     """Compile a kernel of `(frame, transmit, element, sample)`, and apply it to data with any leading axes.
 
     Data on the host, lazy or not, is read and transferred in pieces of one shape. Data on several devices

@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import Partial
 from jaxtyping import Inexact
 
-from usjax._core.arguments import instance
+from usjax._core.arguments import ArrayInput, instance
 from usjax._core.platforms import Platform, assuming, by_platform, possible_platforms
 from usjax._core.pytree import is_concrete
 from usjax._core.sharding import copies
@@ -28,7 +28,7 @@ from usjax.geometry import AnyGrid, Grid, PlaneWaves
 
 
 def beamform(
-    channels: Any,
+    channels: ArrayInput,
     acquisition: Acquisition,
     grid: AnyGrid,
     *,

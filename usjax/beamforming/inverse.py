@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
-from jaxtyping import Float, Inexact
+from jaxtyping import Float, Inexact, Shaped
 
-from usjax._core.arguments import static_number, whole
+from usjax._core.arguments import ArrayInput, static_number, whole
 from usjax._core.pytree import is_concrete, pytree, static
 from usjax._core.sharding import varying_like
 from usjax.acquisition import Acquisition
@@ -33,7 +33,7 @@ class Measurement:
     plan: Plan | None = static()
 
     @jax.jit
-    def forward(self, reflectivity: Any) -> Inexact[Array, "*frame transmit element sample"]:
+    def forward(self, reflectivity: Shaped[Array, "..."]) -> Inexact[Array, "*frame transmit element sample"]:
         """Hθ: the channel data of a real `(..., z, x)` reflectivity."""
         if jnp.shape(reflectivity)[-2:] != self.grid.shape or jnp.iscomplexobj(reflectivity):
             raise ValueError(f"reflectivity must be real and end in the grid's shape, {self.grid.shape}")
@@ -44,7 +44,7 @@ class Measurement:
         return transpose(reflectivity.astype(image.dtype))[0].conj()
 
     @jax.jit
-    def adjoint(self, channels: Any) -> Float[Array, "*frame z x"]:
+    def adjoint(self, channels: ArrayInput) -> Float[Array, "*frame z x"]:
         """Hᵀy: the RF image of the data after the pulse's matched filter."""
         matched = pulse_filter(checked(channels, self.acquisition), self.acquisition)
         if matched.shape[-1] != self.samples:
@@ -67,7 +67,7 @@ def measurement(
 
 
 def reconstruct(
-    channels: Any,
+    channels: ArrayInput,
     acquisition: Acquisition,
     grid: AnyGrid,
     *,

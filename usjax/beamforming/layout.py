@@ -1,4 +1,4 @@
-"""The sizes of the spectral path's transforms, derived from the geometry so that nothing wraps around."""
+"""The sizes of f-k migration's transforms, derived from the geometry so that nothing wraps around."""
 
 import dataclasses
 import math
@@ -11,6 +11,8 @@ from usjax._core.pytree import namespace
 from usjax.acquisition import Acquisition
 from usjax.beamforming.fourier import OVERSAMPLING
 from usjax.geometry import AnyGrid, Grid, PlaneWaves
+
+UNIFORM_ARRAY = "a straight, evenly spaced array at z = 0, in order of x"
 
 
 class Range(NamedTuple):
@@ -76,15 +78,17 @@ class Layout:
         return parts | {"element positions": _is_uniform(acquisition, self.pitch)}
 
 
-def obstacle(acquisition: Acquisition, grid: AnyGrid) -> str | None:
-    """What keeps the spectral path from a concrete geometry, if anything."""
+def unmet_requirement(acquisition: Acquisition, grid: AnyGrid) -> str | None:
+    """What f-k migration needs and this concrete geometry lacks, if anything."""
     if not isinstance(acquisition.transmits, PlaneWaves):
         return "plane waves"
     if not isinstance(grid, Grid):
         return "a Cartesian grid"
-    if acquisition.probe.elements < 2 or not _is_uniform(acquisition, _pitch(acquisition)):
-        return "a straight, evenly spaced array at z = 0, in order of x"
-    return None
+    return None if has_uniform_array(acquisition) else UNIFORM_ARRAY
+
+
+def has_uniform_array(acquisition: Acquisition) -> bool:
+    return acquisition.probe.elements > 1 and bool(_is_uniform(acquisition, _pitch(acquisition)))
 
 
 def lay_out(acquisition: Acquisition, grid: Grid, samples: int, speed_margin: float) -> Layout:

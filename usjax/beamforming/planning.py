@@ -11,7 +11,7 @@ from usjax.acquisition import Acquisition
 from usjax.beamforming import das
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.frames import check_geometry
-from usjax.beamforming.layout import Layout, lay_out, obstacle
+from usjax.beamforming.layout import Layout, lay_out, unmet_requirement
 from usjax.beamforming.tuning import Tuning, tuning_for
 from usjax.geometry import AnyGrid, Grid
 
@@ -23,9 +23,9 @@ class Plan:
 
     Attributes:
         method: "spectral" or "das".
-        aperture: The receive weights.
+        aperture: The receive apodization.
         samples: The length of the record.
-        layout: The spectral path's sizes, where the geometry allows that path.
+        layout: The sizes of f-k migration, where the geometry allows it.
         tuning: The platform, and how the work is cut up for it.
     """
 
@@ -74,7 +74,7 @@ def plan(
     acquisition, grid = jax.tree.map(lambda leaf: np.asarray(leaf, float), (acquisition, grid))
     aperture = Aperture(f_number, window)
     tuning = tuning_for(platform)
-    needed = obstacle(acquisition, grid)
+    needed = unmet_requirement(acquisition, grid)
     if needed and method == "spectral":
         raise ValueError(f"the spectral method needs {needed}: use method='auto'")
     if needed or not isinstance(grid, Grid):
@@ -89,11 +89,11 @@ def plan(
 
 
 def _is_accurate(acquisition: Acquisition, grid: Grid, aperture: Aperture) -> bool:
-    """Whether the spectral path's stationary-phase kernel is within −40 dB of the exact one."""
+    """Whether f-k migration's stationary-phase kernel is within −40 dB of the exact one."""
     wavelength = acquisition.wavelength
     # It fails first at low frequencies on wide elements, and a wider band reaches lower.
     widest = np.interp(acquisition.probe.bandwidth, [0.75, 0.9, 1.0], [1.7, 1.2, 0.7], right=0)
-    # Real band-pass data reaches the ends of its Nyquist zone, which this path cuts off sharply.
+    # Real band-pass data reaches the ends of its Nyquist zone, which f-k migration cuts off sharply.
     band_pass = acquisition.demodulation_frequency is None and acquisition.band[0] > 0
     return bool(
         aperture.f_number is None

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from usjax._core.arguments import static_array
+from usjax._core.arguments import Number, static_array
 from usjax._core.units import SPEED, TIME
 from usjax.geometry.probes import Probe
 from usjax.geometry.transmits import DivergingWaves, FocusedWaves, PlaneWaves, SingleElements, Transmits
@@ -17,7 +17,7 @@ ROUGH = 1 / 8
 
 
 def fit_transmits(
-    probe: Probe, delays: Any, sound_speed: Any = 1540.0
+    probe: Probe, delays: Any, sound_speed: Number = 1540.0
 ) -> tuple[Transmits, Float[np.ndarray, " transmit"]]:
     """Find the plane, diverging, focused or single-element waves that `delays` send.
 
@@ -69,7 +69,7 @@ def join(waves: list[Transmits]) -> Transmits:
     )
 
 
-def first_firing(probe: Probe, transmits: Transmits, sound_speed: Any) -> Float[np.ndarray, " transmit"]:
+def first_firing(probe: Probe, transmits: Transmits, sound_speed: Number) -> Float[np.ndarray, " transmit"]:
     """When the first element fires in each transmit, in seconds from the wave's crossing of the origin."""
     positions = np.asarray(probe.positions)
     arrivals = np.asarray(transmits.arrival(positions))

@@ -1,9 +1,10 @@
 """The points at which an image is formed."""
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from jaxtyping import Float
 
+from usjax._core.arguments import ArrayInput, Number
 from usjax._core.limits import MAX_PIXELS
 from usjax._core.pytree import namespace, pytree, store
 from usjax._core.units import DIRECTION, POSITION, Values
@@ -16,7 +17,7 @@ class Grid:
     x: Float[Values, " x"]
     z: Float[Values, " z"]
 
-    def __init__(self, x: Any, z: Any) -> None:
+    def __init__(self, x: ArrayInput, z: ArrayInput) -> None:
         store(self, x=POSITION.array("grid x", x, ("x",)), z=POSITION.array("grid z", z, ("z",)))
 
     @property
@@ -43,7 +44,7 @@ class PolarGrid:
     radii: Float[Values, " radius"]
     apex: Float[Values, ""]
 
-    def __init__(self, angles: Any, radii: Any, apex: Any = 0.0) -> None:
+    def __init__(self, angles: ArrayInput, radii: ArrayInput, apex: Number = 0.0) -> None:
         store(
             self,
             angles=DIRECTION.array("grid angles", angles, ("angle",)),
@@ -68,7 +69,7 @@ class Points:
 
     positions: Float[Values, "point 2"]
 
-    def __init__(self, positions: Any) -> None:
+    def __init__(self, positions: ArrayInput) -> None:
         store(self, positions=POSITION.array("points", positions, ("point", 2)))
 
     @property

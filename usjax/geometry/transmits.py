@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from usjax._core.arguments import static_array
+from usjax._core.arguments import ArrayInput, numbers, static_array
 from usjax._core.pytree import is_concrete, namespace, pytree, store
 from usjax._core.units import LENGTH, POSITION, STEERING, Values
 
@@ -57,7 +57,7 @@ class PlaneWaves(Transmits):
 
     angles: Float[Values, " transmit"]
 
-    def __init__(self, angles: Any) -> None:
+    def __init__(self, angles: ArrayInput) -> None:
         store(self, angles=STEERING.array("plane wave angles", angles, ("transmit",)))
 
     def arrival(self, points: Float[Values, "point 2"]) -> Float[Values, "transmit point"]:
@@ -72,7 +72,7 @@ class DivergingWaves(Transmits):
 
     sources: Float[Values, "transmit 2"]
 
-    def __init__(self, sources: Any) -> None:
+    def __init__(self, sources: ArrayInput) -> None:
         store(self, sources=POSITION.array("sources", sources, ("transmit", 2)))
 
     def arrival(self, points: Float[Values, "point 2"]) -> Float[Values, "transmit point"]:
@@ -86,7 +86,7 @@ class SingleElements(DivergingWaves):
     An element at distance `d` from the origin fires at time `-d / c`.
     """
 
-    def __init__(self, sources: Any) -> None:
+    def __init__(self, sources: ArrayInput) -> None:
         DivergingWaves.__init__(self, sources)
 
 
@@ -104,10 +104,11 @@ class FocusedWaves(Transmits):
     apertures: Float[Values, " transmit"]
     origins: Float[Values, "transmit 2"]
 
-    def __init__(self, foci: Any, apertures: Any, origins: Any = None) -> None:
+    def __init__(self, foci: ArrayInput, apertures: ArrayInput, origins: ArrayInput | None = None) -> None:
         foci = POSITION.array("foci", foci, ("transmit", 2))
         origins = POSITION.array("origins", np.zeros(foci.shape) if origins is None else origins, foci.shape)
-        apertures = LENGTH.array("apertures", apertures, foci.shape[:1] if np.ndim(apertures) else ())
+        apertures = numbers("apertures", apertures)
+        apertures = LENGTH.array("apertures", apertures, foci.shape[:1] if apertures.ndim else ())
         if is_concrete(foci, origins) and (foci[:, 1] <= origins[:, 1]).any():
             raise ValueError("foci must lie in front of the array; for sources behind it, use DivergingWaves")
         store(self, foci=foci, apertures=apertures * np.ones(len(foci)), origins=origins)

@@ -12,7 +12,15 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from usjax._core.arguments import aligned, check_array, numbers, refuse_channel_axis, static_array
+from usjax._core.arguments import (
+    ArrayInput,
+    Number,
+    aligned,
+    check_array,
+    numbers,
+    refuse_channel_axis,
+    static_array,
+)
 from usjax._core.platforms import isolated
 from usjax._core.sharding import on_each_device
 from usjax._core.units import Quantity
@@ -20,7 +28,7 @@ from usjax.signal import analytic_signal, as_float
 
 FLOOR_DB, TEXTURE_WEIGHT = -40.0, 400.0
 _GRAIN_LAGS, _CONTRAST_LAG = ((0, 1 / 3), (0, 2 / 3), (1 / 2, 0)), (3 / 2, 5 / 3)
-"""In wavelengths of z and x: within a grain of speckle, across it and along it; and past it."""
+"""In wavelengths of z and x: within one speckle, across it and along it; and past it."""
 _WIDER, _NARROWER = 1.7, 0.3
 _HAZY = 10 ** (7 / 10)
 _PIXEL = Quantity("wavelengths", 0.002, 10, "metres")
@@ -29,13 +37,13 @@ _ROW = 1 / 4  # The envelope needs no finer rows.
 
 
 def envelope_error(
-    prediction: Any,
-    target: Any,
+    prediction: ArrayInput,
+    target: ArrayInput,
     *,
     pixel: Any,
-    source: Any = None,
-    texture_weight: Any = TEXTURE_WEIGHT,
-    floor_db: Any = FLOOR_DB,
+    source: ArrayInput | None = None,
+    texture_weight: Number = TEXTURE_WEIGHT,
+    floor_db: Number = FLOOR_DB,
     reference: Any = 1.0,
 ) -> Float[Array, "..."]:
     """`√(mean(Δ²) + texture_weight · Σ mean(w · ln² (texture / the target's)))`, in dB, for each image.
@@ -50,7 +58,7 @@ def envelope_error(
         target: Likewise.
         pixel: The size in z and x, in wavelengths. Static.
         source: What the prediction was made from. Where that is over 7 dB brighter than the target, it holds
-            haze rather than the tissue's speckle, and texture does not count.
+            clutter rather than the tissue's speckle, and texture does not count.
         texture_weight: In dB².
         floor_db: Added to both in power, so that the depth of a black region hardly counts.
         reference: The amplitude of 0 dB: a number, or an array that broadcasts to the images.
@@ -113,8 +121,8 @@ def _error(
 
     tissue = 1 / (1 + (blocks(jnp.add, before) / blocks(jnp.add, theirs) / _HAZY) ** 3)
     found, wanted = map(textures, (ours, theirs), levels, envelopes)
-    contrast, *grains = (jnp.log(a / b) for a, b in zip(found, wanted, strict=True))
-    errors = 2 * contrast**2 + sum(jnp.where(grain < 0, _WIDER, _NARROWER) * grain**2 for grain in grains)
+    contrast, *widths = (jnp.log(a / b) for a, b in zip(found, wanted, strict=True))
+    errors = 2 * contrast**2 + sum(jnp.where(width < 0, _WIDER, _NARROWER) * width**2 for width in widths)
     return jnp.sqrt(total + texture_weight * (tissue * errors).mean((-2, -1)) + 1e-12)
 
 

@@ -12,7 +12,15 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Inexact
 
-from usjax._core.arguments import aligned, numbers, positive, static_array, static_number, whole
+from usjax._core.arguments import (
+    Number,
+    aligned,
+    numbers,
+    positive,
+    static_array,
+    static_number,
+    whole,
+)
 from usjax._core.limits import MAX_BINS
 from usjax._core.pytree import is_concrete
 from usjax._core.sharding import left_to_compiler, varying_like
@@ -208,7 +216,7 @@ def _summed_error_jvp(
     return _summed_error(floor_db, batch, *primals), slope
 
 
-def checked_bins(floor_db: Any, limit_db: Any, bins: Any, steepness: Any) -> Bins:
+def checked_bins(floor_db: Number, limit_db: Number, bins: Number, steepness: Number) -> Bins:
     layout = Bins(
         _floor(floor_db),
         positive("limit_db", limit_db),

@@ -1,10 +1,10 @@
 """Scores of a two-class decision. An example is called positive if its score is at least the threshold."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from usjax._core.arguments import static_array, static_number
+from usjax._core.arguments import ArrayInput, static_array, static_number
 
 
 class Curves(NamedTuple):
@@ -33,7 +33,7 @@ class Curves(NamedTuple):
         return float(self.thresholds[merit.argmax()] if merit.any() else self.thresholds[0] + 1)
 
 
-def curves(scores: Any, labels: Any) -> Curves:
+def curves(scores: ArrayInput, labels: ArrayInput) -> Curves:
     """The precision-recall and ROC curves.
 
     >>> round(curves([0.9, 0.8, 0.3, 0.1], [1, 0, 1, 0]).auprc, 3)
@@ -54,7 +54,7 @@ def curves(scores: Any, labels: Any) -> Curves:
     return Curves(-values, true / (true + false), true / true[-1], false / false[-1])
 
 
-def classification_scores(scores: Any, labels: Any, threshold: float) -> dict[str, float]:
+def classification_scores(scores: ArrayInput, labels: ArrayInput, threshold: float) -> dict[str, float]:
     """Accuracy, precision, recall and F1 at `threshold`, and the areas under both curves."""
     curve = curves(scores, labels)
     labels, called = np.asarray(labels, bool), np.asarray(scores) >= static_number("threshold", threshold)

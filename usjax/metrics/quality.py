@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 from jaxtyping import Bool, Float
 
-from usjax._core.arguments import instance, static_array, whole
+from usjax._core.arguments import ArrayInput, instance, static_array, whole
 from usjax._core.limits import MAX_BINS
 from usjax._core.units import LENGTH
 from usjax.geometry import AnyGrid
@@ -98,7 +98,7 @@ def speckle_snr(envelope: Image, grid: AnyGrid, region: Region) -> Scores:
     return pixels.mean(-1) / pixels.std(-1)
 
 
-def point_fwhm(envelope: Image, grid: AnyGrid, target: Any) -> Widths:
+def point_fwhm(envelope: Image, grid: AnyGrid, target: ArrayInput) -> Widths:
     """The −6 dB widths of a point's echo, along the column and the row through its peak.
 
     Args:
@@ -109,7 +109,7 @@ def point_fwhm(envelope: Image, grid: AnyGrid, target: Any) -> Widths:
     return _through_peak(_half_maximum_width, envelope, grid, target)
 
 
-def picmus_fwhm(envelope: Image, grid: AnyGrid, target: Any) -> Widths:
+def picmus_fwhm(envelope: Image, grid: AnyGrid, target: ArrayInput) -> Widths:
     """`point_fwhm` as the PICMUS challenge takes it, for comparison with its published tables.
 
     It is the span of the samples within 6 dB of the top, on the dB profile interpolated tenfold. That reads

@@ -1,7 +1,6 @@
 """The default enhancer: a smooth gain for each direction and frequency of the image."""
 
 import functools
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -20,9 +19,9 @@ from usjax.models.view import View
 Cells = Float[Array, "batch down across _"]
 Samples = Complex[Array, "batch down across band"]
 _SILENCE = 1e-12  # In power, below the image's peak.
-_NULL = 0.05  # In power, below the local mean: evening out lifts no null by more than this allows.
+_NULL = 0.05  # Clutter is smoothed by the gain (power / local mean + _NULL) ** -0.5, which this bounds.
 _NEIGHBOURHOODS = ((1, 8), (5, 5), (16, 16))
-"""In cells of z and x. Side lobes reach sideways, and haze everywhere."""
+"""In cells of z and x. Side lobes reach sideways, and clutter everywhere."""
 
 
 class BandGains(nn.Module):
@@ -30,8 +29,8 @@ class BandGains(nn.Module):
 
     The artefacts of a plane wave arrive from particular directions, so they fill only some of the image's
     bands, whereas tissue fills all that the array can see. A small U-Net reads the bands' relative levels and
-    gives each a gain from 0 to 2, and says where only haze is left. So the output scales with the input, and
-    can draw no new echo.
+    gives each a gain from 0 to 2, and says where only clutter is left. So the output scales with the input,
+    and can draw no new echo.
 
     Attributes:
         width: Channels at the finest level. The others have twice as many.
@@ -70,12 +69,12 @@ class BandGains(nn.Module):
         for skip in reversed(skips):
             x = self._blocks(skip + _unfolded(Dense(4 * skip.shape[-1])(x)))
         x = nn.silu(Dense(2 * self.width)(x))
-        common, offset, slope, haze = (
+        common, offset, slope, clutter = (
             Dense(count, kernel_init=nn.initializers.zeros)(x) for count in (1, BANDS, BANDS, 1)
         )
         # Through the slope, a band's own excess can turn it down without passing the U-Net's few channels.
         samples *= 2 * nn.sigmoid(common + offset + slope * shape / 2)
-        output = _synthesised(samples, nn.sigmoid(haze - 4), bank) * peak
+        output = _synthesised(samples, nn.sigmoid(clutter - 4), bank) * peak
         return output if analytic or not real else output.real
 
     def _blocks(self, x: Cells) -> Cells:
@@ -107,23 +106,23 @@ def _analysed(
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _synthesised(samples: Samples, haze: Cells, bank: Bank) -> Complex[Array, "batch z x"]:
-    return on_each_device(lambda batch: _evened(bank, *batch), (samples, haze), axes=1)
+def _synthesised(samples: Samples, clutter: Cells, bank: Bank) -> Complex[Array, "batch z x"]:
+    return on_each_device(lambda batch: _smoothed(bank, *batch), (samples, clutter), axes=1)
 
 
-def _evened(bank: Bank, samples: Samples, haze: Cells) -> Inexact[Array, "batch z x"]:
-    """The analytic image, with its envelope drawn towards the local mean as far as it is `haze`, from 0 to 1.
+def _smoothed(bank: Bank, samples: Samples, clutter: Cells) -> Inexact[Array, "batch z x"]:
+    """The analytic image, with its envelope drawn towards the local mean by the share that is `clutter`.
 
-    The grain of haze is not the tissue's, so it would pass for speckle that is not there.
+    Clutter has a speckle of its own, which would pass for tissue that is not there.
     """
     power = bank.power(samples)
     mean = _blur(power, (1, 1)) / _blur(jnp.ones_like(power), (1, 1)) + _SILENCE
-    image, level, haze = bank.join(samples), bank.at_pixels(jnp.log(mean)), bank.at_pixels(haze)
+    image, level, clutter = bank.join(samples), bank.at_pixels(jnp.log(mean)), bank.at_pixels(clutter)
     power_here = isolated(lambda: image.real**2 + image.imag**2)
-    return image * isolated(lambda: jnp.exp(-haze / 2 * jnp.log(power_here * jnp.exp(-level) + _NULL)))
+    return image * isolated(lambda: jnp.exp(-clutter / 2 * jnp.log(power_here * jnp.exp(-level) + _NULL)))
 
 
-def _features(power: Cells, views: Any, extent: np.ndarray) -> tuple[Cells, Cells]:
+def _features(power: Cells, views: Float[Array, "batch _"], extent: np.ndarray) -> tuple[Cells, Cells]:
     """Each band's level against its cell's; and the cell's against its surroundings, with where it lies."""
     power /= jax.lax.stop_gradient(power.max((1, 2, 3), keepdims=True)) + 1e-20
     total = power.mean(-1, keepdims=True)
@@ -142,8 +141,8 @@ def _features(power: Cells, views: Any, extent: np.ndarray) -> tuple[Cells, Cell
     return shape, jnp.concatenate(jnp.broadcast_arrays(heard, *contrasts, *place), axis=-1)
 
 
-def _place(view: View, z: Any, x: Any) -> list[Array]:
-    """The directions of the array's ends, how well the wave lights a cell, and the rest: each about ±1."""
+def _place(view: View, z: Array | np.ndarray, x: Array | np.ndarray) -> list[Array]:
+    """The directions of the array's ends, the transmit field at a cell, and the view: each about ±1."""
     z, x, half = jnp.maximum(z + view.top, 1), x + view.left, view.aperture / 2
     return [
         *((x + end) / jnp.hypot(x + end, z) for end in (half, -half)),

@@ -1,4 +1,4 @@
-"""Where an image lies under its probe, and what lit it."""
+"""Where an image lies under its probe, and which waves insonified it."""
 
 from typing import Any, NamedTuple
 

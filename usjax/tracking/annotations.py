@@ -1,4 +1,4 @@
-"""Finding text and traces that a scanner has drawn over its echoes. Grey levels run from 0 to 255."""
+"""Finding burned-in annotations: text and traces drawn over the echoes. Grey levels run from 0 to 255."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ Mask = Bool[np.ndarray, "row column"]
 _TOUCHING = np.ones((3, 3))
 
 
-def find_writing(sample: Sample, hull: Mask, width: int) -> Mask:
+def find_annotations(sample: Sample, hull: Mask, width: int) -> Mask:
     """A box over each line of text, since blanked strokes can still be read, and a margin about other marks.
 
     Strokes are narrower than `width`, or not much wider.
@@ -49,7 +49,7 @@ def _still_strokes(sample: Sample, hull: Mask, width: int) -> tuple[Mask, Mask, 
     usual = np.median(spread[hull])
     lively = ndimage.uniform_filter(spread, 3 * width) > 4  # Elsewhere rounding alone holds a pixel still.
     least = 40 if len(sample) > 4 else 120  # Over a few frames, speckle can stand still too.
-    # Dark strokes count only among echoes that are lit in most frames, which the black around them is not.
+    # Dark strokes count only among echoes that show in most frames, which the black around them is not.
     within = ndimage.minimum_filter(hull, width)
     for picture, dark in (sample.min(axis=0), False), (spread - sample.mean(axis=0), True):
         contrast = ndimage.white_tophat(picture, width + 2)

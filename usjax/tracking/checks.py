@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from usjax._core.arguments import numbers, static_array
+from usjax._core.arguments import ArrayInput, numbers, static_array
 from usjax._core.pytree import is_concrete
 
 
-def checked_frames(frames: Any, smallest: int) -> Any:
+def checked_frames(frames: ArrayInput, smallest: int) -> Any:
     """In NumPy, unless they are traced."""
     frames = numbers("frames", frames)
     if frames.ndim != 3 or min(frames.shape[1:]) < smallest or not frames.size:
@@ -24,7 +24,7 @@ def checked_frames(frames: Any, smallest: int) -> Any:
     return frames.astype(np.float32) if frames.dtype.kind == "V" else frames  # bfloat16
 
 
-def checked_mask(name: str, mask: Any, shape: tuple[int, ...]) -> Any:
+def checked_mask(name: str, mask: ArrayInput | None, shape: tuple[int, ...]) -> Any:
     """As booleans. None stays None."""
     if mask is None:
         return None
@@ -35,7 +35,7 @@ def checked_mask(name: str, mask: Any, shape: tuple[int, ...]) -> Any:
     return mask
 
 
-def checked_points(name: str, points: Any, shape: tuple[int, ...]) -> Any:
+def checked_points(name: str, points: ArrayInput, shape: tuple[int, ...]) -> Any:
     """As float32, in NumPy unless they are traced."""
     points = numbers(name, points, real=True)
     if points.ndim != 2 or points.shape[1] != 2 or not len(points):

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Shaped
 
 from usjax._core.pytree import is_concrete, namespace
+from usjax._core.units import Values
 from usjax.tracking.registration import (
     CELL,
     LEVELS,
@@ -47,7 +48,12 @@ class _State(NamedTuple):
 
 
 def follow(
-    frames: Any, nodes: Any, mask: Bool[np.ndarray, "row column"], smoothness: float, *, on_host: bool = False
+    frames: Shaped[Values, "frame row column"],
+    nodes: Shaped[Values, "node 2"],
+    mask: Bool[np.ndarray, "row column"],
+    smoothness: float,
+    *,
+    on_host: bool = False,
 ) -> tuple[Float[Array, "frame node 2"], Float[Array, "frame node"]]:
     """Positions and confidences of `nodes`, from the pixels in `mask`.
 
@@ -85,8 +91,8 @@ def follow(
     else:
         readings = jax.lax.scan(advance, state, frames[1:])[1]
     moved, confidence = _look_back(readings)
-    grain = _grain(resample(frames[0], xp.ones_like(shown), down, across, black, span), cells)
-    return nodes[None] + np.float32(step) * moved, confidence * jnp.minimum(grain / _FAINTEST, 1)[None]
+    contrast = _local_contrast(resample(frames[0], xp.ones_like(shown), down, across, black, span), cells)
+    return nodes[None] + np.float32(step) * moved, confidence * jnp.minimum(contrast / _FAINTEST, 1)[None]
 
 
 @jax.default_matmul_precision("highest")
@@ -99,7 +105,7 @@ _compiled_resample = jax.jit(_resample)
 
 
 @jax.jit
-def _grain(picture: Array, cells: Array) -> Array:
+def _local_contrast(picture: Array, cells: Array) -> Array:
     """The standard deviation of the grey levels about each node."""
     offsets = np.mgrid[-5:6, -5:6].reshape(2, 1, -1).astype(np.float32)
     return sample(picture, *((cells.T[..., None] + 0.5) * CELL - 0.5 + offsets)).std(axis=1)
@@ -114,23 +120,23 @@ def _read(maps: Array, cells: Array) -> Array:
 @jax.default_matmul_precision("highest")
 def _advance(state: _State, now: list[Array], cover: Array, smoothness: Array) -> tuple[_State, Array]:
     """Take in one frame. The maps hold, for each cell of the first frame, what `_look_back` needs."""
-    flow, likeness = _between(state.last, now, smoothness)
-    places = np.indices(likeness.shape, np.float32) + state.moved / CELL
+    flow, correlation = _between(state.last, now, smoothness)
+    places = np.indices(correlation.shape, np.float32) + state.moved / CELL
     halfway = places + sample(flow, *places) / (2 * CELL)
-    found = sample(jnp.concatenate([flow, jnp.stack([likeness, pool(cover, CELL)])]), *halfway)
-    stride, likeness, in_view = found[:2], found[2], found[3]
+    found = sample(jnp.concatenate([flow, jnp.stack([correlation, pool(cover, CELL)])]), *halfway)
+    stride, correlation, in_view = found[:2], found[2], found[3]
     fix, gain = _drift(state.first, now, state.moved + stride, smoothness)
     moved = state.moved + stride + fix
 
     match = compare(state.first[0], warp(now[0], enlarge(moved + state.detail, CELL)), 4.0)
     # Where the first frame matches as well as the last one does, only noise parts them: follow it stiffly.
     # Where speckle has changed, the flow has made local errors, and the walls' outlines correct them.
-    changed = jnp.clip(6 * blur(likeness - match.correlation, 8.0), 0, 1)
+    changed = jnp.clip(6 * blur(correlation - match.correlation, 8.0), 0, 1)
     weight = (0.4 + 12 * changed**2) * _trust(match.correlation, -0.1, 0.5)
     detail = solve(match, weight, state.detail, smoothness * _DETAIL)
 
-    doubt = (0.2 + jnp.hypot(*stride)) * (1.05 - likeness)
-    scores = jnp.stack([gain, doubt, likeness * in_view, match.correlation * in_view])
+    process_variance = (0.2 + jnp.hypot(*stride)) * (1.05 - correlation)
+    scores = jnp.stack([gain, process_variance, correlation * in_view, match.correlation * in_view])
     return _State(state.first, now, moved, detail), jnp.concatenate([moved + detail, fix, scores])
 
 
@@ -145,9 +151,9 @@ def _between(before: list[Array], after: list[Array], smoothness: Array) -> tupl
             weight = match.correlation * jax.lax.rsqrt(1.2 - match.correlation**2)
             return solve(match, weight, state[0], smoothness * _FLOW / 2**level), match.correlation
 
-        field, likeness = jax.lax.fori_loop(0, (1, 1, 2, 4)[level], improve, (field, field[0]))
+        field, correlation = jax.lax.fori_loop(0, (1, 1, 2, 4)[level], improve, (field, field[0]))
         field = 2 * enlarge(field, 2) if level else field
-    return field, likeness
+    return field, correlation
 
 
 def _drift(first: list[Array], now: list[Array], moved: Array, smoothness: Array) -> tuple[Array, Array]:
@@ -175,9 +181,12 @@ def _look_back(readings: Float[Array, "step 8 node"]) -> tuple[Array, Array]:
     def forwards(
         state: tuple[Array, Array], scores: Array
     ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        (variance, confidence), (gain, doubt, to_last, to_first) = state, scores
+        (variance, confidence), (gain, process_variance, to_last, to_first) = state, scores
         confidence = jnp.clip(jnp.maximum(to_first, jnp.minimum(to_last, confidence + _RECOVERY)), 0, 1)
-        return ((1 - gain) * (variance + doubt), confidence), (variance / (variance + doubt), confidence)
+        return ((1 - gain) * (variance + process_variance), confidence), (
+            variance / (variance + process_variance),
+            confidence,
+        )
 
     def backwards(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         share, fix = step

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Complex, Float, UInt8
+from jaxtyping import Complex, Float, Shaped, UInt8
 
-from usjax._core.arguments import static_array
+from usjax._core.arguments import ArrayInput, static_array
+from usjax._core.units import Values
 from usjax.signal import analytic_signal
 from usjax.tracking.checks import checked_frames
 from usjax.tracking.registration import gaussians, sample
@@ -27,10 +28,10 @@ class BMode(NamedTuple):
     frames: np.ndarray
     step: Float[np.ndarray, " 2"]
 
-    def to_images(self, points: Any) -> np.ndarray:
+    def to_images(self, points: ArrayInput) -> np.ndarray:
         return (np.asarray(points) + 0.5) * self.step - 0.5
 
-    def from_images(self, points: Any) -> np.ndarray:
+    def from_images(self, points: ArrayInput) -> np.ndarray:
         return (np.asarray(points) + 0.5) / self.step - 0.5
 
     def resample(self, mask: np.ndarray) -> np.ndarray:
@@ -39,7 +40,7 @@ class BMode(NamedTuple):
         return mask[pixels[..., 0], pixels[..., 1]]
 
 
-def is_radiofrequency(frames: Any) -> bool:
+def is_radiofrequency(frames: Shaped[Values, "..."]) -> bool:
     """Whether frames are complex, or swing about zero or an offset down each column as no B-mode does."""
     if frames.dtype.kind in "cb":
         return frames.dtype.kind == "c"
@@ -51,7 +52,7 @@ def is_radiofrequency(frames: Any) -> bool:
     return bool(power[:slow].mean() < (0.25 if signed else 0.1) * power.max())
 
 
-def as_bmode(frames: Any) -> BMode:
+def as_bmode(frames: ArrayInput) -> BMode:
     """RF or IQ frames as grey levels with about three pixels to a speckle. Other frames stay as they are."""
     frames = checked_frames(static_array("frames", frames), 2)
     if not is_radiofrequency(frames):
@@ -74,7 +75,9 @@ def grey_levels(envelopes: Float[np.ndarray, "frame row column"]) -> UInt8[np.nd
 
 
 def refine_by_phase(
-    frames: Any, positions: Float[np.ndarray, "frame node 2"], wavelength: float | None
+    frames: Shaped[Values, "frame row column"],
+    positions: Float[np.ndarray, "frame node 2"],
+    wavelength: float | None,
 ) -> Float[np.ndarray, "frame node 2"]:
     """Correct each axial step by the phase between its windows. It must be within λ/4 already."""
     images = _analytic(frames)

@@ -1,25 +1,23 @@
 """Finding the imaged sector among a scanner's text, rulers and traces."""
 
-from typing import Any
-
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Shaped
 from scipy import ndimage, spatial
 
-from usjax._core.arguments import static_array
-from usjax.tracking.annotations import find_traces, find_writing
+from usjax._core.arguments import ArrayInput, static_array
+from usjax.tracking.annotations import find_annotations, find_traces
 from usjax.tracking.checks import checked_frames
 from usjax.tracking.radiofrequency import is_radiofrequency
 
 SAMPLED_FRAMES = 13
 
 
-def find_sector(frames: Any) -> Bool[np.ndarray, "row column"]:
+def find_sector(frames: ArrayInput) -> Bool[np.ndarray, "row column"]:
     """The pixels of `(frame, row, column)` that show echoes, less anything written over them.
 
     Echoes change over wide areas and in most frames. Text and rulers stand still, a clock seldom changes,
     and a trace is thin. The sector is the convex hull of the large areas that change, or, in a still
-    picture, of the large areas that are lit. RF and IQ images have no surroundings, and are kept whole.
+    picture, of the large areas above black. RF and IQ images have no surroundings, and are kept whole.
     """
     frames = static_array("frames", frames)
     frames = checked_frames(frames[None] if frames.ndim == 2 else frames, 1)
@@ -28,22 +26,22 @@ def find_sector(frames: Any) -> Bool[np.ndarray, "row column"]:
     sample, width = _sample(frames)
     echoes = _moving_echoes(sample, width)
     if not echoes.any():
-        echoes = _large_areas(_lit(sample[0], width), width)
+        echoes = _large_areas(_above_black(sample[0], width), width)
     hull = _hull(echoes)
-    drawn = find_writing(sample, hull, width) | (len(sample) > 1 and find_traces(sample, hull, width))
+    drawn = find_annotations(sample, hull, width) | (len(sample) > 1 and find_traces(sample, hull, width))
     return hull & ~drawn & ~_notch(sample, echoes, hull, width)
 
 
-def check_moving(frames: Any) -> None:
-    """Refuse a frozen clip. It has nothing to track, and its writing cannot be told from its echoes."""
+def check_moving(frames: Shaped[np.ndarray, "frame row column"]) -> None:
+    """Refuse a frozen clip. It has nothing to track, and its annotations look like its echoes."""
     if is_radiofrequency(frames):
         return
     sample, width = _sample(frames)
     if _moving_echoes(sample, width).any():
         return
-    lit = _large_areas(_lit(sample[0], width), width)
-    changed = np.ptp(sample, axis=0)[lit] > 0
-    if changed.sum() <= 0.3 * lit.sum():  # The slightest motion changes most pixels.
+    shown = _large_areas(_above_black(sample[0], width), width)
+    changed = np.ptp(sample, axis=0)[shown] > 0
+    if changed.sum() <= 0.3 * shown.sum():  # The slightest motion changes most pixels.
         raise ValueError("shows no echoes that move: give a clip that is not frozen")
 
 
@@ -78,9 +76,9 @@ def _notch(
 ) -> Bool[np.ndarray, "row column"]:
     """The blank under the hull's top edge, where a convex probe lies."""
     black = np.median(sample[0][~hull]) if not hull.all() else 0
-    lit = echoes | (ndimage.grey_opening(sample[0], width) > black + 8)
+    shown = echoes | (ndimage.grey_opening(sample[0], width) > black + 8)
     top = hull[: np.argmax(hull.any(axis=1)) + width].any(axis=0, keepdims=True)
-    notch = hull & top & ~np.logical_or.accumulate(lit & hull)
+    notch = hull & top & ~np.logical_or.accumulate(shown & hull)
     # A deeper blank is dark tissue between bright areas.
     return notch & (notch.sum(axis=0).max() < 0.4 * hull.sum(axis=0).max())
 
@@ -99,12 +97,14 @@ def _changing(sample: Float[np.ndarray, "frame row column"], width: int) -> Bool
     return (dense.mean(axis=0) > 0.3) & (change > 0.08 * edges)
 
 
-def _lit(picture: Float[np.ndarray, "row column"], width: int) -> Bool[np.ndarray, "row column"]:
-    """Above the black around the sector, between thin strokes too, and with a grain that panels lack."""
-    grain = ndimage.uniform_filter((ndimage.morphological_gradient(picture, 2) > 0).astype(np.float32), width)
-    flat = grain < 0.1
+def _above_black(picture: Float[np.ndarray, "row column"], width: int) -> Bool[np.ndarray, "row column"]:
+    """Above the black around the sector, between thin strokes too, and with a speckle that panels lack."""
+    speckled = ndimage.uniform_filter(
+        (ndimage.morphological_gradient(picture, 2) > 0).astype(np.float32), width
+    )
+    flat = speckled < 0.1
     black = np.median(picture[flat]) + 2 if flat.mean() > 0.02 else -1
-    return (ndimage.grey_opening(picture, width // 2 + 1) > black) & (grain > 0.5)
+    return (ndimage.grey_opening(picture, width // 2 + 1) > black) & (speckled > 0.5)
 
 
 def _large_areas(mask: Bool[np.ndarray, "row column"], width: int) -> Bool[np.ndarray, "row column"]:

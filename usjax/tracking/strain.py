@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import interpolate, spatial
 
-from usjax._core.arguments import numbers, static_array, whole
+from usjax._core.arguments import ArrayInput, numbers, static_array, whole
 from usjax._core.limits import MAX_NODES
 
 
@@ -20,13 +20,15 @@ class LongitudinalStrain(NamedTuple):
     segments: Float[np.ndarray, "frame segment"]
 
 
-def displacement(positions: Any, spacing: Any = None) -> Float[np.ndarray, "frame node 2"]:
+def displacement(positions: ArrayInput, spacing: Any = None) -> Float[np.ndarray, "frame node 2"]:
     """From the first frame, in the unit of `spacing`, or in pixels."""
     places = _places(positions, spacing)
     return places - places[0]
 
 
-def velocity(positions: Any, times: Any = None, spacing: Any = None) -> Float[np.ndarray, "frame node 2"]:
+def velocity(
+    positions: ArrayInput, times: Any = None, spacing: Any = None
+) -> Float[np.ndarray, "frame node 2"]:
     """By central differences: per second, or per frame if there are no `times`."""
     places = _places(positions, spacing)
     times = np.arange(len(places)) if times is None else _floats("times", times)
@@ -35,7 +37,9 @@ def velocity(positions: Any, times: Any = None, spacing: Any = None) -> Float[np
     return np.gradient(places, times, axis=0)
 
 
-def longitudinal_strain(positions: Any, spacing: Any = None, *, segments: int = 6) -> LongitudinalStrain:
+def longitudinal_strain(
+    positions: ArrayInput, spacing: Any = None, *, segments: int = 6
+) -> LongitudinalStrain:
     """Lagrangian strain along the tracks of a contour's points, in segments of equal first length.
 
     >>> line = np.array([[0.0, 0], [0, 5], [0, 10]])
@@ -51,7 +55,7 @@ def longitudinal_strain(positions: Any, spacing: Any = None, *, segments: int = 
 
 
 def strain_tensor(
-    positions: Any, spacing: Any = None, *, confidence: Any = None, neighbours: int = 12
+    positions: ArrayInput, spacing: Any = None, *, confidence: Any = None, neighbours: int = 12
 ) -> Float[np.ndarray, "frame node 2 2"]:
     """The Green–Lagrange tensor `(FᵀF − I) / 2` at each node, on (row, column) axes. Rotation leaves it zero.
 
@@ -84,7 +88,9 @@ def principal_strains(tensor: Any) -> Float[np.ndarray, "*node 2"]:
     return np.sqrt(np.maximum(1 + 2 * np.stack([middle - radius, middle + radius], axis=-1), 0)) - 1
 
 
-def resample_contour(points: Any, spacing: Any = None, count: int = 49) -> Float[np.ndarray, "point 2"]:
+def resample_contour(
+    points: ArrayInput, spacing: Any = None, count: int = 49
+) -> Float[np.ndarray, "point 2"]:
     """`count` points evenly along a smooth curve through `(point, 2)` pixels, which may be few."""
     points, count = _floats("points", points), whole("count", count, 2, MAX_NODES)
     if points.shape[1:] != (2,):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import ndimage
 
-from usjax._core.arguments import positive, whole
+from usjax._core.arguments import ArrayInput, positive, whole
 from usjax._core.limits import MAX_BLOCK, MAX_NODES
 from usjax._core.pytree import is_concrete
 from usjax._core.units import Values
@@ -33,11 +33,11 @@ class Tracks(NamedTuple):
 
 
 def track(
-    frames: Any,
-    nodes: Any,
+    frames: ArrayInput,
+    nodes: ArrayInput,
     *,
     method: str = "flow",
-    mask: Any = None,
+    mask: ArrayInput | None = None,
     sector: Any = None,
     smoothness: float = 1.0,
     window: int = 25,
@@ -71,7 +71,9 @@ def track(
     wavelength = None if wavelength is None else positive("wavelength", wavelength)
     window, search = whole("window", window, 3, MAX_BLOCK), whole("search", search, 1, MAX_BLOCK)
 
-    def in_grey(frames: Any, nodes: Any, mask: Any, on_host: bool = False) -> tuple[Any, Any]:
+    def in_grey(
+        frames: Values, nodes: Values, mask: np.ndarray | None, on_host: bool = False
+    ) -> tuple[Any, Any]:
         if method == "block_matching":
             positions, scores = match_blocks(frames, nodes.astype(np.float32), window, search)
             return jnp.asarray(positions), jnp.asarray(scores)
@@ -97,7 +99,7 @@ def _view(frames: Any, nodes: Any, sector: Any) -> np.ndarray:
         return np.ones(frames.shape[1:], bool) if sector is None else sector
     view, reach = find_sector(frames) if sector is None else sector.copy(), max(frames.shape[1:]) // 16 + 4
     pixels = np.clip(nodes.round().astype(int), 0, np.array(view.shape) - 1)
-    near = ndimage.maximum_filter(view, 15)  # A node on a gap that writing left must not bring it back.
+    near = ndimage.maximum_filter(view, 15)  # A node on a gap left by an annotation must not show it.
     for row, column in pixels[~near[tuple(pixels.T)]]:
         view[max(row - reach, 0) : row + reach, max(column - reach, 0) : column + reach] = True
     return view

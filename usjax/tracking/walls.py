@@ -7,11 +7,11 @@ from jaxtyping import Float
 from scipy import ndimage, sparse
 from scipy.sparse import csgraph
 
-from usjax._core.arguments import static_array
+from usjax._core.arguments import ArrayInput, static_array
 from usjax.tracking.strain import pixel_sizes, resample_contour
 
 
-def midline(mask: Any, spacing: Any = None) -> Float[np.ndarray, "point 2"]:
+def midline(mask: ArrayInput, spacing: Any = None) -> Float[np.ndarray, "point 2"]:
     """The `(row, column)` points along the middle of an open band, from its left end to its right."""
     mask, sizes = static_array("mask", mask) != 0, pixel_sizes(spacing)
     if mask.ndim != 2 or not mask.any():

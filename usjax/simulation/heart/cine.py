@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, UInt8
 
-from usjax._core.arguments import whole
+from usjax._core.arguments import ArrayInput, whole
 from usjax.simulation.heart.anatomy import Anatomy, Places, Ventricle
 from usjax.simulation.heart.scanner import Scanner
 
@@ -55,7 +55,7 @@ class SimulatedHeart:
         """The frame in which the ventricle is smallest."""
         return int(np.argmax(self.anatomy.contraction(self.times)))
 
-    def positions(self, points: Any, frame: int = 0) -> Float[np.ndarray, "frame point 2"]:
+    def positions(self, points: ArrayInput, frame: int = 0) -> Float[np.ndarray, "frame point 2"]:
         """Where the tissue at `points` in `frame` is in every frame. In blood, it is the cavity's stretch."""
         points = np.asarray(points, float)
         if points.ndim != 2 or points.shape[1] != 2:

@@ -1,4 +1,4 @@
-"""Probes, pulses and flaws drawn at random. Stored datasets depend on the order of the draws."""
+"""Random probes, pulses, aberration and reverberation. Stored datasets depend on the order of the draws."""
 
 import dataclasses
 import math

@@ -38,7 +38,7 @@ def simulate(
             the model is the transpose of beamforming: each scatterer returns a Gaussian pulse, with a peak of
             its reflectivity times the element's directivity.
         key: For the noise.
-        noise_db: The level of noise in the probe's band, relative to the echoes' RMS before any time gain.
+        noise_db: The level of noise in the probe's band, relative to the echoes' RMS before any TGC.
         method: "das" sums over scatterers, "spectral" over plane waves, and "auto" picks the faster.
             With `physics`, "quick" is "spectral" in half the time, with stray echoes at about −20 dB.
     """
@@ -68,7 +68,7 @@ def amplify(
     noise_db: float | None,
     attenuation: float,
 ) -> Inexact[Array, "transmit element sample"]:
-    """Add the electronics' noise, and then the time gain that undoes `attenuation`."""
+    """Add the electronics' noise, and then the time-gain compensation (TGC) that undoes `attenuation`."""
     echoes = echoes if noise_db is None else _add_noise(echoes, acquisition, key, noise_db)
     return jax.jit(time_gain)(echoes, acquisition, attenuation) if attenuation else echoes
 

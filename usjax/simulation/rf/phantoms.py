@@ -1,12 +1,11 @@
 """What there is to image."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
+from usjax._core.arguments import ArrayInput
 from usjax._core.pytree import pytree, store
 from usjax.geometry import AnyGrid, Points
 
@@ -24,15 +23,16 @@ class Phantom:
     reflectivity: Float[Array, "z x"]
     grid: AnyGrid
 
-    def __init__(self, reflectivity: Any, grid: AnyGrid) -> None:
-        if jnp.shape(reflectivity) != grid.shape:
+    def __init__(self, reflectivity: ArrayInput, grid: AnyGrid) -> None:
+        reflectivity = jnp.asarray(reflectivity, float)
+        if reflectivity.shape != grid.shape:
             raise ValueError(
-                f"reflectivity must have the grid's shape {grid.shape}, not {jnp.shape(reflectivity)}"
+                f"reflectivity must have the grid's shape {grid.shape}, not {reflectivity.shape}"
             )
-        store(self, reflectivity=jnp.asarray(reflectivity, float), grid=grid)
+        store(self, reflectivity=reflectivity, grid=grid)
 
 
-def point_phantom(points: Any, amplitudes: Any = 1.0) -> Phantom:
+def point_phantom(points: ArrayInput, amplitudes: ArrayInput = 1.0) -> Phantom:
     """Scatterers at any `(x, z)` points, in metres."""
     grid = Points(points)
     return Phantom(jnp.broadcast_to(jnp.asarray(amplitudes), grid.shape), grid)

@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 from jaxtyping import Complex, Float
 
+from usjax._core.arguments import Number
 from usjax._core.pytree import store
 from usjax._core.units import FREQUENCY, POSITION, SPEED, TIME, Quantity
 from usjax.acquisition import Acquisition
@@ -23,7 +24,7 @@ class Pulse:
     waveform: Float[np.ndarray, " sample"]
     sampling_frequency: float
 
-    def __init__(self, waveform: Any, sampling_frequency: Any) -> None:
+    def __init__(self, waveform: Any, sampling_frequency: Number) -> None:
         waveform = np.asarray(waveform, float)
         if waveform.ndim != 1 or not (np.isfinite(waveform).all() and waveform.any()):
             raise ValueError("a pulse's waveform must be one row of finite samples, not all of them zero")
@@ -74,7 +75,7 @@ class Reverberation:
 
     Attributes:
         delays: Of each repeat, in seconds.
-        gains: Of each repeat at each element. Equal ones make a ghost image, and random ones a haze.
+        gains: Of each repeat at each element. Equal ones make a ghost image, and random ones clutter.
     """
 
     delays: Float[np.ndarray, " repeat"]
@@ -87,7 +88,7 @@ class Reverberation:
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Physics:
-    """With no arguments: a flawless probe of finite size, in a still medium that absorbs nothing.
+    """With no arguments: an ideal probe of finite size, in a still medium that absorbs nothing.
 
     Attributes:
         pulse: By default a Gaussian of the probe's bandwidth.

@@ -15,8 +15,8 @@ from usjax._core.numerics import phasor
 from usjax._core.platforms import Platform, on_platform_of, possible_platforms
 from usjax._core.pytree import is_concrete
 from usjax.acquisition import Acquisition
-from usjax.beamforming.layout import obstacle
-from usjax.geometry import FocusedWaves, Grid, PlaneWaves, SingleElements
+from usjax.beamforming.layout import UNIFORM_ARRAY, has_uniform_array
+from usjax.geometry import FocusedWaves, SingleElements
 from usjax.simulation.rf import propagation
 from usjax.simulation.rf.angular_spectrum import Cell, angular
 from usjax.simulation.rf.phantoms import Phantom
@@ -39,7 +39,7 @@ class Field(NamedTuple):
 def scatter(
     phantom: Phantom, acquisition: Acquisition, samples: int, physics: Physics, method: str = "auto"
 ) -> Field:
-    """Fire every transmit into the phantom. Of `physics`, time gain and reverberation play no part yet."""
+    """Fire every transmit into the phantom. Of `physics`, TGC and reverberation play no part yet."""
     if not is_concrete(acquisition, phantom.grid):
         raise TypeError("simulating with physics reads the geometry: close over it instead of tracing it")
     physics, unit = physics.settled(acquisition), float(acquisition.wavelength)
@@ -92,7 +92,7 @@ def scatter(
 def record(
     field: Field, acquisition: Acquisition, samples: int, physics: Physics
 ) -> Inexact[Array, "transmit element sample"]:
-    """The samples of a field, before noise and time gain.
+    """The samples of a field, before noise and time-gain compensation (TGC).
 
     An echo that took a time t has lost exp(−attenuation · f · c · t), whatever its path. So attenuation
     belongs to the transform from frequency to time.
@@ -162,7 +162,7 @@ def _method(
 ) -> str:
     if method not in ("auto", "quick", "spectral", "das"):
         raise ValueError(f"method must be 'quick', 'auto', 'spectral' or 'das', not {method!r}")
-    needed = obstacle(acquisition.replace(transmits=PlaneWaves([0.0]), start_time=0.0), Grid([0.0], [0.0]))
+    needed = None if has_uniform_array(acquisition) else UNIFORM_ARRAY
     needed = needed or ("scatterers in front of the array" if box[0, 1] < 0 else None)
     if needed and method in ("spectral", "quick"):
         raise ValueError(f"the {method} method needs {needed}: use method='auto'")

@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 from jax import Array
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from usjax._core.limits import MAX_PIXELS
 from usjax._core.units import LENGTH
@@ -44,13 +45,14 @@ class Canvas:
         self.decibels = np.zeros((len(z), len(x)), np.float32)
         self._scatterers = [np.zeros((0, 3))]
 
-    def add_points(self, x: Any, z: Any, amplitudes: Any) -> None:
+    def add_points(self, x: ArrayLike, z: ArrayLike, amplitudes: ArrayLike) -> None:
         """Single scatterers. Those outside the canvas are left out."""
         new = np.stack(np.broadcast_arrays(x, z, amplitudes), axis=-1).reshape(-1, 3)
         self._scatterers.append(new[((new[:, :2] >= self.low) & (new[:, :2] <= self.high)).all(axis=1)])
 
-    def add_sheet(self, x: Any, z: Any, decibels: float, roughness: float = 0.3) -> None:
+    def add_sheet(self, x: ArrayLike, z: ArrayLike, decibels: float, roughness: float = 0.3) -> None:
         """A thin mirror along a curve. `roughness` is how much its strength varies."""
+        x, z = np.asarray(x), np.asarray(z)
         along = np.concatenate([[0], np.cumsum(np.hypot(np.diff(x), np.diff(z)))])
         even = np.arange(0, along[-1], _SHEET_STEP)
         strength = 1 + roughness * self.noise(even.shape, self.rng.uniform(1, 12))
@@ -129,8 +131,8 @@ def _add_layers(canvas: Canvas) -> None:
                 z = top[column] + rng.uniform(0, thickness) + run * (slope + rng.normal(0, 0.06))
                 canvas.add_sheet(x[column] + run, z, level + rng.uniform(0, 16))
         depth += thickness
-    grain = rng.uniform(1, 8) * np.array([1, rng.uniform(1, 3)]) / LATTICE
-    canvas.decibels += rng.uniform(0, 6) * canvas.noise(canvas.decibels.shape, *grain)
+    patch_size = rng.uniform(1, 8) * np.array([1, rng.uniform(1, 3)]) / LATTICE
+    canvas.decibels += rng.uniform(0, 6) * canvas.noise(canvas.decibels.shape, *patch_size)
 
 
 def _add_lesion(canvas: Canvas) -> None:
@@ -138,7 +140,7 @@ def _add_lesion(canvas: Canvas) -> None:
     major = 2 + rng.exponential(7)
     minor, turn = major * rng.uniform(0.5, 1), rng.uniform(0, np.pi)
 
-    def inside(x: Any, z: Any) -> Any:
+    def inside(x: np.ndarray, z: np.ndarray) -> Any:
         x, z = x - np.float32(across), z - np.float32(down)
         cosine, sine = math.cos(turn), math.sin(turn)
         return ((x * cosine + z * sine) / major) ** 2 + ((z * cosine - x * sine) / minor) ** 2 < 1
@@ -158,7 +160,7 @@ def _add_vessel(canvas: Canvas) -> None:
     if lengthwise := rng.random() < 0.55:
         axis = _curve(canvas, down, rng.normal(0, 0.12))
 
-    def distance(x: Any, z: Any) -> Any:
+    def distance(x: np.ndarray | float, z: np.ndarray | float) -> Any:
         return np.abs(z - np.interp(x, canvas.x[0], axis)) if lengthwise else np.hypot(x - across, z - down)
 
     away = distance(canvas.x, canvas.z)
