@@ -118,11 +118,14 @@ def test_autofocus_finds_the_speed_in_simulated_speckle(run):
     assert float(re.search(r"sound speed +(\S+) m/s +estimate", said)[1]) == pytest.approx(1480, abs=5)
 
 
-def test_a_simulated_point_is_found_and_measured(run):
-    run("simulate --probe P4-2v --waves 3 --depth-mm 20 --point-mm 2,14 --sound-speed 1480 -o s.h5")
-    run("beamform s.h5 --x-mm -1 5 --z-mm 12 16 --method das -o a.h5")
-    assert_peak_at("a.h5", [2e-3, 14e-3])
-    (point,) = json.loads(run("measure a.h5 --point-mm 2,14 --json"))["points"]
+def test_a_simulated_point_is_found_and_measured_in_a_bucket(run, bucket):
+    scan, images = f"{bucket}/s.h5", f"{bucket}/a.h5"
+    run("simulate --probe P4-2v --waves 3 --depth-mm 20 --point-mm 2,14 --sound-speed 1480 -o", scan)
+    assert re.search("sound speed +1480 m/s +file", run("info", scan))
+    said = run("beamform --x-mm -1 5 --z-mm 12 16 --method das -o", images, scan)
+    assert said == f"Wrote {images}, {bucket}/a.png\n"
+    assert_peak_at(images, [2e-3, 14e-3])
+    (point,) = json.loads(run("measure --point-mm 2,14 --json", images))["points"]
     # A Gaussian pulse's envelope lasts 4·ln 2 / (π · bandwidth), and depth is half the path.
     assert point["axial_fwhm_mm"] == pytest.approx(1480e3 * 2 * np.log(2) / (np.pi * 0.74 * 2.72e6), rel=0.2)
 
@@ -184,6 +187,8 @@ def test_unusable_files_get_one_line(command, fails, tmp_path):
         ("--fnumber 1", "--f-number"),
         ("-o a.jpg", "must end in"),
         ("-o a.h5", "two outputs"),
+        ("--z-mm 9 12 --depth-mm 9", "^usjax: Invalid value: --z-mm and --depth-mm cannot be used together$"),
+        ("--z-mm 900 901", "one-wave.uff: --z-mm lies past the record"),
     ],
 )
 def test_wrong_options_get_one_line(options, message, fails):

@@ -7,6 +7,7 @@ from PIL import Image
 import usjax
 from tests.tracking.scenes import NODES, moving, region, screen, shifted_iq, write_dicom
 from usjax.cli import main
+from usjax.io.locations import local_copy
 from usjax.tracking import sector
 
 
@@ -47,7 +48,7 @@ def test_a_scanners_cine_is_tracked_and_the_patient_stays_out(tmp_path, capsys, 
 
 
 @pytest.mark.parametrize("contour", ["wall.csv", "wall.png"])
-def test_strain_along_a_contour_from_a_chosen_frame(contour):
+def test_strain_along_a_contour_from_a_chosen_frame(contour, tmp_path):
     frames, truth = moving()
     write_dicom("a.dcm", np.concatenate([frames[-2:], frames]))
     save_points("nodes.csv", NODES)
@@ -55,7 +56,9 @@ def test_strain_along_a_contour_from_a_chosen_frame(contour):
     labels = np.zeros(frames.shape[1:], np.uint8)
     labels[35:125, 76:85], labels[35:125, 85:120] = 2, 1
     Image.fromarray(labels).save("wall.png")
-    main(f"track a.dcm -o out --frames 2: --nodes nodes.csv --contour {contour} --label 2".split())
+    url = tmp_path.as_uri()
+    points = f"--nodes {url}/nodes.csv --contour {url}/{contour} --label 2"
+    main(f"track {url}/a.dcm -o {url}/out --frames 2: {points}".split())
     strain = np.genfromtxt("out/strain.csv", delimiter=",", names=True)
     assert strain["frame"].tolist() == list(range(2, 12))
     for name in "global_longitudinal", "segment_3", "least_principal":
@@ -92,13 +95,13 @@ def test_old_results_outlive_a_full_disk_or_ctrl_c(tmp_path, capfd, monkeypatch)
     assert contents() == {"tracks.h5": b"old"}
 
 
-def test_beamformed_images_are_tracked_by_phase():
+def test_beamformed_images_are_tracked_by_phase(bucket):
     images = shifted_iq(0.02, 8)
     grid = usjax.Grid(np.arange(96) * 75e-6, 0.01 + np.arange(320) * 300e-6 / 8)
-    with usjax.io.writing_images("rf.h5", grid, times=np.array([0, 1e-3])) as write:
+    with usjax.io.writing_images(bucket / "rf.h5", grid, times=np.array([0, 1e-3])) as write:
         write(image=images.real, envelope=abs(images))
-    main(["track", "rf.h5", "--out", "out", "--count", "30"])
-    with h5py.File("out/tracks.h5") as file:
+    main(["track", f"{bucket}/rf.h5", "--out", f"{bucket}/out", "--count", "30"])
+    with h5py.File(local_copy(bucket / "out" / "tracks.h5")) as file:
         np.testing.assert_allclose(file["displacement"][1, :, 0], 0.02 * 300e-6, rtol=0.05)
 
 

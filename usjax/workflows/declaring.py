@@ -4,6 +4,7 @@ Messages name an option in backquotes, as Python spells it. The command line pri
 """
 
 import dataclasses
+import types
 import typing
 from typing import Literal, TypeAlias
 
@@ -47,12 +48,14 @@ class Help(typing.NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """A group of options. Making one checks the ranges and choices that its fields declare."""
+    """A group of options. Making one checks the lengths, choices and ranges that its fields declare."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            if (value := getattr(self, field.name)) is not None:
-                check_option(field.name, value, field.type)
+            value = getattr(self, field.name)
+            if hasattr(value, "tolist"):  # An array, which has no truth value and no equality.
+                object.__setattr__(self, field.name, value := value.tolist())
+            check_option(field.name, value, field.type)
 
     def given(self) -> dict[str, object]:
         """The fields that were set, among those whose default is None or False."""
@@ -61,9 +64,14 @@ class Options:
 
 
 def check_option(name: str, value: object, annotation: object) -> None:
-    """Refuse a value outside the range, or the `Literal` choices, of an `Annotated[type, Help(...)]`."""
+    """Refuse a value that an `Annotated[type, Help(...)]` rules out by its length, choices or range."""
+    if value is None:
+        return
     kind, declared = typing.get_args(annotation)
-    kinds = typing.get_args(kind) if typing.get_origin(kind) is typing.Union else (kind,)
+    kinds = typing.get_args(kind) if typing.get_origin(kind) in (typing.Union, types.UnionType) else (kind,)
+    for length in [len(typing.get_args(each)) for each in kinds if typing.get_origin(each) is tuple]:
+        if not isinstance(value, tuple | list) or len(value) != length:
+            raise OptionError(f"it must be {length} numbers, not {value!r}", name)
     choices = [
         choice for each in kinds if typing.get_origin(each) is Literal for choice in typing.get_args(each)
     ]

@@ -97,6 +97,7 @@ def frames_as_transmits(frames: Frames) -> Frames:
 
 def choose(name: str, selection: Any, count: int) -> np.ndarray:
     """The indices that `selection` picks from `count` frames or transmits. None picks all."""
+    selection = list(selection) if isinstance(selection, tuple) else selection
     try:
         chosen = np.atleast_1d(np.arange(count)[slice(None) if selection is None else selection])
     except (IndexError, OverflowError):
