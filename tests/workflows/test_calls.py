@@ -45,14 +45,14 @@ def test_every_command_has_a_function_that_documents_each_argument():
 def test_python_values_go_in_and_results_come_out_with_nothing_printed(tmp_path, capfd, monkeypatch):
     monkeypatch.setattr("usjax.workflows.blocks.BLOCK_VALUES", 1)
     grid, seen = usjax.Grid(np.linspace(1e-3, 3.5e-3, 49), np.linspace(11e-3, 13e-3, 65)), []
-    reading = RecordingOptions(frames=slice(0, 2), transmits=(0, 2))
+    reading = RecordingOptions(frames=(0, 0), transmits=slice(0, None, 2))
     formed = workflows.beamform(UFF, tmp_path / "a.h5", reading=reading, grid=grid, on_progress=seen.append)
     assert formed.files == [tmp_path / "a.h5", tmp_path / "a.png"]
     assert seen == [Progress("Beamforming", 1, 2), Progress("Beamforming", 2, 2)]
     assert (formed.recording.transmit_numbers, formed.recording.transmits_in_file) == ((0, 2), 3)
     with h5py.File(tmp_path / "a.h5") as file:
         settings, envelope = json.loads(file.attrs["settings"]), file["envelope"][0]
-    assert (settings["frames"], settings["transmits"]) == ("0:2", "0,2")
+    assert (settings["frames"], settings["transmits"]) == ("0,0", "0::2")
     assert np.linalg.norm(grid.points().reshape(-1, 2)[envelope.argmax()] - POINT) < WAVELENGTH / 4
 
     measured = workflows.measure(tmp_path / "a.h5", ROIOptions(point_mm=[(1e3 * POINT).tolist()]), frames=(0,))
