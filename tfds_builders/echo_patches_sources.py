@@ -61,7 +61,10 @@ class Stored(Settings, frozen=True):
 
     def folder(self, holding: str) -> Path:
         if self.source is None:
-            raise ValueError(f"this dataset is made from your files: give --source, a folder of {holding}")
+            raise ValueError(
+                f"this dataset is made from your files: give --source, a folder of {holding}, "
+                "to `usjax dataset build`"
+            )
         if not (folder := Path(self.source).expanduser()).is_dir():
             raise FileError(folder, f"is not a folder of {holding}")
         return folder

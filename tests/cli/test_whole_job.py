@@ -12,6 +12,7 @@ import tensorflow_datasets as tfds
 import usjax
 from tfds_builders import store
 from tfds_builders.simulated_rf import SimulatedRf
+from usjax import workflows
 from usjax.cli import main
 
 NAME = "simulated_rf/demo"
@@ -88,6 +89,17 @@ def test_evaluation_writes_its_table_and_picture(run, capsys):
     assert list(scores) == ["input", "gain_matched", "model"]
     assert f"{scores['model']['psnr']['mean']:.2f} ± " in capsys.readouterr().out
     assert (run / "evaluation" / "comparison.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_run_is_resumed_and_scored_by_url_from_python(run, bucket, capfd):
+    recipe = workflows.Recipe(config_file=(run / "config.toml").as_uri())
+    trained = workflows.train(run.as_uri(), recipe)
+    assert (trained.model, len(trained.log), trained.stopped_early) == (run / "model.h5", 3, False)
+    scored = workflows.evaluate(run.as_uri(), out=f"{bucket}/report")
+    assert scored.report == bucket / "report" / "report.html" and scored.report.is_file()
+    stored = json.loads((bucket / "report" / "metrics.json").read_text())
+    assert stored["model"]["psnr"] == scored.sections[0].scores.summary()["model"]["psnr"]
+    assert capfd.readouterr().out == ""
 
 
 def test_the_saved_config_is_the_same_run(run, monkeypatch, capsys):

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from usjax.evaluation.texture import texture_classifiers, texture_features
 from usjax.io import replacing
+from usjax.io.locations import PathLike, locate
 from usjax.metrics.classification import Curves, classification_scores, curves
 from usjax.plots.curves import draw_curves
 from usjax.training.interface import Dataset, Params, Source
@@ -59,7 +59,7 @@ def evaluate_classifier(
     return results
 
 
-def write_classifier_report(folder: Path, results: Results, title: str, about: Mapping[str, Any]) -> None:
+def write_classifier_report(folder: PathLike, results: Results, title: str, about: Mapping[str, Any]) -> None:
     """Write `FILES` in `folder`. `about` joins the curves in `details.json`."""
     metrics = {name: scores for name, (scores, _) in results.items()}
     points = {
@@ -67,7 +67,8 @@ def write_classifier_report(folder: Path, results: Results, title: str, about: M
         for name, (_, curve) in results.items()
     }
     details = {"version": VERSION, "data": title, **about, "curves": points}
-    with replacing(*(folder / name for name in FILES)) as (metrics_draft, details_draft, picture_draft):
+    files = [locate(folder) / name for name in FILES]
+    with replacing(*files) as (metrics_draft, details_draft, picture_draft):
         metrics_draft.write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
         details_draft.write_text(json.dumps(details) + "\n", encoding="utf-8")
         draw_curves(results, title).savefig(picture_draft, format="png")

@@ -5,7 +5,6 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -14,6 +13,7 @@ import numpy as np
 from usjax.evaluation import tables
 from usjax.evaluation.sections import Section
 from usjax.io import replacing
+from usjax.io.locations import PathLike, locate
 from usjax.metrics.similarity import RANGE_DB
 from usjax.plots import evaluation as plots
 from usjax.plots.png import as_png
@@ -32,7 +32,7 @@ FILES = (
 
 
 def write_report(
-    folder: Path,
+    folder: PathLike,
     sections: Sequence[Section],
     *,
     overview: Sequence[tables.Table] = (),
@@ -62,7 +62,7 @@ def write_report(
         blocks[0]["comparison"],
         page.encode(),
     ]
-    with replacing(*(folder / name for name in FILES)) as drafts:
+    with replacing(*(locate(folder) / name for name in FILES)) as drafts:
         for draft, content in zip(drafts, contents, strict=True):
             draft.write_bytes(content)
 

@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from usjax.evaluation.scores import Models, Networks, Scores, evaluate, rf_images
 from usjax.geometry import Grid
+from usjax.io.locations import PathLike, locate
 from usjax.io.models import References, Setup, load_enhancer, stored_setup
 from usjax.metrics.regions import Region
 from usjax.training.interface import Dataset, Source, Subset, marks_of, names_of
@@ -73,7 +73,7 @@ class Section:
 
 
 def score_split(
-    runs: Mapping[str, Path],
+    runs: Mapping[str, PathLike],
     dataset: Dataset,
     split: str,
     title: str,
@@ -87,7 +87,7 @@ def score_split(
     `network` is as for `evaluate`.
     """
     source = dataset.split(split)
-    names, seen = names_of(source), {folder: trained_on(folder) for folder in runs.values()}
+    names, seen = names_of(source), {folder: trained_on(locate(folder)) for folder in runs.values()}
     if not names:
         raise ValueError(
             "this needs examples with names, as a stored dataset and `Dataset.from_pairs` have: "
@@ -101,7 +101,7 @@ def score_split(
         )
         problem = f"{culprits} trained on {len(names) - len(kept)} of the {len(names)} images of {title}"
         if not (kept and unseen_only):
-            fix = ", or leave those out with --unseen-only" if kept else ""
+            fix = ", or leave those out with `unseen_only`" if kept else ""
             raise ValueError(f"{problem}: choose another split{fix}")
         title += f", without the {len(names) - len(kept)} images trained on"
     models, examples = {row: load_enhancer(folder) for row, folder in runs.items()}, Subset(source, kept)

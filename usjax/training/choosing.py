@@ -1,9 +1,9 @@
 """Which task a config asks for, and whether it can start."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from usjax.enhancement import Network, networks, open_model
+from usjax.io.locations import Location
 from usjax.io.models import stored_setup
 from usjax.training import finding, hosts, starting
 from usjax.training.config import with_network
@@ -30,7 +30,7 @@ def build_task(
     config, examples = with_network(config, network), dataset.split("train")
     patches = "complementary" in examples[0]
     if patches != isinstance(config, SpeckleConfig):
-        held, fix = ("patches", "--preset speckle") if patches else ("no patches", "--dataset echo_patches")
+        held, fix = ("patches", "`preset` speckle") if patches else ("no patches", "`dataset` echo_patches")
         raise ValueError(
             f"{config.data.name} holds {held}, so it cannot train {config.model.name}: give {fix}"
         )
@@ -61,7 +61,7 @@ def task_maker(
     return make_task
 
 
-def check_start(config: Config, workdir: Path | None) -> None:
+def check_start(config: Config, workdir: Location | None) -> None:
     """Refuse a wrong folder or wrong starting weights on all hosts, before any builds a dataset."""
     if workdir:
         hosts.on_each(lambda: check_folder(workdir))
@@ -73,4 +73,4 @@ def check_start(config: Config, workdir: Path | None) -> None:
         not isinstance(config, SpeckleConfig)
         and (needed := open_model(None).architecture) != config.model.model_dump()
     ):
-        raise ValueError(f"the shipped weights need the model settings {needed}: use --preset enhancer")
+        raise ValueError(f"the shipped weights need the model settings {needed}: use `preset` enhancer")

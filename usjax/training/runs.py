@@ -96,12 +96,12 @@ def check_same_run(path: Location, config: Config, fingerprint: str | None = Non
     ]:
         raise ValueError(
             f"{path} holds a different run, whose {' and '.join(changes)}. "
-            f"Choose another workdir, or go on with that run through --config {path / CONFIG}"
+            f"Choose another workdir, or go on with that run through `usjax train --config {path / CONFIG}`"
         )
     if fingerprint not in (None, record["data"]):
         raise ValueError(
             f"{path} holds a run on other data: {config.data.name} has changed since it began. "
-            "Give the --data-dir that has the old data, or train in another workdir"
+            "Give the `data_dir` that has the old data, or train in another workdir"
         )
 
 

@@ -230,7 +230,7 @@ def claim(
 def check_folder(path: Location) -> None:
     places = (path,) if isinstance(path, Url) else (path, *path.parents)
     if file := next((each for each in places if each.is_file()), None):
-        raise ValueError(f"{file} is a file, and a run needs a folder: choose another --workdir")
+        raise ValueError(f"{file} is a file, and a run needs a folder: choose another `workdir`")
 
 
 def check_unused(path: Location) -> None:

@@ -137,6 +137,8 @@ def _like_command(file: PathLike, reading: RecordingOptions) -> str:
     """The command that trains for `file`, read as it is being read now."""
     every_frame = as_written(dataclasses.replace(reading, frames=None))
     options = [
-        f"--{name.replace('_', '-')}={value}" for name, value in every_frame.items() if value is not None
+        f"--{name.replace('_', '-')}={f'{value:.12g}' if isinstance(value, float) else value}"
+        for name, value in every_frame.items()
+        if value is not None
     ]
     return shlex.join(["usjax", "train", f"--like={file}", *options, "--workdir", "runs/mine"])

@@ -37,7 +37,7 @@ def load_mask(
         picture = masks[frame if len(masks) > 1 else 0]
         values = np.unique(picture)
         if label is None and 2 < len(values) <= _LABELS:
-            raise ValueError(f"holds the values {values.tolist()}: choose one with --label")
+            raise ValueError(f"holds the values {values.tolist()}: choose one with `label`")
         mask = picture > values[-1] / 2 if label is None else picture == label
         if not mask.any():
             known = f" with {label}: its values are {values[:_LABELS].tolist()}"
