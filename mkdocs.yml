@@ -57,6 +57,7 @@ nav:
       - Enhance it: enhancing.md
       - Train: training.md
       - Evaluate: evaluation.md
+      - Train your own network: your-network.md
       - Track a cine: tracking.md
       - Use the loss in your own code: losses.md
       - Rerun the enhancement paper: paper.md

@@ -32,6 +32,7 @@ from usjax import cli
 from usjax._core.settings import checked
 from usjax.cli.commands import parsed
 from usjax.enhancement.opening import SHIPPED
+from usjax.training import loop
 from usjax.training.config import parse_overrides
 from usjax.workflows import Recipe, SpeckleRecipe
 from usjax.workflows.runs import configure
@@ -39,7 +40,9 @@ from usjax.workflows.runs import configure
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^( *)```(python|sh)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
-SLOW = {f"docs/{name}.md" for name in ("beamforming", "commands", "speckle", "tracking", "unet")}
+SLOW = {
+    f"docs/{name}.md" for name in ("beamforming", "commands", "speckle", "tracking", "unet", "your-network")
+}
 CHEAP = {"info", "beamform", "measure", "simulate", "enhance"}
 LONG_WORKFLOWS = [
     "build_dataset",
@@ -111,7 +114,9 @@ def samples(tmp_path_factory, quick_compiler):
         return simulate_heart(*arguments, **{"frames": 8, "scanner": small} | options)
 
     def train(task, dataset, config, workdir, **options):
-        write_run(workdir)
+        if isinstance(task, usjax.training.OwnNetworkTask):  # The shipped weights cannot stand in for it.
+            return loop.train(task, dataset, config.changed({"steps": 1}), workdir, **options)
+        return write_run(workdir)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(usjax.simulation, "simulate_heart", small_heart)
