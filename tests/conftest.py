@@ -3,6 +3,7 @@ from pathlib import Path
 
 import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from tests.buckets import bucket, cache, gcs_server, memory, relay, s3_server  # noqa: F401
 
@@ -27,3 +28,22 @@ def quick_compiler():
     yield
     jax.config.update("jax_disable_most_optimizations", False)
     jax.clear_caches()  # Later tests get code compiled as users have it.
+
+
+@pytest.fixture(scope="module")
+def compiled_once(tmp_path_factory, quick_compiler):
+    """For tests that train one network several times: each run would compile its step anew."""
+    settings = {
+        "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    before = {name: getattr(jax.config, name) for name in settings}
+
+    def use(values):
+        for name, value in values.items():
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()
+
+    use(settings)
+    yield
+    use(before)

@@ -29,11 +29,10 @@ from tests.builders import simulated
 from tests.tracking.scenes import region, write_dicom
 from tfds_builders import simulated_rf, store
 from usjax import cli
-from usjax._core.settings import checked
+from usjax._core.settings import checked, parse_overrides
 from usjax.cli.commands import parsed
 from usjax.enhancement.opening import SHIPPED
 from usjax.training import loop
-from usjax.training.config import parse_overrides
 from usjax.workflows import Recipe, SpeckleRecipe
 from usjax.workflows.runs import configure
 

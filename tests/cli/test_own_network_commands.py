@@ -11,12 +11,12 @@ import pytest
 
 import usjax
 from tests.reference import error_db
-from tests.training import nets, pairs
+from tests.training import nets, pairs, toy
 from tests.training.released import make
 from tfds_builders import store
 from usjax import workflows
 from usjax.cli import main
-from usjax.training import Dataset, load_config, recording, runs
+from usjax.training import Dataset, load_config, recording, runs, train
 
 NETWORK = "--network=my_own_nets:Net"
 TRAIN = "--dataset=rf_pairs --data-dir=data --set=batch=1 --set=augmentation.crop=[12,8] --steps=2"
@@ -29,7 +29,7 @@ def command(line):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, quick_compiler):
+def folder(tmp_path_factory, compiled_once):
     """The current directory. It holds the network's module, the pairs, a recording and a run."""
     folder = tmp_path_factory.mktemp("own")
     shutil.copy(nets.__file__, folder / "my_own_nets.py")
@@ -87,6 +87,12 @@ def test_a_stored_name_is_never_imported(folder, line, message, capsys, monkeypa
     (said,) = capsys.readouterr().err.splitlines()
     assert message in said
     assert "my_own_nets" not in sys.modules and set(folder.iterdir()) == before
+
+
+def test_a_run_of_a_hand_written_task_is_not_taken_for_the_network_of_its_settings(folder):
+    train(toy.Regression(), toy.dataset(), toy.config(steps=1), "by-hand")
+    with pytest.raises(ValueError, match=r"trained by your own Task, tests\.training\.toy:Regression"):
+        workflows.evaluate("by-hand", dataset="rf_pairs")
 
 
 def test_rois_need_a_grid(folder):

@@ -1,7 +1,7 @@
 import pytest
 
+from usjax._core.settings import parse_overrides
 from usjax.training import load_config
-from usjax.training.config import parse_overrides
 
 
 def test_the_paper_preset_is_the_papers():

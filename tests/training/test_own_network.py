@@ -1,5 +1,6 @@
 """A user's network, loss and pairs, from Python."""
 
+import functools
 import json
 
 import chex
@@ -14,12 +15,12 @@ from tests.training import nets, pairs, toy, workers
 from tests.training.pairs import ACQUISITION
 from usjax import evaluation
 from usjax.io.models import load_enhancer
-from usjax.training import Dataset, EnhancerTask, build_task, load_config, runs, train
+from usjax.training import Dataset, EnhancerTask, build_task, load_config, runs, starting, train
 from usjax.training.choosing import task_maker
 from usjax.training.devices import replicate, shard
 from usjax.training.steps import batch_layout, initial_state, train_step
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
+pytestmark = [pytest.mark.usefixtures("compiled_once"), pytest.mark.filterwarnings("ignore:a batch of 1")]
 TARGETS, CLUTTER = np.random.default_rng(0).normal(size=(2, 10, 48, 32)).astype("f")
 INPUTS = TARGETS + CLUTTER + np.linspace(0, 0.5, 10, dtype="f")[:, None, None]
 SHORT = {"steps": 4, "batch": 1, "validate_every": 2, "checkpoint_every": 2, "augmentation.crop": [12, 8]}
@@ -35,9 +36,11 @@ def data(units=1.0, target_units=None):
     return Dataset.from_pairs(**{split: (inputs[part], targets[part]) for split, part in parts.items()})
 
 
+@functools.cache
 def states(network, devices, microbatch=None):
     """Every device's state after two steps on the first eight pairs."""
     settings = {"optimizer.weight_decay": 1.0, "optimizer.warmup": 0, "optimizer.learning_rate": 0.1}
+    network = network([1]) if network is nets.Dropping else network  # Its list has no hash.
     config, chosen = load_config(overrides=settings, network=network), jax.local_devices()[:devices]
     task = build_task(config, data(), network=network, loss=squared_error)
     step = train_step(task, config.optimizer, 0, chosen)
@@ -75,7 +78,7 @@ def test_state_moves_once_a_step_and_the_average_has_its_own(devices, microbatch
         assert variables["constants"] == {"weight": np.float32(0.1)}
 
 
-@pytest.mark.parametrize(("network", "microbatch"), [(nets.Gain, None), (nets.Dropping([1]), 1)])
+@pytest.mark.parametrize(("network", "microbatch"), [(nets.Gain, None), (nets.Dropping, 1)])
 def test_batch_norm_and_dropout_train_alike_on_any_number_of_devices(network, microbatch):
     one, four = (replica(states(network, *layout)[1]) for layout in [(1,), (4, microbatch)])
     chex.assert_trees_all_close(one, four, rtol=1e-3, atol=1e-6)  # Adam's moments hold the raw gradient.
@@ -88,21 +91,18 @@ def run(workdir, dataset, network=nets.Net(3), **changes):  # noqa: B008
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
+def trained(tmp_path_factory, compiled_once):
     workdir = tmp_path_factory.mktemp("own")
-    with pytest.warns(UserWarning, match="uses 1 of the 4 devices"):
-        run(workdir, data(1e4))
+    run(workdir, data(1e4))
     return workdir
 
 
-@pytest.mark.filterwarnings("ignore:a batch of 1")
 def test_a_run_with_state_and_dropout_resumes_exactly(trained, tmp_path):
     run(tmp_path, data(1e4), steps=2)
     assert run(tmp_path, data(1e4)) == workers.log(trained)
     chex.assert_trees_all_equal(load_enhancer(tmp_path).params, load_enhancer(trained).params)
 
 
-@pytest.mark.filterwarnings("ignore:a batch of 1")
 def test_the_units_change_no_score(trained, tmp_path):
     chex.assert_trees_all_close(run(tmp_path, data()), workers.log(trained), rtol=1e-3)
     counts, plain, across = (
@@ -216,6 +216,20 @@ def test_a_missing_or_different_network_is_refused(trained, network, message):
 def test_a_network_that_cannot_train_is_refused_at_once(network, message):
     with pytest.raises(ValueError, match=message):
         build_task(load_config(overrides=SHORT), data(), network=network)
+
+
+def test_fine_tuning_starts_from_the_earlier_runs_state_too(trained):
+    config = load_config(overrides=SHORT | {"start_from": str(trained)}, network=nets.Net(3))
+    weights = starting.earlier_weights(build_task(config, data(), network=nets.Net), config)
+    chex.assert_trees_all_equal(weights["batch_stats"], load_enhancer(trained).params["batch_stats"])
+    with pytest.raises(ValueError, match=r"holds another network: tests\.training\.nets:Net, not"):
+        starting.earlier_weights(build_task(config, data(), network=nets.Gain), config)
+
+
+def test_a_model_file_keeps_counters_and_names_with_slashes(tmp_path):
+    task = build_task(load_config(), data(), network=nets.Gain)
+    task.export(variables := jax.device_get(task.init(jax.random.key(0))), tmp_path)
+    chex.assert_trees_all_equal(load_enhancer(tmp_path).params, variables, strict=True)
 
 
 def test_a_networks_fields_are_settings_and_replace_those_of_a_preset():

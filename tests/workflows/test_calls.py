@@ -55,7 +55,9 @@ def test_python_values_go_in_and_results_come_out_with_nothing_printed(tmp_path,
     assert (settings["frames"], settings["transmits"]) == ("0,0", "0::2")
     assert np.linalg.norm(grid.points().reshape(-1, 2)[envelope.argmax()] - POINT) < WAVELENGTH / 4
 
-    measured = workflows.measure(tmp_path / "a.h5", ROIOptions(point_mm=[(1e3 * POINT).tolist()]), frames=(0,))
+    measured = workflows.measure(
+        tmp_path / "a.h5", ROIOptions(point_mm=[(1e3 * POINT).tolist()]), frames=(0,)
+    )
     (row,) = measured.rows["points"]
     assert row["axial_fwhm_mm"] == pytest.approx(1e3 * usjax.metrics.point_fwhm(envelope, grid, POINT).axial)
     assert capfd.readouterr() == ("", "")

@@ -1,6 +1,7 @@
 """The base class of a run's settings and of a dataset's."""
 
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import pydantic
@@ -31,3 +32,21 @@ def checked(kind: type[S], values: Mapping[str, Any]) -> S:
             for name in [".".join(map(str, fault["loc"]))]
         ]
         raise ValueError("; ".join(faults)) from None
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read `name=value` pairs. A value is TOML, where a string needs no quotes.
+
+    >>> parse_overrides(["augmentation.crop=[64, 32]", "model.dtype=bfloat16"])
+    {'augmentation.crop': [64, 32], 'model.dtype': 'bfloat16'}
+    """
+    overrides = {}
+    for assignment in assignments:
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (name and equals):
+            raise ValueError(f"cannot read the setting {assignment!r}: write it as name=value")
+        try:
+            overrides[name] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            overrides[name] = text
+    return overrides

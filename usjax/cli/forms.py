@@ -60,7 +60,7 @@ def _speed(text: str, flag: str, metavar: str) -> float | str:
 
 
 def _settings(texts: list[str], flag: str, metavar: str) -> dict[str, object]:
-    from usjax.training.config import parse_overrides
+    from usjax._core.settings import parse_overrides
 
     return parse_overrides(texts)
 

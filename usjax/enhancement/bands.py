@@ -22,7 +22,9 @@ class BandMethod(Method[BandGains]):
 
     def init(self, key: jax.Array, shape: tuple[int, int]) -> Params:
         # No weight depends on the size of the images, and one pixel compiles soonest.
-        return self.network.init(key, jnp.zeros((1, 1, 1)), self.domain.view.array()[None], self.domain.pixel)
+        return self.network.init(
+            key, jnp.zeros((1, 1, 1)), self.domain.training_view().array()[None], self.domain.pixel
+        )
 
     @staticmethod
     def predict(

@@ -41,15 +41,17 @@ class Domain(abc.ABC):
 
     Attributes:
         pixel: That of the training pairs.
-        view: That of any pair which has none of its own.
         bandwidth: The training probe's, as a share of its centre frequency, or 0 if it is unknown.
         takes_sums: Whether the image may be the sum of several waves.
     """
 
     pixel: Pixel
-    view: View
     bandwidth: float
     takes_sums: bool
+
+    @abc.abstractmethod
+    def training_view(self) -> View:
+        """That of any training pair which has none of its own."""
 
     @abc.abstractmethod
     def check(self, acquisition: Acquisition, command: str = TRAIN) -> None:
@@ -79,7 +81,10 @@ class OneProbe(Domain):
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.pixel, self.view, self.bandwidth = setup.pixel, setup.view(), setup.probe.bandwidth
+        self.pixel, self.bandwidth = setup.pixel, setup.probe.bandwidth
+
+    def training_view(self) -> View:
+        return self.setup.view()
 
     def check(self, acquisition: Acquisition, command: str = TRAIN) -> None:
         straightest_wave(acquisition)
@@ -87,7 +92,7 @@ class OneProbe(Domain):
     def view_of(self, acquisition: Acquisition, grid: Grid) -> View:
         # The network has met one pitch and one wave, so other values would mean nothing to it.
         actual = View.of(acquisition, grid)
-        return self.view._replace(top=actual.top, left=actual.left, aperture=actual.aperture)
+        return self.training_view()._replace(top=actual.top, left=actual.left, aperture=actual.aperture)
 
     def divisor(self, acquisition: Acquisition, grid: Grid) -> Divisor:
         if not self.has_map(acquisition, grid):
@@ -123,8 +128,11 @@ class RangeOfProbes(Domain):
     takes_sums = True
 
     def __init__(self, setup: Setup, scope: Scope) -> None:
-        self.scope = scope
-        self.pixel, self.view, self.bandwidth = setup.pixel, setup.view(), setup.probe.bandwidth
+        self.setup, self.scope = setup, scope
+        self.pixel, self.bandwidth = setup.pixel, setup.probe.bandwidth
+
+    def training_view(self) -> View:
+        return self.setup.view()
 
     def check(self, acquisition: Acquisition, command: str = TRAIN) -> None:
         plane_angles(acquisition)
@@ -140,20 +148,25 @@ class RangeOfProbes(Domain):
 class UnknownProbe(Domain):
     """A user's own pairs. Only the user knows what they came from, so no acquisition is refused.
 
-    They were divided by one constant, and so is a new image. It is told to lie where they were told to.
+    They were divided by one constant, and so is a new image. Band gains get one view for all.
     """
 
     takes_sums, bandwidth = True, 0.0
-    view = View(top=5.0, left=-64.0, aperture=128.0, pitch=1.0, width=0.9, waves=1, steering=0.0, spread=0.0)
 
     def __init__(self, sampling: Sampling) -> None:
         self.pixel, self.is_stated = sampling.pixel, sampling.is_stated
+
+    def training_view(self) -> View:
+        """A nominal one: the 0° wave of 128 elements, a wavelength apart."""
+        return View(
+            top=5.0, left=-64.0, aperture=128.0, pitch=1.0, width=0.9, waves=1, steering=0.0, spread=0.0
+        )
 
     def check(self, acquisition: Acquisition, command: str = TRAIN) -> None:
         pass
 
     def view_of(self, acquisition: Acquisition, grid: Grid) -> View:
-        return self.view
+        return self.training_view()
 
     def divisor(self, acquisition: Acquisition, grid: Grid) -> Divisor:
         return Divisor(np.ones((1, 1), np.float32), "brought to the level of the training inputs")

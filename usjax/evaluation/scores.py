@@ -82,7 +82,7 @@ def evaluate(
         raise ValueError(f"give one model or more, and call none of them {', '.join(BASELINES)} or target")
     methods = open_methods(models, network)
     domain, references = _like(methods, setup, references)
-    prepare = functools.partial(pair, shared_view=domain.view.array(), references=references)
+    prepare = functools.partial(pair, shared_view=domain.training_view().array(), references=references)
     examples = grain.MapDataset.source(examples).map(prepare)
     plain = _measure_baselines(_gain(models), examples)
     enhanced = {
@@ -126,7 +126,9 @@ def rf_images(
     """One example's normalised RF image in each row of `Scores`. The arguments are those of `evaluate`."""
     methods = open_methods(models, network)
     domain, references = _like(methods, setup, references)
-    batch = {name: each[None] for name, each in pair(example, domain.view.array(), references).items()}
+    batch = {
+        name: each[None] for name, each in pair(example, domain.training_view().array(), references).items()
+    }
     before, target = batch["input"][0], batch["target"][0]
     enhanced = {
         row: np.asarray(_predict(type(each), each.network, domain.pixel, each.model.params, batch))[0]

@@ -1,7 +1,7 @@
 """The settings of a run: a preset, then a TOML file, then overrides."""
 
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from flax import traverse_util
@@ -94,21 +94,3 @@ def _kind(name: str) -> type[Config]:
     if name not in CONFIGS:
         raise ValueError(f"model.name cannot be {name!r}: choose {' or '.join(CONFIGS)}, or give --network")
     return CONFIGS[name]
-
-
-def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
-    """Read `name=value` pairs. A value is TOML, where a string needs no quotes.
-
-    >>> parse_overrides(["augmentation.crop=[64, 32]", "model.dtype=bfloat16"])
-    {'augmentation.crop': [64, 32], 'model.dtype': 'bfloat16'}
-    """
-    overrides = {}
-    for assignment in assignments:
-        name, equals, text = (part.strip() for part in assignment.partition("="))
-        if not (name and equals):
-            raise ValueError(f"cannot read the setting {assignment!r}: write it as name=value")
-        try:
-            overrides[name] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            overrides[name] = text
-    return overrides

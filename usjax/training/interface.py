@@ -160,20 +160,6 @@ class StatefulTask(Task, Protocol):
         """
 
 
-@runtime_checkable
-class RecordedTask(Task, Protocol):
-    """A task that tells its run what it trains."""
-
-    def settings(self, run: Any) -> Any:
-        """The `Config` of the `run`, with the network, loss and augmentation that the task really has."""
-
-    def record(self) -> dict[str, Any]:
-        """For `run.json`. A run goes on only with the same `network` and `loss`."""
-
-    def resume(self, record: Mapping[str, Any]) -> None:
-        """Take up what the run recorded when it began. Version 1 of a run recorded nothing."""
-
-
 def marks_of(source: Source) -> list[set[str]]:
     """What tells each example from all others: its name, and its alias if the source has those."""
     names = names_of(source)

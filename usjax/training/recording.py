@@ -1,12 +1,26 @@
 """What a run records of its task and its data: those that it really has, whatever its settings name."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from usjax.io.locations import Location
 from usjax.training.config import Config
-from usjax.training.interface import Dataset, RecordedTask, Task
+from usjax.training.interface import Dataset, Task
 from usjax.training.settings import FROM_PYTHON
+
+
+@runtime_checkable
+class RecordedTask(Task, Protocol):
+    """A task that tells its run what it trains."""
+
+    def settings(self, run: Config) -> Config:
+        """Those of the `run`, with the network, loss and augmentation that the task really has."""
+
+    def record(self) -> dict[str, Any]:
+        """For `run.json`. A run goes on only with the same `network` and `loss`."""
+
+    def resume(self, record: Mapping[str, Any]) -> None:
+        """Take up what the run recorded when it began. Version 1 of a run recorded nothing."""
 
 
 def as_used(task: Task, dataset: Dataset, config: Config) -> Config:
@@ -17,6 +31,7 @@ def as_used(task: Task, dataset: Dataset, config: Config) -> Config:
 
 
 def with_dataset(config: Config, dataset: Dataset) -> Config:
+    """`config`, naming `dataset` as its data."""
     return config.changed({"data.name": dataset.name or FROM_PYTHON, "data.dir": dataset.data_dir})
 
 

@@ -11,7 +11,7 @@ from usjax.evaluation import tables
 from usjax.evaluation.scores import Networks, listed, open_methods
 from usjax.evaluation.sections import Closeup, Section
 from usjax.io.locations import Location, PathLike, locate
-from usjax.io.models import load_enhancer, stored_setup
+from usjax.io.models import MODEL_FILE, load_enhancer, stored_setup
 from usjax.training import runs
 from usjax.training.config import Config, SpeckleConfig
 from usjax.training.interface import Dataset, names_of
@@ -177,6 +177,13 @@ def closeup_tables(section: Section) -> list[tables.Table]:
 
 def _check_networks(folders: list[Location], first: Config, network: Networks) -> None:
     """Refuse a missing or different network now, not after a dataset has been built."""
+    for folder in folders:
+        task = runs.task_record(folder)
+        if not (folder / MODEL_FILE).exists() and not str(task.get("class", "usjax.")).startswith("usjax."):
+            raise ValueError(
+                f"{folder} was trained by your own Task, {task['class']}, which saved no {MODEL_FILE}: to "
+                "evaluate a network here, train it with `network`"
+            )
     if isinstance(first, SpeckleConfig):
         for each in listed(network):
             networks.check_named(each, first.model.name)

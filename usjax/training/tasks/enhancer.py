@@ -76,7 +76,7 @@ class EnhancerTask:
             )
         )
         self.network = self.method.network
-        self._view, self._pixel = self.method.domain.view.array(), self.method.domain.pixel
+        self._view, self._pixel = self.method.domain.training_view().array(), self.method.domain.pixel
         # What is left of `loss.reference` once the images have been divided.
         left = 1.0 if self._measures_units else self.config.loss.reference / references.target
         self._loss = self.config.loss.model_copy(update={"reference": left})
