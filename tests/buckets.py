@@ -102,15 +102,21 @@ def cache(tmp_path_factory, monkeypatch):
     return folder / "usjax" / "buckets"
 
 
-@pytest.fixture(params=["s3", "gs"])
-def bucket(request, cache):
-    """The URL of a new, empty bucket on each server, as text."""
+def new_bucket(scheme):
+    """The URL of a new, empty bucket, as text. The server's fixture must be in use."""
     import fsspec
 
-    request.getfixturevalue({"s3": "s3_server", "gs": "gcs_server"}[request.param])
+    assert is_offline()
     name = f"test-{secrets.token_hex(6)}"
-    fsspec.filesystem(request.param).mkdir(name)
-    return f"{request.param}://{name}"
+    fsspec.filesystem(scheme).mkdir(name)
+    return f"{scheme}://{name}"
+
+
+@pytest.fixture(params=["s3", "gs"])
+def bucket(request, cache):
+    """A `new_bucket` on each server."""
+    request.getfixturevalue({"s3": "s3_server", "gs": "gcs_server"}[request.param])
+    return new_bucket(request.param)
 
 
 @pytest.fixture

@@ -195,7 +195,7 @@ def test_denied_access_gives_one_line(bucket, relay):
             attempt(f"{bucket}/a")
 
 
-def test_every_kind_of_input_and_picture_takes_a_url(memory, tmp_path):
+def test_every_kind_of_input_and_picture_takes_a_url(memory, cache):
     folder, local = locate(memory), Path(__file__).parent / "fixtures" / "linear-plane-rf.uff"
     recording = usjax.load(local.as_uri())
     usjax.io.save(f"{memory}/scan.h5", recording)
@@ -227,5 +227,8 @@ def test_every_kind_of_input_and_picture_takes_a_url(memory, tmp_path):
         usjax.load_cine(f"{memory}/pictures")
     (folder / "wall.csv").write_text("x,y\n1,2\n")
     assert load_points(f"{memory}/wall.csv").tolist() == [[2, 1]]
+    with pytest.raises(FileError, match=f"^{memory}: is not a regular file"):
+        usjax.load(memory)
+    assert not list(cache.glob(f"*/{folder.name}/*"))  # A folder named by mistake is not downloaded.
     with pytest.raises(FileError, match=f"^{memory}/none.mat: no such file"):
         usjax.load(f"{memory}/none.mat")

@@ -12,7 +12,7 @@ import numpy as np
 from usjax._core.limits import MAX_PARAMETER_VALUES
 from usjax.io.containers.streams import first_bytes
 from usjax.io.errors import PathLike, reading
-from usjax.io.locations import local_copy
+from usjax.io.locations import local_file
 
 _CONSTRUCTORS = ("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar")
 
@@ -20,7 +20,7 @@ _CONSTRUCTORS = ("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar")
 def load_patches(path: PathLike) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
     """Target patches, complementary patches and classes (0 or 1) from a pickle, which cannot run code."""
     with reading(path):
-        first_bytes(file := local_copy(path))
+        first_bytes(file := local_file(path))
         parts = _unpickle(file.read_bytes())
         if not isinstance(parts, list) or len(parts) != 3:
             raise ValueError("must hold three sequences: target patches, complementary patches and labels")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from usjax.enhancement import Network, networks, open_model
-from usjax.io.locations import Location
+from usjax.io.locations import Location, check_writable
 from usjax.io.models import stored_setup
 from usjax.training import finding, hosts, starting
 from usjax.training.config import with_network
@@ -65,6 +65,7 @@ def check_start(config: Config, workdir: Location | None) -> None:
     """Refuse a wrong folder or wrong starting weights on all hosts, before any builds a dataset."""
     if workdir:
         hosts.on_each(lambda: check_folder(workdir))
+        hosts.on(finding.holder(workdir), lambda: check_writable(workdir))
     if config.start_from is None or (workdir and finding.copies(workdir)):
         return
     if config.start_from != SHIPPED:

@@ -18,8 +18,6 @@ from usjax.training.steps import State, initial_state
 from usjax.training.workdir import Workdir
 
 T = TypeVar("T")
-_NOT_EXPORTED = (runs.CHECKPOINTS, runs.BOARD, runs.LOG, runs.MANIFEST, "evaluation", "data-*", ".*")
-"""What a run's folder may hold beside the files that `Task.load` reads."""
 
 
 def earlier_run(config: Config) -> Location | None:
@@ -39,7 +37,7 @@ def earlier_weights(task: Task, config: Config) -> Params:
 
     def read() -> Params:
         if isinstance(folder, Url):
-            with reading_copy(folder, without=_NOT_EXPORTED) as copy:
+            with reading_copy(folder, only=_may_be_exported) as copy:
                 params = task.load(copy)
         else:
             params = task.load(folder)
@@ -73,6 +71,12 @@ def starting_state(task: Task, config: Config, keeper: int, run: Workdir | None,
         return state if earlier is None else state._replace(params=earlier, average=earlier)
 
     return hosts.broadcast(hosts.on(keeper, read) or blank(), keeper)
+
+
+def _may_be_exported(name: str) -> bool:
+    """Whether `Task.load` may need this file of a run, or it is one that we know of."""
+    ours = runs.CHECKPOINTS + "/", runs.BOARD + "/", runs.LOG, runs.MANIFEST, "evaluation/", "data-", "."
+    return not name.startswith(ours)
 
 
 def _zeros(shapes: T) -> T:

@@ -10,7 +10,7 @@ from usjax.enhancement import networks
 from usjax.evaluation import tables
 from usjax.evaluation.scores import Networks, listed, open_methods
 from usjax.evaluation.sections import Closeup, Section
-from usjax.io.locations import Location, PathLike, locate
+from usjax.io.locations import Location, PathLike, check_writable, locate
 from usjax.io.models import MODEL_FILE, load_enhancer, stored_setup
 from usjax.training import runs
 from usjax.training.config import Config, SpeckleConfig
@@ -113,6 +113,8 @@ def evaluate(
             "rf_pairs once it is built from them, or in Python call usjax.workflows.evaluate with data="
         )
     _check_networks(folders, own, network)
+    out = locate(out) if out else _report_folder(folders, dataset, splits)
+    check_writable(out)
     if data is None:
         stored, fingerprint = dataset or own.data.name, runs.data_fingerprint(folders[0])
         data = open_dataset(
@@ -121,7 +123,6 @@ def evaluate(
         if dataset is None:
             runs.check_same_run(folders[0], own, data.fingerprint)
     name = data.name or FROM_PYTHON
-    out = locate(out) if out else _report_folder(folders, dataset, splits)
 
     if isinstance(own, SpeckleConfig):
         if len(folders) > 1 or len(splits) > 1 or images or rois.given():

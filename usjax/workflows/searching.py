@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from usjax._core.arguments import whole
 from usjax.enhancement import Network
-from usjax.io.locations import Location, PathLike, locate
+from usjax.io.locations import Location, PathLike, check_writable, locate
 from usjax.training.choosing import task_maker
 from usjax.training.config import SpeckleConfig
 from usjax.training.interface import Dataset
@@ -91,6 +91,7 @@ def tune(
         score = trial.value if trial.state.name == "COMPLETE" else None
         return Trial(folder / trial.user_attrs["run"], trial.params, score, trial.user_attrs.get("error"))
 
+    check_writable(folder)
     config, data = with_data(config, None, on_progress, on_note, data)
     study = studies.tune(
         data,
@@ -139,6 +140,7 @@ def speckle_search(
 
     if not isinstance(config := configure(recipe), SpeckleConfig):
         raise OptionError("this search is SpeckleDNet's: for an enhancer, use `usjax tune`")
+    check_writable(folder)
     config, data = with_data(config, None, on_progress, on_note)
     assert isinstance(config, SpeckleConfig)
     staged.staged_search(

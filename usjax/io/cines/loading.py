@@ -16,7 +16,7 @@ def load_cine(path: PathLike) -> Cine:
     """
     from usjax.io.cines import dicom, pictures, videos, volumes
 
-    with reading_copy(path) as path, np.errstate(all="ignore"):
+    with reading_copy(path, only=pictures.is_frame) as path, np.errstate(all="ignore"):
         if path.is_dir():
             return pictures.read(path)
         if dicom.recognises(head := first_bytes(path)):

@@ -29,7 +29,7 @@ def load_mask(
         is_soft = label is None and len(np.unique(indices)) > _LABELS
         return grey if is_soft or indices[grey == 0].any() else indices
 
-    with reading_copy(path) as copy:
+    with reading_copy(path, only=pictures.is_frame) as copy:
         is_picture = copy.is_dir() or pictures.recognises(first_bytes(copy))
         masks = (pictures.read(copy, levels) if is_picture else load_cine(copy)).frames
         if masks.shape[1:] != shape or 1 < len(masks) <= frame:

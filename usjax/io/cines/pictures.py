@@ -47,10 +47,15 @@ def read(path: Path, levels: Callable[[Image.Image], np.ndarray] = grey) -> Cine
     return Cine(stacked(frames), times=np.cumsum([0, *durations[:-1]]) if count > 1 else None)
 
 
+def is_frame(name: str) -> bool:
+    """Whether the file with this name, relative to a folder, is one of that folder's pictures."""
+    return "/" not in name and not name.startswith(".") and Path(name).suffix.lower() in PICTURES
+
+
 def _read_folder(folder: Path, levels: Callable[[Image.Image], np.ndarray]) -> Cine:
-    files = {file.name: file for file in folder.iterdir() if file.suffix.lower() in PICTURES}
+    files = {file.name: file for file in folder.iterdir() if is_frame(file.name)}
     frames = []
-    for name in _in_order([name for name in files if not name.startswith(".")]):
+    for name in _in_order(list(files)):
         with reading(files[name]), _opened(files[name]) as picture:
             check_size(len(files), picture.height, picture.width)
             frames.append(levels(picture))

@@ -19,14 +19,14 @@ from usjax.io.containers.mat5 import read_mat5
 from usjax.io.containers.streams import check_unpacked, first_bytes, open_member
 from usjax.io.containers.tree import Stored, Tree, leaf
 from usjax.io.errors import PathLike
-from usjax.io.locations import local_copy
+from usjax.io.locations import local_file
 
 _NPY_HEADER_BYTES = 2**14
 
 
 def open_tree(path: PathLike) -> Tree:
     """What the file at `path` holds. MATLAB arrays have MATLAB's axis order in every version."""
-    path = local_copy(path)
+    path = local_file(path)
     head = first_bytes(path)
     if head.startswith(b"\x93NUMPY"):
         file = _Kept(path.open("rb"))

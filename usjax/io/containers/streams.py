@@ -9,14 +9,14 @@ from typing import Any
 
 from usjax._core.limits import MAX_HELD_BYTES, MAX_TEXT_BYTES, MAX_UNPACKED_BYTES
 from usjax.io.errors import PathLike
-from usjax.io.locations import local_copy
+from usjax.io.locations import local_file
 
 BLOCK = 2**20
 
 
 def first_bytes(path: PathLike) -> bytes:
     """Enough of a file to tell its format. A pipe or a device, which might never end, is refused."""
-    path = local_copy(path)
+    path = local_file(path)
     if path.exists() and not path.is_file():
         raise ValueError("is not a regular file")
     with path.open("rb") as file:
@@ -26,7 +26,7 @@ def first_bytes(path: PathLike) -> bytes:
 
 
 def read_text(path: PathLike, saved_as: str) -> str:
-    with local_copy(path).open("rb") as file:
+    with local_file(path).open("rb") as file:
         content = file.read(MAX_TEXT_BYTES + 1)
     if len(content) > MAX_TEXT_BYTES:
         raise ValueError(f"is past the limit of {MAX_TEXT_BYTES:,} bytes of text")

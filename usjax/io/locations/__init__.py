@@ -17,7 +17,7 @@ A library that opens files by itself never gets a URL. It reads a `local_copy`, 
 >>> remove(folder)
 """
 
-from usjax.io.locations.copies import local_copy, reading_copy
+from usjax.io.locations.copies import local_copy, local_file, reading_copy
 from usjax.io.locations.folders import check_writable, file_sizes, remove
 from usjax.io.locations.leases import InUseError, Lease, lease
 from usjax.io.urls import BucketError, Listed, Location, PathLike, Url, locate
@@ -34,6 +34,7 @@ __all__ = [
     "file_sizes",
     "lease",
     "local_copy",
+    "local_file",
     "locate",
     "reading_copy",
     "remove",

@@ -2,11 +2,10 @@
 
 import contextlib
 import errno
-import fnmatch
 import hashlib
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from usjax.io.errors import FileError, reading
@@ -17,7 +16,7 @@ CACHE_GB = 20.0
 _DOWNLOADS_AT_ONCE = 8
 
 
-def local_copy(place: PathLike, *, without: Collection[str] = ()) -> Path:
+def local_copy(place: PathLike, *, only: Callable[[str], bool] | None = None) -> Path:
     """A local path as it is. For a URL, a copy of that file or folder under the same name, to read only.
 
     Each call asks the bucket whether the copy is current. Copies are kept in `~/.cache/usjax/buckets`.
@@ -25,7 +24,7 @@ def local_copy(place: PathLike, *, without: Collection[str] = ()) -> Path:
     call this again before opening it anew. Threads and processes may call it at once.
 
     Args:
-        without: Patterns, as in a shell, for those of a folder's own entries that need not be copied.
+        only: Whether one of a folder's files, by its relative name, has to be copied. By default all do.
 
     Raises:
         FileNotFoundError: If nothing is at the URL.
@@ -36,24 +35,29 @@ def local_copy(place: PathLike, *, without: Collection[str] = ()) -> Path:
         return url
     import filelock
 
-    files = _contents(url, without)
+    files = _contents(url, only)
     versions = [(name, each.size, each.version) for name, each in files.items()]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "usjax" / "buckets"
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)  # Recordings may name patients.
     entry = cache / hashlib.sha256(repr((str(url), versions)).encode()).hexdigest()[:32]
     with filelock.FileLock(_lock_of(entry)):
-        if not all(_has_size(entry / name, each.size) for name, each in files.items()):
+        if not entry.is_dir() or not all(_has_size(entry / name, each.size) for name, each in files.items()):
             _make_room(entry, sum(each.size for each in files.values()))
             _download(url, files, entry)
         os.utime(entry)
     return entry / url.name
 
 
+def local_file(place: PathLike) -> Path:
+    """The `local_copy` of what should be a file. A folder that is named by mistake comes back empty."""
+    return local_copy(place, only=lambda name: False)
+
+
 @contextlib.contextmanager
-def reading_copy(place: PathLike, *, without: Collection[str] = ()) -> Iterator[Path]:
+def reading_copy(place: PathLike, *, only: Callable[[str], bool] | None = None) -> Iterator[Path]:
     """Yield the `local_copy`, within `usjax.io.reading`. Errors name the URL, and never the copy."""
     with reading(place):
-        copy = local_copy(place, without=without)
+        copy = local_copy(place, only=only)
         try:
             yield copy
         except FileError as error:
@@ -63,17 +67,11 @@ def reading_copy(place: PathLike, *, without: Collection[str] = ()) -> Iterator[
             raise
 
 
-def _contents(url: Url, without: Collection[str] = ()) -> dict[str, Listed]:
+def _contents(url: Url, only: Callable[[str], bool] | None = None) -> dict[str, Listed]:
     """The objects to copy, by names that start with `url.name`."""
     if not url.is_dir():
         return {url.name: url.listed()}
-    files = {
-        f"{url.name}/{name}": each
-        for name, each in url.files().items()
-        if not any(fnmatch.fnmatchcase(name.partition("/")[0], pattern) for pattern in without)
-    }
-    if not files:
-        raise FileNotFoundError(errno.ENOENT, "Holds no files", str(url))
+    files = {f"{url.name}/{name}": each for name, each in url.files().items() if not only or only(name)}
     if outside := [name for name in files if ".." in name.split("/")]:
         raise BucketError(errno.EINVAL, f"holds {outside[0]}, which no file can be named", str(url))
     return files
@@ -91,6 +89,8 @@ def _download(url: Url, files: Mapping[str, Listed], entry: Path) -> None:
             raise BucketError(errno.EIO, "was cut short, or changed while it was read: try again", str(url))
 
     try:
+        if not files:
+            (draft / url.name).mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
             list(pool.map(fetch, files))
         if not files.items() <= _contents(url).items():
