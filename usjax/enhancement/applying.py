@@ -3,7 +3,6 @@
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import flax
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 from jaxtyping import Inexact
 
-from usjax._core.arguments import instance, numbers
+from usjax._core.arguments import ArrayInput, instance, numbers
 from usjax._core.platforms import on_platform_of
 from usjax._core.pytree import is_concrete
 from usjax.acquisition import Acquisition
@@ -30,7 +29,7 @@ _placed: weakref.WeakKeyDictionary[Enhancer, dict[tuple[Sharding, bool], Params]
 
 
 def enhance(
-    rf: Any,
+    rf: ArrayInput,
     acquisition: Acquisition,
     grid: AnyGrid,
     model: Model | Method = None,
@@ -77,7 +76,9 @@ def _weights_beside(images: Images, model: Enhancer) -> Params:
     return placed[place, committed]
 
 
-def _apply(method: Method, params: Params, rf: Any, acquisition: Acquisition, grid: AnyGrid) -> jax.Array:
+def _apply(
+    method: Method, params: Params, rf: ArrayInput, acquisition: Acquisition, grid: AnyGrid
+) -> jax.Array:
     instance("acquisition", acquisition, Acquisition, "the Acquisition of the waves in the image")
     instance("grid", grid, AnyGrid, "the image's Grid")
     rf = numbers("the images", rf)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import spatial, stats
 
+from usjax.io.locations import PathLike
+from usjax.io.models import Classifier
 from usjax.node_selection import select_nodes
 from usjax.simulation import random_heart
 from usjax.tracking import track
@@ -27,7 +29,7 @@ class Case(NamedTuple):
     frames: np.ndarray
     mask: np.ndarray
     truth: Callable[[np.ndarray], np.ndarray]
-    spacing: Any
+    spacing: Sequence[float] | np.ndarray
 
 
 def simulated_case(seed: int, difficulty: float = 1.0) -> Case:
@@ -36,7 +38,9 @@ def simulated_case(seed: int, difficulty: float = 1.0) -> Case:
     return Case(heart.frames, heart.myocardium, heart.positions, 1e3 * np.array(heart.spacing))
 
 
-def recorded_case(frames: np.ndarray, tracks: np.ndarray, spacing: Any = (1.0, 1.0)) -> Case:
+def recorded_case(
+    frames: np.ndarray, tracks: np.ndarray, spacing: Sequence[float] | np.ndarray = (1.0, 1.0)
+) -> Case:
     """A cine whose nodes must be among the `(frame, node, 2)` true `tracks`."""
     if not 2 <= len(tracks) <= len(frames):
         raise ValueError(
@@ -55,7 +59,7 @@ def node_experiment(
     counts: Sequence[int] = COUNTS,
     *,
     distance: float = 8.0,
-    model: Any = None,
+    model: Classifier | PathLike | None = None,
     seed: int = 0,
 ) -> dict[str, dict[str, np.ndarray]]:
     """For each of `METHODS`, `(case, count)` means over nodes and frames.

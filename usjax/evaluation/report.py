@@ -112,7 +112,7 @@ def _details(section: Section) -> dict[str, Any]:
     }
 
 
-def _json(value: Any) -> bytes:
+def _json(value: object) -> bytes:
     """With null for what could not be measured, since JSON has no NaN."""
     return (
         json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2) + "\n"
@@ -127,6 +127,6 @@ def _csv(records: Iterable[dict[str, Any]]) -> bytes:
     return text.getvalue().encode()
 
 
-def _inert(value: Any) -> Any:
+def _inert(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

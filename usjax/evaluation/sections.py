@@ -108,7 +108,7 @@ def score_split(
     labels = getattr(source, "rows", None)
     regions = [labels[index].get("region", "") for index in kept] if labels else []
     setup, references = stored_setup(dataset.folder), None
-    if setup is None and dataset.fingerprint != data_fingerprint(next(iter(runs.values()))):
+    if setup is None and dataset.fingerprint != data_fingerprint(locate(next(iter(runs.values())))):
         references = Survey(dataset.splits.get("train") or source).references()  # They have their own units.
     scores = evaluate(models, examples, setup, network=network, references=references)
     return Section(title, models, examples, setup, scores, regions, network=network, references=references)

@@ -56,11 +56,10 @@ def with_network(config: Config, network: Network | None) -> Config:
 def _layered(bases: list[dict[str, Any]], overrides: dict[str, Any], network: Network | None) -> Config:
     layers = [traverse_util.flatten_dict(layer, sep=".") for layer in (*bases, overrides)]
     if network is not None:
-        if not networks.is_named(
-            network, other := str(layers[-1].get("model.name", networks.name_of(network)))
-        ):
-            raise ValueError(f"model.name is {other}, and the network {networks.name_of(network)}: give one")
-        layers = [*(_suited(layer, network) for layer in layers), {"model.name": networks.name_of(network)}]
+        name = networks.name_of(network)
+        if not networks.is_named(network, other := str(layers[-1].get("model.name", name))):
+            raise ValueError(f"model.name is {other}, and the network is {name}: give one of them")
+        layers = [*(_suited(layer, network) for layer in layers), {"model.name": name}]
     values: dict[str, Any] = {}
     for layer in layers:
         if "epochs" in layer:  # The later of the two ways to give a length wins.

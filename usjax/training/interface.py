@@ -8,7 +8,8 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import jax
 import numpy as np
-from jax.typing import ArrayLike
+
+from usjax._core.arguments import ArrayInput, numbers
 
 Params: TypeAlias = Any
 Arrays: TypeAlias = Mapping[str, Any]
@@ -51,7 +52,8 @@ def names_of(source: Source) -> list[str]:
 class ArrayPairs:
     """A split of RF pairs in memory. Each is known by its input's checksum."""
 
-    def __init__(self, split: str, inputs: ArrayLike, targets: ArrayLike) -> None:
+    def __init__(self, split: str, inputs: ArrayInput, targets: ArrayInput) -> None:
+        inputs, targets = (numbers(f"the {split} pairs", each) for each in (inputs, targets))
         if np.iscomplexobj(inputs) or np.iscomplexobj(targets):
             raise TypeError(f"the {split} pairs must be real RF: pass the real part of analytic images")
         self._inputs, self._targets = (np.ascontiguousarray(each, np.float32) for each in (inputs, targets))
@@ -91,7 +93,7 @@ class Dataset:
     data_dir: str | None = None
 
     @classmethod
-    def from_pairs(cls, **splits: tuple[ArrayLike, ArrayLike]) -> "Dataset":
+    def from_pairs(cls, **splits: tuple[ArrayInput, ArrayInput]) -> "Dataset":
         """RF pairs in any units. Each split is `(inputs, targets)`, two real arrays `(image, z, x)`.
 
         >>> images = np.ones((3, 8, 8))

@@ -1,12 +1,13 @@
 """The work on the devices: one update of the weights."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.typing import ArrayLike
 
 from usjax.training.devices import AXIS
 from usjax.training.interface import Arrays, Params, StatefulTask, Task
@@ -28,6 +29,8 @@ class State(NamedTuple):
     optimizer: optax.OptState
 
 
+Total: TypeAlias = tuple[jax.Array, Params]
+"""A loss and its gradient, summed over microbatches."""
 Update: TypeAlias = Callable[..., tuple[State, dict[str, jax.Array]]]
 
 
@@ -36,7 +39,7 @@ def build_optimizer(config: Optimizer) -> optax.GradientTransformation:
     decay = optax.add_decayed_weights(config.weight_decay)
     moments = optax.scale_by_adam() if config.name == "adam" else _muon()
 
-    def rate(step: Any) -> jax.Array:
+    def rate(step: ArrayLike) -> jax.Array:
         remaining = jnp.maximum(1 - step / config.decay_steps, 0.02) if config.decay_steps else 1
         return config.learning_rate * jnp.minimum((step + 1) / (config.warmup + 1), remaining)
 
@@ -50,7 +53,7 @@ def build_optimizer(config: Optimizer) -> optax.GradientTransformation:
 def _muon() -> optax.GradientTransformation:
     """Orthogonalised momentum, at the size of Adam's steps. A kernel counts as one matrix."""
 
-    def axes(leaf: Any) -> Any:
+    def axes(leaf: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
         is_matrix = leaf.ndim > 1 and leaf.shape[-1] > 1
         return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), -1) if is_matrix else None
 
@@ -96,35 +99,35 @@ def train_step(task: Task, config: Optimizer, seed: int, devices: Sequence[jax.D
         key = jax.random.fold_in(jax.random.key(seed), state.step)
         keys = jax.random.split(key, int(np.prod(layout))).reshape(layout)[jax.lax.axis_index(AXIS)]
 
-        weights, moving = _parts(task, state.params)
+        weights, statistics = _parts(task, state.params)
 
-        def accumulate(total: tuple[jax.Array, Params], part: Arrays, keys: jax.Array) -> tuple[Any, Params]:
+        def accumulate(total: Total, part: Arrays, keys: jax.Array) -> tuple[Total, Params]:
             def share(weights: Params) -> tuple[jax.Array, Params]:
-                losses, moved = _loss_and_state(task, weights, moving, part, keys)
-                return losses.mean() / layout[1], moved
+                losses, proposed = _loss_and_state(task, weights, statistics, part, keys)
+                return losses.mean() / layout[1], proposed
 
-            (loss, moved), gradient = jax.value_and_grad(share, has_aux=True)(weights)
-            return optax.tree.add(total, (loss, gradient)), moved
+            (loss, proposed), gradient = jax.value_and_grad(share, has_aux=True)(weights)
+            return optax.tree.add(total, (loss, gradient)), proposed
 
         zero = jnp.zeros(()), optax.tree.zeros_like(weights)
-        total, moved = _over_microbatches(accumulate, zero, batch, keys)
+        total, proposed = _over_microbatches(accumulate, zero, batch, keys)
         loss, gradient = jax.lax.pmean(total, AXIS)
         updates, optimizer_state = optimizer.update(gradient, state.optimizer, weights)
-        weights, moving = optax.apply_updates(weights, updates), _agreed(moving, moved)
+        weights, statistics = optax.apply_updates(weights, updates), _agreed(statistics, proposed)
 
         # The average's memory grows with the run, so that a short run is not held back by its start.
         memory = jnp.minimum(config.average, state.step / (state.step + 10))
-        mean_weights, mean_moving = _parts(task, state.average)
+        mean_weights, mean_statistics = _parts(task, state.average)
         mean_weights = optax.incremental_update(weights, mean_weights, 1 - memory)
-        if moving and config.average:
+        if statistics and config.average:
             # Statistics belong to the weights that made them, so the average makes its own: a forward pass.
             def forward(_: None, part: Arrays, keys: jax.Array) -> tuple[None, Params]:
-                return None, _loss_and_state(task, mean_weights, mean_moving, part, keys)[1]
+                return None, _loss_and_state(task, mean_weights, mean_statistics, part, keys)[1]
 
-            mean_moving = _agreed(mean_moving, _over_microbatches(forward, None, batch, keys)[1])
+            mean_statistics = _agreed(mean_statistics, _over_microbatches(forward, None, batch, keys)[1])
         else:
-            mean_moving = moving
-        params, average = _joined(weights, moving), _joined(mean_weights, mean_moving)
+            mean_statistics = statistics
+        params, average = _joined(weights, statistics), _joined(mean_weights, mean_statistics)
         metrics = {"loss": loss, "gradient_norm": optax.tree.norm(gradient)}
         if news is not None:
             metrics[NEWS] = jax.lax.pmax(news, AXIS)

@@ -1,7 +1,7 @@
 """What a sample of the training pairs tells of their units, levels and pixels."""
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from usjax import losses
 from usjax.enhancement import mean_level
@@ -73,7 +73,7 @@ def matching_gain(inputs: np.ndarray, targets: np.ndarray) -> float:
     -7.0
     """
     wanted = np.clip(targets, *RANGE_DB).mean(dtype=float)
-    return optimize.brentq(
+    return scipy.optimize.brentq(
         lambda gain: np.clip(inputs + gain, *RANGE_DB).mean(dtype=float) - wanted, -1e3, 1e3, xtol=1e-6
     )
 
