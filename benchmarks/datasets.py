@@ -45,7 +45,7 @@ def run(folder: Path, count: int) -> tuple:
     import usjax
     from tfds_builders import store
     from tfds_builders.invivo_rf import Corpus
-    from tfds_builders.workshop import form_pair
+    from usjax.pairs.images import form_pair
 
     waves, start = usjax.PlaneWaves(epfl.PUBLISHED_ANGLES), -89 / epfl.SAMPLING - epfl.DELAY
     acquisition = usjax.Acquisition(usjax.Probe.preset("9L-D"), waves, epfl.SAMPLING, start)

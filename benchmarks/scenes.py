@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import usjax
-from tfds_builders.probe_pairs import FAN, as_lit_by
+from usjax.pairs.tiles import FAN, as_insonified_by
 from usjax.simulation import Canvas, Physics
 
 CAROTID_PROBE = usjax.Probe.linear(elements=128, pitch=0.63 * 1540 / 5e6, center_frequency=5e6)
@@ -59,5 +59,5 @@ class Scanner:
         images = {"input": np.asarray(one), "enhanced": np.asarray(usjax.enhance(one, self.straight, grid))}
         if len(self.angles) > 1:
             compound = np.asarray(usjax.beamform(channels, timed, grid, analytic=True))
-            images["target"] = as_lit_by(compound, self.acquisition, self.straight, grid)
+            images["target"] = as_insonified_by(compound, self.acquisition, self.straight, grid)
         return images

@@ -1,258 +1,329 @@
 """What our builders add to TFDS's, which reuse whatever has the right name and delete before they rebuild.
 
-Here a dataset is reused only if it was made from the same settings and source, and is replaced only by one
-that is whole. Code is no part of that test: a change that alters the data raises the builder's `VERSION`, and
-each version has a folder of its own.
+Here a killed build resumes, a dataset is reused only if it was made from the same settings and source, and
+it is replaced only by one that is whole. Code is no part of that test: a change that alters the data raises
+the builder's `VERSION`, and each version has a folder of its own.
 """
 
+import contextlib
 import dataclasses
 import functools
-import hashlib
 import json
-import shutil
+import logging
+import re
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
 import tensorflow_datasets as tfds
 from flax import traverse_util
 
-from tfds_builders import tfrecords
-from tfds_builders.shards import shard_name, writing
-from usjax._core.settings import checked
-from usjax.io.errors import check_version, reading
+from tfds_builders import copies
+from tfds_builders.generating import Generation
+from tfds_builders.work import Work
+from usjax._core.settings import Settings, checked
+from usjax.io.datasets import folders
+from usjax.io.datasets.folders import BUILDING, NEW, WORK
+from usjax.io.datasets.stored import FORMAT_VERSION, INDEX, INFO, MANIFEST, Stored, file_sizes
+from usjax.io.locations import Lease, Location, PathLike, Url, check_writable, lease, locate, remove
+from usjax.io.outputs.atomic import write_text
+from usjax.pairs.digests import digest
 
-RECORD, VERSION = "usjax.json", 1
-# None of these names is a version, so TFDS never takes them for datasets.
-LOCK, STAGING, WORK, REPLACED, KEPT = ".lock", ".building", ".work", ".replaced", "kept-"
+_LOG = logging.getLogger(__name__)
+Source = PathLike | Sequence[PathLike] | None
 
 
 @dataclasses.dataclass(eq=False)
 class BuilderConfig(tfds.core.BuilderConfig):
-    settings: Any = None
+    """`settings` are the builder's own class of them, or changes to those of its first config."""
 
-
-@dataclasses.dataclass(frozen=True)
-class Job:
-    """How a build runs.
-
-    Attributes:
-        skip_corrupt: Leave out files that cannot be read, instead of failing.
-        beam: Options of an Apache Beam pipeline to run on, such as `["--runner=FlinkRunner"]`. With none in
-            the list, it is Beam's local runner. With None, this process does the work.
-        on_progress: Called with the work done and the work in all, only if there is any.
-        on_note: Called with each line that the user should read.
-    """
-
-    skip_corrupt: bool = False
-    beam: Sequence[str] | None = None
-    on_progress: Callable[[int, int], Any] = lambda done, total: None
-    on_note: Callable[[str], Any] = lambda line: None
+    settings: Settings | Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Writes `array_record`, which needs no TensorFlow.
+    """A builder whose `_generate_examples` gives its tasks to `self.generation`.
 
     Args:
         changes: To the config's settings. By default, those of the stored dataset.
-        source: The path or URL that the data is made from, or several.
-        file_format: With "tfrecord", `download_and_prepare` writes that as well.
-
-    Attributes:
-        advance: Called after each unit of the `workload`.
+        source: The path or URL that the data is made from, or several. TFDS's `manual_dir` does the same.
+        file_format: One to copy the examples to, besides `array_record`.
+        skip_corrupt: Leave out files that cannot be read, in place of failing.
+        on_progress: Called with the tasks done and the tasks in all. By default, TFDS's progress bar shows.
+        on_note: Called with each line that the user should read.
     """
 
-    NEEDS_SOURCE = ON_BEAM = False
-    ONE_BUILD = False
-    """Whether the configs are splittings of the same examples, so that one build makes them all."""
+    ON_BEAM = False
+    """Whether it can be built there, which takes tasks of one example each."""
+    ONE_COPY = False
+    """Whether the configs are splittings of the same examples, which the first one's folder holds."""
+    generation: Generation
 
     def __init__(
         self,
         *,
+        data_dir: PathLike | None = None,
         changes: Mapping[str, Any] | None = None,
-        source: Any = None,
-        job: Job | None = None,
-        file_format: Any = None,
+        source: Source = None,
+        file_format: str | tfds.core.FileFormat | None = None,
+        skip_corrupt: bool = False,
+        on_progress: Callable[[int, int], object] | None = None,
+        on_note: Callable[[str], object] = _LOG.info,
         **options: Any,
     ) -> None:
-        self._changes, self.job, self._stored_info = changes, job or Job(), None
-        several = isinstance(source, list | tuple)
-        self.source = [str(each) for each in (source if several else [source]) if each]
-        self.advance: Callable[[], Any] = lambda: None
-        self._tfrecord = tfds.core.FileFormat.from_value(file_format or "array_record").value == "tfrecord"
-        super().__init__(**options)
-        if read_record(self.folder):
-            self._read_info()
-        else:
-            self.info.set_file_format("array_record", override=True)
+        self.root, self._changes = folders.data_root(data_dir), changes
+        self.skip_corrupt, self.on_progress, self.on_note = skip_corrupt, on_progress, on_note
+        self._format = copies.format_name(file_format or copies.OURS)
+        self.source: list[str] = []
+        # TFDS is shown an empty folder, so that it opens no bucket with a client of its own.
+        with tempfile.TemporaryDirectory() as empty:
+            super().__init__(data_dir=empty, **options)
+        self._data_dir_root, self._data_dir = str(self.root), str(self.folder)
+        self._original_state.update(data_dir=self.root, changes=changes, source=source)  # TFDS pickles these.
+        self._original_state.update(file_format=file_format, skip_corrupt=skip_corrupt)
+        self._take_source(source)
 
     @property
-    def folder(self) -> Path:
-        return Path(self.data_dir)
+    def folder(self) -> Location:
+        return self.root / self.name / self.builder_config.name / str(self.version)
+
+    @classmethod
+    def config_folders(cls, root: Location, config: str) -> list[Location]:
+        """Those of the configs that share their examples with `config`. The first holds them."""
+        is_shared = cls.ONE_COPY and config in cls.builder_configs
+        return [root / cls.name / name for name in (cls.builder_configs if is_shared else [config])]
+
+    @property
+    def configs(self) -> list[Location]:
+        return self.config_folders(self.root, self.builder_config.name)
 
     @property
     def changes(self) -> dict[str, Any]:
-        return dict(read_record(self.folder).get("changes", {}) if self._changes is None else self._changes)
+        stored = self._changes is None and self.stored()
+        return dict(stored.manifest["changes"] if stored else self._changes or {})
 
     @functools.cached_property
     def settings(self) -> Any:
-        defaults = self.builder_config.settings
-        return checked(
-            type(defaults), defaults.model_dump() | traverse_util.unflatten_dict(self.changes, ".")
-        )
+        defaults, changes = self.builder_config.settings, self.changes
+        if not isinstance(defaults, Settings):
+            defaults, changes = self.BUILDER_CONFIGS[0].settings, {**defaults, **changes}
+        return checked(type(defaults), defaults.model_dump() | traverse_util.unflatten_dict(changes, "."))
 
-    def sources(self) -> str:
-        """Text that changes with whatever the data is made from, besides the settings."""
-        return ""
+    def recipe(self) -> str:
+        """A hash of the settings and of the source. The dataset is built again whenever it changes."""
+        raise NotImplementedError
 
     def workload(self) -> tuple[int, int]:
-        """How many units of work the build has, and about how many bytes it writes."""
-        return 0, 0
+        """How many tasks the build has, and about how many bytes they store."""
+        raise NotImplementedError
 
-    def fingerprint(self) -> str:
-        return digest(self.name, str(self.version), self.settings.model_dump(mode="json"), self.sources())
-
-    def download_and_prepare(self, **options: Any) -> None:
-        """As in TFDS, but without looking online for a copy, and without passing off stale data."""
-        if not self.folder.exists():
-            self.update()
-        elif (self._changes is not None or self.source) and not self._is_current():
-            raise ValueError(f"{self.folder} is stale: replace it with `usjax dataset build`")
-        if self._tfrecord or options.get("file_format") in ("tfrecord", tfds.core.FileFormat.TFRECORD):
-            self.add_tfrecords()
-        self._read_info()
-
-    @property
-    def info(self) -> Any:
-        return self._stored_info or super().info
-
-    def _read_info(self) -> None:
-        """TFDS would keep the code's shapes and formats over those that are stored."""
-        self._stored_info = tfds.builder_from_directory(self.folder).info
-
-    def update(self) -> None:
-        """Build the dataset if it is missing or stale."""
-        if self.job.beam is not None and not self.ON_BEAM:
-            raise ValueError(f"{self.name} cannot be built on Beam: leave out --beam")
-        if bool(self.source) != self.NEEDS_SOURCE:
-            verb = "needs" if self.NEEDS_SOURCE else "takes no"
-            raise ValueError(f"`usjax dataset build {self.name}` {verb} --source PATH")
-        self.fingerprint()  # Refuse bad settings and sources before making any folder.
-        folders = self.family()
-        staging = folders[0].with_name(STAGING)
-        with filelock.FileLock(folders[0].with_name(LOCK)):  # A second build waits, and finds its work done.
-            for folder in folders:
-                restore(folder.parent)
-            remove(staging, *(folder.with_name(REPLACED) for folder in folders))
-            if not self._is_current():
-                try:
-                    dropped = self._dropped()
-                    for staged, folder in zip(self._stage(staging), folders, strict=True):
-                        if spared := _replace(folder, staged, keep=dropped > 0):
-                            self.job.on_note(
-                                f"The source lacks {dropped} stored examples: {spared} keeps them"
-                            )
-                finally:
-                    remove(staging)
-                remove(folders[0].with_name(WORK))  # Not before: a mistyped command must not cost days of it.
-            # Where TFDS looks up the default config of a builder that it has no code for.
-            if not (default := folders[0].parents[1] / ".config" / "metadata.json").exists():
-                default.parent.mkdir(exist_ok=True)
-                default.write_text(json.dumps({"default_config_name": self.BUILDER_CONFIGS[0].name}))
-
-    def add_tfrecords(self) -> None:
-        with filelock.FileLock(self.family()[0].with_name(LOCK)):
-            tfrecords.add(self.family())
-
-    def family(self) -> list[Path]:
-        """The folders that one build writes."""
-        configs = self.BUILDER_CONFIGS if self.ONE_BUILD else [self.builder_config]
-        return [self.folder.parents[1] / config.name / self.folder.name for config in configs]
-
-    def _is_current(self) -> bool:
-        return all(read_record(folder).get("recipe") == self.fingerprint() for folder in self.family())
-
-    def _dropped(self) -> int:
-        """How many stored examples the source no longer has."""
-        return 0
-
-    def _stage(self, staging: Path) -> list[Path]:
-        """Write a whole dataset under `staging` for each of the `family`."""
-        staged = type(self)(
-            data_dir=staging, config=self.builder_config.name, changes=self.changes, source=self.source
-        )
-        self._begin(*self.workload())
-        staged.advance, info, splits = self.advance, staged.info, []
-        staged.folder.mkdir(parents=True)
-        for split, examples in staged._split_generators(None).items():
-            path = staged.folder / shard_name(self.name, split, 0, 1)
-            with writing(path) as write:
-                count = len([write(info.features.serialize_example(example)) for example in examples])
-            splits.append(tfds.core.SplitInfo(split, [count], path.stat().st_size))
-        info.set_splits(tfds.core.SplitDict(splits))
-        info.write_to_directory(staged.folder)
-        self._write_record(staged.folder)
-        return [staged.folder]
-
-    def _begin(self, units: int, size: int) -> None:
-        tfrecords.require_space(self.family()[0].parent, size)
-        done = iter(range(units + 1))
-        if units:
-            self.advance = lambda: self.job.on_progress(next(done), units)
-            self.advance()
-
-    def _write_record(self, folder: Path, **more: Any) -> None:
-        """The `recipe` decides whether to rebuild. The `fingerprint` is what a run records of its data."""
-        recipe = self.fingerprint()
-        record = {"version": VERSION, "recipe": recipe, "fingerprint": recipe, "changes": self.changes}
-        (folder / RECORD).write_text(json.dumps(record | more, indent=2, default=str), encoding="utf-8")
-
-
-def read_record(folder: Path) -> dict[str, Any]:
-    """The fingerprint and changes of the dataset in `folder`. Empty if there is none."""
-    if not (folder / RECORD).exists():
+    def describe(self, folder: Location) -> dict[str, Any]:
+        """Write what is kept beside the new examples in `folder`, and return more for the manifest."""
         return {}
-    with reading(folder / RECORD):
-        record = json.loads((folder / RECORD).read_bytes())
-        check_version(record["version"], VERSION)
-        record["fingerprint"] = str(record["fingerprint"])
-    return record
 
+    def stored(self) -> Stored | None:
+        return Stored.at(self.folder) or Stored.at(self.configs[0] / self.folder.name)
 
-def digest(*values: Any) -> str:
-    return hashlib.sha256(json.dumps(values).encode()).hexdigest()
+    @functools.cached_property
+    def info(self) -> tfds.core.DatasetInfo:
+        if (locate(self.data_dir) / INFO).exists():
+            return tfds.builder_from_directory(self.data_dir).info
+        (info := self._info()).set_file_format(self._format)
+        return info
 
+    def is_prepared(self) -> bool:
+        """Whether it is known to be whole and up to date. With no source to compare it with, it is not."""
+        return not self._lacks_source() and self._is_current(limit=None)
 
-def remove(*folders: Path) -> None:
-    for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
+    def download_and_prepare(
+        self,
+        *,
+        download_dir: PathLike | None = None,
+        download_config: tfds.download.DownloadConfig | None = None,
+        file_format: str | tfds.core.FileFormat | None = None,
+        **options: Any,
+    ) -> None:
+        """As in TFDS, but a dataset that is stale or was cut short is built again."""
+        config, stored = download_config or tfds.download.DownloadConfig(), self.stored()
+        self._format = copies.format_name(file_format or self._format)
+        if self._lacks_source():
+            # TFDS's default is shared by all datasets, so it counts only if this one may be made from it.
+            usual = locate(download_dir or self.root / "downloads") / "manual"
+            counts = not stored or stored.manifest.get("source") == digest([str(usual)])
+            self._take_source(config.manual_dir or (usual if counts and usual.exists() else None))
+        is_ordered = self._changes is not None or config.download_mode.overwrite_dataset
+        if is_ordered or not self._lacks_source() or not stored or stored.is_cut_short:
+            self.update(config)
+        if config.max_examples_per_split != 0:
+            self.copy_for_tfds(None if self.source else (), self._format)
 
+    def as_data_source(self, split: Any = None, **options: Any) -> Any:
+        self.copy_for_tfds(split, options.get("file_format") or copies.OURS)
+        return tfds.builder_from_directory(self.data_dir).as_data_source(split, **options)
 
-def restore(config: Path) -> None:
-    """Put back the version of a config that a kill in the middle of `_replace` left aside."""
-    old = config / REPLACED
-    if read_record(old):
-        folder = config / json.loads((old / "dataset_info.json").read_bytes())["version"]
-        if not folder.exists():
-            old.rename(folder)
+    def as_dataset(self, split: Any = None, **options: Any) -> Any:
+        asked = copies.format_name(getattr(options.get("read_config"), "file_format", None) or self._format)
+        self.copy_for_tfds(split, "tfrecord" if asked == copies.OURS else asked)
+        return tfds.builder_from_directory(self.data_dir).as_dataset(split, **options)
 
+    def copy_for_tfds(self, split: object, file_format: str | tfds.core.FileFormat) -> None:
+        """Copy the splits that `split` names, or with None all, unless TFDS has them in this format."""
+        if not (stored := self.stored()):
+            raise ValueError(f"{self.folder} holds no dataset: call `download_and_prepare` first")
+        names, file_format = list(stored.splits(self.builder_config.name)), copies.format_name(file_format)
+        if split is not None and (self.folder / INFO).exists():
+            names = [name for name in names if name in re.findall(r"\w+", str(split))]
+        if copies.are_missing(self.folder, names, file_format):
+            with self._lease():
+                copies.add(self.stored() or stored, self.builder_config, self.folder, names, file_format)
+        self.__dict__.pop("info", None)
 
-def kept(config: Path) -> list[Path]:
-    """Earlier builds of a config that hold examples which a later source lacked."""
-    return sorted(config.glob(f"{KEPT}*"))
+    def update(self, config: tfds.download.DownloadConfig) -> None:
+        """Build the dataset if it is missing or stale. A second build waits, and finds its work done."""
+        if self.MANUAL_DOWNLOAD_INSTRUCTIONS and not self.source:
+            stored = self.stored()
+            why = f", as {stored.folder} was cut short" if stored and stored.is_cut_short else ""
+            raise ValueError(f"`usjax dataset build {self.name}` needs --source PATH, or manual_dir{why}")
+        if not self.ON_BEAM and (config.beam_options is not None or config.beam_runner is not None):
+            raise ValueError(f"{self.name} cannot be built on Beam: leave out --beam")
+        self.recipe()  # Refuse bad settings and sources before making any folder.
+        home, limit = self.configs[0], config.max_examples_per_split
+        afresh = config.download_mode.overwrite_dataset
+        if limit != 0 and (afresh or Stored.at(home / NEW) or not self._is_current(limit)):
+            with self._lease() as held:
+                self._put_new_in_place(held)
+                if afresh:
+                    remove(home / WORK)
+                if afresh or not self._is_current(limit):
+                    self._start(config, [] if afresh else folders.stored_in(home))
+                    self._build(held)
+                    self._put_new_in_place(held)
+        for line in stored.manifest.get("skipped", ()) if (stored := self.stored()) else ():
+            self.on_note(f"Skipped {line}")
 
+    def _lacks_source(self) -> bool:
+        if "source" in type(self.settings).model_fields:
+            return "source" not in (self._changes or {})
+        return bool(self.MANUAL_DOWNLOAD_INSTRUCTIONS) and not self.source
 
-def _replace(folder: Path, new: Path, keep: bool) -> Path | None:
-    """Put `new` in place. If the old data is to be kept, return where it is."""
-    old, before = folder.with_name(REPLACED), read_record(folder)
-    spared = folder.with_name(KEPT + before["fingerprint"][:8]) if keep and before else None
-    folder.parent.mkdir(exist_ok=True)
-    if folder.exists():
-        folder.rename(old)
-    new.rename(folder)
-    if spared and not spared.exists():
-        old.rename(spared)
-    (old / RECORD).unlink(missing_ok=True)  # First, so that `restore` never meets half of it.
-    remove(old)
-    return spared
+    def _take_source(self, source: Source) -> None:
+        given = [str(each) for each in (source if isinstance(source, list | tuple) else [source]) if each]
+        if given and "source" in type(self.settings).model_fields:
+            if len(given) > 1:
+                raise ValueError(f"{self.name} is made from one path: give --source once")
+            self._changes = self.changes | {"source": given[0]}
+        elif given and not self.MANUAL_DOWNLOAD_INSTRUCTIONS:
+            raise ValueError(f"`usjax dataset build {self.name}` takes no --source PATH")
+        else:
+            self.source = given
+        for cached in ("settings", "info"):
+            self.__dict__.pop(cached, None)
+
+    def _is_current(self, limit: int | None) -> bool:
+        stored = self.stored()
+        return bool(
+            stored
+            and self.builder_config.name in stored.fingerprints
+            and stored.manifest.get("recipe") in (self.recipe(), digest(self.recipe(), limit))
+            and (self.skip_corrupt or not stored.manifest.get("skipped"))
+            and stored.is_intact()
+        )
+
+    def _lease(self) -> contextlib.AbstractContextManager[Lease]:
+        check_writable(self.configs[0])
+        return lease(self.configs[0], wait=True, on_note=self.on_note)
+
+    def _put_new_in_place(self, held: Lease) -> None:
+        if new := Stored.at(self.configs[0] / NEW):
+            held.check()
+            folders.put_in_place(new, self.configs, bool(self.source) or new.is_cut_short, self.on_note)
+
+    def _start(self, config: tfds.download.DownloadConfig, earlier: list[Stored]) -> None:
+        work, (tasks, size) = Work.reusing(self.configs[0] / WORK, earlier), self.workload()
+        if finished := work.finished():
+            self.on_note(f"Going on from the {len(finished)} tasks that an earlier build finished")
+        if not config.max_examples_per_split:  # Until the end, an example is in a task's file and in a shard.
+            folders.require_space(work.folder, size + max(size - sum(finished.values()), 0))
+        self.generation = Generation(work, config, (tasks, size), self.skip_corrupt, self.on_progress)
+
+    def _build(self, held: Lease) -> None:
+        """Have TFDS build in a folder of its own, and move the result to `_new`, with its manifest last."""
+        home, config = self.configs[0], self.generation.config
+        limit = config.max_examples_per_split
+        # With nothing to replace, a bucket takes the files where they are to stay, which spares moving them.
+        self._new = home / (str(self.version) if isinstance(home, Url) and not self.stored() else NEW)
+        for leftover in (self._new, home / BUILDING):
+            folders.discard(leftover)
+        with tempfile.TemporaryDirectory() as local:
+            scratch = home / BUILDING if isinstance(home, Path) else Path(local)
+            built = scratch / self.name / home.name / str(self.version)
+            try:
+                self._data_dir_root, self._data_dir = str(scratch), str(built)
+                self.info = self._new_info(limit)
+                super().download_and_prepare(download_dir=local, download_config=config)
+                self._write_manifest(built, limit)
+                held.check()
+                folders.move(built, self._new)
+            finally:
+                self.__dict__.pop("info", None)
+                self._data_dir_root, self._data_dir = str(self.root), str(self.folder)
+                remove(home / BUILDING)
+        if not limit:
+            remove(home / WORK)  # Not before: a mistyped command must not cost days of it.
+
+    def _new_info(self, limit: int | None) -> tfds.core.DatasetInfo:
+        info, home = self._info(), self.builder_configs.get(self.configs[0].name, self.builder_config)
+        info.set_file_format(copies.OURS)
+        info.as_proto.config_name, info.as_proto.config_description = home.name, home.description or ""
+        if limit:
+            info.as_proto.description += f"\n\nThis copy is cut short, to {limit} examples a split."
+        return info
+
+    def _write_manifest(self, folder: Location, limit: int | None) -> None:
+        if index := {split: rows for split, rows in self.generation.rows.items() if rows}:
+            write_text(folder / INDEX, json.dumps(index))
+        described = self.describe(folder)
+        recipe = digest(self.recipe(), limit) if limit else self.recipe()
+        sizes = file_sizes(self._new) | file_sizes(folder)
+        manifest = {
+            "version": FORMAT_VERSION,
+            "recipe": recipe,
+            "fingerprint": recipe,
+            "changes": self.changes,
+            "source": digest(self.source),
+            "limit": limit,
+            "skipped": self.generation.skipped,
+            "files": {name: size for name, size in sizes.items() if name != INFO},  # Copies add to that one.
+        }
+        write_text(folder / MANIFEST, json.dumps(manifest | described, indent=2, default=str))
+        # Where TFDS looks up the default config of a builder that it has no code for.
+        default = {"default_config_name": self.BUILDER_CONFIGS[0].name}
+        write_text(self.root / self.name / ".config" / "metadata.json", json.dumps(default))
+
+    def _generate_splits(
+        self, dl_manager: tfds.download.DownloadManager, download_config: tfds.download.DownloadConfig
+    ) -> Sequence[tfds.core.SplitInfo]:
+        if self.generation.is_on_beam:
+            splits = super()._generate_splits(dl_manager, download_config)
+            self.generation.hear_from_workers()
+            return splits
+        folder, generators = self._shard_folder(), self._split_generators(dl_manager).items()
+        splits = [self.generation.write(split, examples, self.info, folder) for split, examples in generators]
+        if not any(split.num_examples for split in splits):
+            raise ValueError("every file is corrupt or gave no example, so there is nothing to store")
+        return [split for split in splits if split.num_examples]
+
+    def _shard_folder(self) -> Location:
+        """Shards go straight to a bucket, since they may not fit on this machine."""
+        return self._new if isinstance(self._new, Url) else Path(self.data_dir)
+
+    def _get_filename_template(self, split_name: str) -> tfds.core.ShardedFileTemplate:
+        return super()._get_filename_template(split_name).replace(data_dir=str(self._shard_folder()))
+
+    def _example_writer(self) -> copies.ShardWriter:
+        return copies.ShardWriter(self.info.file_format)
+
+    def _log_download_bytes(self) -> None:
+        """TFDS would print the name of a folder that is about to go."""
+
+    _log_download_done = _log_download_bytes

@@ -1,6 +1,5 @@
 """Pairs of B-mode patches, labelled by whether their speckle can be tracked."""
 
-import contextlib
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -8,9 +7,13 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from tfds_builders import runners
 from tfds_builders.base import Builder, BuilderConfig
 from tfds_builders.echo_patches_sources import Cines, Pickles, Simulated
+from tfds_builders.work import Made
+from usjax.io.datasets.stored import Example
+from usjax.io.locations import Location
+from usjax.pairs.devices import HoldDevice
+from usjax.pairs.digests import digest
 
 
 class EchoPatches(Builder):
@@ -35,7 +38,7 @@ class EchoPatches(Builder):
     )
 
     def _info(self) -> tfds.core.DatasetInfo:
-        def patch(doc: str) -> Any:
+        def patch(doc: str) -> tfds.features.Tensor:
             return tfds.features.Tensor(shape=(None, None), dtype=np.uint8, encoding="bytes", doc=doc)
 
         features = {
@@ -52,31 +55,33 @@ class EchoPatches(Builder):
             disable_shuffling=True,
         )
 
-    def sources(self) -> str:
-        files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in self.settings.files()]
-        return json.dumps(files)
-
-    def workload(self) -> tuple[int, int]:
-        subjects = sum(map(len, self.settings.subjects().values()))
-        return subjects, subjects * getattr(self.settings, "patches", 15_000) * 5000
-
-    def _split_generators(self, dl_manager: Any) -> dict[str, Iterator[Any]]:
+    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:
         self.info.metadata.update(self.settings.provenance())
         splits = self.settings.subjects()
         return {
             split: self._generate_examples(split, subjects) for split, subjects in splits.items() if subjects
         }
 
-    def _generate_examples(self, split: str, subjects: list[Any]) -> Iterator[dict[str, Any]]:
-        def cut(subject: Any, device: runners.Hold) -> list[dict[str, Any]]:
-            with device():
-                return list(self.settings.examples(subject))
+    def _generate_examples(self, split: str, subjects: list[Any]) -> Iterator[tuple[int, Example]]:
+        def cut(number: int, hold_device: HoldDevice) -> Made:
+            with hold_device():
+                patches = self.settings.examples(subjects[number])
+                return Made([example | {"subject": f"{split}-{number}"} for example in patches])
 
-        example = None
-        with contextlib.closing(runners.on_devices(cut, subjects)) as made:
-            for number, examples in enumerate(made):
-                for example in examples:
-                    yield example | {"subject": f"{split}-{number}"}
-                self.advance()
-        if example is None:
-            raise ValueError(f"the {split} subjects gave no patches of both classes: add more subjects")
+        recipe = self.recipe()
+        return self.generation.examples(
+            split, cut, {digest(recipe, split, n): n for n in range(len(subjects))}
+        )
+
+    def recipe(self) -> str:
+        files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in self.settings.files()]
+        return digest(self.name, str(self.version), self.settings.model_dump(mode="json"), json.dumps(files))
+
+    def workload(self) -> tuple[int, int]:
+        subjects = sum(map(len, self.settings.subjects().values()))
+        return subjects, subjects * getattr(self.settings, "patches", 15_000) * 5000
+
+    def describe(self, folder: Location) -> dict[str, Any]:
+        if empty := [split for split in self.generation.tasks if split not in self.info.splits]:
+            raise ValueError(f"the {empty[0]} subjects gave no patches of both classes: add more subjects")
+        return {}

@@ -3,9 +3,6 @@
 import collections
 import dataclasses
 import functools
-import io
-import re
-import zipfile
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
@@ -14,21 +11,18 @@ import tensorflow_datasets as tfds
 from pydantic import BeforeValidator, Field, PositiveInt
 
 import usjax
-from tfds_builders import archives, maps
-from tfds_builders.archives import Member
-from tfds_builders.base import BuilderConfig, digest
-from tfds_builders.geometry import Geometry
+from tfds_builders.base import BuilderConfig
 from tfds_builders.pairs import PairBuilder, Survey
-from tfds_builders.workshop import Item
+from usjax.io import archives
 from usjax.io.channels.readers import epfl
-from usjax.io.containers.streams import check_held, open_member
-from usjax.io.containers.tree import Stored, Tree
-from usjax.io.errors import reading
+from usjax.io.epfl import SPECKLE, SUFFIXES, find_frames, read_axes, read_frame
+from usjax.pairs import maps
+from usjax.pairs.digests import digest
+from usjax.pairs.geometry import Geometry
+from usjax.pairs.maps import Item
 
 REGIONS = ("carotid", "back")
 """Those that the paper holds out in turn."""
-PHANTOM, SPECKLE = "054GS", "FullSpeckle"
-_BODY_PARTS = (*REGIONS, "abdom", "breast", "limb|leg|arm")
 Volunteers = Annotated[tuple[PositiveInt, ...], BeforeValidator(lambda given: np.ravel(given).tolist())]
 
 
@@ -54,7 +48,8 @@ class InvivoRf(PairBuilder):
     """
 
     VERSION = tfds.core.Version("1.0.0")
-    NEEDS_SOURCE = ONE_BUILD = True
+    MANUAL_DOWNLOAD_INSTRUCTIONS = "Put the zips that EPFL publishes, or some of them, in `manual_dir`."
+    ONE_COPY = True
     BUILDER_CONFIGS = (
         BuilderConfig(
             name="volunteer", description="The EPFL corpus, split by volunteer.", settings=Corpus()
@@ -80,18 +75,20 @@ class InvivoRf(PairBuilder):
         settings = self.settings
         if both := set(settings.test) & set(settings.validation):
             raise ValueError(f"volunteer {min(both)} cannot be in both test and validation: set them apart")
-        found, damaged = archives.members(self.source, (".npz", "steering_angles.npy", "time_axis.npy"))
-        angles, times = _axes(found)
+        found, damaged = archives.members(self.source, SUFFIXES)
+        angles, times = read_axes(found)
         acquisition = _acquisition(settings, angles, times)
         grid = settings.grid_for(acquisition.wavelength)
         shape = 1, len(angles), settings.elements, len(times)
+        checks = settings.check_volunteer_id, settings.check_body_region
         items = [
-            Item(labels, member.stamp, functools.partial(_read, member, acquisition, shape, labels, settings))
-            for labels, member in _frames(found)
+            Item(labels, member.stamp, functools.partial(_read, acquisition, member, labels, shape, *checks))
+            for labels, member in find_frames(found)
         ]
         speckle = [item for item in items if item.labels["region"] == SPECKLE]
-        examples = split([item for item in items if item.labels["region"] != SPECKLE], settings)
-        if damaged and not (examples and self.job.skip_corrupt):
+        examples = [item for item in items if item.labels["region"] != SPECKLE]
+        examples = split(examples, settings, self.configs[0].name)
+        if damaged and not (examples and self.skip_corrupt):
             raise ValueError(f"{damaged[0]}. Replace it, or pass --skip-corrupt")
         if not examples:
             raise ValueError(
@@ -118,31 +115,8 @@ class InvivoRf(PairBuilder):
         return Survey(acquisition, grid, method, examples, used, notes, damaged)
 
 
-def _frames(found: Sequence[Member]) -> list[tuple[dict[str, Any], Member]]:
-    """The labels of each frame, from its path. One that is both zipped and unpacked counts once."""
-    frames: dict[str, tuple[dict[str, Any], Member]] = {}
-    for member in sorted(found, key=lambda member: member.inside is not None):
-        *_, above, folder, file = ["", *str(member).split("/")]
-        if re.fullmatch(r"invivo_\d+\.npz", file):
-            # Volunteer 1's archives alone have no folder for the volunteer.
-            number = int(named[1]) if (named := re.match(r"volunteer_(\d+)", above)) else 1
-            name, region = f"volunteer_{number:03}/{folder}/{file}", folder.lower()
-            if folder.startswith("volunteer_") or folder.endswith(".zip"):
-                raise ValueError(f"{member} is in no region's folder: keep the published layout")
-        elif re.fullmatch(r"invitro_\d+\.npz", file):
-            if folder not in (PHANTOM, SPECKLE):
-                raise ValueError(f"{member} is in neither {PHANTOM} nor {SPECKLE}: keep the published layout")
-            number, name = 0, f"invitro_CIRS054GS/{folder}/{file}"
-            region = SPECKLE if folder == SPECKLE else "phantom"
-        else:
-            continue
-        _, first = frames.setdefault(name, ({"name": name, "volunteer": number, "region": region}, member))
-        if first.size != member.size:
-            raise ValueError(f"{first} and {member} are the same frame, but differ in size: remove one")
-    return [frames[name] for name in sorted(frames)]
-
-
-def split(examples: Sequence[Item], settings: Corpus) -> list[Item]:
+def split(examples: Sequence[Item], settings: Corpus, by_volunteer: str = "volunteer") -> list[Item]:
+    """The examples with their splits under the config named `by_volunteer`, and under each of `REGIONS`."""
     people = [item.labels for item in examples if item.labels["volunteer"]]
     validating = {}
     for region in REGIONS:
@@ -152,16 +126,16 @@ def split(examples: Sequence[Item], settings: Corpus) -> list[Item]:
 
     def splits(name: str, volunteer: int, region: str) -> dict[str, list[str]]:
         if not volunteer:
-            return {config: ["phantom"] for config in ("volunteer", *REGIONS)}
+            return {config: ["phantom"] for config in (by_volunteer, *REGIONS)}
         main = next(
             (part for part in ("test", "validation") if volunteer in getattr(settings, part)), "train"
         )
-        chosen = {"volunteer": [main]}
+        chosen = {by_volunteer: [main]}
         for held in REGIONS:
             subset = [f"test_{held}"] if held in region and main == "test" else []
             others = "validation" if name in validating[held] else "train"
             chosen[held] = ["test" if held in region else others, *subset]
-            chosen["volunteer"] += subset
+            chosen[by_volunteer] += subset
         return chosen
 
     return [dataclasses.replace(item, splits=splits(**item.labels)) for item in examples]
@@ -180,26 +154,6 @@ def _census(examples: Sequence[Item]) -> list[str]:
     return lines + ([f"Volunteers not found: {', '.join(absent)}"] if absent else [])
 
 
-def _axes(found: Sequence[Member]) -> list[np.ndarray]:
-    """The angles and the samples' times: those of settings.zip if it is there, or else the published ones."""
-    published = epfl.read(Tree.of({"data": Stored.holding(np.broadcast_to(0.0, epfl.SHAPE))}), "data")
-    axes = {
-        "steering_angles.npy": published.angles,
-        "time_axis.npy": published.start_time + np.arange(epfl.SHAPE[2]) / epfl.SAMPLING_FREQUENCY,
-    }
-    for member in found:
-        if (file := str(member).rpartition("/")[2]) in axes:
-            content = member.read()
-            with reading(str(member)):
-                axis = axes[file] = np.lib.format.read_array(io.BytesIO(content)).astype(np.float64).ravel()
-                if len(axis) < 2 or not np.isfinite(axis).all():
-                    raise ValueError("must hold several finite values")
-                step = 1 / epfl.SAMPLING_FREQUENCY
-                if file == "time_axis.npy" and not np.allclose(np.diff(axis), step, 1e-3, 0):
-                    raise ValueError("is not in seconds at 250/12 MHz, as the published one is")
-    return list(axes.values())
-
-
 def _acquisition(settings: Corpus, angles: np.ndarray, times: np.ndarray) -> usjax.Acquisition:
     probe = usjax.Probe.preset("9L-D", elements=settings.elements)
     start = times[0] - settings.pulse_delay_us * 1e-6
@@ -208,54 +162,5 @@ def _acquisition(settings: Corpus, angles: np.ndarray, times: np.ndarray) -> usj
     )
 
 
-def _read(
-    member: Member, acquisition: Any, shape: tuple[int, ...], labels: dict[str, Any], settings: Corpus
-) -> tuple[np.ndarray, Any]:
-    content = member.read()
-    with reading(str(member)):
-        if not content.startswith(b"PK"):
-            raise ValueError("is not an .npz file")
-        archive = zipfile.ZipFile(io.BytesIO(content))
-        if "data.npy" not in archive.namelist():
-            raise ValueError("holds no `data`")
-        data = _array(archive, "data")
-        if data.shape != shape or data.dtype.kind not in "if":
-            raise ValueError(f"must hold real RF of shape {shape}, not {data.dtype} of {data.shape}")
-        lows, highs = data[0].min((1, 2)).astype(float), data[0].max((1, 2)).astype(float)
-        if not np.abs([lows, highs]).max() < 1e30:
-            raise ValueError("holds NaN, infinity or absurdly large samples")
-        if (blank := lows == highs).any():
-            raise ValueError(f"is blank in {blank.sum()} of its {len(blank)} waves")
-        volunteer, region = (_label(archive, name) for name in ("volunteer_id", "body_region"))
-    if labels["volunteer"]:  # Either fault could put one person, or a held-out region, in two splits.
-        number = re.search(r"\d+", volunteer)
-        if settings.check_volunteer_id and number and int(number[0]) != labels["volunteer"]:
-            raise ValueError(
-                f"{member} has volunteer_id {int(number[0])}, but lies with volunteer {labels['volunteer']}: "
-                "move it, or trust the folders with --set check_volunteer_id=false"
-            )
-        stated, filed = _body_parts(region), _body_parts(labels["region"])
-        if settings.check_body_region and stated and filed and not stated & filed:
-            raise ValueError(
-                f"{member} has body_region {region[:40]!r}, but lies with {labels['region']}: "
-                "move it, or trust the folders with --set check_body_region=false"
-            )
-    return data[0].astype(np.float32, copy=False), acquisition
-
-
-def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    check_held(archive.getinfo(f"{name}.npy").file_size)
-    with open_member(archive, f"{name}.npy") as member:
-        return np.lib.format.read_array(member)
-
-
-def _label(archive: zipfile.ZipFile, name: str) -> str:
-    try:
-        return str(_array(archive, name).item())
-    except (KeyError, ValueError):  # Absent, or pickled. Its type is not documented.
-        return ""
-
-
-def _body_parts(text: str) -> set[str]:
-    """The spellings are not documented, so only words that we know can contradict each other."""
-    return {part for part in _BODY_PARTS if re.search(part, text.lower())}
+def _read(acquisition: usjax.Acquisition, *frame: Any) -> tuple[np.ndarray, usjax.Acquisition]:
+    return read_frame(*frame), acquisition

@@ -1,32 +1,32 @@
-"""What the builders of RF pairs share. Each gives a `Survey` of its acquisitions, and the rest is here."""
+"""What the builders of beamformed pairs share. Each gives a `Survey` of its acquisitions."""
 
 import abc
 import contextlib
 import dataclasses
 import functools
-import itertools
+import hashlib
 import json
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
 
 import usjax
-from tfds_builders import runners
-from tfds_builders.base import WORK, Builder, digest, kept, read_record
-from tfds_builders.maps import Maps
-from tfds_builders.shards import shard_name
-from tfds_builders.splits import INDEX
-from tfds_builders.workshop import Item, Workshop, checksum
+from tfds_builders.base import Builder
+from tfds_builders.work import Made, Work
+from usjax.io.datasets.stored import SPLITTINGS, Example
 from usjax.io.errors import FileError
-from usjax.io.models import SETUP_FILE, Setup
+from usjax.io.locations import Location
+from usjax.io.models import Setup, load_setup, save_setup
+from usjax.io.outputs.atomic import write_text
+from usjax.io.pairs import IMAGES
+from usjax.pairs import images
+from usjax.pairs.devices import HoldDevice
+from usjax.pairs.digests import digest
+from usjax.pairs.maps import Item, Maps
 
-SHARD_BYTES = 2**30
-"""Readers keep every shard open, so the paper's corpus must not have thousands."""
-PARTS = "parts.json"
 CITATION = """@article{vinals2023kl,
   author = {Vi{\\~n}als, Roser and Thiran, Jean-Philippe},
   title = {A {KL} Divergence-Based Loss for In Vivo Ultrafast Ultrasound Image Enhancement
@@ -58,17 +58,23 @@ class Survey:
     notes: Sequence[str] = ()
     unreadable: Sequence[FileError] = ()
 
+    @functools.cached_property
+    def in_order(self) -> list[Item]:
+        """The examples as they are stored: those that are in the same splits lie together."""
+        groups: dict[str, list[Item]] = {}
+        for item in self.examples:
+            groups.setdefault(json.dumps(item.splits), []).append(item)
+        return [item for group in groups.values() for item in group]
+
 
 class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
-    """Each example is stored once. A split is a set of shards, and splits that overlap share hard links."""
+    """Each acquisition is beamformed and stored once. Splits that overlap are lists of indices."""
 
-    LABELS: ClassVar[dict[str, Any]]
+    LABELS: ClassVar[dict[str, tfds.features.FeatureConnector]]
     """The features besides the images."""
     ABOUT: ClassVar[dict[str, str]]
     """More for the `DatasetInfo`."""
-
     ON_BEAM = True
-    _split_generators = _generate_examples = None  # `_stage` writes in steps that can resume.
 
     @abc.abstractmethod
     def _survey(self) -> Survey: ...
@@ -76,206 +82,149 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
     @functools.cached_property
     def survey(self) -> Survey:
         survey = self._survey()
-        if survey.unreadable and not self.job.skip_corrupt:
+        if survey.unreadable and not self.skip_corrupt:
             raise ValueError(f"{survey.unreadable[0]}. Replace it, or pass --skip-corrupt")
         for note in survey.notes:
-            self.job.on_note(note)
+            self.on_note(note)
         return survey
 
-    def update(self) -> None:
-        if self.job.beam is not None:
-            runners.require_beam()
-        super().update()
-        for line in read_record(self.folder)["skipped"]:
-            self.job.on_note(f"Skipped {line}")
-
-    def fingerprint(self) -> str:
-        """Of what the settings and the source come to, so that moving the source changes nothing."""
-        splits = [item.splits for item in self.survey.examples]
-        unreadable = [error.path.name for error in self.survey.unreadable]
-        return self._workshop.key(self.survey.examples, splits, self._maps_key, unreadable)
-
     def _info(self) -> tfds.core.DatasetInfo:
-        return self._describe(self, (self.settings.rows, self.settings.columns))
-
-    def _describe(self, identity: Any, shape: Any) -> tfds.core.DatasetInfo:
+        shape = self.survey.grid.shape if self.source else (self.settings.rows, self.settings.columns)
         image = functools.partial(tfds.features.Tensor, shape=shape, dtype=np.float32, encoding="bytes")
-        features = tfds.features.FeaturesDict(
-            {
-                "input": image(doc="The RF image (z, x) of the 0° wave, over the input map."),
-                "target": image(doc="The sum of every wave's RF image, over the target map."),
-            }
-            | self.LABELS
-        )
+        features = {
+            "input": image(doc="The RF image (z, x) of the 0° wave, over the input map."),
+            "target": image(doc="The sum of every wave's RF image, over the target map."),
+        }
         return tfds.core.DatasetInfo(
-            builder=identity,
+            builder=self,
             description=self.__doc__,
-            features=features,
-            supervised_keys=("input", "target"),
+            features=tfds.features.FeaturesDict(features | self.LABELS),
+            supervised_keys=IMAGES,
+            disable_shuffling=True,
             citation=CITATION,
             **self.ABOUT,
         )
 
+    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:
+        self.generation.skipped += map(str, self.survey.unreadable)
+        self._maps, self._speckle_checksums = self._make_maps()
+        splits: dict[str, list[Item]] = {}
+        for item in self.survey.in_order:
+            splits.setdefault(item.splits[self.configs[0].name][0], []).append(item)
+        return {split: self._generate_examples(split, items) for split, items in splits.items()}
+
+    def _generate_examples(self, split: str, items: Sequence[Item]) -> Iterator[tuple[int, Example]]:
+        make = functools.partial(_normalized, self.generation.work, self.survey.grid, self._maps)
+        tasks = {self._key([item], self._maps_key): (self._key([item]), item) for item in items}
+        return self.generation.examples(split, make, tasks)
+
+    def recipe(self) -> str:
+        """Of what the settings and the source come to, so that moving the source changes nothing."""
+        splits = [item.splits for item in self.survey.examples]
+        unreadable = [error.path.name for error in self.survey.unreadable]
+        return self._key(self.survey.examples, splits, self._maps_key, unreadable)
+
+    def workload(self) -> tuple[int, int]:
+        maps = self.survey.maps
+        tasks = len(self.survey.examples) + len(maps.speckle) + len(maps.tissue)
+        return tasks, tasks * 8 * math.prod(self.survey.grid.shape)
+
+    def describe(self, folder: Location) -> dict[str, Any]:
+        survey, acquisition = self.survey, self.survey.acquisition
+        save_setup(folder, Setup(acquisition.probe, float(acquisition.sound_speed), survey.grid, *self._maps))
+        rows = [row for split in self.generation.rows.values() for row in split]
+        indices = {row["name"]: index for index, row in enumerate(rows)}
+        splittings: dict[str, dict[str, list[int]]] = {config.name: {} for config in self.configs}
+        for item in (item for item in survey.in_order if item.labels["name"] in indices):
+            for config, splits in splittings.items():
+                for split in item.splits[config]:
+                    splits.setdefault(split, []).append(indices[item.labels["name"]])
+        write_text(folder / SPLITTINGS, json.dumps(splittings))
+
+        def fingerprint(splits: dict[str, list[int]]) -> str:
+            """Files get new dates when they are copied. That costs a rebuild, but must not strand a run."""
+            held = {
+                name: [(rows[at]["name"], rows[at]["checksum"]) for at in splits[name]] for name in splits
+            }
+            maps = survey.maps.stamp(), len(survey.maps.speckle), self._speckle_checksums
+            return digest(self._method, held, maps) if self.source else self.recipe()
+
+        fingerprints = {config: fingerprint(splits) for config, splits in splittings.items()}
+        return {
+            "fingerprint": fingerprints[self.configs[0].name],
+            "fingerprints": fingerprints,
+            "maps": survey.maps.origin,
+            "maps_key": self._maps_key,
+            "speckle_checksums": self._speckle_checksums,
+        }
+
     @functools.cached_property
-    def _workshop(self) -> Workshop:
+    def _method(self) -> str:
+        """A hash of how any acquisition is beamformed."""
         grid = self.survey.grid
         axes = [(len(axis), f"{axis[0]:.9f}", f"{axis[-1]:.9f}") for axis in (grid.z, grid.x)]
-        recipe = digest(self.name, str(self.version), self.survey.method, axes)
-        features = self._describe(self, grid.shape).features
-        return Workshop(self.family()[0].with_name(WORK), recipe, grid, features, self.job.skip_corrupt)
+        return digest(self.name, str(self.version), self.survey.method, axes)
 
     @functools.cached_property
     def _maps_key(self) -> str:
         maps = self.survey.maps
-        return self._workshop.key([*maps.speckle, *maps.gauge], maps.stamp())
+        return self._key([*maps.speckle, *maps.tissue], maps.stamp())
 
-    def _is_current(self) -> bool:
-        """It must also lack no file, nor any acquisition unless the user allows that."""
-        return super()._is_current() and all(
-            (self.job.skip_corrupt or not read_record(folder)["skipped"])
-            and all(_is_whole(folder, part) for part in _parts(folder).values())
-            for folder in self.family()
-        )
+    def _key(self, items: Sequence[Item], *more: object) -> str:
+        return digest(self._method, [(item.labels, item.stamp) for item in items], *more)
 
-    def _dropped(self) -> int:
-        stored = {row["name"] for part in _parts(self.family()[0]).values() for row in part.get("rows", ())}
-        return len(stored - {item.labels["name"] for item in self.survey.examples}) if self.source else 0
+    def _make_maps(self) -> tuple[np.ndarray, list[str]]:
+        """The two maps, and the checksums of the recorded speckle that they are the mean of."""
+        maps, grid, work = self.survey.maps, self.survey.grid, self.generation.work
+        if maps.given:
+            return np.stack(maps.given), []
+        for stored in {stored for stored, _ in work.earlier.values()}:
+            if stored.manifest["maps_key"] == self._maps_key and not stored.manifest["skipped"]:
+                with contextlib.suppress(FileError):  # Damaged maps are made again.
+                    setup = load_setup(stored.folder)
+                    for _ in [*maps.speckle, *maps.tissue]:
+                        self.generation.advance()
+                    return np.stack([setup.input_map, setup.target_map]), stored.manifest["speckle_checksums"]
 
-    def _stage(self, staging: Path) -> list[Path]:
-        work, maps = self._workshop, self.survey.maps
-        pair_bytes = 8 * math.prod(work.grid.shape)
-        shards = self._shards(max(1, SHARD_BYTES // pair_bytes))
-        self._gather(shards)
-        pending = {key: items for key, items in shards.items() if not work.receipt(key)}
-        examples = [item for items in pending.values() for item in items]
-        calibration = [] if work.receipt(self._maps_key) else [*maps.speckle, *maps.gauge]
-        pieces = sum(work.piece_path(item).exists() for item in [*examples, *calibration])
-        if done := len(self.survey.examples) - len(examples) + pieces:
-            self.job.on_note(f"Going on from {done} acquisitions that are already beamformed")
-        unpacked = min(len(examples), max(map(len, shards.values())) + runners.threads())
-        room = max(len(calibration), len(examples) + unpacked) + 1 - pieces
-        self._begin(len(calibration) + len(examples), room * pair_bytes)
+        def checksums(items: Sequence[Item]) -> dict[str, str]:
+            """Beamform the items. The pairs wait among the finished tasks, under these keys."""
+            tasks = [(self._key([item]), item) for item in items]
+            results = zip(
+                tasks, self.generation.run(functools.partial(_beamformed, grid), tasks), strict=True
+            )
+            return {key: made.rows[0]["checksum"] for (key, _), made in results if made.rows}
 
-        if not work.receipt(self._maps_key):
-            self._make_maps()
-        if self.job.beam is not None and pending:
-            pack = functools.partial(_make_shard, work, self._maps_key)
-            runners.on_beam(pack, list(pending.items()), self.job.beam)
-            pending = {key: items for key, items in pending.items() if not work.receipt(key)}
-        with contextlib.closing(self._pieces([item for items in pending.values() for item in items])) as made:
-            for key, items in pending.items():
-                work.pack(key, items, itertools.islice(made, len(items)), self._maps_key)
-        return [self._publish(staging / folder.parent.name, shards) for folder in self.family()]
+        def pairs(keys: dict[str, str]) -> Iterator[np.ndarray]:
+            return (made.examples[0]["pair"] for made in filter(None, map(work.find, keys)))
 
-    def _shards(self, most: int) -> dict[str, list[Item]]:
-        """Runs of examples that are in the same splits under every config, by key."""
-        groups: dict[str, list[Item]] = {}
-        for item in self.survey.examples:
-            groups.setdefault(json.dumps(item.splits), []).append(item)
-        runs = (group[at : at + most] for group in groups.values() for at in range(0, len(group), most))
-        return {self._workshop.key(items, self._maps_key): items for items in runs}
-
-    def _gather(self, shards: dict[str, list[Item]]) -> None:
-        """Add what is still right in the stored dataset to whatever killed builds have made."""
-        work, home = self._workshop, self.family()[0]
-        work.folder.mkdir(exist_ok=True)
-        for draft in work.folder.glob(".*"):
-            draft.unlink()
-        (work.folder / ".probe").touch()
-        try:
-            (work.folder / ".link").hardlink_to(work.folder / ".probe")
-        except OSError as error:
-            raise OSError(f"{home.parent} cannot hold hard links: choose another --data-dir") from error
-        wanted = {*shards, self._maps_key}
-        for folder in [home, *kept(home.parent)]:
-            for key, part in _parts(folder).items():
-                product = work.product(key, part)
-                if key in wanted and not product.exists() and _is_whole(folder, part):
-                    product.parent.mkdir(exist_ok=True)
-                    product.hardlink_to(folder / part["file"])
-                    work.finish(key, part)
-
-    def _pieces(self, items: Sequence[Item]) -> Any:
-        with contextlib.closing(runners.on_devices(self._workshop.beamform, items)) as pieces:
-            for piece in pieces:
-                self.advance()
-                yield piece
-
-    def _make_maps(self) -> None:
-        work, maps, acquisition = self._workshop, self.survey.maps, self.survey.acquisition
-        if self.job.beam is not None and maps.speckle:
-            runners.on_beam(work.beamform, [*maps.speckle, *maps.gauge], self.job.beam)
-        made = [list(self._pieces(items)) for items in (maps.speckle, maps.gauge)]
-        speckle, gauge = ([piece for piece in pieces if isinstance(piece, Path)] for pieces in made)
-        if (maps.speckle and not speckle) or (maps.gauge and not gauge):
+        speckle, tissue = checksums(maps.speckle), checksums(maps.tissue)
+        if not speckle or (maps.tissue and not tissue):
             raise ValueError("every frame that the maps need is corrupt: replace them, or give --maps FILE")
-        input_map, target_map = maps.given or work.mean_maps(speckle, gauge)
-        setup = Setup(acquisition.probe, float(acquisition.sound_speed), work.grid, input_map, target_map)
-        skipped = [str(each) for each in made[0] if isinstance(each, FileError)]
-        # Only simulated speckle has a gauge, and its settings say all about it.
-        work.save_maps(self._maps_key, setup, skipped, [] if maps.gauge else [*map(checksum, speckle)])
-        work.discard(maps.speckle)
-
-    def _publish(self, folder: Path, shards: dict[str, list[Item]]) -> Path:
-        """The TFDS dataset of the config that `folder` is named for."""
-        work, config = self._workshop, self.builder_configs[folder.name]
-        receipts: dict[str, Any] = {key: work.receipt(key) for key in [self._maps_key, *shards]}
-        splits: dict[str, list[str]] = {}
-        for key, items in shards.items():
-            for split in items[0].splits[config.name] if receipts[key]["rows"] else ():
-                splits.setdefault(split, []).append(key)
-        if not splits:
-            raise ValueError("every acquisition is corrupt, so there is nothing to store")
-        folder.mkdir(parents=True)
-        parts = {}
-
-        def link(key: str, name: str) -> int:
-            (folder / name).hardlink_to(work.product(key, receipts[key]))
-            parts[key] = receipts[key] | {"file": name, "bytes": (folder / name).stat().st_size}
-            return parts[key]["bytes"]
-
-        def split_infos() -> Iterator[tfds.core.SplitInfo]:
-            for split, keys in splits.items():
-                size = sum(
-                    link(key, shard_name(self.name, split, n, len(keys))) for n, key in enumerate(keys)
-                )
-                yield tfds.core.SplitInfo(split, [len(receipts[key]["rows"]) for key in keys], size)
-
-        identity = tfds.core.DatasetIdentity(
-            self.name, self.version, str(folder), self.__module__, config.name, config.description
-        )
-        info = self._describe(identity, work.grid.shape)
-        info.set_file_format("array_record")
-        info.set_splits(tfds.core.SplitDict(list(split_infos())))
-        info.write_to_directory(folder)
-        link(self._maps_key, SETUP_FILE)
-        index = {
-            split: [row for key in keys for row in receipts[key]["rows"]] for split, keys in splits.items()
-        }
-        (folder / INDEX).write_text(json.dumps(index), encoding="utf-8")
-        (folder / PARTS).write_text(json.dumps(parts), encoding="utf-8")
-        skipped = [
-            *map(str, self.survey.unreadable),
-            *(x for each in receipts.values() for x in each["skipped"]),
-        ]
-        # Files get new dates when they are copied. That costs a rebuild, but must not strand a run.
-        contents = {split: [(row["name"], row["checksum"]) for row in rows] for split, rows in index.items()}
-        maps = self.survey.maps.stamp(), len(self.survey.maps.speckle), receipts[self._maps_key]["checksums"]
-        fingerprint = digest(work.recipe, contents, maps) if self.NEEDS_SOURCE else self.fingerprint()
-        self._write_record(folder, fingerprint=fingerprint, skipped=skipped, maps=self.survey.maps.origin)
-        return folder
+        made = images.mean_maps(lambda: pairs(speckle), pairs(tissue), grid)
+        return made, [] if maps.tissue else list(
+            speckle.values()
+        )  # Settings say all about simulated speckle.
 
 
-def _make_shard(work: Workshop, maps_key: str, shard: tuple[str, list[Item]]) -> None:
-    key, items = shard
-    if not work.receipt(key):  # Beam may run a job again.
-        work.pack(key, items, map(work.beamform, items), maps_key)
+def _beamformed(grid: usjax.Grid, item: Item, hold_device: HoldDevice) -> Made:
+    """The checksum is of the channel data, since the images' last digits vary between machines."""
+    try:
+        channels, acquisition = item.read()
+    except FileError as error:
+        return Made(corrupt=str(error))
+    with hold_device():
+        pair = images.form_pair(channels, acquisition, grid)
+    checksum = hashlib.sha256(np.ascontiguousarray(channels).data).hexdigest()[:16]
+    return Made([{"pair": pair}], [{"checksum": checksum}])
 
 
-def _parts(folder: Path) -> dict[str, Any]:
-    """The receipt, file and size of the maps and of each shard of a stored dataset, by key."""
-    return json.loads((folder / PARTS).read_bytes()) if (folder / PARTS).exists() else {}
-
-
-def _is_whole(folder: Path, part: dict[str, Any]) -> bool:
-    return (folder / part["file"]).is_file() and (folder / part["file"]).stat().st_size == part["bytes"]
+def _normalized(
+    work: Work, grid: usjax.Grid, maps: np.ndarray, task: tuple[str, Item], hold_device: HoldDevice
+) -> Made:
+    key, item = task
+    made = work.find(key) or _beamformed(grid, item, hold_device)  # It may have set the level of the maps.
+    if made.corrupt:
+        return made
+    pair = made.examples[0]["pair"] / maps
+    row = {**item.labels, "echogenicity": images.echogenicity(pair), **made.rows[0]}
+    return Made([{**item.labels, **dict(zip(IMAGES, pair, strict=True))}], [row])

@@ -1,27 +1,33 @@
 """Pairs of RF images that you formed yourself."""
 
+import functools
 import hashlib
-import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 
-from tfds_builders import archives
-from tfds_builders.base import Builder, BuilderConfig, digest
-from tfds_builders.splits import INDEX, SPLITS
+from tfds_builders.base import Builder, BuilderConfig
+from tfds_builders.work import Made
 from usjax._core.settings import Settings
-from usjax.io.errors import reading
+from usjax.io import archives
+from usjax.io.datasets.stored import SPLITS, Example
+from usjax.io.errors import FileError, reading
+from usjax.io.locations import Location
 from usjax.io.pairs import read_pair
+from usjax.pairs.devices import HoldDevice
+from usjax.pairs.digests import digest
+
+LAYOUT = "folders train, validation and perhaps test, of .npz files that each hold an `input` and a `target`"
 
 
 class RfPairs(Builder):
     """Your own pairs of RF images, in any units, with no probe and no maps."""
 
     VERSION = tfds.core.Version("1.0.0")
-    NEEDS_SOURCE = True
+    MANUAL_DOWNLOAD_INSTRUCTIONS = f"Give `manual_dir` the {LAYOUT}."
+    ON_BEAM = True
     BUILDER_CONFIGS = (
         BuilderConfig(name="folders", description="Your pairs, split by their folders.", settings=Settings()),
     )
@@ -40,41 +46,57 @@ class RfPairs(Builder):
             description=self.__doc__,
             features=tfds.features.FeaturesDict(features),
             supervised_keys=("input", "target"),
+            disable_shuffling=True,
         )
 
-    def _files(self) -> dict[str, archives.Member]:
-        files = {}
-        for file in archives.files(self.source[0], (".npz",)):
-            name = "/".join(file.path.split("/")[-2:])
-            if name.split("/")[0] in SPLITS:
-                files[name] = file
-        if not any(name.startswith("train/") for name in files):
-            raise ValueError(f"{self.source[0]} holds no train/*.npz")
+    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:
+        return {split: self._generate_examples(split, files) for split, files in self._files.items() if files}
+
+    def _generate_examples(self, split: str, files: list[archives.Member]) -> Iterator[tuple[int, Example]]:
+        return self.generation.examples(split, _read, {self._key(file): file for file in files})
+
+    def recipe(self) -> str:
+        return digest([self._key(file) for files in self._files.values() for file in files])
+
+    def workload(self) -> tuple[int, int]:
+        sizes = [file.size for files in self._files.values() for file in files]
+        return len(sizes), sum(sizes)
+
+    def describe(self, folder: Location) -> dict[str, Any]:
+        """A run knows its data by the images, so that a copy of the files will do."""
+        for first, *others in filter(None, self.generation.rows.values()):
+            if other := next((row for row in others if row["shape"] != first["shape"]), None):
+                raise ValueError(
+                    f"{other['name']} has the shape {tuple(other['shape'])}, and {first['name']} "
+                    f"{tuple(first['shape'])}: crop the images of a split to one shape"
+                )
+        rows = [(row["name"], row["alias"]) for rows in self.generation.rows.values() for row in rows]
+        return {"fingerprint": digest(self.name, str(self.version), rows)}
+
+    def _key(self, file: archives.Member) -> str:
+        return digest(self.name, str(self.version), file.name, file.stamp)
+
+    @functools.cached_property
+    def _files(self) -> dict[str, list[archives.Member]]:
+        found = archives.files(self.source[0], (".npz",))
+        files = {split: [file for file in found if file.name.startswith(f"{split}/")] for split in SPLITS}
+        if len(self.source) > 1 or not files["train"]:
+            raise ValueError(f"--source must be one folder with the {LAYOUT}, not {', '.join(self.source)}")
+        if others := [file.name for file in found if file.name.partition("/")[0] not in SPLITS]:
+            self.on_note(f"Left out {len(others)} files outside {', '.join(SPLITS)}, such as {others[0]}")
         return files
 
-    def sources(self) -> str:
-        return json.dumps({name: file.stamp for name, file in self._files().items()})
 
-    def _split_generators(self, dl_manager: Any) -> dict[str, Iterator[Any]]:
-        held = {name.split("/")[0] for name in self._files()}
-        return {split: self._generate_examples(split) for split in SPLITS if split in held}
-
-    def _generate_examples(self, split: str) -> Iterator[dict[str, Any]]:
-        for name, file in self._files().items():
-            if name.startswith(f"{split}/"):
-                with reading(str(file)):
-                    pair = read_pair(file.read())
-                yield {"input": pair[0], "target": pair[1], "name": name}
-
-    def _stage(self, staging: Path) -> list[Path]:
-        (folder,) = super()._stage(staging)
-        index = {
-            str(split): [
-                {"name": each["name"].decode(), "checksum": hashlib.sha256(each["input"]).hexdigest()[:16]}
-                for each in source
-            ]
-            for split, source in tfds.builder_from_directory(folder).as_data_source().items()
-        }
-        (folder / INDEX).write_text(json.dumps(index), encoding="utf-8")
-        self._write_record(folder, fingerprint=digest(self.name, index))
-        return [folder]
+def _read(file: archives.Member, hold_device: HoldDevice) -> Made:
+    try:
+        content = file.read()
+        with reading(str(file)):
+            pair = read_pair(content)
+    except FileError as error:
+        return Made(corrupt=str(error))
+    row = {
+        "name": file.name,
+        "alias": hashlib.sha256(pair.tobytes()).hexdigest()[:16],
+        "shape": list(pair.shape[1:]),
+    }
+    return Made([{"input": pair[0], "target": pair[1], "name": file.name}], [row])

@@ -1,10 +1,8 @@
 """Pairs from many simulated probes, or from simulations of the probe in one recording."""
 
-import json
 import math
-import zlib
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -13,23 +11,23 @@ import tensorflow_datasets as tfds
 from pydantic import NonNegativeInt, PositiveInt
 
 import usjax
-from tfds_builders import probe_pairs, runners
-from tfds_builders.base import Builder, BuilderConfig, digest
-from tfds_builders.probe_pairs import FAN, INPUTS, MOST_WAVES, PIXEL, TILE, Example, Rig
-from tfds_builders.splits import INDEX, SPLITS
+from tfds_builders.base import Builder, BuilderConfig
+from tfds_builders.work import Made
 from usjax._core.settings import Seed, Settings
-from usjax.enhancement.requirements import MANY_WAVES, plane_angles
+from usjax.enhancement.requirements import plane_angles
+from usjax.io.datasets.stored import SPLITS, Example
 from usjax.io.errors import concerning
-from usjax.io.models import Setup, save_setup
-from usjax.models.scope import Scope
+from usjax.io.locations import Location
+from usjax.io.models import save_setup
 from usjax.models.view import View
+from usjax.pairs import tiles
+from usjax.pairs.devices import HoldDevice, on_devices_in_rounds
+from usjax.pairs.digests import digest
+from usjax.pairs.like import FRAMES, compounded_frames, recording_digest, rig_of, setup_of
+from usjax.pairs.tiles import INPUTS, TILE, Rig
 
-RANDOM_SCOPE = Scope((0.4, 2), (64, 256), (2, 25), tuple(np.rad2deg(FAN[[0, -1]]).tolist()), (1, MOST_WAVES))
-LEAST_SPAN_DEG = 10
-"""Of the angles of a recording, for their compound to serve as a target."""
-FRAMES = 4
-DEEPEST = 300
-"""In wavelengths. A scene's cost grows as the cube of its depth."""
+Scenes = dict[str, list[Example]]
+"""The tiles of each scene, by its name."""
 
 
 class Probes(Settings, frozen=True):
@@ -66,7 +64,7 @@ class SimulatedProbes(Builder):
     )
 
     def _info(self) -> tfds.core.DatasetInfo:
-        def tile(doc: str) -> Any:
+        def tile(doc: str) -> tfds.features.Tensor:
             return tfds.features.Tensor(shape=TILE, dtype=np.float32, encoding="bytes", doc=doc)
 
         view = (len(View._fields),)
@@ -84,71 +82,68 @@ class SimulatedProbes(Builder):
             disable_shuffling=True,
         )
 
-    def sources(self) -> str:
-        return recording_digest(recording) if (recording := self._recording()) else ""
-
-    def fingerprint(self) -> str:
-        """Of what the source holds, so that moving it changes nothing."""
-        settings = self.settings.model_dump(exclude={"source"})
-        return digest(self.name, str(self.version), settings, self.sources())
-
-    def workload(self) -> tuple[int, int]:
-        rigs = [(self._scenes(split), rig) for split in SPLITS for _, rig in self._rigs(split)]
-        tiles = sum(scenes * sum(map(rig.tiles, range(INPUTS))) for scenes, rig in rigs)
-        return sum(scenes for scenes, _ in rigs), 8 * tiles * math.prod(TILE)
-
-    def _split_generators(self, dl_manager: Any) -> dict[str, Iterator[Any]]:
+    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:
         return {split: self._generate_examples(split) for split in SPLITS if getattr(self.settings, split)}
 
-    def _generate_examples(self, split: str) -> Iterator[Example]:
-        for scene, tiles in self._tiles(split):
-            yield from (tile | {"name": f"{scene}/{number}"} for number, tile in enumerate(tiles))
+    def _generate_examples(self, split: str) -> Iterator[tuple[int, Example]]:
+        """A task is one probe with all its scenes, or else all the recording's own frames."""
+        scenes = [partial(self._simulated, split, probe) for probe in range(getattr(self.settings, split))]
+        scenes += [partial(self._recorded)] if split == "train" and self._frames else []
+        tasks = {digest(self.recipe(), split, number): make for number, make in enumerate(scenes)}
+        # Random probes differ in size, so none can use the compiled code of another.
+        options = {} if self._recording else {"runner": on_devices_in_rounds}
+        return self.generation.examples(split, self._named, tasks, **options)
 
-    def _tiles(self, split: str) -> Iterator[tuple[str, list[Example]]]:
-        recording = self._recording()
-        like = f"like-{recording_digest(recording)[:8]}/" if recording else ""
-        family = f"{like}seed-{self.settings.seed}"
-        count = self._scenes(split)
-        for probes in runners.rounds(enumerate(self._rigs(split))):
-            streams = [probe_pairs.simulated_tiles(key, rig, count) for _, (key, rig) in probes]
-            for (probe, _), scenes in zip(
-                probes, runners.side_by_side(streams, count, self.advance), strict=True
-            ):
-                for scene, tiles in enumerate(scenes):
-                    yield f"{family}/{split}-probe-{probe}/scene-{scene}", tiles
-            if not recording:
-                jax.clear_caches()  # No other probe can use the compiled code of these.
-        if recording and split == "train":
-            rng = np.random.default_rng(self.settings.seed)
-            for index, frame in enumerate(self._real_frames(recording)):
-                tiles = probe_pairs.recorded_tiles(frame, recording.acquisition, _rig(recording), rng)
-                yield f"{family}/recorded-{index}", tiles
+    def recipe(self) -> str:
+        """Of what the source holds, so that moving it changes nothing."""
+        return digest(self.name, str(self.version), self.settings.model_dump(exclude={"source"}), self._like)
 
-    def _stage(self, staging: Path) -> list[Path]:
-        (folder,), recording = super()._stage(staging), self._recording()
-        sources = tfds.builder_from_directory(folder).as_data_source()
-        index = {
-            str(split): [{"name": each["name"].decode()} for each in source]
-            for split, source in sources.items()
+    def workload(self) -> tuple[int, int]:
+        probes = [(split, probe) for split in SPLITS for probe in range(getattr(self.settings, split))]
+        rigs = [(self._scenes(split), self._rig(split, probe)[1]) for split, probe in probes]
+        count = sum(scenes * sum(map(rig.tiles, range(INPUTS))) for scenes, rig in rigs)
+        return len(probes) + bool(self._frames), 8 * count * math.prod(TILE)
+
+    def describe(self, folder: Location) -> dict[str, Any]:
+        save_setup(folder, setup_of(rig_of(self._recording) if self._recording else None))
+        if self._frames:
+            self.on_note(f"{len(self._frames)} of the recording's own frames are among the training pairs")
+        return {}
+
+    def _named(self, make: Callable[[], Scenes], hold_device: HoldDevice) -> Made:
+        family = (f"like-{self._like[:8]}/" if self._like else "") + f"seed-{self.settings.seed}"
+        with hold_device():
+            examples = [
+                tile | {"name": f"{family}/{scene}/{number}"}
+                for scene, made in make().items()
+                for number, tile in enumerate(made)
+            ]
+        return Made(examples, [{"name": example["name"]} for example in examples])
+
+    def _simulated(self, split: str, probe: int) -> Scenes:
+        scenes = tiles.simulated_tiles(*self._rig(split, probe), self._scenes(split))
+        return {f"{split}-probe-{probe}/scene-{number}": made for number, made in enumerate(scenes)}
+
+    def _recorded(self) -> Scenes:
+        assert self._recording
+        acquisition, rig = self._recording.acquisition, rig_of(self._recording)
+        rng = np.random.default_rng(self.settings.seed)
+        return {
+            f"recorded-{number}": tiles.recorded_tiles(frame, acquisition, rig, rng)
+            for number, frame in enumerate(self._frames)
         }
-        (folder / INDEX).write_text(json.dumps(index), encoding="utf-8")
-        save_setup(folder, _setup(_rig(recording) if recording else None))
-        if recording and (count := len(self._real_frames(recording))):
-            self.job.on_note(f"{count} of the recording's own frames are among the training pairs")
-        return [folder]
 
     def _scenes(self, split: str) -> int:
         return self.settings.scenes if split == "train" else self.settings.held_out_scenes
 
-    def _rigs(self, split: str) -> Iterator[tuple[jax.Array, Rig]]:
-        """Each probe of a split, after the key of its scenes."""
-        recording = self._recording()
-        number = SPLITS.index(split) + (len(SPLITS) if recording else 0)
+    def _rig(self, split: str, probe: int) -> tuple[jax.Array, Rig]:
+        """A probe of a split, after the key of its scenes."""
+        number = SPLITS.index(split) + (len(SPLITS) if self._recording else 0)
         stream = jax.random.fold_in(jax.random.key(self.settings.seed), number)
-        for index in range(getattr(self.settings, split)):
-            probe_key, scene_key = jax.random.split(jax.random.fold_in(stream, index))
-            yield scene_key, _rig(recording) if recording else probe_pairs.random_rig(probe_key)
+        probe_key, scene_key = jax.random.split(jax.random.fold_in(stream, probe))
+        return scene_key, rig_of(self._recording) if self._recording else tiles.random_rig(probe_key)
 
+    @cached_property
     def _recording(self) -> usjax.Recording | None:
         if not isinstance(self.settings, Like):
             return None
@@ -159,43 +154,10 @@ class SimulatedProbes(Builder):
             plane_angles(recording.acquisition)
         return recording
 
-    def _real_frames(self, recording: usjax.Recording) -> list[np.ndarray]:
-        angles = plane_angles(recording.acquisition)
-        if len(angles) < MANY_WAVES or np.rad2deg(np.ptp(angles)) < LEAST_SPAN_DEG:
-            return []
-        return list(spread_frames(recording, self.settings.frames))
+    @cached_property
+    def _like(self) -> str:
+        return recording_digest(self._recording) if self._recording else ""
 
-
-def spread_frames(recording: usjax.Recording, most: int = FRAMES) -> np.ndarray:
-    """Up to `most` frames, evenly from the first to the last."""
-    count = len(recording.channels)
-    return recording.channels[np.linspace(0, count - 1, min(count, most)).round().astype(int)]
-
-
-def recording_digest(recording: usjax.Recording) -> str:
-    """Of its geometry, its size and a few of its frames."""
-    geometry = [np.asarray(leaf, float).tolist() for leaf in jax.tree.leaves(recording.acquisition)]
-    constants = str(jax.tree.structure(recording.acquisition))
-    samples = zlib.crc32(spread_frames(recording).tobytes())
-    return digest(geometry, constants, recording.channels.shape, samples)
-
-
-def _rig(recording: usjax.Recording) -> Rig:
-    """Its probe, centred and evenly spaced, and as deep as it records."""
-    acquisition, given = recording.acquisition, recording.acquisition.probe
-    fields = ("elements", "pitch", "width", "center_frequency", "bandwidth")
-    probe = usjax.Probe.linear(**{name: getattr(given, name) for name in fields})
-    bottom = usjax.default_grid(acquisition, recording.channels.shape[-1]).points()[-1, 0, 1]
-    depth = min(float(bottom / acquisition.wavelength), DEEPEST)
-    return Rig(probe, depth, plane_angles(acquisition).tolist(), float(acquisition.sound_speed))
-
-
-def _setup(rig: Rig | None) -> Setup:
-    """With no one probe, the grid is in the wavelengths of a nominal one. There is nothing to normalise."""
-    scope = RANDOM_SCOPE
-    if rig:
-        most = len(rig.choose(np.random.default_rng(0), INPUTS - 1))
-        scope = Scope.of(rig.acquisition().select(slice(len(FAN), None)))._replace(waves=(1, most))
-    rig = rig or Rig(usjax.Probe.preset("L7-4"), 0)
-    z, x = (rig.wavelength * size * np.arange(count) for size, count in zip(PIXEL, TILE, strict=True))
-    return Setup(rig.probe, rig.sound_speed, usjax.Grid(x, z), np.ones((1, 1)), np.ones((1, 1)), scope)
+    @cached_property
+    def _frames(self) -> list[np.ndarray]:
+        return compounded_frames(self._recording, self.settings.frames) if self._recording else []

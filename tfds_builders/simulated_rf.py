@@ -1,7 +1,7 @@
 """Simulated pairs of one plane wave's RF image and the compound of many."""
 
 import functools
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import jax
 import numpy as np
@@ -10,12 +10,11 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, Posit
 
 import usjax
 from tfds_builders.base import BuilderConfig
-from tfds_builders.geometry import Geometry
-from tfds_builders.maps import Maps
 from tfds_builders.pairs import PairBuilder, Survey
-from tfds_builders.splits import SPLITS
-from tfds_builders.workshop import Item
 from usjax._core.settings import Seed
+from usjax.io.datasets.stored import SPLITS
+from usjax.pairs.geometry import Geometry
+from usjax.pairs.maps import Item, Maps
 from usjax.simulation import Canvas, Physics, Pulse, random_physics, tissue_phantom
 
 STREAMS = (*SPLITS, "maps")
@@ -56,7 +55,7 @@ class Simulation(Geometry, frozen=True):
         return int(path / acquisition.sound_speed * acquisition.sampling_frequency)
 
 
-def simulated(settings: Simulation, stream: str, index: int) -> tuple[Any, usjax.Acquisition]:
+def simulated(settings: Simulation, stream: str, index: int) -> tuple[np.ndarray, usjax.Acquisition]:
     """Random tissue under random conditions, or for the maps, even speckle under average ones."""
     acquisition, grid = settings.acquisition(), settings.grid()
     key = functools.reduce(jax.random.fold_in, (STREAMS.index(stream), index), jax.random.key(settings.seed))

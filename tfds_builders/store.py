@@ -1,44 +1,39 @@
 """Building, opening and listing datasets by name."""
 
-import os
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import filelock
 import tensorflow_datasets as tfds
 
-from tfds_builders import tfrecords
-from tfds_builders.base import LOCK, REPLACED, Builder, Job, kept, read_record, restore
+from tfds_builders import copies
+from tfds_builders.base import Builder, BuilderConfig, Source
 from tfds_builders.echo_patches import EchoPatches
 from tfds_builders.invivo_rf import InvivoRf
 from tfds_builders.recorded_rf import RecordedRf
 from tfds_builders.rf_pairs import RfPairs
 from tfds_builders.simulated_probes import SimulatedProbes
 from tfds_builders.simulated_rf import SimulatedRf
-from tfds_builders.splits import INDEX, SPLITS, indexed
-from usjax.training.interface import Dataset
+from usjax._core.extras import require
+from usjax.io.datasets.folders import data_root as data_root
+from usjax.io.datasets.folders import is_kept, stored_in, version_of
+from usjax.io.datasets.stored import Split, Stored
+from usjax.io.locations import PathLike
+from usjax.training.interface import Dataset, Subset
 
-BUILDERS = {
-    builder.name: builder
-    for builder in (SimulatedRf, SimulatedProbes, InvivoRf, RecordedRf, RfPairs, EchoPatches)
-}
-Folder = str | os.PathLike[str] | None
-
-
-def data_root(data_dir: Folder = None) -> Path:
-    """The absolute data folder. As in TFDS, the default is `$TFDS_DATA_DIR` or `~/tensorflow_datasets`."""
-    return Path(data_dir or tfds.core.constants.get_default_data_dir()).expanduser().resolve()
+BUILDERS = (SimulatedRf, SimulatedProbes, InvivoRf, RecordedRf, RfPairs, EchoPatches)
 
 
 def build(
     name: str,
-    data_dir: Folder = None,
+    data_dir: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
-    source: Any = None,
+    source: Source = None,
     tfrecord: bool = False,
-    **job: Any,
+    skip_corrupt: bool = False,
+    beam: Sequence[str] | None = None,
+    on_progress: Callable[[int, int], object] = lambda done, total: None,
+    on_note: Callable[[str], object] = lambda line: None,
 ) -> Dataset:
     """Open the dataset `builder/config`, first building it if it is missing or stale.
 
@@ -46,77 +41,80 @@ def build(
 
     Args:
         name: Such as `simulated_rf/demo`. Without a config, the builder's first.
-        data_dir: See `data_root`.
+        data_dir: A folder or a bucket's URL. By default `$TFDS_DATA_DIR`, or else `~/tensorflow_datasets`.
         settings: Changes to the config's settings. None keeps those of the stored dataset.
         source: The path or URL to build from, or several.
-        tfrecord: Write TFRecord files as well, for `tfds.load`.
-        job: The fields of `base.Job`: `skip_corrupt`, `beam`, `on_progress` and `on_note`.
+        tfrecord: Write TFRecord files as well, so that `tfds.load` needs neither our code nor write access.
+        skip_corrupt: Leave out files that cannot be read, in place of failing.
+        beam: Options of an Apache Beam pipeline to run on, such as `["--runner=FlinkRunner"]`. With none in
+            the list, it is Beam's local runner. With None, this process does the work.
+        on_progress: Called with the tasks done and the tasks in all, only if there are any.
+        on_note: Called with each line that the user should read.
     """
-    if tfrecord:
-        tfrecords.require_tensorflow()
-    elif settings is None and not source and (stored := load(name, data_dir)):
+    copies.format_name("tfrecord" if tfrecord else copies.OURS)
+    stored = load(name, data_dir) if settings is None and not source else None
+    if stored and not tfrecord:
         return stored
     kind, config = _lookup(name)
-    if source and "source" in type(config.settings).model_fields:  # It keeps its path among its settings.
-        folder, *more = source if isinstance(source, list | tuple) else [source]
-        if more:
-            raise ValueError(f"{name} is made from one path: give --source once")
-        settings, source = {**(settings or {}), "source": str(folder)}, None
-    builder = kind(
-        data_dir=data_root(data_dir), config=config.name, changes=settings, source=source, job=Job(**job)
-    )
-    if settings is not None or source or not builder.folder.exists():
-        builder.update()
+    options: dict[str, Any] = {"skip_corrupt": skip_corrupt, "on_progress": on_progress, "on_note": on_note}
+    builder = kind(data_dir=data_dir, config=config.name, changes=settings, source=source, **options)
+    if not (stored and builder.stored()):
+        builder.update(
+            tfds.download.DownloadConfig(beam_options=None if beam is None else _beam_options(beam))
+        )
     if tfrecord:
-        builder.add_tfrecords()
-    return _open(builder.folder, name, data_dir)
+        for each in builder.configs:
+            kind(data_dir=data_dir, config=each.name, **options).copy_for_tfds(None, "tfrecord")
+    return _dataset(name, data_dir, versions(name, data_dir)[str(builder.version)])
 
 
-def load(name: str, data_dir: Folder = None, fingerprint: str | None = None) -> Dataset | None:
+def load(name: str, data_dir: PathLike | None = None, fingerprint: str | None = None) -> Dataset | None:
     """The stored version of a dataset that has `fingerprint`, or else the latest. None if there is none.
 
-    The splits are `train`, `validation` and `test`, each a `splits.Split` for RF pairs. `invivo_rf/volunteer`
+    The splits are `train`, `validation` and `test`, each a `Split` for RF pairs. `invivo_rf/volunteer`
     adds `test_carotid`, `test_back` and `phantom`. `invivo_rf/carotid` and `invivo_rf/back` split the same
-    images by region. Empty splits are left out.
+    images by region. Empty splits are left out. A dataset that TFDS cut short does not count.
     """
-    folders = versions(name, data_dir)
-    earlier = kept(folders[0].parent) if folders else []
-    wanted = [folder for folder in [*earlier, *folders] if read_record(folder)["fingerprint"] == fingerprint]
-    return _open((wanted or folders)[-1], name, data_dir) if folders else None
+    config, found = _lookup(name)[1].name, _stored(name, data_dir)
+    wanted = [each for each in found if each.fingerprints[config] == fingerprint]
+    wanted = wanted or [each for each in found if not is_kept(each)]
+    return _dataset(name, data_dir, wanted[-1]) if wanted else None
 
 
-def versions(name: str, data_dir: Folder = None) -> list[Path]:
-    """The folder of each stored version, the oldest first."""
-    kind, config = _lookup(name)
-    parent = data_root(data_dir) / kind.name / config.name
-    if (parent / REPLACED).exists():
-        home = parent.with_name(kind.BUILDER_CONFIGS[0].name) if kind.ONE_BUILD else parent
-        with filelock.FileLock(home / LOCK):
-            restore(parent)
-    folders = [path for path in parent.glob("*") if tfds.core.Version.is_valid(path.name)]
-    return sorted(filter(read_record, folders), key=lambda path: tfds.core.Version(path.name))
+def versions(name: str, data_dir: PathLike | None = None) -> dict[str, Stored]:
+    """Each stored version, the oldest first."""
+    return {str(version_of(each)): each for each in _stored(name, data_dir) if not is_kept(each)}
 
 
-def catalog() -> dict[str, tuple[type[Builder], Any]]:
+def catalog() -> dict[str, tuple[type[Builder], BuilderConfig]]:
     """The builder and config of every full name."""
-    return {
-        f"{key}/{config.name}": (kind, config)
-        for key, kind in BUILDERS.items()
-        for config in kind.BUILDER_CONFIGS
+    return {f"{kind.name}/{each.name}": (kind, each) for kind in BUILDERS for each in kind.BUILDER_CONFIGS}
+
+
+def _dataset(name: str, data_dir: PathLike | None, stored: Stored) -> Dataset:
+    config = _lookup(name)[1].name
+    splits = {
+        split: Split(stored, stored.rows, indices) if stored.rows else Subset(stored, indices)
+        for split, indices in stored.splits(config).items()
     }
+    return Dataset(splits, stored.fingerprints[config], stored.folder, name, str(data_root(data_dir)))
 
 
-def _open(folder: Path, name: str, data_dir: Folder) -> Dataset:
-    sources = tfds.builder_from_directory(folder).as_data_source()
-    names = dict.fromkeys([*SPLITS, *sorted(map(str, sources))])
-    splits = {name: sources[name] for name in names if name in sources}
-    fingerprint = read_record(folder)["fingerprint"]
-    named = indexed(folder, splits) if (folder / INDEX).exists() else splits
-    return Dataset(named, fingerprint, folder, name, str(data_root(data_dir)))
+def _stored(name: str, data_dir: PathLike | None) -> list[Stored]:
+    (kind, config), root = _lookup(name), data_root(data_dir)
+    found = stored_in(root / kind.name / config.name, kind.config_folders(root, config.name)[0])
+    return [each for each in found if config.name in each.fingerprints and not each.is_cut_short]
 
 
-def _lookup(name: str) -> tuple[type[Builder], Any]:
+def _lookup(name: str) -> tuple[type[Builder], BuilderConfig]:
     for full_name, found in catalog().items():
         if name in (full_name, found[0].name):
             return found
     raise ValueError(f"unknown dataset {name!r}: choose from {', '.join(catalog())}")
+
+
+def _beam_options(flags: Sequence[str]) -> object:
+    require("building on Beam", apache_beam="apache-beam")
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    return PipelineOptions(list(flags))

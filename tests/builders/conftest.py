@@ -5,7 +5,8 @@ import jax
 import pytest
 
 from tests.builders import epfl
-from tfds_builders import store, workshop
+from tfds_builders import store
+from usjax.pairs import images
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -56,6 +57,6 @@ def data(built, tmp_path):
 @pytest.fixture
 def beamformed(monkeypatch):
     """Grows by one for each acquisition that is beamformed."""
-    calls, form_pair = [], workshop.form_pair
-    monkeypatch.setattr(workshop, "form_pair", lambda *arguments: calls.append(1) or form_pair(*arguments))
+    calls, form_pair = [], images.form_pair
+    monkeypatch.setattr(images, "form_pair", lambda *arguments: calls.append(1) or form_pair(*arguments))
     return calls

@@ -17,12 +17,13 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-import tensorflow_datasets as tfds
 
 from tests.builders import epfl
 from tests.builders.epfl import SMALL
-from tfds_builders import runners, store, workshop
+from tfds_builders import store
 from tfds_builders.invivo_rf import InvivoRf
+from usjax.io import archives
+from usjax.pairs import devices, images
 
 
 def build(data_dir, source, settings=(), **options):
@@ -68,11 +69,13 @@ def test_the_old_data_stays_until_the_new_is_whole(published, data):
     with pytest.raises(KeyboardInterrupt):
         build(data, published, {"pulse_delay_us": 0}, on_progress=interrupt)
     assert fingerprints(data) == before
-    folder = store.load("invivo_rf/back", data).folder
-    folder.rename(folder.with_name(".replaced"))  # As a kill in the middle of the swap leaves it.
-    assert fingerprints(data) == before
     build(data, published, {"pulse_delay_us": 0})
-    assert not set(fingerprints(data)) & set(before)
+    after = fingerprints(data)
+    assert not set(after) & set(before)
+    folder = store.load("invivo_rf/back", data).folder
+    folder.rename(folder.with_name(".new"))  # As a kill in the middle of the swap leaves it.
+    assert fingerprints(data) == after
+    assert build(data, published, {"pulse_delay_us": 0}, on_progress=pytest.fail).folder == folder
 
 
 def test_only_what_changed_is_made_again(source, data, beamformed):
@@ -84,14 +87,13 @@ def test_only_what_changed_is_made_again(source, data, beamformed):
     stamp = (source / "volunteer_004.zip").stat()
     epfl.write_volunteer(source, 4, {"carotid": [epfl.noise(100), epfl.noise(101)]})
     os.utime(source / "volunteer_004.zip", ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
-    with pytest.raises(ValueError, match="stale"):
-        InvivoRf(data_dir=data, source=source).download_and_prepare()
+    assert not InvivoRf(data_dir=data, source=source).is_prepared()
     new = build(data, source)
     assert new.fingerprint != old.fingerprint and len(beamformed) == 4
     assert not np.array_equal(new.splits["validation"][1]["input"], before)
 
     next(new.folder.glob("*phantom*")).write_bytes(b"cut short")
-    assert build(data, source).splits["phantom"][0]["volunteer"] == 0
+    assert build(data, source).splits["phantom"][0]["volunteer"] == 0 and len(beamformed) == 5
     assert {row["volunteer"] for row in build(data, source, {"validation": 2}).splits["validation"].rows} == {
         2
     }
@@ -147,15 +149,30 @@ class Plain(http.server.SimpleHTTPRequestHandler):
 
 class Ranges(Plain):
     def do_GET(self):
-        if "Range" not in self.headers:
+        if "Range" not in self.headers or not Path(self.translate_path(self.path)).is_file():
             return super().do_GET()
         content = Path(self.translate_path(self.path)).read_bytes()
         first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        if first >= len(content):
+            return self.send_error(416)
         self.send_response(206)
+        self.send_header("Last-Modified", self.date_time_string(0))
         self.send_header("Content-Range", f"bytes {first}-{last}/{len(content)}")
         self.send_header("Content-Length", str(len(content[first : last + 1])))
         self.end_headers()
         return self.wfile.write(content[first : last + 1])
+
+
+class NoLength(Ranges):
+    def do_HEAD(self):
+        self.send_response(200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+
+class NoHead(Ranges):
+    def do_HEAD(self):
+        self.send_error(405)
 
 
 class Failing(Ranges):
@@ -174,8 +191,24 @@ def serving(folder, handler):
         server.server_close()
 
 
+@pytest.mark.parametrize("handler", [Ranges, NoLength, NoHead])
+def test_a_files_size_does_not_rest_on_head(tmp_path, handler):
+    for name, content in {"a.npz": b"12345", "empty.npz": b""}.items():
+        (tmp_path / name).write_bytes(content)
+    epfl.write_zip(tmp_path / "b.zip", {"c.npz": b"678"})
+    with serving(tmp_path, handler) as url:
+        found, damaged = archives.members([url, f"{url}b.zip"], (".npz",))
+        assert [(each.size, each.read()) for each in found] == [
+            (5, b"12345"),
+            (3, b"678"),
+            (0, b""),
+            (3, b"678"),
+        ]
+        assert not damaged and "GMT" in found[0].stamp
+
+
 def test_a_url(published, built, tmp_path):
-    with serving(published, Ranges) as url:
+    with serving(published, NoLength) as url:
         build(tmp_path, url)
         build(tmp_path, url, on_progress=pytest.fail)
         with pytest.raises(OSError, match=r"volunteer_009.zip cannot be read: 404"):
@@ -210,43 +243,19 @@ def test_every_device_works_while_another_thread_reads(all_devices, monkeypatch)
             together.wait()
             return jax.device_put(number).device
 
-    assert set(list(runners.on_devices(job, range(together.parties)))[:-1]) == set(all_devices)
+    assert set(list(devices.on_devices(job, range(together.parties)))[:-1]) == set(all_devices)
 
 
-def test_beam_makes_the_same_data_and_names_a_corrupt_file(source, built, tmp_path, monkeypatch):
+def test_beam_makes_the_same_data_and_names_a_corrupt_file(source, built, tmp_path):
     pytest.importorskip("apache_beam", reason="needs the beam extra")
-    threads = []
-    on_devices = runners.on_devices
-    monkeypatch.setattr(
-        runners, "on_devices", lambda job, items: threads.extend(items) or on_devices(job, items)
-    )
-    build(tmp_path / "data", source, beam=[])
+    progress = []
+    build(tmp_path / "data", source, beam=[], on_progress=lambda done, total: progress.append(done))
     assert_same(tmp_path / "data", built)
-    assert not [item for item in threads if item.splits]  # Beam left no example to this process.
+    assert progress == [0, 1, 2]  # Beam left only the maps to this process.
     flip_a_byte(source)
     with pytest.raises(ValueError, match=r"invivo_80000.npz"):
         build(tmp_path / "data", source, beam=[])
-
-
-def test_tfds_load_reads_the_tfrecords_and_runs_keep_their_data(published, tmp_path):
-    pytest.importorskip("tensorflow", reason="needs the tensorflow extra")
-    before = build(tmp_path, published).fingerprint
-    assert store.build("invivo_rf", tmp_path, tfrecord=True, on_progress=pytest.fail).fingerprint == before
-    for name in InvivoRf.builder_configs:
-        ours = store.load(f"invivo_rf/{name}", tmp_path).splits["test"]
-        loaded = list(tfds.as_numpy(tfds.load(f"invivo_rf/{name}", split="test", data_dir=tmp_path)))
-        assert sorted(example["name"].decode() for example in loaded) == sorted(ours.names)
-        for example in loaded:
-            np.testing.assert_array_equal(
-                example["input"], ours[ours.names.index(example["name"].decode())]["input"]
-            )
-    inodes = [
-        {path.stat().st_ino for path in tmp_path.rglob(f"*.{kind}-*")}
-        for kind in ("tfrecord", "array_record")
-    ]
-    assert len(inodes[0]) == len(inodes[1])
-    for name in ("invivo_rf", "invivo_rf:1.*.*"):  # With the builder's code, and without.
-        assert len(tfds.data_source(name, split="test", data_dir=tmp_path)) == 6
+    assert len(build(tmp_path / "data", source, beam=[], skip_corrupt=True).splits["test"]) == 5
 
 
 def test_a_newer_format_is_refused_by_name(data):
@@ -269,8 +278,8 @@ def test_a_smaller_source_keeps_the_old_data_for_its_runs_and_for_reuse(source, 
 
 
 def test_the_last_digits_of_the_images_do_not_strand_a_run(published, built, tmp_path, monkeypatch):
-    form_pair = workshop.form_pair
-    monkeypatch.setattr(workshop, "form_pair", lambda *arguments: form_pair(*arguments) * (1 + 1e-6))
+    form_pair = images.form_pair
+    monkeypatch.setattr(images, "form_pair", lambda *arguments: form_pair(*arguments) * (1 + 1e-6))
     build(tmp_path, published)
     assert_same(tmp_path, built)
 

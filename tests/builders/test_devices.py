@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from tests.builders.simulated import TINY, noise
-from tfds_builders import probe_pairs, simulated_rf, store, workshop
+from tfds_builders import simulated_rf, store
 from tfds_builders.echo_patches_sources import Simulated
+from usjax.pairs import images, tiles
 
 
 @pytest.fixture
@@ -47,21 +48,21 @@ def test_simulated_rf(check, monkeypatch):
         return np.resize(channels, (2, *grid.shape))
 
     monkeypatch.setattr(simulated_rf, "simulated", simulated)
-    monkeypatch.setattr(workshop, "form_pair", form_pair)  # Each device would compile its own beamformer.
+    monkeypatch.setattr(images, "form_pair", form_pair)  # Each device would compile its own beamformer.
     check("simulated_rf", TINY | {"train": 6, "speckle_frames": 4})
 
 
 def test_simulated_probes(check, monkeypatch):
     def simulated_tiles(key, rig, scenes):
-        rng, devices = probe_pairs.generator(key), set()
+        rng, devices = tiles.generator(key), set()
         for _ in range(scenes):
             check.simulating()
             devices.add(jax.device_put(0).device)
             assert len(devices) == 1
-            tile = np.full(probe_pairs.TILE, rng.random(), np.float32)
+            tile = np.full(tiles.TILE, rng.random(), np.float32)
             yield [{"input": tile, "target": tile, "view": np.full(8, rig.depth, np.float32)}]
 
-    monkeypatch.setattr(probe_pairs, "simulated_tiles", simulated_tiles)
+    monkeypatch.setattr(tiles, "simulated_tiles", simulated_tiles)
     monkeypatch.setattr(jax, "clear_caches", lambda: None)  # Later tests would compile again.
     check("simulated_probes/random", {"train": 5, "validation": 1, "test": 0, "scenes": 2})
 

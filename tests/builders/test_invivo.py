@@ -12,10 +12,11 @@ from array_record.python.array_record_module import ArrayRecordReader
 import usjax
 from tests.builders import epfl
 from tests.builders.epfl import SMALL
-from tfds_builders import invivo_rf, store, summary
-from tfds_builders.workshop import Item
+from tfds_builders import invivo_rf, store
 from usjax.cli import main
+from usjax.evaluation import echogenicity
 from usjax.io.models import load_setup
+from usjax.pairs.maps import Item
 from usjax.simulation import uniform_phantom
 
 CONFIGS = ("volunteer", "carotid", "back")
@@ -118,22 +119,27 @@ def test_the_region_splits_have_the_sizes_of_the_papers_table_3():
 
 
 @pytest.mark.parametrize("config", CONFIGS)
-def test_tfds_reads_each_splitting_by_name(built, config):
-    ours = store.load(f"invivo_rf/{config}", built).splits
-    for split, source in tfds.data_source(f"invivo_rf/{config}", data_dir=built).items():
+def test_tfds_reads_each_splitting_by_name(data, config):
+    ours, theirs = (
+        store.load(f"invivo_rf/{config}", data).splits,
+        tfds.data_source(f"invivo_rf/{config}", data_dir=data),
+    )
+    assert theirs.keys() == ours.keys()
+    for split, source in theirs.items():
         examples = list(source)
         assert tuple(example["name"].decode() for example in examples) == ours[split].names
         assert [(each["volunteer"], each["region"].decode()) for each in examples] == [
             (row["volunteer"], row["region"]) for row in ours[split].rows
         ]
-    info = tfds.builder_from_directory(built / "invivo_rf" / config / "1.0.0").info
+    info = tfds.builder_from_directory(data / "invivo_rf" / config / "1.0.0").info
     assert "Thiran" in info.citation and "CC BY 4.0" in info.redistribution_info.license
     assert all(feature.doc.desc for feature in info.features.values())
 
 
 def test_each_image_is_stored_once(built):
-    files = {path.stat().st_ino: str(path) for path in built.rglob("*.array_record*")}
-    assert sum(ArrayRecordReader(file).num_records() for file in files.values()) == 16 + 1
+    assert (
+        sum(ArrayRecordReader(str(path)).num_records() for path in built.rglob("*.array_record*")) == 16 + 1
+    )
 
 
 def test_unpacked_folders_give_the_same_data(source, built, tmp_path, beamformed):
@@ -215,7 +221,7 @@ def test_list_and_show(built, tmp_path, capsys):
     images = np.array([[example["input"], example["target"]] for example in people], np.float64)
     levels = np.clip(20 * np.log10(abs(scipy.signal.hilbert(images, axis=2))), -40, 40)
     expected = np.column_stack([levels.mean((0, 2, 3)), levels.std((0, 2, 3))]).ravel()
-    whole, largest, *_ = summary.table(dataset)
+    whole, largest, *_ = echogenicity.table(dataset)
     assert (whole[:2], largest[:2]) == (("Dataset", 16), ("carotid", 6))
     np.testing.assert_allclose(whole[2:], expected, atol=1e-3)
     assert f"{whole[2]:.2f} ± {whole[3]:.2f}" in capsys.readouterr().out

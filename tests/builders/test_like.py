@@ -6,8 +6,8 @@ import chex
 import numpy as np
 
 import usjax
-from tfds_builders.probe_pairs import Rig, recorded_tiles
-from tfds_builders.simulated_probes import recording_digest
+from usjax.pairs.like import recording_digest
+from usjax.pairs.tiles import Rig, recorded_tiles
 
 PROBE = usjax.Probe.linear(elements=16, pitch=3e-4, center_frequency=5e6)
 ACQUISITION = usjax.Acquisition(PROBE, usjax.PlaneWaves(np.deg2rad(np.arange(-7, 8))), 20e6)
@@ -23,7 +23,7 @@ def test_a_probe_that_is_not_centred_gives_the_same_tiles(monkeypatch):
         rig, rng = Rig(PROBE, 90, ACQUISITION.angles.tolist()), np.random.default_rng(0)
         return recorded_tiles(np.zeros((15, 16, 720)), ACQUISITION.replace(probe=probe), rig, rng)
 
-    monkeypatch.setattr(usjax, "beamform", offsets)
+    monkeypatch.setattr("usjax.pairs.tiles.beamform", offsets)
     chex.assert_trees_all_close(tiles(2.25e-3), tiles(0), rtol=1e-5)
 
 

@@ -9,10 +9,11 @@ from PIL import Image
 from scipy import ndimage
 
 from tests.tracking.scenes import screen, write_dicom
-from tfds_builders import echo_patches_labels as labels
 from tfds_builders import store
 from tfds_builders.echo_patches_sources import Cines, Simulated
+from usjax.io.cines.subjects import cines_by_subject
 from usjax.io.patches import load_patches
+from usjax.pairs import patches as labels
 
 
 def texture(rng, shape):
@@ -109,6 +110,57 @@ def test_a_subjects_cines_stay_together(cines):
     assert sorted(len(subject) for part in splits.values() for subject in part) == [1, 2]
     with pytest.raises(ValueError, match="too few subjects"):
         Cines(source=str(cines)).subjects()
+
+
+def subjects_of(folder, header, rows):
+    """The cines of each subject, from `rows` of a cine and the cell under `header`."""
+    lines = [f"cine,frame,row,column,size,label,{header}"]
+    for cine, _, cell in (row.partition("=") for row in rows.split("|")):
+        (folder / cine).parent.mkdir(exist_ok=True)
+        (folder / cine).touch()
+        lines.append(f"{cine},0,40,30,12,1,{cell}")
+    (folder / "labels.csv").write_text("\n".join(lines), encoding="utf-8")
+    return [
+        "".join(sorted(cine.name for cine in each))
+        for each in cines_by_subject(folder, folder / "labels.csv")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        *(
+            (header, "a=P1|b=P1|c=P2")
+            for header in ("Subject ID", "subject_id", "SubjectID", "Patient", "Patient No.", "Case #", "MRN")
+        ),
+        *(("subject", f"a=P1|b={name}|c=P2") for name in ("p1", "P 1", "P01", "P-1", "Ｐ１", "P1\xa0")),
+        ("subject", "a=1|b=1.0|c=10"),
+        ("subject", "a=P1|a=|b=P1|b=same|c=P2"),
+        ("subject", "x/a=P1|x/b=|y/c=P2"),
+        ("subject", "x/a=|x/b=|y/c="),
+        ("subject,patient name", "a=P1,Ann|b=P1,Anne|c=P2,Bo"),
+        ("view", "x/a=A4C|x/b=A2C|y/c=A4C"),
+    ],
+)
+def test_one_patient_is_one_subject_however_the_table_says_it(tmp_path, header, rows):
+    assert subjects_of(tmp_path, header, rows) == ["ab", "c"]
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "message"),
+    [
+        ("subject", "a=P1|b=|c=P2", "gives b no subject"),
+        ("Subject ID", "a=P1|b=-|c=P2|d=ditto", "gives b no subject id"),
+        ("subject", "x/a=P1|x/b=|x/c=P2", "gives x/b no subject"),
+        ("subject", "a=P1|a=P2", "gives a to two subjects"),
+        ("patient,case", "a=P1,1|b=P1,2", "both 'patient' and 'case'"),
+        ("Proband", "a=P1|b=P1|c=P2", "'proband' that groups the cines"),
+        ("ID", "a=P1|b=|c=P2", "'id' that groups the cines"),
+    ],
+)
+def test_a_table_that_could_put_a_patient_in_two_splits_is_refused(tmp_path, header, rows, message):
+    with pytest.raises(ValueError, match=f"labels.csv: .*{message}"):
+        subjects_of(tmp_path, header, rows)
 
 
 def patches():

@@ -94,6 +94,7 @@ def other_angles(folder):
         (other_angles, {}, "ed/a.h5 has another set of angles"),
         (lambda folder: shutil.copy(folder / "bo" / "a.h5", folder), {}, "a.h5 names no subject"),
         (lambda folder: (folder / "bo" / "bad.mat").write_text("x"), {}, "bad.mat.*--skip-corrupt"),
+        (lambda folder: shutil.copytree(folder / "bo", folder / "Bo"), {}, "'Bo' and 'bo' may be one"),
         (id, {"load.transmits": 2}, "has one angle"),
         (id, {"load.speed": 1500}, "unknown setting 'load.speed'"),
         (id, {"test": "ed"}, "test cannot have 'ed'"),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tfds_builders import store
+from usjax.workflows import show_dataset
 
 IMAGE = np.arange(-600, 600).reshape(40, 30) * 10
 
@@ -68,3 +69,32 @@ def test_a_bad_file_is_named(pairs, tmp_path, content, message):
     with pytest.raises(ValueError, match=rf"train/bad\.npz: .*{message}"):
         store.build("rf_pairs", tmp_path / "data", source=pairs)
     assert store.load("rf_pairs", tmp_path / "data") is None
+
+
+def test_the_images_of_a_split_share_one_shape(pairs, tmp_path):
+    np.savez(pairs / "validation" / "a.npz", input=IMAGE.T, target=IMAGE.T)
+    assert store.build("rf_pairs", tmp_path / "data", source=pairs).splits["validation"][0][
+        "input"
+    ].shape == (30, 40)
+    shutil.copy(pairs / "validation" / "a.npz", pairs / "train" / "c.npz")
+    with pytest.raises(ValueError, match=r"train/c.npz has the shape \(30, 40\), and train/a.npz \(40, 30\)"):
+        store.build("rf_pairs", tmp_path / "data", source=pairs)
+
+
+def test_folders_of_other_names_are_reported(pairs, tmp_path):
+    notes = []
+    (pairs / "validation").rename(pairs / "val")
+    store.build("rf_pairs", tmp_path / "data", source=pairs, on_note=notes.append)
+    assert "such as val/a.npz" in notes[0]
+    with pytest.raises(ValueError, match="one folder with the folders train, validation"):
+        store.build("rf_pairs", tmp_path / "data", source=pairs / "train")
+
+
+def test_show_needs_no_grid_and_no_units(pairs, tmp_path):
+    image = 10_000 * np.random.default_rng(0).standard_normal((40, 30))
+    for path in pairs.glob("*/[ab].npz"):
+        np.savez(path, input=2 * image, target=image)
+    store.build("rf_pairs", tmp_path / "data", source=pairs)
+    shown = show_dataset("rf_pairs", data_dir=tmp_path / "data", out=tmp_path / "a.png", count=1)
+    _, count, inputs, _, targets, _ = shown.levels[0]
+    assert count == 3 and abs(targets) < 2 and inputs - targets == pytest.approx(6.02, abs=0.02)

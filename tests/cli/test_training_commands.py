@@ -10,9 +10,9 @@ from scipy.signal import hilbert
 
 from tests.training import pairs, toy
 from tfds_builders import store
-from tfds_builders.splits import Split
 from usjax.cli import main
 from usjax.evaluation import paper
+from usjax.io.datasets.stored import Split
 from usjax.io.models import save_setup
 from usjax.training import Dataset, runs
 
@@ -52,10 +52,9 @@ def study(tmp_path_factory):
     save_setup(folder, pairs.setup())
 
     def load(name, data_dir=None, fingerprint=None):
+        rows = [{"name": each, "region": region} for each, region in zip(NAMES, REGIONS, strict=True)]
         splits = {
-            split: Split(
-                [EXAMPLES[n] for n in held], [{"name": NAMES[n], "region": REGIONS[n]} for n in held]
-            )
+            split: Split(EXAMPLES, rows, held)
             for split, held in SPLITS[name.removeprefix("invivo_rf/")].items()
         }
         return Dataset(splits, "made up", folder)

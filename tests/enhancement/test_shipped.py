@@ -13,10 +13,10 @@ from scipy import ndimage
 import usjax
 from tests.reference import error_db
 from tests.rounding import rounded
-from tfds_builders.probe_pairs import as_lit_by
 from usjax import metrics
 from usjax.cli import main
 from usjax.enhancement import bands
+from usjax.pairs.tiles import as_insonified_by
 from usjax.simulation import Canvas, Physics, Pulse
 
 PROBE = usjax.Probe.linear(elements=64, pitch=3e-4, center_frequency=5e6)
@@ -40,7 +40,9 @@ def scene():
         canvas.phantom(), MANY, 660, physics=physics, key=jax.random.key(0), noise_db=-40
     )
     before = np.asarray(usjax.beamform(channels[16:17], ONE, GRID, analytic=True))
-    target = as_lit_by(np.asarray(usjax.beamform(channels, MANY, GRID, analytic=True)), MANY, ONE, GRID)
+    target = as_insonified_by(
+        np.asarray(usjax.beamform(channels, MANY, GRID, analytic=True)), MANY, ONE, GRID
+    )
     return np.stack([before, usjax.enhance(before, ONE, GRID), target])
 
 

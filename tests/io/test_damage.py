@@ -12,8 +12,7 @@ from tests.io import writers
 from tests.io.scenes import Scene
 from tests.io.test_cines import FRAMES, write_every_kind
 from tests.io.test_readers import FIXTURES
-from tfds_builders import archives
-from usjax.io import FileError
+from usjax.io import FileError, archives
 from usjax.io.containers.opening import open_tree
 from usjax.io.patches import load_patches
 from usjax.io.points import load_points

@@ -23,9 +23,8 @@ from tests.io.scenes import Scene
 from tests.io.test_cines import FRAMES, write_video
 from tests.io.test_readers import FIXTURES
 from tests.tracking.scenes import write_dicom
-from tfds_builders import archives
 from tfds_builders.echo_patches_sources import Cines
-from usjax.io import FileError
+from usjax.io import FileError, archives
 from usjax.io.cines import cine as cines
 from usjax.io.containers import streams
 from usjax.io.patches import load_patches

@@ -1,4 +1,4 @@
-"""A pair of RF images in an `.npz` file."""
+"""Pairs of RF images, and of normalisation maps, in the user's own files."""
 
 import io
 import zipfile
@@ -6,7 +6,10 @@ import zipfile
 import numpy as np
 from jaxtyping import Float
 
+from usjax.geometry import Grid
+from usjax.io.containers.opening import open_tree
 from usjax.io.containers.streams import check_held, open_member
+from usjax.io.errors import PathLike, reading
 
 IMAGES = ("input", "target")
 
@@ -60,3 +63,21 @@ def _image(archive: zipfile.ZipFile, name: str) -> Float[np.ndarray, "z x"]:
     if largest and not float(np.finfo(np.float32).tiny) <= largest <= float(np.finfo(np.float32).max):
         raise ValueError(f"its {name} reaches {largest:.3g}, which float32 cannot hold: scale the images")
     return image.astype(np.float32, copy=False)
+
+
+def load_maps(path: PathLike, grid: Grid) -> list[np.ndarray]:
+    """The amplitudes `input_map` and `target_map` on `grid`, from an HDF5, `.npz` or `.mat` file."""
+    with reading(path):
+        tree = open_tree(path)
+        maps = [tree.array(name).astype(np.float32) for name in ("input_map", "target_map")]
+        for each in maps:
+            if each.shape != grid.shape:
+                raise ValueError(f"holds a map of shape {each.shape}, where the images are {grid.shape}")
+            if not (np.isfinite(each) & (each > 0)).all():
+                raise ValueError("a map must be positive and finite: give amplitudes, not decibels")
+        for name in ("x", "z"):
+            if name in tree and not np.allclose(tree.array(name).ravel(), getattr(grid, name), 0, 1e-5):
+                raise ValueError(
+                    f"its maps are for a grid with another {name} axis, in metres, than this one"
+                )
+    return maps

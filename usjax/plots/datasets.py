@@ -20,11 +20,22 @@ PANEL_INCHES = 2.1
 NAME_LENGTH = 48
 
 
-def save_contact_sheet(path: PathLike, examples: Sequence[Mapping[str, Any]], grid: Grid, title: str) -> None:
-    """Write a PNG of each example's normalised `input` beside its `target`, under its `name`."""
+def save_contact_sheet(
+    path: PathLike,
+    examples: Sequence[Mapping[str, Any]],
+    grid: Grid | None,
+    title: str,
+    reference: float = 1.0,
+) -> None:
+    """Write a PNG of each example's `input` beside its `target`, under its `name`.
+
+    Args:
+        grid: With None, the axes count pixels.
+        reference: The amplitude that reads 0 dB.
+    """
     across = min(len(examples), PAIRS_ACROSS)
     down = math.ceil(len(examples) / across)
-    aspect = float(np.clip(np.ptp(grid.z) / np.ptp(grid.x), 0.4, 2))
+    aspect = float(np.clip(np.ptp(grid.z) / np.ptp(grid.x), 0.4, 2)) if grid else 1.0
     size = across * (2 * PANEL_INCHES + 0.6) + 0.9, down * (PANEL_INCHES * aspect + 0.7) + 0.4
     figure = Figure(size, dpi=110, layout="constrained")
     figure.suptitle(f"{title}: one wave, then all waves", parse_math=False)
@@ -34,7 +45,12 @@ def save_contact_sheet(path: PathLike, examples: Sequence[Mapping[str, Any]], gr
         name = name if len(name) <= NAME_LENGTH else "…" + name[-NAME_LENGTH:]
         cell.suptitle(name, parse_math=False, fontsize="medium")
         for axes, image in zip(cell.subplots(1, 2, sharey=True), ("input", "target"), strict=True):
-            picture = draw_bmode(axes, bmode(example[image], reference=1.0), grid, range_db=RANGE_DB)
+            levels = bmode(example[image], reference=reference)
+            if grid:
+                picture = draw_bmode(axes, levels, grid, range_db=RANGE_DB)
+            else:
+                picture = axes.imshow(levels, cmap="gray", vmin=RANGE_DB[0], vmax=RANGE_DB[1], aspect="auto")
+                axes.set(xlabel="column", ylabel="row")
             axes.set_anchor("N")
             axes.label_outer()
     margin.colorbar(picture, cax=margin.add_axes((0.1, 0.25, 0.2, 0.5)), label="dB")

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from usjax._core.arguments import ArrayInput, numbers
+from usjax.io.locations import Location
 
 Params: TypeAlias = Any
 Arrays: TypeAlias = Mapping[str, Any]
@@ -88,7 +89,7 @@ class Dataset:
 
     splits: Mapping[str, Source]
     fingerprint: str
-    folder: Path | None = None
+    folder: Location | None = None
     name: str | None = None
     data_dir: str | None = None
 

@@ -5,13 +5,14 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
-from tfds_builders import store, summary
-from tfds_builders.base import read_record
-from tfds_builders.splits import Split
+from tfds_builders import store
 from usjax._core.arguments import whole
+from usjax.evaluation import echogenicity
 from usjax.io import reading
+from usjax.io.datasets.stored import MANIFEST, Split, read_json
 from usjax.io.locations import Location, PathLike, locate
-from usjax.io.models import load_setup
+from usjax.io.models import stored_setup
+from usjax.losses import calibrate
 from usjax.training.interface import Dataset
 from usjax.workflows.declaring import check_option
 from usjax.workflows.options import DatasetFormat
@@ -129,15 +130,15 @@ def list_datasets(data_dir: PathLike | None = None) -> DatasetList:
         data_dir: As in `build_dataset`.
     """
 
-    def sizes(name: str, folder: Location) -> dict[str, int]:
-        with reading(folder):
-            dataset = open_dataset(name, data_dir, read_record(folder)["fingerprint"])
-            return {split: len(source) for split, source in dataset.splits.items()}
-
     entries = []
     for name, (_, config) in store.catalog().items():
-        versions = {folder.name: sizes(name, folder) for folder in reversed(store.versions(name, data_dir))}
-        entries.append(DatasetEntry(name, config.description, versions))
+        versions = {}
+        for version, stored in reversed(store.versions(name, data_dir).items()):
+            with reading(stored.folder):
+                versions[version] = {
+                    split: len(indices) for split, indices in stored.splits(config.name).items()
+                }
+        entries.append(DatasetEntry(name, config.description or "", versions))
     return DatasetList(store.data_root(data_dir), entries)
 
 
@@ -162,20 +163,22 @@ def show_dataset(
     if out.suffix.lower() != ".png":
         raise ValueError(f"`out` must end in .png, which {out} does not")
 
-    groups = summary.groups(dataset).values()
+    groups = echogenicity.groups(dataset).values()
     spread = [examples[:: max(1, len(examples) * len(groups) // count)] for examples in groups]
     in_turn = [each for turn in itertools.zip_longest(*spread) for each in turn if each]
     examples = [source[index] for source, index in in_turn[:count]]
-    save_contact_sheet(out, examples, load_setup(dataset.folder).grid, name)
+    setup = stored_setup(dataset.folder)
+    reference = 1.0 if setup else calibrate([example["target"] for example in examples])["reference"]
+    save_contact_sheet(out, examples, setup.grid if setup else None, name, reference)
 
-    record = read_record(dataset.folder)
-    published = summary.PUBLISHED if name.startswith("invivo_rf") else {}
+    manifest = read_json(dataset.folder / MANIFEST)
+    published = echogenicity.PUBLISHED if name.startswith("invivo_rf") else {}
     return DatasetSummary(
         dataset,
         out,
-        maps=record.get("maps"),
-        skipped=len(record.get("skipped", ())),
-        levels=summary.table(dataset),
+        maps=manifest.get("maps"),
+        skipped=len(manifest.get("skipped", ())),
+        levels=echogenicity.table(dataset, reference),
         published=[(group, *values) for group, values in published.items()],
     )
 

@@ -3,10 +3,10 @@
 import dataclasses
 
 import usjax
-from tfds_builders.simulated_probes import recording_digest, spread_frames
 from usjax.enhancement import Network
 from usjax.enhancement.requirements import plane_angles
 from usjax.io.locations import Location, PathLike, locate
+from usjax.pairs.like import recording_digest, spread_frames
 from usjax.training.choosing import check_start
 from usjax.training.interface import Dataset
 from usjax.training.runs import has_run

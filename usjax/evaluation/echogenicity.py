@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tfds_builders.workshop import IMAGES, echogenicity
+from usjax.io.pairs import IMAGES
+from usjax.pairs.images import echogenicity
 from usjax.training.interface import Dataset
 
 PUBLISHED = {
@@ -29,18 +30,25 @@ def groups(dataset: Dataset) -> dict[str, list[tuple[Any, int]]]:
     return {group: list(examples.values()) for group, examples in found.items()}
 
 
-def table(dataset: Dataset) -> list[tuple[Any, ...]]:
-    """Rows of a name, a count, and the mean and deviation in dB over the inputs' pixels and the targets'."""
-    moments = {group: [_moments(*each) for each in examples] for group, examples in groups(dataset).items()}
+def table(dataset: Dataset, reference: float = 1.0) -> list[tuple[Any, ...]]:
+    """Rows of a name, a count, and the mean and deviation in dB over the inputs' pixels and the targets'.
+
+    Args:
+        reference: The amplitude that reads 0 dB, in pairs that no maps have normalised.
+    """
+    moments = {
+        group: [_moments(*each, reference) for each in examples]
+        for group, examples in groups(dataset).items()
+    }
     in_vitro = "phantom" if "phantom" in dataset.splits else None
     whole = [each for group, values in moments.items() if group != in_vitro for each in values]
     rows = [("Dataset", whole), *sorted(moments.items(), key=lambda group: (-len(group[1]), group[0]))]
     return [(name, len(values), *_pooled(values)) for name, values in rows if values]
 
 
-def _moments(source: Any, index: int) -> list[list[float]]:
-    levels = source.rows[index].get("echogenicity")  # Tiles are stored without it.
-    levels = levels or echogenicity(np.stack([source[index][image] for image in IMAGES]))
+def _moments(source: Any, index: int, reference: float) -> list[list[float]]:
+    levels = source.rows[index].get("echogenicity")  # Only beamformed pairs are stored with it.
+    levels = levels or echogenicity(np.stack([source[index][image] for image in IMAGES]) / reference)
     return [levels[image] for image in IMAGES]
 
 

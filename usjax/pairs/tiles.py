@@ -1,7 +1,7 @@
 """Tiles of one or a few plane waves and of the compound of many, for any linear probe, with no maps.
 
-The target is the compound as it would be with the input's illumination: scaled, pixel by pixel, by how many
-of the input's waves reach there over how many of its own. So it is in the input's units.
+The target is the compound as it would be under the input's transmit field: scaled, pixel by pixel, by how
+many of the input's waves reach there over how many of its own. So it is in the input's units.
 """
 
 import dataclasses
@@ -13,11 +13,14 @@ import jax
 import numpy as np
 import scipy
 
-import usjax
+from usjax.acquisition import Acquisition
+from usjax.beamforming import beamform, plan
 from usjax.beamforming.aperture import Aperture
 from usjax.enhancement.requirements import MANY_WAVES
+from usjax.geometry import Grid, PlaneWaves, Probe
+from usjax.imaging import default_grid
 from usjax.models.view import View
-from usjax.simulation import Physics, random_physics, random_pulse, tissue_phantom
+from usjax.simulation import Physics, random_physics, random_probe, random_pulse, tissue_phantom
 from usjax.simulation.rf.draws import generator
 from usjax.simulation.rf.echoes import amplify
 from usjax.simulation.rf.scanning import Field, record, scatter
@@ -39,7 +42,7 @@ Example = dict[str, Any]
 class Rig:
     """A probe, and how deep it looks, in wavelengths. With no `angles`, each input draws its own."""
 
-    probe: usjax.Probe
+    probe: Probe
     depth: float
     angles: Sequence[float] = ()
     sound_speed: float = 1540.0
@@ -48,17 +51,17 @@ class Rig:
     def wavelength(self) -> float:
         return self.sound_speed / self.probe.center_frequency
 
-    def acquisition(self) -> usjax.Acquisition:
+    def acquisition(self) -> Acquisition:
         """The target's waves, and then the rig's own."""
         middle = np.median(self.angles) if len(self.angles) else 0
-        waves = usjax.PlaneWaves(np.concatenate([FAN + middle, self.angles]))
-        return usjax.Acquisition(self.probe, waves, 4 * self.probe.center_frequency, 0.0, self.sound_speed)
+        waves = PlaneWaves(np.concatenate([FAN + middle, self.angles]))
+        return Acquisition(self.probe, waves, 4 * self.probe.center_frequency, 0.0, self.sound_speed)
 
-    def grid(self, top: float = 3, margin: float = 0) -> usjax.Grid:
+    def grid(self, top: float = 3, margin: float = 0) -> Grid:
         width = max(self.probe.pitch * self.probe.elements / self.wavelength, SIDE) + 2 * margin
         x = np.arange(math.ceil(width / PIXEL[1])) * PIXEL[1]
         z = top + np.arange(math.ceil((max(self.depth - top, SIDE) + margin) / PIXEL[0])) * PIXEL[0]
-        return usjax.Grid((x - x.mean()) * self.wavelength, z * self.wavelength)
+        return Grid((x - x.mean()) * self.wavelength, z * self.wavelength)
 
     def tiles(self, which: int) -> int:
         """How many to cut from a scene's input number `which`."""
@@ -80,7 +83,7 @@ class Rig:
 
 def random_rig(key: jax.Array) -> Rig:
     """Wide arrays look less deep, which bounds the cost of a scene."""
-    probe = usjax.simulation.random_probe(key)
+    probe = random_probe(key)
     aperture = probe.pitch * probe.elements * probe.center_frequency / 1540
     return Rig(probe, generator(jax.random.fold_in(key, 1)).uniform(0.55, 1) * (240 - 0.3 * aperture))
 
@@ -89,7 +92,7 @@ def simulated_tiles(key: jax.Array, rig: Rig, scenes: int) -> Iterator[list[Exam
     """The tiles of each scene. Inputs have noise, reverberation and motion, and targets have none."""
     acquisition, grid, rng = rig.acquisition(), rig.grid(), generator(key)
     samples = int(rng.uniform(2, 2.4) * 4 * grid.z[-1] / rig.wavelength)
-    plan = usjax.plan(acquisition, grid, samples, method="spectral")
+    spectral = plan(acquisition, grid, samples, method="spectral")
     pulse, fan = random_pulse(jax.random.fold_in(key, scenes), rig.probe), np.arange(len(FAN))
 
     def image(
@@ -98,10 +101,10 @@ def simulated_tiles(key: jax.Array, rig: Rig, scenes: int) -> Iterator[list[Exam
         part = acquisition.select(waves)
         echoes = record(field.select(waves), part.replace(start_time=lag), samples, physics)
         return np.asarray(
-            usjax.beamform(amplify(echoes, part, key, noise_db, physics.time_gain), part, grid, plan=plan)
+            beamform(amplify(echoes, part, key, noise_db, physics.time_gain), part, grid, plan=spectral)
         )
 
-    def flawed_image(field: Field, physics: Physics, waves: np.ndarray, key: jax.Array) -> np.ndarray:
+    def noisy_image(field: Field, physics: Physics, waves: np.ndarray, key: jax.Array) -> np.ndarray:
         physics = physics.replace(reverberation=random_physics(key, acquisition).reverberation)
         # Moving in depth by up to λ/30 between transmits delays the echoes by twice that.
         step, noise_db = rng.uniform(-1, 1) ** 3 / (15 * rig.probe.center_frequency), rng.uniform(-55, -18)
@@ -117,8 +120,8 @@ def simulated_tiles(key: jax.Array, rig: Rig, scenes: int) -> Iterator[list[Exam
         compound, examples = image(field, physics.replace(reverberation=None), fan), []
         for which, input_key in enumerate(keys):
             few = acquisition.select(waves := rig.choose(rng, which))
-            target = as_lit_by(compound, acquisition.select(fan), few, grid)
-            pair = np.stack([flawed_image(field, physics, waves, input_key), target])
+            target = as_insonified_by(compound, acquisition.select(fan), few, grid)
+            pair = np.stack([noisy_image(field, physics, waves, input_key), target])
             if which == 1 and rng.random() < 0.6:
                 pair = _narrowed(pair, few, Aperture(rng.uniform(0.75, 2.2)))
             examples += _cut(pair, few, grid, rig.tiles(which), rng)
@@ -126,34 +129,38 @@ def simulated_tiles(key: jax.Array, rig: Rig, scenes: int) -> Iterator[list[Exam
 
 
 def recorded_tiles(
-    channels: Any, acquisition: usjax.Acquisition, rig: Rig, rng: np.random.Generator
+    channels: Any, acquisition: Acquisition, rig: Rig, rng: np.random.Generator
 ) -> list[Example]:
     """The tiles of one frame of a recording with many angles, which are the rig's."""
-    top = usjax.default_grid(acquisition, channels.shape[-1]).points()[0, 0, 1]
+    top = default_grid(acquisition, channels.shape[-1]).points()[0, 0, 1]
     grid, examples = rig.grid(float(top) / rig.wavelength), []
     # The rig's probe and grid are centred on x = 0, and a file's probe need not be.
     centred = acquisition.replace(probe=rig.probe)
-    under = usjax.Grid(grid.x + np.mean(acquisition.probe.positions[:, 0]), grid.z)
+    under = Grid(grid.x + np.mean(acquisition.probe.positions[:, 0]), grid.z)
 
     def image(waves: Any) -> np.ndarray:
-        return np.asarray(usjax.beamform(channels[waves], acquisition.select(waves), under, analytic=False))
+        return np.asarray(beamform(channels[waves], acquisition.select(waves), under, analytic=False))
 
     compound = image(slice(None))
     for which in range(INPUTS):
         few = centred.select(waves := rig.choose(rng, which) - len(FAN))
-        pair = np.stack([sum(image([wave]) for wave in waves), as_lit_by(compound, centred, few, grid)])
+        pair = np.stack(
+            [sum(image([wave]) for wave in waves), as_insonified_by(compound, centred, few, grid)]
+        )
         examples += _cut(pair, few, grid, rig.tiles(which), rng)
     return examples
 
 
-def as_lit_by(
-    compound: np.ndarray, many: usjax.Acquisition, few: usjax.Acquisition, grid: usjax.Grid
-) -> np.ndarray:
+def as_insonified_by(compound: np.ndarray, many: Acquisition, few: Acquisition, grid: Grid) -> np.ndarray:
     """The image of `many` waves, at the brightness that `few` would give it."""
-    return compound * (_light(few, grid) + 0.02) / (_light(many, grid) + 0.02 * len(many.transmits))
+    return (
+        compound
+        * (_transmit_field(few, grid) + 0.02)
+        / (_transmit_field(many, grid) + 0.02 * len(many.transmits))
+    )
 
 
-def _light(acquisition: usjax.Acquisition, grid: usjax.Grid) -> np.ndarray:
+def _transmit_field(acquisition: Acquisition, grid: Grid) -> np.ndarray:
     """The sum of the waves' amplitudes. The edge of each blurs over a Fresnel zone."""
     view = View.of(acquisition, grid)
     x, z = grid.x / acquisition.wavelength, grid.z[::8] / acquisition.wavelength
@@ -163,7 +170,7 @@ def _light(acquisition: usjax.Acquisition, grid: usjax.Grid) -> np.ndarray:
     return scipy.interpolate.make_interp_spline(grid.z[::8], np.abs(each).sum(axis=0), k=1)(grid.z)
 
 
-def _narrowed(images: np.ndarray, acquisition: usjax.Acquisition, aperture: Aperture) -> np.ndarray:
+def _narrowed(images: np.ndarray, acquisition: Acquisition, aperture: Aperture) -> np.ndarray:
     """As if beamformed with an F-number: the receive angle is twice the spectrum's, less the steering."""
     shape = [scipy.fft.next_fast_len(length + 32) for length in images.shape[1:]]
     down, across = np.fft.rfftfreq(shape[0], PIXEL[0]), np.fft.fftfreq(shape[1], PIXEL[1])
@@ -174,16 +181,16 @@ def _narrowed(images: np.ndarray, acquisition: usjax.Acquisition, aperture: Aper
 
 
 def _cut(
-    pair: np.ndarray, acquisition: usjax.Acquisition, grid: usjax.Grid, count: int, rng: np.random.Generator
+    pair: np.ndarray, acquisition: Acquisition, grid: Grid, count: int, rng: np.random.Generator
 ) -> list[Example]:
     """Tiles spread over the pair, edges included, at a scale where bright speckle reads about 0 dB."""
     view = View.of(acquisition, grid)
     under = np.abs(grid.x / acquisition.wavelength) < view.aperture / 2
     pair = (pair / (np.quantile(np.abs(pair[1, ::3][:, under]), 0.8) or 1)).astype(np.float32)
     room = np.array(grid.shape) - TILE
-    places = (np.stack([rng.permutation(count) for _ in room], axis=-1) + rng.random((count, 2))) / count
+    shares = (np.stack([rng.permutation(count) for _ in room], axis=-1) + rng.random((count, 2))) / count
     examples = []
-    for row, column in (np.clip(1.4 * places - 0.2, 0, 1) * room).astype(int):
+    for row, column in (np.clip(1.4 * shares - 0.2, 0, 1) * room).astype(int):
         before, target = pair[:, row : row + TILE[0], column : column + TILE[1]]
         place = view.moved(row * PIXEL[0], column * PIXEL[1])
         examples.append({"input": before, "target": target, "view": place.array()})

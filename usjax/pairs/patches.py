@@ -2,16 +2,19 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from usjax.io.cines.cine import Cine
 from usjax.simulation import SimulatedHeart
 from usjax.tracking.blocks import match_blocks
-from usjax.tracking.trackability import cut_windows, distinct_frames
+from usjax.tracking.radiofrequency import is_radiofrequency
+from usjax.tracking.sector import check_moving
+from usjax.tracking.trackability import cut_windows, distinct_frames, eight_bit
 
 SIZES = (12, 16, 20, 24, 32, 40, 48)
 STEPS, TRACKABLE_PX, UNTRACKABLE_PX = 3, 1.0, 2.0
@@ -29,6 +32,41 @@ def pair(frames: np.ndarray, centre: np.ndarray, size: int, label: int) -> Examp
     """A window of the first of `frames`, and the window twice its size in the second."""
     target, complementary = (cut_windows(frames[i], centre[None], (i + 1) * size)[0] for i in (0, 1))
     return {"target": target, "complementary": complementary, "label": label}
+
+
+def from_cine(
+    cine: Cine, rows: Sequence[Mapping[str, Any]], rng: np.random.Generator, count: int
+) -> Iterator[Example]:
+    """The examples that the `rows` of a table label. With no rows, up to `count` labelled by consistency."""
+    if is_radiofrequency(cine.frames):
+        raise ValueError("holds RF images, and patches are cut from B-mode cines")
+    check_moving(cine.frames[:, *cine.region])
+    # Names are burned in around the sector and over it, and a window may reach them.
+    frames = eight_bit(cine.frames) * cine.sector
+    if not rows:
+        yield from by_consistency(frames, cine.sector, rng, count)
+    yield from (_labelled(frames, cine.sector, row) for row in rows)
+
+
+def _labelled(frames: np.ndarray, sector: np.ndarray, row: Mapping[str, Any]) -> Example:
+    count, rows, columns = frames.shape
+    limits = {
+        "frame": (0, count - 2),
+        "row": (0, rows - 1),
+        "column": (0, columns - 1),
+        "size": (12, 48),
+        "label": (0, 1),
+    }
+    for name, (low, high) in limits.items():
+        if not low <= row[name] <= high:
+            raise ValueError(f"is labelled with a {name} of {row[name]}, which must be from {low} to {high}")
+    centre = np.array([row["row"], row["column"]])
+    if not cut_windows(sector, centre[None], row["size"]).any():
+        raise ValueError(
+            f"is labelled at row {centre[0]:g}, column {centre[1]:g}, which is outside the sector or on "
+            "a burned-in annotation: correct or remove that label"
+        )
+    return pair(frames[row["frame"] :], centre, row["size"], row["label"])
 
 
 def by_true_error(heart: SimulatedHeart, rng: np.random.Generator, count: int) -> Iterator[Example]:

@@ -7,14 +7,17 @@ import posixpath
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 import fsspec
+from fsspec.implementations.http import HTTPFileSystem
 
 from usjax.io.containers.streams import check_held, read_member
 from usjax.io.errors import FileError, reading
+from usjax.io.locations import locate
 
 _STAMPS = ("size", "mtime", "Last-Modified", "LastModified", "updated", "ETag", "etag")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError)
@@ -22,10 +25,16 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueE
 
 @dataclasses.dataclass(frozen=True)
 class Member:
-    """The file at `path`, or the one `inside` the zip there. Its `stamp` changes when it does."""
+    """The file at `path`, or the one `inside` the zip there.
 
-    filesystem: Any
+    Attributes:
+        name: The part of `path` below the source that it was found in.
+        stamp: Changes when the file does.
+    """
+
+    filesystem: fsspec.AbstractFileSystem
     path: str
+    name: str
     size: int
     stamp: str
     inside: str | None = None
@@ -68,7 +77,9 @@ def members(sources: Sequence[str], suffixes: tuple[str, ...]) -> tuple[list[Mem
             damaged.append(error)
             continue
         found += [
-            Member(file.filesystem, file.path, entry.file_size, f"{file.stamp} {entry.CRC}", entry.filename)
+            dataclasses.replace(
+                file, size=entry.file_size, stamp=f"{file.stamp} {entry.CRC}", inside=entry.filename
+            )
             for entry in entries
             if entry.filename.lower().endswith(suffixes) and not _hidden(entry.filename)
         ]
@@ -91,16 +102,39 @@ def files(source: str, suffixes: tuple[str, ...]) -> list[Member]:
                 yield name
 
     def member(path: str) -> Member:
-        info = filesystem.info(path if remote else Path(path).resolve())
-        return Member(filesystem, path, info["size"], " ".join(str(info.get(key, "")) for key in _STAMPS))
+        with _reaching(path):
+            info = filesystem.info(path if remote else Path(path).resolve())
+        stamp = " ".join(str(info.get(key, "")) for key in _STAMPS)
+        return Member(filesystem, path, path.removeprefix(root).lstrip("/"), info["size"] or 0, stamp)
 
-    remote = "://" in source
-    filesystem, root = (
-        fsspec.url_to_fs(source) if remote else (fsspec.filesystem("file"), str(Path(source).absolute()))
-    )
+    remote = "://" in source and not source.startswith("file://")
+    if not remote:
+        filesystem, root = fsspec.filesystem("file"), str(Path(str(locate(source))).absolute())
+    elif source.startswith(("http://", "https://")):
+        filesystem, root = _WebFiles(), source
+    else:
+        filesystem, root = fsspec.url_to_fs(source)
+        filesystem.invalidate_cache()
     with _reaching(source):
         single = root.lower().endswith(suffixes) if remote else Path(root).is_file()
-        return [member(path) for path in ([root] if single else sorted(walk(root)))]
+        paths = [root] if single else sorted(walk(root))
+    return list(map(member, paths))
+
+
+class _WebFiles(HTTPFileSystem):
+    """Learns a file's size by asking for its first byte. Some servers answer HEAD with a length of 0."""
+
+    async def _info(self, url: str, **options: object) -> dict[str, Any]:
+        session, headers = await self.set_session(), {"Range": "bytes=0-0", "Accept-Encoding": "identity"}
+        async with session.get(self.encode_url(url), headers=headers) as answer:
+            if answer.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # It has no first byte.
+                return {"name": url, "type": "file", "size": 0}
+            answer.raise_for_status()
+            total = answer.headers.get("Content-Range", "").rpartition("/")[2]
+            sends_parts = answer.status == HTTPStatus.PARTIAL_CONTENT
+            size = (int(total) if total.isdigit() else None) if sends_parts else answer.content_length
+            stamps = {key: answer.headers[key] for key in ("Last-Modified", "ETag") if key in answer.headers}
+            return {"name": url, "type": "file", "size": size, "partial": sends_parts, **stamps}
 
 
 def _hidden(path: str) -> bool:
@@ -117,7 +151,7 @@ def _reaching(where: str) -> Iterator[None]:
     except (aiohttp.ClientError, OSError) as error:
         raise OSError(f"{where} cannot be read: {error or type(error).__name__}") from error
     except ValueError as error:
-        if "range requests" not in str(error):
+        if "range requests" not in str(error) and "streaming HTTP" not in str(error):
             raise
         raise OSError(
             f"the server of {where} cannot send part of a file: download it, or start with simplecache::"

@@ -1,0 +1,52 @@
+"""Datasets that release 0.1.0 stored open whole, and the same settings still give the same data."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+import tensorflow_datasets as tfds
+
+from tests.builders import epfl, released
+from tfds_builders import store
+
+
+@pytest.fixture
+def expected(tmp_path, monkeypatch):
+    """What that release read of its datasets, which are in `data`, beside their `sources`."""
+    monkeypatch.chdir(tmp_path)
+    with tarfile.open(released.ARCHIVE) as archive:
+        archive.extractall(filter="data")
+    released.write_sources(Path("sources"))
+    return json.loads(Path("data/contents.json").read_text())
+
+
+def test_they_open_and_are_not_built_again(expected):
+    released.build_all(Path("sources"), "data", on_progress=pytest.fail)
+    store.build("echo_patches/pickles", "data", source="sources", on_progress=pytest.fail)
+    assert released.contents("data") == expected and len(expected) == len(released.NAMES)
+    source = tfds.data_source("invivo_rf/back", split="test_back", data_dir="data")
+    assert source[0]["name"].decode() == expected["invivo_rf/back"]["splits"]["test_back"][0]["name"]
+
+
+def test_a_new_build_has_the_same_fingerprints_and_examples_in_the_same_order(expected):
+    released.build_all(Path("sources"), "new")
+    store.build("echo_patches/pickles", "new", source="sources")
+    for name, dataset in released.contents("new").items():
+        before = expected.pop(name)
+        assert (dataset["fingerprint"], [*dataset["splits"]]) == (before["fingerprint"], [*before["splits"]])
+        for split, examples in dataset["splits"].items():
+            for new, old in zip(examples, before["splits"][split], strict=True):
+                numbers = {key: pytest.approx(old[key], rel=1e-4) for key in old if type(old[key]) is float}
+                assert new == old | numbers
+    assert not expected
+
+
+def test_a_rebuild_replaces_every_splitting_and_keeps_what_the_source_has_lost(expected):
+    Path("sources/epfl/volunteer_002.zip").unlink()
+    store.build("invivo_rf", "data", released.GRID | {"elements": epfl.ELEMENTS}, source="sources/epfl")
+    for name in released.NAMES[:3]:
+        new, old = store.load(name, "data"), store.load(name, "data", expected[name]["fingerprint"])
+        assert "volunteer_002" not in str(new.splits["train"].names)
+        names = [each["name"] for each in expected[name]["splits"]["train"]]
+        assert [each["name"] for each in old.splits["train"]] == names

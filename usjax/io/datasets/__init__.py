@@ -1,0 +1,1 @@
+"""Stored datasets: their manifest, their shards, and the folders that they lie in."""

@@ -1,0 +1,85 @@
+"""Where a config's datasets lie, and how a new one takes the place of the old.
+
+A dataset is whole in `NEW` before the old one is touched, and is read from there until it is in place. So a
+kill at any point leaves one whole dataset, even in a bucket, where a folder cannot be renamed.
+"""
+
+import contextlib
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import tensorflow_datasets as tfds
+
+from usjax.io.datasets.shards import local_file
+from usjax.io.datasets.stored import INFO, MANIFEST, Stored, file_sizes
+from usjax.io.locations import Location, PathLike, locate, remove
+
+# None of these names is a version, so TFDS never takes them for datasets.
+BUILDING, NEW, WORK, KEPT = ".building", ".new", ".work", "kept-"
+
+
+def data_root(data_dir: PathLike | None = None) -> Location:
+    """The absolute data folder. As in TFDS, the default is `$TFDS_DATA_DIR` or `~/tensorflow_datasets`."""
+    return locate(data_dir or tfds.core.constants.get_default_data_dir()).expanduser().resolve()
+
+
+def stored_in(*configs: Location) -> list[Stored]:
+    """The datasets in the folders of these configs: first those only kept for their runs, the latest last."""
+    folders: list[Location] = []
+    for config in dict.fromkeys(configs):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            folders += config.iterdir()
+    found = filter(None, (Stored.at(folder) for folder in folders if folder.name not in (BUILDING, WORK)))
+    return sorted(found, key=lambda each: (not is_kept(each), version_of(each), each.folder.name == NEW))
+
+
+def is_kept(stored: Stored) -> bool:
+    return stored.folder.name.startswith(KEPT)
+
+
+def version_of(stored: Stored) -> tfds.core.Version:
+    name = stored.folder.name
+    return tfds.core.Version(name if tfds.core.Version.is_valid(name) else stored.info["version"])
+
+
+def put_in_place(new: Stored, configs: Sequence[Location], keep: bool, note: Callable[[str], object]) -> None:
+    """Replace that version of all the `configs` by `new`, which goes in the first. It can be run again.
+
+    With `keep`, an old dataset that has examples which the new one lacks is moved aside, and not deleted.
+    """
+    version, names = str(version_of(new)), {row["name"] for row in new.rows}
+    for folder in (config / version for config in reversed(configs)):
+        old = Stored.at(folder)
+        if keep and old and not old.is_cut_short and (lost := {row["name"] for row in old.rows} - names):
+            if not Stored.at(kept := folder.with_name(KEPT + old.manifest["fingerprint"][:8])):
+                discard(kept)
+                move(folder, kept)
+            note(f"The source lacks {len(lost)} stored examples: {kept} keeps them")
+        discard(folder)
+    move(new.folder, configs[0] / version)
+
+
+def move(folder: Location, to: Location) -> None:
+    """Rename it, or else copy its files, with those last that make a dataset pass for whole."""
+    if isinstance(folder, Path) and isinstance(to, Path):
+        folder.rename(to)
+        return
+    for name in sorted(file_sizes(folder), key=lambda name: (name == MANIFEST, name == INFO)):
+        with local_file(to / name) as copy:
+            file = folder / name
+            shutil.move(file, copy) if isinstance(file, Path) else file.download(copy)
+    discard(folder)
+
+
+def discard(folder: Location) -> None:
+    """Delete a dataset, so that no part of it ever passes for whole."""
+    for place in (folder / MANIFEST, folder / INFO, folder):
+        remove(place)
+
+
+def require_space(folder: Location, size: int) -> None:
+    if isinstance(folder, Path) and size > (free := shutil.disk_usage(folder).free):
+        raise OSError(
+            f"{folder} has {free / 1e9:.3g} GB free and needs {size / 1e9:.3g}: choose another --data-dir"
+        )

@@ -1,0 +1,68 @@
+"""What the tiles of a simulated probe take from a recording that they are to be like."""
+
+import zlib
+
+import jax
+import numpy as np
+from jaxtyping import Num
+
+from usjax.enhancement.requirements import MANY_WAVES, plane_angles
+from usjax.geometry import Grid, Probe
+from usjax.imaging import default_grid
+from usjax.io.channels.recording import Recording
+from usjax.io.models import Setup
+from usjax.models.scope import Scope
+from usjax.pairs.digests import digest
+from usjax.pairs.tiles import FAN, INPUTS, MOST_WAVES, PIXEL, TILE, Rig
+
+RANDOM_SCOPE = Scope((0.4, 2), (64, 256), (2, 25), tuple(np.rad2deg(FAN[[0, -1]]).tolist()), (1, MOST_WAVES))
+LEAST_SPAN_DEG = 10
+"""Of the angles of a recording, for their compound to serve as a target."""
+FRAMES = 4
+DEEPEST = 300
+"""In wavelengths. A scene's cost grows as the cube of its depth."""
+
+
+def compounded_frames(recording: Recording, most: int) -> list[np.ndarray]:
+    """Up to `most` frames, or none if the recording has too few angles for its compound to be a target."""
+    angles = plane_angles(recording.acquisition)
+    if len(angles) < MANY_WAVES or np.rad2deg(np.ptp(angles)) < LEAST_SPAN_DEG:
+        return []
+    return list(spread_frames(recording, most))
+
+
+def spread_frames(
+    recording: Recording, most: int = FRAMES
+) -> Num[np.ndarray, "frame transmit element sample"]:
+    """Up to `most` frames, evenly from the first to the last."""
+    count = len(recording.channels)
+    return recording.channels[np.linspace(0, count - 1, min(count, most)).round().astype(int)]
+
+
+def recording_digest(recording: Recording) -> str:
+    """Of its geometry, its size and a few of its frames."""
+    geometry = [np.asarray(leaf, float).tolist() for leaf in jax.tree.leaves(recording.acquisition)]
+    constants = str(jax.tree.structure(recording.acquisition))
+    samples = zlib.crc32(spread_frames(recording).tobytes())
+    return digest(geometry, constants, recording.channels.shape, samples)
+
+
+def rig_of(recording: Recording) -> Rig:
+    """Its probe, centred and evenly spaced, and as deep as it records."""
+    acquisition, given = recording.acquisition, recording.acquisition.probe
+    fields = ("elements", "pitch", "width", "center_frequency", "bandwidth")
+    probe = Probe.linear(**{name: getattr(given, name) for name in fields})
+    bottom = default_grid(acquisition, recording.channels.shape[-1]).points()[-1, 0, 1]
+    depth = min(float(bottom / acquisition.wavelength), DEEPEST)
+    return Rig(probe, depth, plane_angles(acquisition).tolist(), float(acquisition.sound_speed))
+
+
+def setup_of(rig: Rig | None) -> Setup:
+    """With no one probe, the grid is in the wavelengths of a nominal one. There is nothing to normalise."""
+    scope = RANDOM_SCOPE
+    if rig:
+        most = len(rig.choose(np.random.default_rng(0), INPUTS - 1))
+        scope = Scope.of(rig.acquisition().select(slice(len(FAN), None)))._replace(waves=(1, most))
+    rig = rig or Rig(Probe.preset("L7-4"), 0)
+    z, x = (rig.wavelength * size * np.arange(count) for size, count in zip(PIXEL, TILE, strict=True))
+    return Setup(rig.probe, rig.sound_speed, Grid(x, z), np.ones((1, 1)), np.ones((1, 1)), scope)
