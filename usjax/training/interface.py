@@ -51,7 +51,7 @@ def names_of(source: Source) -> list[str]:
 
 
 class ArrayPairs:
-    """A split of RF pairs in memory. Each is known by its input's checksum."""
+    """A split of RF pairs in memory. Each is known by its checksum, as it would be in `rf_pairs`."""
 
     def __init__(self, split: str, inputs: ArrayInput, targets: ArrayInput) -> None:
         inputs, targets = (numbers(f"the {split} pairs", each) for each in (inputs, targets))
@@ -65,8 +65,8 @@ class ArrayPairs:
             )
         if not (np.isfinite(self._inputs).all() and np.isfinite(self._targets).all()):
             raise ValueError(f"the {split} pairs hold NaN or infinity: set such pixels to 0")
-        self.aliases = [hashlib.sha256(image.data).hexdigest()[:16] for image in self._inputs]
-        self.checksum = hashlib.sha256(self._targets.data).hexdigest() + "".join(self.aliases)
+        pairs = zip(self._inputs, self._targets, strict=True)
+        self.aliases = [hashlib.sha256(np.stack(pair).data).hexdigest()[:16] for pair in pairs]
         self.names = [f"{split}/{index}-{alias[:8]}" for index, alias in enumerate(self.aliases)]
 
     def __len__(self) -> int:
@@ -103,7 +103,7 @@ class Dataset:
         (2, (8, 8))
         """
         sources = {split: ArrayPairs(split, *pair) for split, pair in splits.items()}
-        contents = repr(sorted((split, source.checksum) for split, source in sources.items()))
+        contents = repr(sorted((split, source.aliases) for split, source in sources.items()))
         return cls(sources, f"pairs {hashlib.sha256(contents.encode()).hexdigest()[:16]}")
 
     def split(self, name: str) -> Source:
