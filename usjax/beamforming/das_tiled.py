@@ -115,7 +115,7 @@ def _table(
 ) -> Float[Array, "row lane"]:
     """The lanes are the frames' real parts and then, for analytic images, their imaginary parts."""
     table = setup.upsampling.table(signals, acquisition)
-    parts = isolated(lambda: jnp.concatenate([table.real, table.imag]) if setup.analytic else table.real)
+    parts = jnp.concatenate([table.real, table.imag]) if setup.analytic else table.real
     return parts.reshape(len(parts), -1).T
 
 

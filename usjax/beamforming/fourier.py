@@ -14,7 +14,6 @@ from jax import Array
 from jaxtyping import Complex, Float, Inexact
 
 from usjax._core.numerics import added, fast_length, phasor, polynomial
-from usjax._core.platforms import isolated
 from usjax._core.units import Values
 
 TAPS = 4
@@ -38,13 +37,9 @@ def compensation(offset: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 def padded_fft(
     signal: Inexact[Array, "*batch n"], length: int, start: int = 0
 ) -> Complex[Array, "*batch length"]:
-    """The FFT of `length` zeros that hold the signal from index `start`.
-
-    On a CPU, XLA's own padding takes longer than the transform.
-    """
-    zeros = isolated(lambda: jnp.zeros((*signal.shape[:-1], length), jnp.result_type(signal, 1j)))
-    signal = isolated(lambda: signal.astype(zeros.dtype))
-    return jnp.fft.fft(jax.lax.dynamic_update_slice_in_dim(zeros, signal, start, -1))
+    """The FFT of `length` zeros that hold the signal from index `start`."""
+    zeros = jnp.zeros((*signal.shape[:-1], length), jnp.result_type(signal, 1j))
+    return jnp.fft.fft(jax.lax.dynamic_update_slice_in_dim(zeros, signal.astype(zeros.dtype), start, -1))
 
 
 def fourier_series(
@@ -59,7 +54,7 @@ def fourier_series(
     bins = nearest[None] + np.arange(-1, TAPS - 1)[:, None]
     turns = (first + middle) * position[None] - middle / length * bins
     weights = jnp.stack(taps(position * length - nearest)) * phasor(turns)
-    weights, places = isolated(lambda: (weights, -bins.astype(int) % length))
+    places = -bins.astype(int) % length
     terms = (
         jax.lax.broadcast_to_rank(weight, table.ndim) * jnp.take(table, place, -1, mode="clip")
         for weight, place in zip(weights, places, strict=True)

@@ -16,7 +16,6 @@ from jax import Array
 from jaxtyping import Complex, Float, Inexact, Int
 
 from usjax._core.numerics import phasor
-from usjax._core.platforms import isolated
 from usjax.acquisition import Acquisition
 from usjax.beamforming import fourier
 from usjax.beamforming.aperture import Aperture, element_factor, fit_over_angles
@@ -99,16 +98,14 @@ def wave_spectrum(
     skipped = jnp.clip(skipped, 0, signals.shape[-1] - layout.crop).astype(int)
     start_time = start_time + skipped / rate
     first_path = speed * start_time - firing - sum(layout.paths) / 2
+    paths = first_path + speed / rate * jnp.arange(layout.crop)[None]
+    rise = jnp.clip(((layout.paths.high - layout.paths.low) / 2 - jnp.abs(paths)) / layout.ramp, 0, 1)
+    window = rise**2 * (3 - 2 * rise) * fourier.compensation(paths * rate / (speed * layout.time_length))
+    windowed = window * jax.lax.dynamic_slice_in_dim(signals, skipped, layout.crop, axis=1)
 
-    def window() -> Array:
-        paths = first_path + speed / rate * jnp.arange(layout.crop)[None]
-        rise = jnp.clip(((layout.paths.high - layout.paths.low) / 2 - jnp.abs(paths)) / layout.ramp, 0, 1)
-        gain = rise**2 * (3 - 2 * rise) * fourier.compensation(paths * rate / (speed * layout.time_length))
-        return gain * jax.lax.dynamic_slice_in_dim(signals, skipped, layout.crop, axis=1)
-
-    spectra = fourier.padded_fft(isolated(window), layout.time_length)[:, bins % layout.time_length]
+    spectra = fourier.padded_fft(windowed, layout.time_length)[:, bins % layout.time_length]
     k = (carrier + bins * rate / layout.time_length)[None] / speed
-    aligned = isolated(lambda: spectra * phasor(carrier * start_time - k * first_path))
+    aligned = spectra * phasor(carrier * start_time - k * first_path)
     return fourier.padded_fft(aligned.T, layout.element_length)
 
 

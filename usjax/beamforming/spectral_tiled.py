@@ -132,11 +132,8 @@ def _migrate(
 
     A second table is that of the opposite wave, and its parts are for the tile's mirror image.
     """
-    period = layout.element_length
-
-    def axes() -> tuple[Array, Array, list[Array]]:
-        places = [element_column(side * column, layout) for side in (1, -1)[: len(tables)]]
-        return column / layout.width, row / layout.depth_period, places
+    period, Kx, Kz = layout.element_length, column / layout.width, row / layout.depth_period
+    places = [element_column(side * column, layout) for side in (1, -1)[: len(tables)]]
 
     def locate() -> tuple[Source, list[Array]]:
         found = source(Kx, Kz, sine, cosine, amplitudes, acquisition, layout)
@@ -154,7 +151,6 @@ def _migrate(
         return jax.lax.complex((real * cos - imag * sin) * weight, (real * sin + imag * cos) * weight)
 
     # XLA vectorises these stages only when they are apart, with real and imaginary parts apart too.
-    Kx, Kz, places = isolated(axes)
     found, firsts = isolated(locate)
     values = isolated(lambda: list(map(read, tables, firsts)))
     parts = [[weigh(value, weight) for weight in found.weights] for value in values]

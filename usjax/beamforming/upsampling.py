@@ -8,7 +8,6 @@ from jax import Array
 from jaxtyping import Complex, Float, Inexact, Int
 
 from usjax._core.numerics import fast_length, phasor
-from usjax._core.platforms import isolated
 from usjax.acquisition import Acquisition
 from usjax.beamforming.fourier import padded_fft
 
@@ -73,8 +72,7 @@ class Upsampling(NamedTuple):
         # IQ data's frequencies lie between the bins, so it is mixed back up afterwards.
         start = carrier * (acquisition.start_times - _PADDING / acquisition.sampling_frequency)
         mixer = phasor(start[:, None] + (turns[0] * np.arange(self.fine, 0, -1) % 1)[None])
-        baseband = padded_fft(spectrum, self.fine)
-        return isolated(lambda: baseband * mixer[None, :, None])
+        return padded_fft(spectrum, self.fine) * mixer[None, :, None]
 
     def locate(
         self, sample: Float[Array, "*shape"], weight: Float[Array, "..."] | int

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from usjax._core.platforms import isolated
 from usjax.losses import by_bin, by_cell
 from usjax.losses.binning import DECAY, Bins, Masses
 from usjax.losses.pixels import Pair, compare
@@ -79,7 +78,7 @@ def _slope(
         )
         return a + offset * (2 * b + 3 * c * offset)
 
-    return isolated(read, cubics, level) * bins.locate(level)[2]
+    return read(cubics, level) * bins.locate(level)[2]
 
 
 @jax.jit

@@ -21,7 +21,6 @@ from usjax._core.arguments import (
     refuse_channel_axis,
     static_array,
 )
-from usjax._core.platforms import isolated
 from usjax._core.sharding import on_each_device
 from usjax._core.units import Quantity
 from usjax.signal import analytic_signal, as_float
@@ -102,12 +101,12 @@ def _error(
     def power(image: Array) -> Array:
         image = image if jnp.iscomplexobj(image) else analytic_signal(image, axis=-2)
         image = image[..., ::stride, :] / reference[..., ::stride, :]
-        return isolated(lambda: image.real**2 + image.imag**2 + 10 ** (floor_db / 10))
+        return image.real**2 + image.imag**2 + 10 ** (floor_db / 10)
 
     ours, theirs = power(images["prediction"]), power(images["target"])
     before = power(images["source"]) if "source" in images else theirs
-    levels = isolated(lambda: [10 / math.log(10) * jnp.log(each) for each in (ours, theirs)])
-    envelopes = isolated(lambda: [jnp.sqrt(each) for each in (ours, theirs)])
+    levels = [10 / math.log(10) * jnp.log(each) for each in (ours, theirs)]
+    envelopes = [jnp.sqrt(each) for each in (ours, theirs)]
     total = ((levels[0] - levels[1]) ** 2).mean((-2, -1))
     blocks = functools.partial(_in_blocks, pixel=sizes)
 

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from usjax._core.platforms import by_platform, isolated
+from usjax._core.platforms import by_platform
 from usjax._core.sharding import mesh_of
 from usjax.losses.pixels import Pair
 
@@ -67,7 +67,7 @@ def _sum_flat(function: Callable[[Pair], Array], pair: Pair) -> Array:
         # The last tile overlaps the one before, since padding would copy the images.
         start = jnp.minimum(index * size, length - size)
         tile = Pair(*(jax.lax.dynamic_slice_in_dim(each, start, min(size, len(each))) for each in pair))
-        return isolated(function, tile._replace(keep=tile.keep & (start + jnp.arange(size) >= index * size)))
+        return function(tile._replace(keep=tile.keep & (start + jnp.arange(size) >= index * size)))
 
     return jax.lax.map(visit, jnp.arange(tiles)).sum(0)
 

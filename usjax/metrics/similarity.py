@@ -82,7 +82,7 @@ def ssim(prediction: Image, target: Image, *, range_db: Range = RANGE_DB) -> Flo
     if min(a.shape[-2:]) < WINDOW:
         raise ValueError(f"SSIM needs images of at least {WINDOW} × {WINDOW} pixels, not {a.shape[-2:]}")
     c1, c2 = ((k * (range_db[1] - range_db[0])) ** 2 for k in (0.01, 0.03))
-    moments = isolated(lambda: [a, b, a * b, a * a + b * b])
+    moments = [a, b, a * b, a * a + b * b]
     for axis in (-2, -1):
         moments = [isolated(functools.partial(_blur, axis=axis), moment) for moment in moments]
 

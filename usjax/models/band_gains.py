@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float, Inexact, Shaped
 
-from usjax._core.platforms import isolated
 from usjax._core.sharding import on_each_device, reshape_each
 from usjax.models.bands import BANDS, CELL, Bank
 from usjax.models.convolutions import Conv3x3
@@ -100,7 +99,7 @@ def _analysed(
         )
         peak = jnp.where(peak > 0, peak, 1.0)  # Squares of a scanner's units could overflow.
         samples, extent = bank.split(images / peak), np.multiply(images.shape[1:], pixel)
-        return samples, peak, *isolated(lambda: _features(samples.real**2 + samples.imag**2, views, extent))
+        return samples, peak, *_features(samples.real**2 + samples.imag**2, views, extent)
 
     return on_each_device(analyse, (images, views), axes=1)
 
@@ -118,8 +117,8 @@ def _smoothed(bank: Bank, samples: Samples, clutter: Cells) -> Inexact[Array, "b
     power = bank.power(samples)
     mean = _blur(power, (1, 1)) / _blur(jnp.ones_like(power), (1, 1)) + _SILENCE
     image, level, clutter = bank.join(samples), bank.at_pixels(jnp.log(mean)), bank.at_pixels(clutter)
-    power_here = isolated(lambda: image.real**2 + image.imag**2)
-    return image * isolated(lambda: jnp.exp(-clutter / 2 * jnp.log(power_here * jnp.exp(-level) + _NULL)))
+    power_here = image.real**2 + image.imag**2
+    return image * jnp.exp(-clutter / 2 * jnp.log(power_here * jnp.exp(-level) + _NULL))
 
 
 def _features(power: Cells, views: Float[Array, "batch _"], extent: np.ndarray) -> tuple[Cells, Cells]:

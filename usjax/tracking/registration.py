@@ -36,24 +36,17 @@ def pyramid(picture: Float[Array, "row column"], mask: Float[Array, "row column"
     """The texture within `mask` at each scale, finest first. `picture` has been multiplied by `mask`."""
     levels = []
     for _ in range(LEVELS):
-        levels.append(isolated(_texture, picture, mask))
-        picture, mask = isolated(lambda *pair: tuple(map(_halve, pair)), picture, mask)
+        levels.append(_texture(picture, mask))
+        picture, mask = _halve(picture), _halve(mask)
     return levels
 
 
 def compare(first: Float[Array, "row column"], second: Float[Array, "row column"], width: float) -> Match:
     """Linearise the difference between two textures, and correlate them over `width` cells."""
-
-    def slopes(total: Array) -> tuple[Array, Array]:
-        return (total[2:, 1:-1] - total[:-2, 1:-1]) / 4, (total[1:-1, 2:] - total[1:-1, :-2]) / 4
-
-    def moments(down: Array, across: Array, first: Array, second: Array) -> Array:
-        change = second - first
-        pairs = (down, down), (down, across), (across, across), (down, change), (across, change)
-        return jnp.stack([a * b for a, b in pairs] + [first * second, (first**2 + second**2) / 2])
-
-    down, across = isolated(slopes, jnp.pad(first + second, 1, "edge"))
-    sums = pool(isolated(moments, down, across, first, second), CELL)
+    total, change = jnp.pad(first + second, 1, "edge"), second - first
+    down, across = (total[2:, 1:-1] - total[:-2, 1:-1]) / 4, (total[1:-1, 2:] - total[1:-1, :-2]) / 4
+    pairs = (down, down), (down, across), (across, across), (down, change), (across, change)
+    sums = pool(jnp.stack([a * b for a, b in pairs] + [first * second, (first**2 + second**2) / 2]), CELL)
     product, power = blur(sums[5:], width)
     return Match(sums[:3], sums[3:5], jnp.clip(product / (power + 1e-3), 0, 1))
 

@@ -105,7 +105,7 @@ def angular(
     spectrum = _spectrum(jnp.asarray(points), jnp.asarray(reflectivity), cell)
 
     def on_cpu() -> Array:
-        table = isolated(lambda: (spectrum.real, spectrum.imag))
+        table = spectrum.real, spectrum.imag
         half_at = functools.partial(_sum_by_tiles, table, width, cell)
         return jax.lax.map(functools.partial(_echoes, half_at, cell), (wavenumbers, drive))
 
@@ -139,8 +139,7 @@ def _echoes(
     sent = jnp.fft.ifft(weights * shift, cell.elements)
     sent, half = jnp.concatenate([sent.real, sent.imag]), half_at(k)
     first, second = (
-        jnp.matmul(sent, part, precision="highest").reshape(2, transmits, -1)
-        for part in isolated(lambda: [part + part.T for part in half])
+        jnp.matmul(sent, part + part.T, precision="highest").reshape(2, transmits, -1) for part in half
     )
     heard = jax.lax.complex(first[0] - second[1], first[1] + second[0])
     return jnp.fft.ifft(heard)[:, :elements] * (shift / cell.pitch**2)
@@ -149,15 +148,10 @@ def _echoes(
 def _plane_waves(orders: Int[np.ndarray, "*wave"], k: Array, width: Values, cell: Cell) -> _Waves:
     """Those that an element sends, and hears. Beyond grazing they have no amplitude."""
     across = orders / cell.period
-    directivity = jnp.sinc(width * across)
-
-    def waves() -> _Waves:
-        down = jnp.sqrt(jnp.maximum(k**2 - across**2, 0))
-        fade = jnp.clip((_GRAZING[1] - np.abs(across) / k) / (_GRAZING[1] - _GRAZING[0]), 0, 1)
-        wave = fade**2 * (3 - 2 * fade) * directivity * phasor(-down * (cell.top + cell.bottom) / 2)
-        return _Waves(wave.real, wave.imag, down / cell.step)
-
-    return isolated(waves)
+    directivity, down = jnp.sinc(width * across), jnp.sqrt(jnp.maximum(k**2 - across**2, 0))
+    fade = jnp.clip((_GRAZING[1] - np.abs(across) / k) / (_GRAZING[1] - _GRAZING[0]), 0, 1)
+    wave = fade**2 * (3 - 2 * fade) * directivity * phasor(-down * (cell.top + cell.bottom) / 2)
+    return _Waves(wave.real, wave.imag, down / cell.step)
 
 
 def _add_scattering(
@@ -178,16 +172,13 @@ def _add_scattering(
         low, high = take(values.ravel(), at), take(values.ravel(), at + 1)
         return low + fraction * (high - low)
 
-    def add() -> Parts:
-        real, imag = (spectrum.real, spectrum.imag) if isinstance(spectrum, Array) else spectrum
-        cos_a, sin_a = share * a.real[:, None], share * a.imag[:, None]
-        cos, sin = cos_a * b.real[None] - sin_a * b.imag[None], cos_a * b.imag[None] + sin_a * b.real[None]
-        return total[0] + real * cos - imag * sin, total[1] + real * sin + imag * cos
-
     # A CPU vectorises these stages only when they are apart.
     at, fraction = isolated(locate)
     spectrum = isolated(lambda: jax.tree.map(interpolate, table))
-    return isolated(add)
+    real, imag = (spectrum.real, spectrum.imag) if isinstance(spectrum, Array) else spectrum
+    cos_a, sin_a = share * a.real[:, None], share * a.imag[:, None]
+    cos, sin = cos_a * b.real[None] - sin_a * b.imag[None], cos_a * b.imag[None] + sin_a * b.real[None]
+    return total[0] + real * cos - imag * sin, total[1] + real * sin + imag * cos
 
 
 def _sum_by_tiles(table: Table, width: Values, cell: Cell, k: Array) -> Parts:
@@ -241,12 +232,8 @@ def _spectrum(
     weight = reflectivity / jnp.sinc(depth) ** 2  # Undoes the droop of linear interpolation.
     along, down = (jnp.stack(fourier.taps(fraction)) for fraction in (x - column, z - row))
     steps = np.arange(-1, fourier.TAPS - 1)[:, None]
-    at, values = isolated(
-        lambda: (
-            (row[None] + steps)[:, None] * columns + ((column[None] + steps) % columns)[None],
-            (weight[None] * down)[:, None] * along[None],
-        )
-    )
+    at = (row[None] + steps)[:, None] * columns + ((column[None] + steps) % columns)[None]
+    values = (weight[None] * down)[:, None] * along[None]
     spread = jnp.zeros(rows * columns).at[at.ravel()].add(values.ravel()).reshape(rows, columns)
     half = fourier.padded_fft(jnp.fft.rfft(spread)[:, : cell.waves + 1].T, length)
     table = jnp.concatenate([half[:0:-1, -bins].conj(), half[:-1, bins]])

@@ -16,7 +16,7 @@ from jax import Array
 from jaxtyping import Complex, Float
 
 from usjax._core.numerics import phasor
-from usjax._core.platforms import by_platform, isolated
+from usjax._core.platforms import by_platform
 from usjax._core.sharding import varying_like
 from usjax._core.units import Values
 
@@ -47,7 +47,7 @@ def direct(
 
             def echoes(inputs: tuple[Array, Array]) -> Array:
                 k, weights = inputs
-                field = isolated(field_at, k)
+                field = field_at(k)
                 scattered = strengths * jnp.matmul(weights, field, precision="highest")
                 return 1j / k * jnp.matmul(scattered, field.T, precision="highest")
 
