@@ -20,11 +20,17 @@ def main() -> None:
     )
     parser.add_argument("--seconds", type=float, default=SECONDS, help="when to stop (default: %(default)s)")
     parser.add_argument(
-        "--only", nargs="+", choices=list(CHECKS), metavar="CHECK", help=f"of: {'; '.join(CHECKS)}"
+        "--only",
+        nargs="+",
+        metavar="WORD",
+        help=f"the checks whose names hold any of these words: {'; '.join(CHECKS)}",
     )
     options, began = parser.parse_args(), time.monotonic()
+    names = [name for name in CHECKS if any(word.lower() in name.lower() for word in options.only or [""])]
+    if not names:
+        parser.error(f"no check's name holds {' or '.join(options.only)}")
     options.out.parent.mkdir(parents=True, exist_ok=True)
-    machine, rows = collect([name for name in CHECKS if name in (options.only or CHECKS)], options.seconds)
+    machine, rows = collect(names, options.seconds)
     lines = [
         f"| {' | '.join(cell.replace('|', '/') for cell in row)} |" for row in [HEADER, ["---"] * 4, *rows]
     ]

@@ -97,13 +97,15 @@ def test_a_gradient_over_frames_stores_no_geometry_for_each_wave():
 
 @pytest.mark.parametrize("name", FORMERS)
 def test_an_export_for_an_accelerator_holds_its_form_and_no_branch(name):
-    traced = jax.jit(former(name)).trace(NOISE[0])
     for platform in ("cuda", "tpu"):
-        lines = traced.lower(lowering_platforms=(platform,)).as_text().splitlines()
-        assert any("LayoutConstraint" in line for line in lines)
+        lines = (
+            jax.export.export(jax.jit(former(name)), platforms=[platform])(NOISE[0])
+            .mlir_module()
+            .splitlines()
+        )
         assert all("HIGHEST" in line for line in lines if "stablehlo.dot_general" in line)
         assert sum("stablehlo.case" in line for line in lines) <= 2  # Those choose the platform.
-    assert "LayoutConstraint" not in traced.lower().as_text()
+        assert any("window_dilations" in line and ", 2>" in line for line in lines)  # The fused sum.
 
 
 def test_auto_chooses_by_each_platforms_own_costs():
@@ -143,3 +145,27 @@ def test_a_plain_call_leaves_sharded_frames_where_they_are(name):
 def test_a_gradient_of_sharded_frames_exchanges_nothing(way):
     slope = jax.grad(lambda channels: (former("spectral")(channels) ** 2).sum())
     assert sharded.collectives(way, slope, NOISE) == set()
+
+
+def test_several_cpu_devices_solve_large_covariances_at_once():
+    def capon(channels):
+        return minimum_variance(channels, ACQUISITION, GRID, subarray=16)
+
+    assert error_db(sharded.run("explicit", capon, NOISE[:4]), np.asarray(capon(NOISE[:4]))) < -60
+
+
+def test_a_mesh_may_mix_explicit_and_automatic_axes():
+    kinds = jax.sharding.AxisType
+    with jax.set_mesh(jax.make_mesh((2, 2), ("batch", "other"), (kinds.Explicit, kinds.Auto))):
+        images = former("das")(jax.device_put(NOISE, sharded.BY_ITEM))
+    assert error_db(images, on_one_cpu("das")) < -90
+
+
+def test_a_sweep_of_sound_speeds_may_be_split_over_devices():
+    def at(speed):
+        return usjax.beamform(NOISE[0], ACQUISITION.replace(sound_speed=speed), GRID, f_number=1.0)
+
+    speeds = np.float32([1480, 1500, 1540, 1600])
+    with jax.set_mesh(sharded.mesh_of("explicit")):
+        images = np.asarray(jax.jit(jax.vmap(at))(jax.device_put(speeds, sharded.BY_ITEM)))
+    assert error_db(images, np.stack([at(speed) for speed in speeds])) < -80

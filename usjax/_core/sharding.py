@@ -29,7 +29,7 @@ def on_each_device(function: Callable[..., T], batch: Batch, *shared: object, ax
         return function(batch, *shared)
     if mesh.explicit_axes:
         # Naming no axes means all but those of an outer `vmap`, which may not be named.
-        names = () if mesh.are_all_axes_explicit else mesh.explicit_axes
+        names = () if mesh.are_all_axes_explicit else mesh.explicit_axes + mesh.auto_axes
         splits = (PartitionSpec(*jax.typeof(leaf).sharding.spec[:axes]) for leaf in jax.tree.leaves(batch))
         split = next((each for each in splits if any(each)), PartitionSpec())
         batch = jax.reshard(batch, NamedSharding(mesh, split))
@@ -38,6 +38,8 @@ def on_each_device(function: Callable[..., T], batch: Batch, *shared: object, ax
         names, split = mesh.auto_axes, _even_split(mesh, jax.tree.leaves(batch)[0].shape[:axes])
     if not any(split):
         with jax.sharding.use_abstract_mesh(mesh):  # An outer `vmap` may be over a split axis.
+            if mesh.explicit_axes:
+                function = jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=split)
             return function(batch, *shared)
     whole = [PartitionSpec()] * len(shared)
     parallel = jax.shard_map(

@@ -18,12 +18,12 @@ from jaxtyping import Complex, Float, Inexact, Int
 
 from usjax._core.arguments import ArrayInput, static_number, whole
 from usjax._core.platforms import by_platform
+from usjax._core.sharding import copies
 from usjax.acquisition import Acquisition, check_acquisition
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.das import delayed_signals
 from usjax.beamforming.echo import receive_apodization
 from usjax.beamforming.frames import check_geometry, checked, in_batches, over_frames
-from usjax.beamforming.fusion import fused_sum
 from usjax.beamforming.tuning import tuning_for
 from usjax.geometry import AnyGrid
 
@@ -150,7 +150,11 @@ def _minimum_variance(
         return parts * ((steer / steer.sum()).conj() * sums[len(sums) // 2, subarrays].mean(axis=0)).sum()
 
     points = signals.transpose(2, 0, 1), weights.T
-    return jax.lax.map(lambda point: one_point(*point), points, batch_size=4 * tuning_for().lines)
+    # A CPU spreads a large batch of solves over its threads, and waits for them. When several CPU devices
+    # do that at once, they can leave no thread free.
+    shares_threads = tuning_for().platform == "cpu" and copies(signals) > 1
+    batch = max(1, 2**16 // length**3) if shares_threads else 4 * tuning_for().lines
+    return jax.lax.map(lambda point: one_point(*point), points, batch_size=batch)
 
 
 def _equal_parts(
@@ -220,7 +224,7 @@ def _images(
 def _summed(terms: Callable[[Array, Array], list[Array]], signals: Array, weights: Array) -> list[Array]:
     """Each of the `terms`, over the elements. On a CPU a loop is ten times quicker than `sum(axis=0)`."""
     if tuning_for().platform != "cpu":
-        return [fused_sum(term, (0,)) for term in terms(signals, weights)]
+        return [term.sum(axis=0) for term in terms(signals, weights)]
 
     def add(sums: list[Array], element: tuple[Array, Array]) -> tuple[list[Array], None]:
         return jax.tree.map(jnp.add, sums, terms(*element)), None

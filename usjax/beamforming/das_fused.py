@@ -79,8 +79,8 @@ def _sum(
             receive = jax.vmap(functools.partial(receive_legs, part, apodization))(strips)
             echoes = _echoes(table if setup.analytic else table.real, setup, transmit, receive)
             if by_element:
-                return total, fused_sum(echoes, (2,))
-            return total + fused_sum(echoes, (2, 3)), None
+                return total, fused_sum(echoes, (2,), setup.tuning)
+            return total + fused_sum(echoes, (2, 3), setup.tuning), None
 
         total, groups = jax.lax.scan(add_elements, total, element_groups)
         if groups is not None:

@@ -1,23 +1,39 @@
 """Forms that XLA compiles into one GPU kernel. `benchmarks.h100` shows whether it still does."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import Float, Inexact, Int
 
 from usjax._core.numerics import added
-from usjax._core.platforms import assumed
+from usjax.beamforming.tuning import Tuning
 
 
-def fused_sum(terms: Inexact[Array, "..."], axes: tuple[int, ...]) -> Inexact[Array, "..."]:
-    """The sum over `axes`, with neighbouring threads along the last axis.
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def fused_sum(terms: Inexact[Array, "..."], axes: tuple[int, ...], tuning: Tuning) -> Inexact[Array, "..."]:
+    """The sum over `axes`, with one GPU thread for each result, and neighbours along the last axis.
 
-    XLA would rather put them along the summed axes, where their reads of a table are far apart.
+    Given a plain sum, XLA would put neighbouring threads along the summed axes, where their reads of a table
+    are far apart. It leaves a sum over a window alone, unless it sees that the window spans those axes. A
+    dilation of the last axis changes nothing, and hides that.
     """
-    if assumed() == "gpu":
-        terms = with_layout_constraint(terms, Layout(tuple(range(terms.ndim))))
-    return terms.sum(axes)
+    if tuning.platform != "gpu" or tuning.differentiated:
+        return terms.sum(axes)
+    window = [size if axis in axes else 1 for axis, size in enumerate(terms.shape)]
+    dilation = [1] * (terms.ndim - 1) + [2]
+    zero, strides = np.zeros((), terms.dtype), [1] * terms.ndim
+    sums = jax.lax.reduce_window(terms, zero, jax.lax.add, window, strides, "VALID", window_dilation=dilation)
+    return sums.squeeze(axes)
+
+
+@fused_sum.defjvp
+def _fused_sum_jvp(
+    axes: tuple[int, ...], tuning: Tuning, primals: tuple, tangents: tuple
+) -> tuple[Array, Array]:
+    return fused_sum(primals[0], axes, tuning), tangents[0].sum(axes)  # A window's transpose is slow.
 
 
 def weighted_rows(

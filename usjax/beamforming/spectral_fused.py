@@ -16,7 +16,7 @@ from usjax.beamforming.migration import Amplitude, element_column, source, wave_
 from usjax.beamforming.tuning import Tuning
 
 _WAVES = 31
-"""Up to this many, XLA gives each point of the spectrum one thread, which loops over the waves."""
+"""The most whose spectra are held at once."""
 
 
 def image_spectrum(
@@ -38,7 +38,7 @@ def image_spectrum(
             # Writing it out and reading it back takes longer than doing it twice.
             sine, cosine = jax.lax.optimization_barrier((sine, cosine))
             parts = _migrate(tables, sine, cosine, amplitude, acquisition, layout)
-            totals.append(total + fused_sum(parts, (0,)))
+            totals.append(total + fused_sum(parts, (0,), tuning))
         return totals, None
 
     shape = len(layout.rows), len(layout.columns)
