@@ -195,8 +195,8 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
                 if afresh:
                     remove(home / WORK)
                 if afresh or not self._is_current(limit):
-                    self._start(config, [] if afresh else folders.stored_in(home))
-                    self._build(held)
+                    self._start(config, [] if afresh else folders.stored_in(home), held)
+                    self._build()
                     self._put_new_in_place(held)
         for line in stored.manifest.get("skipped", ()) if (stored := self.stored()) else ():
             self.on_note(f"Skipped {line}")
@@ -238,15 +238,15 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             held.check()
             folders.put_in_place(new, self.configs, bool(self.source) or new.is_cut_short, self.on_note)
 
-    def _start(self, config: tfds.download.DownloadConfig, earlier: list[Stored]) -> None:
+    def _start(self, config: tfds.download.DownloadConfig, earlier: list[Stored], held: Lease) -> None:
         work, (tasks, size) = Work.reusing(self.configs[0] / WORK, earlier), self.workload()
         if finished := work.finished():
             self.on_note(f"Going on from the {len(finished)} tasks that an earlier build finished")
         if not config.max_examples_per_split:  # Until the end, an example is in a task's file and in a shard.
             folders.require_space(work.folder, size + max(size - sum(finished.values()), 0))
-        self.generation = Generation(work, config, (tasks, size), self.skip_corrupt, self.on_progress)
+        self.generation = Generation(work, config, (tasks, size), self.skip_corrupt, self.on_progress, held)
 
-    def _build(self, held: Lease) -> None:
+    def _build(self) -> None:
         """Have TFDS build in a folder of its own, and move the result to `_new`, with its manifest last."""
         home, config = self.configs[0], self.generation.config
         limit = config.max_examples_per_split
@@ -262,7 +262,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
                 self.info = self._new_info(limit)
                 super().download_and_prepare(download_dir=local, download_config=config)
                 self._write_manifest(built, limit)
-                held.check()
+                self.generation.lease.check()
                 folders.move(built, self._new)
             finally:
                 self.__dict__.pop("info", None)

@@ -11,7 +11,7 @@ import tensorflow_datasets as tfds
 from tfds_builders.copies import OURS, ShardWriter
 from tfds_builders.work import Made, Make, Task, Work
 from usjax.io.datasets.stored import Example, Row, shard_name
-from usjax.io.locations import Location
+from usjax.io.locations import Lease, Location
 from usjax.pairs.devices import on_devices
 
 _KEYS_PER_TASK = 2**32
@@ -24,6 +24,7 @@ class Generation:
     Args:
         workload: How many tasks there are, and about how many bytes they store.
         on_progress: Called with the tasks done and the tasks in all. With None, TFDS's progress bar shows.
+        lease: On the folder that the build writes in.
 
     Attributes:
         rows: Of each split's examples so far.
@@ -37,7 +38,9 @@ class Generation:
         workload: tuple[int, int],
         skip_corrupt: bool,
         on_progress: Callable[[int, int], object] | None,
+        lease: Lease,
     ) -> None:
+        self.lease = lease
         self.work, self._skip_corrupt, (self._total, self._size) = work, skip_corrupt, workload
         self.is_on_beam = config.beam_options is not None or config.beam_runner is not None
         runner = _beam_runner(config) if self.is_on_beam else None
@@ -111,6 +114,7 @@ class Generation:
             for key, example in group:
                 sizes[number].append(len(record := info.features.serialize_example(example)))
                 yield key, record
+            self.lease.check()  # The shard is about to be uploaded.
 
         with contextlib.closing(examples):
             wanted = itertools.islice(examples, self.config.max_examples_per_split)

@@ -114,3 +114,11 @@ def test_shards_leave_a_full_cache_and_replaced_data_is_never_mixed_in(memory, c
 def test_an_unwritable_folder_is_refused_before_any_work(pairs):
     with pytest.raises(ValueError, match="is a file, where a folder is needed"):
         store.build("rf_pairs", pairs / ".DS_Store", source=pairs, on_progress=pytest.fail)
+
+
+@pytest.mark.parametrize("bucket", ["s3"], indirect=True)  # The GCS emulator cannot rename an object.
+def test_beam_builds_into_a_bucket(bucket, pairs, monkeypatch):
+    pytest.importorskip("apache_beam", reason="needs the beam extra")
+    monkeypatch.setenv("EPATH_USE_TF", "0")
+    store.build("rf_pairs", bucket, source=pairs, beam=[])
+    assert len(first_pixels(bucket)) == 3

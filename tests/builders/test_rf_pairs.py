@@ -98,3 +98,9 @@ def test_show_needs_no_grid_and_no_units(pairs, tmp_path):
     shown = show_dataset("rf_pairs", data_dir=tmp_path / "data", out=tmp_path / "a.png", count=1)
     _, count, inputs, _, targets, _ = shown.levels[0]
     assert count == 3 and abs(targets) < 2 and inputs - targets == pytest.approx(6.02, abs=0.02)
+
+
+def test_a_backup_beside_the_dataset_is_not_taken_for_it(pairs, tmp_path):
+    folder = store.build("rf_pairs", tmp_path / "data", source=pairs).folder
+    folder.rename(folder.with_name("1.0.0.bak"))
+    assert store.load("rf_pairs", tmp_path / "data") is None

@@ -1,5 +1,6 @@
-"""`tfds.load` and `tfds build`, which need the extras `tensorflow` and `beam`."""
+"""`tfds.load` and `tfds build`, which need TensorFlow."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -40,7 +41,8 @@ def test_load_reads_what_usjax_built_and_runs_keep_their_data(published, data, b
 
 
 def test_tfds_build_on_beam(tmp_path):
-    pytest.importorskip("apache_beam", reason="needs the beam extra")
+    if not all(map(importlib.util.find_spec, ("apache_beam", "mlcroissant"))):
+        pytest.skip("TFDS's command imports apache-beam and mlcroissant")
     options = {
         "imports": "tfds_builders",
         "data_dir": tmp_path / "data",

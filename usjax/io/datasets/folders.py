@@ -30,7 +30,10 @@ def stored_in(*configs: Location) -> list[Stored]:
     for config in dict.fromkeys(configs):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             folders += config.iterdir()
-    found = filter(None, (Stored.at(folder) for folder in folders if folder.name not in (BUILDING, WORK)))
+    ours = [
+        each for each in folders if each.name.startswith((NEW, KEPT)) or tfds.core.Version.is_valid(each.name)
+    ]
+    found = filter(None, map(Stored.at, ours))
     return sorted(found, key=lambda each: (not is_kept(each), version_of(each), each.folder.name == NEW))
 
 
