@@ -131,6 +131,14 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(tmp_path):
     assert len(log(tmp_path)) == 3
 
 
+def test_a_nan_in_validation_cannot_end_in_a_run_with_no_model(tmp_path):
+    data = toy.dataset()
+    data.splits["validation"][2]["y"] = np.float32("nan")
+    with pytest.raises(FloatingPointError, match="validation closeness is NaN at step 4"):
+        run(tmp_path, data=data)
+    assert (checkpoints(tmp_path), len(log(tmp_path))) == ([3], 3)
+
+
 def test_the_step_that_diverged_is_named_though_the_next_is_under_way(tmp_path):
     class Poisoned(toy.Regression):
         def prepare(self, example, rng=None):

@@ -51,7 +51,8 @@ def train(
     Raises:
         ValueError: If `workdir` holds a different run, a live one or one that has lost its checkpoints,
             or cannot be written.
-        FloatingPointError: If the loss, its gradient or the weights are not finite. The checkpoints stay.
+        FloatingPointError: If the loss, its gradient or the weights are not finite, or the first validation
+            score is NaN. The checkpoints stay.
 
     Warns:
         UserWarning: If the batch leaves devices idle.
@@ -110,6 +111,11 @@ def train(
             _check_finite(outcome, snapshot, saved)
             if outcome.state and snapshot and validates(step):
                 row["validation"], picture = validate(outcome.state.average)
+                if math.isnan(row["validation"][task.score]) and best_score(rows, task.score) == -math.inf:
+                    raise FloatingPointError(
+                        f"the validation {task.score} is NaN at step {step}, so no model can be chosen. "
+                        "Check the validation examples for NaN"
+                    )
                 if run and row["validation"][task.score] > best_score(rows, task.score):
                     task.export(snapshot.average, run.path)
             rows.append(row)
