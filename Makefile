@@ -2,16 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS ?= $(basename $(notdir $(shell grep -l '^if __name__ == "__main__"' benchmarks/*.py)))
 
-.PHONY: demo test examples lint docs bench accelerator-check weights enhancer-weights speckle-weights
+# The tests of buckets run only where loopback is the only network, and skip where that cannot be arranged.
+OFFLINE = $(shell tests/offline.sh true 2>/dev/null && echo tests/offline.sh)
+
+.PHONY: demo test examples test-tensorflow lint docs bench accelerator-check weights enhancer-weights speckle-weights
 
 demo: .venv/installed-core
 	$(BIN)/usjax demo $(if $(NETWORK),--network $(NETWORK))
 
 test: .venv/installed-test
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(OFFLINE) $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 examples: .venv/installed-test
-	$(BIN)/pytest --numprocesses=2 tests/test_docs.py -m slow
+	$(OFFLINE) $(BIN)/pytest --numprocesses=2 tests/test_docs.py -m slow
+
+# TensorFlow slows every import of TFDS, so the other tests do without it.
+test-tensorflow: .venv/installed-test
+	$(BIN)/pip install --quiet --editable ".[tensorflow,beam]" mlcroissant
+	$(OFFLINE) $(BIN)/pytest tests/builders/test_tensorflow.py
 
 lint: .venv/installed-test
 	$(BIN)/ruff check
