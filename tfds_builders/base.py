@@ -146,13 +146,16 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         """As in TFDS, but a dataset that is stale or was cut short is built again."""
         config, stored = download_config or tfds.download.DownloadConfig(), self.stored()
         self._format = copies.format_name(file_format or self._format)
-        if self._lacks_source():
+        self._forget()  # The source may have changed since an earlier call.
+        if config.manual_dir and (self.MANUAL_DOWNLOAD_INSTRUCTIONS or self._source_is_a_setting()):
+            self._take_source(config.manual_dir)
+        elif self._lacks_source():
             # TFDS's default is shared by all datasets, so it counts only if this one may be made from it.
             usual = locate(download_dir or self.root / "downloads") / "manual"
-            counts = not stored or stored.manifest.get("source") == digest([str(usual)])
-            self._take_source(config.manual_dir or (usual if counts and usual.exists() else None))
-        is_ordered = self._changes is not None or config.download_mode.overwrite_dataset
-        if is_ordered or not self._lacks_source() or not stored or stored.is_cut_short:
+            if (not stored or stored.manifest.get("source") == digest([str(usual)])) and usual.exists():
+                self._take_source(usual)
+        is_requested = self._changes is not None or config.download_mode.overwrite_dataset
+        if is_requested or not self._lacks_source() or not stored or stored.is_cut_short:
             self.update(config)
         if config.max_examples_per_split != 0:
             self.copy_for_tfds(None if self.source else (), self._format)
@@ -201,14 +204,17 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         for line in stored.manifest.get("skipped", ()) if (stored := self.stored()) else ():
             self.on_note(f"Skipped {line}")
 
+    def _source_is_a_setting(self) -> bool:
+        return "source" in type(self.settings).model_fields
+
     def _lacks_source(self) -> bool:
-        if "source" in type(self.settings).model_fields:
+        if self._source_is_a_setting():
             return "source" not in (self._changes or {})
         return bool(self.MANUAL_DOWNLOAD_INSTRUCTIONS) and not self.source
 
     def _take_source(self, source: Source) -> None:
         given = [str(each) for each in (source if isinstance(source, list | tuple) else [source]) if each]
-        if given and "source" in type(self.settings).model_fields:
+        if given and self._source_is_a_setting():
             if len(given) > 1:
                 raise ValueError(f"{self.name} is made from one path: give --source once")
             self._changes = self.changes | {"source": given[0]}
@@ -216,8 +222,13 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             raise ValueError(f"`usjax dataset build {self.name}` takes no --source PATH")
         else:
             self.source = given
-        for cached in ("settings", "info"):
-            self.__dict__.pop(cached, None)
+        self._forget()
+
+    def _forget(self) -> None:
+        """Drop whatever was worked out from the settings, the source or the stored dataset."""
+        for name in list(self.__dict__):
+            if isinstance(getattr(type(self), name, None), functools.cached_property):
+                delattr(self, name)
 
     def _is_current(self, limit: int | None) -> bool:
         stored = self.stored()

@@ -45,6 +45,14 @@ def test_manual_dir_is_the_source_and_stale_data_is_never_given(pairs, tmp_path)
     assert store.load("rf_pairs", data).splits["train"].names == ("train/b.npz", "train/c.npz")
 
 
+def test_one_builder_sees_its_source_change(pairs, tmp_path):
+    builder, other = tfds.builder("rf_pairs", data_dir=tmp_path / "data"), write(tmp_path / "other")
+    for folder, added, count in [(pairs, "c", 3), (pairs, "d", 4), (other, "e", 3)]:
+        shutil.copy(folder / "train" / "a.npz", folder / "train" / f"{added}.npz")
+        builder.download_and_prepare(**config(manual_dir=folder))
+        assert builder.is_prepared() and builder.info.splits["train"].num_examples == count
+
+
 def test_the_default_manual_dir(pairs, tmp_path):
     manual = shutil.copytree(pairs, tmp_path / "data" / "downloads" / "manual")
     assert len(names("rf_pairs", tmp_path / "data")) == 2
