@@ -1,8 +1,10 @@
 """One run of TFDS's `download_and_prepare`, in which the examples come from tasks."""
 
 import contextlib
+import importlib.util
 import itertools
 import math
+import os
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
@@ -43,7 +45,7 @@ class Generation:
         self.lease = lease
         self.work, self._skip_corrupt, (self._total, self._size) = work, skip_corrupt, workload
         self.is_on_beam = config.beam_options is not None or config.beam_runner is not None
-        runner = _beam_runner(config) if self.is_on_beam else None
+        runner = _beam_runner(config, work.folder) if self.is_on_beam else None
         self.config = config.replace(try_download_gcs=False, beam_runner=runner)
         self.tasks: dict[str, list[Task]] = {}
         self.rows: dict[str, list[Row]] = {}
@@ -128,9 +130,12 @@ class Generation:
         return tfds.core.SplitInfo(split, lengths, sum(map(sum, sizes)))
 
 
-def _beam_runner(config: tfds.download.DownloadConfig) -> object:
+def _beam_runner(config: tfds.download.DownloadConfig, folder: Location) -> object:
     """The one that `config` names. Beam's default local runner would download a program."""
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+    uses_tensorflow = os.environ.get("EPATH_USE_TF", "").lower() not in ("0", "no", "false", "f")
+    if str(folder).startswith("s3://") and uses_tensorflow and importlib.util.find_spec("tensorflow"):
+        raise ValueError("on Beam, TFDS would write with TensorFlow, which has no s3://: set EPATH_USE_TF=0")
     runner = config.beam_runner or config.beam_options.get_all_options().get("runner") or "direct"
     return FnApiRunner() if str(runner).lower() in ("direct", "directrunner") else runner

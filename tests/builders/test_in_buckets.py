@@ -120,5 +120,6 @@ def test_an_unwritable_folder_is_refused_before_any_work(pairs):
 def test_beam_builds_into_a_bucket(bucket, pairs, monkeypatch):
     pytest.importorskip("apache_beam", reason="needs the beam extra")
     monkeypatch.setenv("EPATH_USE_TF", "0")
+    monkeypatch.setattr("etils.epath.gpath._is_tf_installed", lambda: False)  # It read the variable earlier.
     store.build("rf_pairs", bucket, source=pairs, beam=[])
     assert len(first_pixels(bucket)) == 3
