@@ -21,9 +21,10 @@ from usjax.beamforming.tiles import Tiling
 
 _PIXELS, _WAVES = 2**21, 96
 """The most whose transmit delays are held at once."""
-_STRIP = 1024
 _ELEMENTS = 8
 """The fewest that share those delays in one kernel."""
+_STRIP = 1024
+"""Pixels whose receive delays stay in the cache while every frame uses them."""
 
 
 def images(
@@ -62,7 +63,7 @@ def _sum(
     *,
     by_element: bool,
 ) -> Inexact[Array, "frame *element point"]:
-    """Pixels go in strips, ahead of the frames, so that every frame finds a strip's delays in the cache."""
+    """The sum over waves, and over elements too unless `by_element`, in one kernel for each piece."""
     tiling = Tiling.of((1, len(points)), _STRIP)
     strips, (frames, _, count, _) = tiling.split(points[None]), channels.shape
     wave_batches, element_groups = _pieces(channels.shape, len(points), setup)

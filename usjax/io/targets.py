@@ -1,4 +1,4 @@
-"""The places to measure in an image, from a PICMUS phantom file."""
+"""The regions of interest (ROIs) to measure in an image, from a PICMUS phantom file."""
 
 import dataclasses
 
