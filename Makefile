@@ -4,6 +4,7 @@ BENCHMARKS ?= $(basename $(notdir $(shell grep -l '^if __name__ == "__main__"' b
 
 # The tests of buckets run only where loopback is the only network, and skip where that cannot be arranged.
 OFFLINE = $(shell tests/offline.sh true 2>/dev/null && echo tests/offline.sh)
+SITE := import sysconfig; print(sysconfig.get_path('purelib'))
 
 .PHONY: demo test examples test-tensorflow lint docs bench accelerator-check weights enhancer-weights speckle-weights
 
@@ -16,10 +17,12 @@ test: .venv/installed-test
 examples: .venv/installed-test
 	$(OFFLINE) $(BIN)/pytest --numprocesses=2 tests/test_docs.py -m slow
 
-# TensorFlow slows every import of TFDS, so the other tests do without it.
+# TensorFlow slows every import of TFDS and wants an older h5py, so it gets an environment on top of .venv.
 test-tensorflow: .venv/installed-test
-	$(BIN)/pip install --quiet --editable ".[tensorflow,beam]" mlcroissant
-	$(OFFLINE) $(BIN)/pytest tests/builders/test_tensorflow.py
+	$(BIN)/python -m venv .venv/tensorflow
+	$(BIN)/python -c "$(SITE)" > "$$(.venv/tensorflow/bin/python -c "$(SITE)")/below.pth"
+	.venv/tensorflow/bin/pip install --quiet tensorflow apache-beam mlcroissant
+	$(OFFLINE) .venv/tensorflow/bin/python -m pytest tests/builders/test_tensorflow.py
 
 lint: .venv/installed-test
 	$(BIN)/ruff check
