@@ -21,7 +21,7 @@ examples: .venv/installed-test
 test-tensorflow: .venv/installed-test
 	$(BIN)/python -m venv .venv/tensorflow
 	$(BIN)/python -c "$(SITE)" > "$$(.venv/tensorflow/bin/python -c "$(SITE)")/below.pth"
-	.venv/tensorflow/bin/pip install --quiet tensorflow apache-beam mlcroissant
+	.venv/tensorflow/bin/pip install --quiet --no-compile tensorflow apache-beam mlcroissant
 	$(OFFLINE) .venv/tensorflow/bin/python -m pytest tests/builders/test_tensorflow.py
 
 lint: .venv/installed-test

@@ -157,6 +157,32 @@ def test_the_run_records_the_network_the_loss_and_the_data_that_it_used(trained)
             train(other, data(1e4), config.changed({"batch": 1}), trained)
 
 
+def test_a_network_or_a_loss_that_was_edited_under_the_same_name_is_refused(trained):
+    def edited(self, images, train=False):
+        return nets.Net.__call__(self, images, train) / 2
+
+    def halved(prediction, target):
+        return squared_error(prediction, target) / 2
+
+    network = type("Net", (nets.Net,), {"__call__": edited, "__module__": nets.__name__})(3)
+    halved.__qualname__, before = squared_error.__qualname__, (trained / "model.h5").read_bytes()
+    for attempt in (
+        lambda: usjax.load_enhancer(trained, network=network),
+        lambda: run(trained, data(1e4), network),
+    ):
+        with pytest.raises(ValueError, match="its code has changed"):
+            attempt()
+    config = runs.saved_config(trained)
+    with pytest.raises(ValueError, match="another loss of the name"):
+        train(build_task(config, data(1e4), network=nets.Net, loss=halved), data(1e4), config, trained)
+    assert (trained / "model.h5").read_bytes() == before
+
+
+def test_a_loss_that_gives_no_array_is_refused_before_any_folder_is_made():
+    with pytest.raises(ValueError, match="the loss must give an array, not tuple"):
+        build_task(load_config(overrides=SHORT), data(), loss=lambda *images: (images[0].mean(), {}))
+
+
 def test_a_new_image_is_brought_to_the_training_level_and_back(trained):
     model, grid, image = load_enhancer(trained), pairs.grid(), INPUTS[9]
     assert abs(model.params["batch_stats"]["BatchNorm_0"]["var"] - 1).min() > 0.01

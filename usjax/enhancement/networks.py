@@ -115,7 +115,7 @@ def one_line(error: BaseException) -> str:
 
 def _imported(name: str) -> object:
     """What `module:attribute` names. As with `python -m`, the current directory is searched first."""
-    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name):
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name) or ".py:" in name:
         raise ValueError(
             f"unknown network {name!r}: give {', '.join(BUILT_IN)}, or module:Class, such as mynets:Net for "
             "the class Net in mynets.py"

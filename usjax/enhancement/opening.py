@@ -33,7 +33,10 @@ def open_enhancer(model: Model | Method = None, network: Network | None = None) 
     record = open_model(model)
     options = dict(record.architecture)
     if networks.is_own(name := options.pop("name")):
-        return NormalizedMethod(record, OwnNetwork(networks.as_trained(network, record.architecture)))
+        own = OwnNetwork(networks.as_trained(network, record.architecture))
+        if record.response is not None:
+            own.check_unchanged(record.params, record.response)
+        return NormalizedMethod(record, own)
     if name not in METHODS:
         raise ValueError(f"the model's network, {name!r}, is newer than this usjax: upgrade it")
     networks.check_named(network, name)

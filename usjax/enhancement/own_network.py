@@ -57,6 +57,30 @@ class OwnNetwork:
         )
         return output[:, :rows, :columns].astype(jnp.float32), state
 
+    def response(self, variables: Params, shape: tuple[int, ...]) -> Float[np.ndarray, "z x"]:
+        """Its output for a fixed image of noise, in full float32, to be stored with its weights."""
+        with jax.ensure_compile_time_eval(), jax.default_matmul_precision("highest"):
+            return np.asarray(_apply(self, variables, fixed_noise(1, *shape))[0])
+
+    def check_unchanged(self, variables: Params, response: Float[np.ndarray, "z x"]) -> None:
+        """Refuse a network whose code no longer makes of these weights what it did in training."""
+        change = np.linalg.norm(self.response(variables, response.shape) - response)
+        whole, correction = (np.linalg.norm(response - each) for each in (0, fixed_noise(*response.shape)))
+        # Room for another platform's rounding, even of a network in bfloat16.
+        if not change <= max(0.05 * min(whole, correction), 0.005 * whole):
+            raise ValueError(
+                f"{name_of(self.module)} gives another result than it did in training, so its code has "
+                "changed. Give the class as it was, or train the new one in another workdir"
+            )
+
+
+_apply = jax.jit(OwnNetwork.apply, static_argnums=0)
+
+
+def fixed_noise(*shape: int) -> Float[np.ndarray, "..."]:
+    """Noise at the level of normalised speckle. Stored results depend on it, so it must never change."""
+    return np.random.RandomState(0).standard_normal(shape).astype(np.float32)  # NumPy keeps this stream.
+
 
 def streams(key: jax.Array) -> dict[str, jax.Array]:
     """Flax's random streams. It serves one of any other name from `params`."""

@@ -86,6 +86,7 @@ class Enhancer:
         levels_db: The lowest and highest mean level among the training inputs.
         references: What the training pairs were divided by, before the network and the scores saw them.
         sampling: That of training pairs with no `setup`.
+        response: What a user's network gave for a fixed image. It shows whether its code has changed since.
     """
 
     architecture: dict[str, Any]
@@ -95,6 +96,7 @@ class Enhancer:
     levels_db: tuple[float, float]
     references: References = References()  # noqa: RUF009
     sampling: Sampling | None = None
+    response: Float[np.ndarray, "z x"] | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -129,6 +131,8 @@ def save_enhancer(folder: PathLike, model: Enhancer) -> None:
         file.update(gain_db=model.gain_db, levels_db=model.levels_db, references=model.references)
         if model.setup is not None:
             _write_setup(file, model.setup)
+        if model.response is not None:
+            file["response"] = model.response
         if model.sampling is not None:
             file.create_group("sampling").update(model.sampling._asdict())
 
@@ -152,6 +156,7 @@ def load_enhancer(path: PathLike) -> Enhancer:
             (low, high),
             References(*references),
             sampling,
+            tree.array("response") if "response" in tree else None,
         )
 
 

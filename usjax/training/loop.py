@@ -221,6 +221,7 @@ def _opened(
             on_note(f"The copy on {stale.name} is left as it is: it is at step {stale.step}, not {step}")
     if copies:
         recording.resume_task(task, hosts.ask(keeper, lambda: runs.task_record(workdir)), workdir)
+        hosts.on(keeper, lambda: recording.check_model(task, workdir))
     unlisted = not step or not hosts.ask(keeper, (workdir / runs.TRAINED_ON).exists)
     # Read the earlier run first, so that a wrong path is refused before the folder is tied to it.
     inherited = starting.inherited_examples(config) if unlisted else []

@@ -22,6 +22,9 @@ class RecordedTask(Task, Protocol):
     def resume(self, record: Mapping[str, Any]) -> None:
         """Take up what the run recorded when it began. Version 1 of a run recorded nothing."""
 
+    def check_model(self, workdir: Location) -> None:
+        """Refuse to go on if the run's model was made by other code than the task's network has."""
+
 
 def as_used(task: Task, dataset: Dataset, config: Config) -> Config:
     """`config`, with the task's own network, loss and augmentation, and the name and folder of `dataset`."""
@@ -39,6 +42,11 @@ def record_of(task: Task) -> dict[str, Any]:
     """The task's class, and whatever else it tells."""
     own = task.record() if isinstance(task, RecordedTask) else {}
     return {"class": f"{type(task).__module__}:{type(task).__qualname__}"} | own
+
+
+def check_model(task: Task, workdir: Location) -> None:
+    if isinstance(task, RecordedTask):
+        task.check_model(workdir)
 
 
 def resume_task(task: Task, recorded: Mapping[str, Any], workdir: Location) -> None:

@@ -120,6 +120,11 @@ def evaluate(
         data = open_dataset(
             stored, data_dir or own.data.dir, fingerprint, on_progress=on_progress, on_note=on_note
         )
+        if dataset is None and data.fingerprint != fingerprint and not isinstance(own, SpeckleConfig):
+            raise ValueError(
+                f"{folders[0]} holds a run on other data: {stored} has changed since it began. To score the "
+                f"run on the new data, give `dataset` {stored}. Or give the `data_dir` that has the old"
+            )
         if dataset is None:
             runs.check_same_run(folders[0], own, data.fingerprint)
     name = data.name or FROM_PYTHON

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float, Inexact
 
 from usjax.enhancement import Method, open_enhancer, open_model
+from usjax.enhancement.own_network import fixed_noise
 from usjax.io.locations import Location
 from usjax.io.models import Enhancer, References, Sampling, Setup, save_enhancer
 from usjax.metrics.similarity import RANGE_DB
@@ -63,6 +64,13 @@ class EnhancerTask:
         if loss is None:
             in_stored_units = config.loss.model_copy(update={"reference": self.references.target})
             in_stored_units.check(self._survey.amplitudes["target"])
+        self._loss_value = self._try_loss(examples) if loss else None
+
+    def _try_loss(self, examples: Source) -> float:
+        """The user's loss on fixed noise. That tells one loss from another, and refuses a faulty one now."""
+        crop = self.prepare(examples[0], np.random.default_rng(0))["target"].shape
+        target, error = jnp.asarray(fixed_noise(2, 2, *crop))
+        return float(np.nan_to_num(jax.jit(self.loss_of)(target + error / 2, {"target": target}).mean()))
 
     def _normalize_by(self, references: References) -> None:
         levels = self._survey.levels_db(references)
@@ -89,12 +97,21 @@ class EnhancerTask:
 
     def record(self) -> dict[str, Any]:
         loss = self.config.loss.function if self._own_loss is None else _name_of(self._own_loss)
-        return {"network": self.architecture["name"], "loss": loss, "references": list(self.references)}
+        record = {"network": self.architecture["name"], "loss": loss, "references": list(self.references)}
+        return record if self._loss_value is None else record | {"loss_value": self._loss_value}
 
     def resume(self, record: Mapping[str, Any]) -> None:
-        """Go on in the units that the weights were trained in."""
+        """Go on in the units that the weights were trained in, and only with the same loss."""
+        if "loss_value" in record and not np.isclose(self._loss_value or 0, record["loss_value"], rtol=0.02):
+            raise ValueError(
+                f"the run began with another loss of the name {record['loss']}: give that one, or train in "
+                "another workdir"
+            )
         if (references := References(*record.get("references", ()))) != self.references:
             self._normalize_by(references)
+
+    def check_model(self, workdir: Location) -> None:
+        """The built-in networks cannot have been edited."""
 
     def init(self, key: jax.Array) -> Params:
         return self.method.init(key, (1, 1))  # No weight depends on the size, and one pixel compiles soonest.
@@ -131,7 +148,10 @@ class EnhancerTask:
         """The loss of each example, given the network's output."""
         if self._own_loss is None:
             return self._loss.of(prediction, batch, self._pixel)
-        values, count = jnp.asarray(self._own_loss(prediction.real, batch["target"])), len(prediction)
+        result, count = self._own_loss(prediction.real, batch["target"]), len(prediction)
+        if not isinstance(result, jax.Array | np.ndarray | float):
+            raise ValueError(f"the loss must give an array, not {type(result).__name__}")
+        values = jnp.asarray(result)
         if values.shape[:1] not in ((), (count,)) or not jnp.issubdtype(values.dtype, jnp.floating):
             raise ValueError(
                 f"the loss must give one real number, or some for each of the {count} examples, not "

@@ -1,7 +1,9 @@
 """A user's own network: its settings, and training it with state and dropout."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 import flax
@@ -14,11 +16,14 @@ from usjax._core.settings import Settings
 from usjax.enhancement import Method, Network, open_enhancer
 from usjax.enhancement.networks import one_line
 from usjax.enhancement.own_network import OwnNetwork, streams
-from usjax.io.models import Enhancer, Setup
+from usjax.io.locations import Location
+from usjax.io.models import MODEL_FILE, Enhancer, Setup, load_enhancer, save_enhancer
 from usjax.training.interface import Arrays, Params, Source
 from usjax.training.settings import RunSettings
 from usjax.training.tasks.enhancer import EnhancerTask, LossFunction
 from usjax.training.tasks.unet import Config
+
+RESPONSE_SHAPE = (32, 32)
 
 
 class OwnOptions(Settings, frozen=True, extra="allow"):
@@ -63,6 +68,17 @@ class OwnNetworkTask(EnhancerTask):
 
     def init(self, key: jax.Array) -> Params:
         return self.method.init(key, self._crop)
+
+    def export(self, params: Params, workdir: Path) -> None:
+        try:
+            response = self.network.response(params, RESPONSE_SHAPE)
+        except ValueError:  # It takes only the size that it was trained on.
+            response = self.network.response(params, self._crop)
+        save_enhancer(workdir, dataclasses.replace(self.method.model, params=params, response=response))
+
+    def check_model(self, workdir: Location) -> None:
+        if (workdir / MODEL_FILE).exists():
+            self._open(load_enhancer(workdir))
 
     def loss(self, params: Params, batch: Arrays, keys: jax.Array) -> jax.Array:
         return self.loss_and_state(params, batch, keys, None)[0]
