@@ -3,7 +3,7 @@
 A field is `(2, row, column)`: a displacement in pixels for each cell of `CELL` × `CELL` pixels.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -60,6 +60,7 @@ def solve(
     """`field` after a step that weighs the match against the squares of its derivatives of order 0 to 3.
 
     Those penalties are diagonal in cosine modes, where a few conjugate gradients settle the widest too.
+    JAX's own would be no quicker on a CPU, and make a GPU wait on the host to test each step for convergence.
     """
     rr, rc, cc = weight[None] * match.tensor
     down, across = (scipy.fft.dct(np.eye(n, dtype=np.float32), axis=0, norm="ortho") for n in weight.shape)
@@ -67,7 +68,7 @@ def solve(
     penalty = sum(penalties[order] * (laplacian**order).astype(np.float32) for order in range(4))
     diagonal = penalty + (rr + cc).mean() / 2
 
-    def iterate(_: Any, state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def iterate(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
         modes, residual, direction, size = state
         r, c = down.T @ direction @ across
         image = down @ jnp.stack([rr * r + rc * c, rc * r + cc * c]) @ across.T + penalty * direction
