@@ -109,6 +109,18 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             defaults, changes = self.BUILDER_CONFIGS[0].settings, {**defaults, **changes}
         return checked(type(defaults), defaults.model_dump() | traverse_util.unflatten_dict(changes, "."))
 
+    def _info_with(
+        self, features: dict[str, tfds.features.FeatureConnector], **about: object
+    ) -> tfds.core.DatasetInfo:
+        """The class's docstring describes the dataset, and its examples keep the order they were made in."""
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=self.__doc__,
+            features=tfds.features.FeaturesDict(features),
+            disable_shuffling=True,
+            **about,
+        )
+
     def recipe(self) -> str:
         """A hash of the settings and of the source. The dataset is built again whenever it changes."""
         raise NotImplementedError

@@ -47,13 +47,7 @@ class EchoPatches(Builder):
             "label": tfds.features.ClassLabel(names=["untrackable", "trackable"]),
             "subject": tfds.features.Text(doc="Its split and number. A file's name may be a patient's."),
         }
-        return tfds.core.DatasetInfo(
-            builder=self,
-            description=self.__doc__,
-            features=tfds.features.FeaturesDict(features),
-            metadata=tfds.core.MetadataDict(),
-            disable_shuffling=True,
-        )
+        return self._info_with(features, metadata=tfds.core.MetadataDict())
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:
         self.info.metadata.update(self.settings.provenance())

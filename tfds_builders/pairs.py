@@ -95,14 +95,8 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
             "input": image(doc="The RF image (z, x) of the 0° wave, over the input map."),
             "target": image(doc="The sum of every wave's RF image, over the target map."),
         }
-        return tfds.core.DatasetInfo(
-            builder=self,
-            description=self.__doc__,
-            features=tfds.features.FeaturesDict(features | self.LABELS),
-            supervised_keys=IMAGES,
-            disable_shuffling=True,
-            citation=CITATION,
-            **self.ABOUT,
+        return self._info_with(
+            features | self.LABELS, supervised_keys=IMAGES, citation=CITATION, **self.ABOUT
         )
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:

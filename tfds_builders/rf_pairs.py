@@ -41,13 +41,7 @@ class RfPairs(Builder):
             "target": image("The RF image (z, x) to reach."),
             "name": tfds.features.Text(doc="The file's path within the source."),
         }
-        return tfds.core.DatasetInfo(
-            builder=self,
-            description=self.__doc__,
-            features=tfds.features.FeaturesDict(features),
-            supervised_keys=("input", "target"),
-            disable_shuffling=True,
-        )
+        return self._info_with(features, supervised_keys=("input", "target"))
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:
         return {split: self._generate_examples(split, files) for split, files in self._files.items() if files}

@@ -74,13 +74,7 @@ class SimulatedProbes(Builder):
             "view": tfds.features.Tensor(shape=view, dtype=np.float32, doc="A usjax.models.View."),
             "name": tfds.features.Text(doc="The seed, split, probe, scene and tile."),
         }
-        return tfds.core.DatasetInfo(
-            builder=self,
-            description=self.__doc__,
-            features=tfds.features.FeaturesDict(features),
-            supervised_keys=("input", "target"),
-            disable_shuffling=True,
-        )
+        return self._info_with(features, supervised_keys=("input", "target"))
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:
         return {split: self._generate_examples(split) for split in SPLITS if getattr(self.settings, split)}
