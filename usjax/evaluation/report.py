@@ -16,7 +16,7 @@ from usjax.io import replacing
 from usjax.io.locations import PathLike, locate
 from usjax.metrics.similarity import RANGE_DB
 from usjax.plots import evaluation as plots
-from usjax.plots.png import as_png
+from usjax.plots.saving import as_png
 from usjax.training.scoring import METRICS, decibels
 
 VERSION = 1

@@ -10,10 +10,9 @@ from matplotlib.figure import Figure
 from usjax.geometry import Grid
 from usjax.imaging import bmode
 from usjax.io.errors import PathLike
-from usjax.io.outputs.atomic import replacing
 from usjax.metrics.similarity import RANGE_DB
 from usjax.plots.pictures import draw_bmode
-from usjax.plots.png import as_png
+from usjax.plots.saving import save_figure
 
 PAIRS_ACROSS = 3
 PANEL_INCHES = 2.1
@@ -27,7 +26,7 @@ def save_contact_sheet(
     title: str,
     reference: float = 1.0,
 ) -> None:
-    """Write a PNG of each example's `input` beside its `target`, under its `name`.
+    """Write a picture of each example's `input` beside its `target`, under its `name`.
 
     Args:
         grid: With None, the axes count pixels.
@@ -54,5 +53,4 @@ def save_contact_sheet(
             axes.set_anchor("N")
             axes.label_outer()
     margin.colorbar(picture, cax=margin.add_axes((0.1, 0.25, 0.2, 0.5)), label="dB")
-    with replacing(path) as (draft,):
-        draft.write_bytes(as_png(figure))
+    save_figure(path, figure)

@@ -2,19 +2,20 @@
 
 import contextlib
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from numpy.typing import ArrayLike
 
 from usjax.geometry import Grid, PolarGrid
 from usjax.io.errors import PathLike
 from usjax.io.locations import locate
 from usjax.io.outputs.atomic import replacing
-from usjax.plots.pictures import bmode_figure, decibels
+from usjax.plots.pictures import Panel, amplitude, bmode_figure, decibels
 
 ENCODINGS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "gray")}
 
@@ -22,8 +23,8 @@ ENCODINGS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "gray")}
 @contextlib.contextmanager
 def writing_movie(
     path: PathLike, grid: Grid | PolarGrid, *, title: str = "", dynamic_range: float = 60.0, fps: float = 20.0
-) -> Iterator[Callable[[Any], None]]:
-    """Yield a function that appends `(frame, z, x)` envelopes or analytic images.
+) -> Iterator[Callable[[ArrayLike], None]]:
+    """Yield a function that appends `(frame, z, x)` envelopes, analytic images or real RF images.
 
     All frames share one 0 dB, the brightest pixel of any, so they wait on disk until the last is in.
     """
@@ -31,9 +32,9 @@ def writing_movie(
         raise ValueError(f"a movie's name must end in {' or '.join(ENCODINGS)}, unlike {path}")
     peaks: list[float] = []
 
-    def write(images: Any) -> None:
-        for envelope in np.abs(images):
-            np.save(spool, envelope)
+    def write(images: ArrayLike) -> None:
+        for image in np.asarray(images):
+            np.save(spool, envelope := amplitude(image, grid))
             peaks.append(float(envelope.max()))
 
     with replacing(path) as (draft,), tempfile.TemporaryFile(dir=draft.parent) as spool:
@@ -50,7 +51,8 @@ def encode(path: Path, pictures: Iterator[np.ndarray], fps: float, suffix: str) 
 
     codec, pixel_format = ENCODINGS[suffix]
     with path.open("wb") as file, av.open(file, "w", format=suffix[1:]) as movie:
-        stream: Any = movie.add_stream(codec, Fraction(fps).limit_denominator(1001))
+        stream = movie.add_stream(codec, Fraction(fps).limit_denominator(1001))
+        assert isinstance(stream, av.VideoStream)
         encoder = stream.codec_context
         encoder.options = {"preset": "veryfast", "crf": "20"} if codec == "libx264" else {}
         for index, picture in enumerate(pictures):
@@ -62,15 +64,17 @@ def encode(path: Path, pictures: Iterator[np.ndarray], fps: float, suffix: str) 
         movie.mux(stream.encode())
 
 
-def _render(panels: Iterator[Any], title: str, dynamic_range: float) -> Iterator[np.ndarray]:
+def _render(panels: Iterator[Panel], title: str, dynamic_range: float) -> Iterator[np.ndarray]:
     """Grey pictures with even sides. The axes are drawn once, and only the image for each frame."""
     figure, (picture,) = bmode_figure({title: next(panels)}, dynamic_range)
     canvas = FigureCanvasAgg(figure)
-    canvas.draw()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # A title in a script that the font lacks.
+        canvas.draw()
     while True:
         pixels = np.asarray(canvas.buffer_rgba())[..., 0]
         yield np.ascontiguousarray(pixels[: pixels.shape[0] // 2 * 2, : pixels.shape[1] // 2 * 2])
         if (panel := next(panels, None)) is None:
             return
         picture.set_array(panel[0])
-        picture.axes.draw_artist(picture)
+        figure.draw_artist(picture)

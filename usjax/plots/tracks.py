@@ -1,17 +1,20 @@
 """Tracks drawn over their cine, and the curves that they give."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
 from usjax.io.errors import PathLike
 from usjax.io.outputs.atomic import replacing
 from usjax.plots.movies import encode
+from usjax.plots.saving import save_figure
 from usjax.tracking.motion import Motion
+from usjax.tracking.tracks import Tracks
 
 OVERLAY_PIXELS = 720
 """Along the longer side, at least."""
@@ -25,7 +28,7 @@ def save_overlay(
     path: PathLike,
     frames: np.ndarray,
     sector: np.ndarray,
-    tracks: Any,
+    tracks: Tracks,
     *,
     contour: np.ndarray | None = None,
     aspect: float = 1.0,
@@ -37,14 +40,14 @@ def save_overlay(
 
 
 def _overlays(
-    frames: np.ndarray, sector: np.ndarray, tracks: Any, contour: np.ndarray | None, aspect: float
+    frames: np.ndarray, sector: np.ndarray, tracks: Tracks, contour: np.ndarray | None, aspect: float
 ) -> Iterator[Image.Image]:
     sides = np.array(sector.shape) * [aspect, 1]
     size = 2 * np.ceil(sides * max(OVERLAY_PIXELS, *sector.shape) / sides.max() / 2).astype(int)
     black, white = np.percentile(frames[0][sector], [0, 99.9]) if sector.any() else (0, 1)
     colours = COLOURS(np.asarray(tracks.confidence, float), bytes=True)
 
-    def on_screen(points: Any) -> np.ndarray:
+    def on_screen(points: ArrayLike) -> np.ndarray:
         return ((np.asarray(points) + 0.5) * size / sector.shape - 0.5)[..., ::-1]
 
     places = on_screen(tracks.positions)
@@ -63,7 +66,7 @@ def _overlays(
 
 
 def save_curves(path: PathLike, motion: Motion) -> None:
-    """Write a PNG of strain, displacement, velocity and confidence over time."""
+    """Write a picture of strain, displacement, velocity and confidence over time."""
     figure = Figure((8, 9), dpi=130, layout="constrained")
     strain, moved, speed, trust = figure.subplots(4, sharex=True, height_ratios=(3, 1.5, 1.5, 1))
     clock = motion.frames if motion.times is None else motion.times
@@ -89,11 +92,10 @@ def save_curves(path: PathLike, motion: Motion) -> None:
         axes.grid(alpha=0.3)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     figure.supxlabel("For research: not a medical device", fontsize="small", color="grey")
-    with replacing(path) as (draft,):
-        figure.savefig(draft, format="png")
+    save_figure(path, figure)
 
 
-def _spread(axes: Any, clock: np.ndarray, values: np.ndarray, label: str) -> None:
+def _spread(axes: Axes, clock: np.ndarray, values: np.ndarray, label: str) -> None:
     low, middle, high = np.percentile(values, [25, 50, 75], axis=1)
     (line,) = axes.plot(clock, middle, label=label)
     axes.fill_between(clock, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
