@@ -183,7 +183,7 @@ def test_unusable_files_get_one_line(command, fails, tmp_path):
         ("--frames 99999999999999999999", "cannot be selected"),
         ("--x-mm 3 1", "it must rise"),
         ("--band 3 5", "in hertz"),
-        ("--window hann", "needs an f_number"),
+        ("--window hann", "--window hann needs an --f-number"),
         ("--fnumber 1", "--f-number"),
         ("-o a.jpg", "must end in"),
         ("-o a.h5", "two outputs"),
@@ -280,3 +280,27 @@ def test_memory_does_not_grow_with_the_frames(tmp_path):
     for name in ("a.mat", "a.h5"):
         (tmp_path / name).unlink()
     assert peaks[1] < 1.5 * peaks[0]
+
+
+def test_a_named_picture_takes_the_place_of_the_png(run, tmp_path):
+    assert run(f"beamform {NEAR} -o a.h5 -o a.pdf -o a.svg", UFF).endswith("Wrote a.h5, a.pdf, a.svg\n")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.h5", "a.pdf", "a.svg"]
+    assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
+    assert ">one-wave.uff</text>" in (tmp_path / "a.svg").read_text()
+
+
+def test_enhance_takes_beamforms_options_and_each_command_says_what_it_assumed(run, tmp_path):
+    writers.must(tmp_path / "a.mat", Scene(elements=64, angles=(0.0,)), fc=None, c=None)
+    options = f"a.mat {NEAR} --f-number 2 --window hann --band 2e6 6e6 --tgc 1"
+    for said in (
+        run(f"beamform {options} -o formed.h5"),
+        run(f"enhance {options} -o enhanced.h5 -o enhanced.svg"),
+        run("measure formed.h5 --point-mm 2.1,12"),
+        run("measure enhanced.h5 --point-mm 2.1,12"),
+    ):
+        assert re.search(r"center frequency [\d.]+ MHz \(estimate\).* sound speed 1540 m/s \(default\)", said)
+    with h5py.File("formed.h5") as formed, h5py.File("enhanced.h5") as enhanced:
+        np.testing.assert_array_equal(enhanced["input"], formed["image"])
+    assert ">Enhanced</text>" in (tmp_path / "enhanced.svg").read_text()
+    assumed = json.loads(run("measure enhanced.h5 --point-mm 2.1,12 --json"))["assumed"]
+    assert {"name": "sound speed", "value": "1540 m/s", "source": "default"} in assumed

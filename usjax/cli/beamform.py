@@ -1,6 +1,5 @@
 """`usjax beamform`."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 from typer import Option
@@ -8,7 +7,7 @@ from typer import Option
 from usjax import workflows
 from usjax.cli.forms import LOCATION, File
 from usjax.cli.progress import progress
-from usjax.cli.text import say
+from usjax.cli.text import say, say_note
 from usjax.workflows.options import BeamformerOptions, DynamicRange, GridOptions, RecordingOptions
 
 
@@ -20,7 +19,7 @@ def beamform(
             "--out",
             "-o",
             metavar=LOCATION,
-            help="A .h5, .uff, .png, .mp4 or .gif to write. Repeat it. A PNG goes beside it.",
+            help="A .h5, .uff, .png, .pdf, .svg, .mp4 or .gif. Repeat it. With no picture, a PNG is added.",
         ),
     ],
     reading: RecordingOptions,
@@ -39,12 +38,6 @@ def beamform(
             dynamic_range=dynamic_range,
             on_progress=show,
         )
-    if ", part " in str(done.recording.format):
-        say(f"Read {done.recording.format}: choose another with --part")
-    print_assumed(done.assumed)
+    for note in done.notes:
+        say_note(note)
     say(f"Wrote {', '.join(map(str, done.files))}")
-
-
-def print_assumed(parameters: Sequence["workflows.Parameter"]) -> None:
-    if assumed := [f"{name} {value} ({source})" for name, value, source in parameters]:
-        say(f"Not from the file: {'; '.join(assumed)}")

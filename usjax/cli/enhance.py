@@ -5,20 +5,26 @@ from typing import Annotated
 from typer import Option
 
 from usjax import workflows
-from usjax.cli.beamform import print_assumed
 from usjax.cli.forms import LOCATION, NETWORK, File
 from usjax.cli.progress import progress
-from usjax.cli.text import say
-from usjax.workflows.options import DynamicRange, GridOptions, RecordingOptions
+from usjax.cli.text import say, say_note
+from usjax.workflows.options import DynamicRange, GridOptions, ProcessingOptions, RecordingOptions
 
 
 def enhance(
     file: File,
     out: Annotated[
-        str, Option("--out", "-o", metavar=LOCATION, help="The HDF5 file to write. A PNG goes beside it.")
+        list[str],
+        Option(
+            "--out",
+            "-o",
+            metavar=LOCATION,
+            help="A .h5, .png, .pdf or .svg. Repeat it. With no picture, a PNG is added.",
+        ),
     ],
     reading: RecordingOptions,
     grid: GridOptions,
+    processing: ProcessingOptions,
     model: Annotated[
         str | None,
         Option(metavar="DIR", help="A trained run, or its model.h5, in place of the shipped weights."),
@@ -37,6 +43,7 @@ def enhance(
             network=network,
             reading=reading,
             grid=grid,
+            processing=processing,
             dynamic_range=dynamic_range,
             on_progress=show,
         )
@@ -44,5 +51,6 @@ def enhance(
     angles = ", ".join(f"{angle:z.3g}°" for angle in done.angles_deg)
     normalization = f", {done.normalization}" if done.normalization else ""
     print(f"Used {used} of {done.transmits_in_file} (counted from 0), at {angles}{normalization}")
-    print_assumed(done.assumed)
-    say(f"Wrote {done.file} and {done.picture}")
+    for note in done.notes:
+        say_note(note)
+    say(f"Wrote {' and '.join(map(str, done.files))}")

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from usjax import workflows
-from usjax.cli.text import print_table
+from usjax.cli.text import print_table, say
 from usjax.workflows.declaring import Help
 from usjax.workflows.options import ROIOptions, Selection
 
@@ -23,8 +23,11 @@ def measure(
     """Measure contrast, resolution and speckle in regions of interest (ROIs) of images."""
     measured = workflows.measure(file, rois, frames=frames)
     if as_json:
-        print(json.dumps({"version": 1, **measured.rows}, indent=2))
+        assumed = {"assumed": [each._asdict() for each in measured.assumed]} if measured.assumed else {}
+        print(json.dumps({"version": 1, **measured.rows, **assumed}, indent=2))
         return
+    for note in measured.notes:
+        say(note)
     for kind, rows in measured.rows.items():
         table: list[list[object]] = [[*rows[0]]]
         for frame in dict.fromkeys(int(row["frame"] or 0) for row in rows):

@@ -1,5 +1,6 @@
 """Plain text for the terminal."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -10,6 +11,11 @@ def printable(text: str) -> str:
 
 def say(line: str) -> None:
     print(printable(line), flush=True)
+
+
+def say_note(note: str) -> None:
+    """A workflow's sentence, with each parameter that it names in backquotes spelt as an option."""
+    say(re.sub(r"`(\w+)`", lambda name: "--" + name[1].replace("_", "-"), note))
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:

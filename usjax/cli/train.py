@@ -9,7 +9,7 @@ import usjax
 from usjax import workflows
 from usjax.cli.forms import NetworkToTrain
 from usjax.cli.progress import progress
-from usjax.cli.text import say
+from usjax.cli.text import say, say_note
 from usjax.workflows.options import Cluster, Recipe, RecordingOptions
 
 
@@ -42,7 +42,7 @@ def train(
             cluster=cluster,
             profile=profile,
             on_progress=show,
-            on_note=say,
+            on_note=say_note,
         )
     print_trained(trained)
     if like is not None:

@@ -1,8 +1,9 @@
 """Reading images: ours and PICMUS's."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+import json
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -25,14 +26,16 @@ class Images:
         grid: Where their pixels are.
         frames: The indices of the chosen frames. PICMUS has one for each number of waves.
         envelope: Reads one frame's `(z, x)` envelope.
+        settings: How they were made, if the file says.
     """
 
     grid: Grid | PolarGrid
     frames: list[int]
     envelope: Callable[[int], np.ndarray]
+    settings: dict[str, object] = dataclasses.field(default_factory=dict)
 
 
-def load_images(path: PathLike, *, frames: Any = None) -> Images:
+def load_images(path: PathLike, *, frames: int | slice | Sequence[int] | np.ndarray | None = None) -> Images:
     """Open the output of `usjax beamform` or `usjax enhance`, or a PICMUS image."""
     with reading(path):
         tree = open_tree(path)
@@ -51,7 +54,7 @@ def load_images(path: PathLike, *, frames: Any = None) -> Images:
             raise ValueError(f"its images of shape {data.shape} do not fit axes of {shape}")
         if not 0 < (count := data.shape[0] if len(data.shape) == 3 else 1) <= MAX_FRAMES:
             raise ValueError(f"has {count:,} frames, which is none or past the limit of {MAX_FRAMES:,}")
-        chosen = choose("frames", frames, count)
+        chosen, settings = choose("frames", frames, count), _settings(tree)
 
     def read(frame: int) -> np.ndarray:
         with reading(path):
@@ -60,7 +63,14 @@ def load_images(path: PathLike, *, frames: Any = None) -> Images:
                 raise ValueError(f"frame {frame} holds NaN or infinity")
         return np.asarray(envelope(image)) if is_rf else np.abs(image.T if picmus else image)
 
-    return Images(grid, chosen.tolist(), read)
+    return Images(grid, chosen.tolist(), read, settings)
+
+
+def _settings(tree: Tree) -> dict[str, object]:
+    with contextlib.suppress(json.JSONDecodeError):  # The images are of use without them.
+        if isinstance(settings := json.loads(tree.text("settings") or "{}"), dict):
+            return settings
+    return {}
 
 
 def _grid(tree: Tree) -> Grid | PolarGrid:

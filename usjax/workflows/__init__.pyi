@@ -25,6 +25,7 @@ from .options import CineOptions as CineOptions
 from .options import Cluster as Cluster
 from .options import GridOptions as GridOptions
 from .options import NodeOptions as NodeOptions
+from .options import ProcessingOptions as ProcessingOptions
 from .options import Recipe as Recipe
 from .options import RecordingOptions as RecordingOptions
 from .options import ROIOptions as ROIOptions

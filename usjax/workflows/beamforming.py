@@ -12,15 +12,17 @@ from jaxtyping import Complex, Num
 
 import usjax
 from usjax.acquisition import Acquisition
+from usjax.beamforming.processing import Processing
 from usjax.geometry import Grid, PolarGrid
 from usjax.io.channels.recording import Recording
-from usjax.io.locations import Location, PathLike, locate
+from usjax.io.channels.summary import Parameter, assumptions
+from usjax.io.locations import Location, PathLike
 from usjax.workflows.blocks import in_blocks
 from usjax.workflows.declaring import check_option
 from usjax.workflows.grids import choose_grid
 from usjax.workflows.options import BeamformerOptions, DynamicRange, GridOptions, RecordingOptions
 from usjax.workflows.outputs import with_picture, writing
-from usjax.workflows.recordings import Parameter, as_written, parameters, read_recording
+from usjax.workflows.recordings import provenance_settings, read_recording, reading_notes
 from usjax.workflows.reporting import OnProgress, ignore
 
 
@@ -29,15 +31,17 @@ class Beamformed:
     """What `beamform` did.
 
     Attributes:
-        files: Those written, with the PNG.
+        files: Those written, with the picture.
         recording, grid: What was read, and where its images are.
         assumed: The parameters that the file does not give, and that were estimated or left at a default.
+        notes: The sentences that the command prints on how the file was read, those parameters among them.
     """
 
     files: list[Location]
     recording: Recording = dataclasses.field(repr=False)
     grid: Grid | PolarGrid = dataclasses.field(repr=False)
     assumed: list[Parameter]
+    notes: list[str]
 
 
 def beamform(
@@ -54,8 +58,8 @@ def beamform(
 
     Args:
         file: Channel data.
-        out: A `.h5`, `.uff`, `.png`, `.mp4` or `.gif` to write, or several. Unless one is a PNG, a picture of
-            the first frame goes beside the first.
+        out: A `.h5`, `.uff`, `.png`, `.pdf`, `.svg`, `.mp4` or `.gif` to write, or several. Unless one is a
+            picture, a PNG of the first frame goes beside the first.
         reading: How to read the file.
         grid: Changes to the default grid, or a grid of your own.
         processing: The filters, the receive apodization and the beamformer.
@@ -63,16 +67,9 @@ def beamform(
         on_progress: Called after each block.
     """
     check_option("dynamic_range", dynamic_range, DynamicRange)
-    outputs = with_picture([locate(each) for each in ([out] if isinstance(out, PathLike) else out)])
-    recording = read_recording(file, reading)
-    acquisition, used = recording.acquisition, parameters(recording)
-    settings = {
-        "file": locate(file).name,
-        "parameters": {name: f"{value} ({source})" for name, value, source in used},
-        **as_written(reading),
-        **vars(processing),
-        "sound_speed": float(acquisition.sound_speed),
-    }
+    outputs, recording = with_picture(out), read_recording(file, reading)
+    acquisition = recording.acquisition
+    settings = provenance_settings(file, recording, reading) | vars(processing)
     with contextlib.ExitStack() as stack:
         stack.enter_context(usjax.io.concerning(file))
         drafts = stack.enter_context(usjax.io.replacing(*outputs, inputs=[file, reading.describe]))
@@ -91,7 +88,7 @@ def beamform(
                 raise ValueError("the image overflows: scale the samples down, or use less `tgc`")
             for write in writers:
                 write(images)
-    return Beamformed(outputs, recording, grid, [each for each in used if each.is_assumed])
+    return Beamformed(outputs, recording, grid, assumptions(recording), reading_notes(recording))
 
 
 def form_images(
@@ -101,10 +98,7 @@ def form_images(
     options: BeamformerOptions,
 ) -> Complex[jax.Array, "frame z x"]:
     """The analytic image of each frame."""
-    if options.band:
-        channels = usjax.signal.bandpass(channels, acquisition, options.band)
-    if options.tgc:
-        channels = usjax.signal.time_gain(channels, acquisition, options.tgc)
+    channels = Processing(options.band, options.tgc).filtered(channels, acquisition)
     if options.beamformer == "least-squares":
         _check_rows(grid, acquisition.wavelength / 6)
         return usjax.beamforming.reconstruct(

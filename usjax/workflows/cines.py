@@ -8,6 +8,7 @@ from jaxtyping import Bool, Int, Real
 import usjax
 from usjax._core.units import FRAME_RATE, Quantity
 from usjax.io.channels.stored_samples import choose
+from usjax.io.channels.summary import frame_rate
 from usjax.io.cines.cine import Cine
 from usjax.io.errors import FileError, concerning
 from usjax.io.locations import PathLike, locate
@@ -15,7 +16,6 @@ from usjax.io.points import load_points
 from usjax.tracking.checks import checked_points
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.options import CineOptions, NodeOptions
-from usjax.workflows.recordings import frame_rate
 
 PIXEL_MM = Quantity("millimetres", 1e-3, 20, "metres or micrometres")
 

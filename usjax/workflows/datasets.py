@@ -12,10 +12,12 @@ from usjax.io import reading
 from usjax.io.datasets.stored import MANIFEST, Split, read_json
 from usjax.io.locations import Location, PathLike, locate
 from usjax.io.models import stored_setup
+from usjax.io.outputs import PICTURE_SUFFIXES
 from usjax.losses import calibrate
 from usjax.training.interface import Dataset
 from usjax.workflows.declaring import check_option
 from usjax.workflows.options import DatasetFormat
+from usjax.workflows.outputs import check_suffixes
 from usjax.workflows.reporting import OnNote, OnProgress, Progress, ignore
 
 Levels: TypeAlias = tuple[str, int, float, float, float, float]
@@ -149,7 +151,7 @@ def show_dataset(
 
     Args:
         name, data_dir: As in `build_dataset`.
-        out: The PNG to write. By default it is named for the dataset, in the current folder.
+        out: A `.png`, `.pdf` or `.svg`. By default a PNG named for the dataset, in the current folder.
         count: How many pairs to draw. They are spread over the body regions, subjects or splits.
     """
     from usjax.plots.datasets import save_contact_sheet  # Only this workflow needs Matplotlib.
@@ -160,8 +162,7 @@ def show_dataset(
     if not all(isinstance(source, Split) for source in dataset.splits.values()):
         raise ValueError(f"{name} holds no RF pairs to show: `usjax dataset list` gives its sizes")
     out = locate(out or f"{name.replace('/', '-')}.png")
-    if out.suffix.lower() != ".png":
-        raise ValueError(f"`out` must end in .png, which {out} does not")
+    check_suffixes([out], PICTURE_SUFFIXES)
 
     groups = echogenicity.groups(dataset).values()
     spread = [examples[:: max(1, len(examples) * len(groups) // count)] for examples in groups]

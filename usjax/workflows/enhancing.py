@@ -1,8 +1,10 @@
 """From a file of channel data to a file of enhanced images."""
 
+import contextlib
 import dataclasses
 import math
 import shlex
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,13 +12,23 @@ import usjax
 from usjax import enhancement
 from usjax.enhancement.requirements import plane_angles
 from usjax.geometry import Grid, PolarGrid
+from usjax.io.channels.summary import Parameter, assumptions
 from usjax.io.locations import Location, PathLike, locate
 from usjax.io.models import MODEL_FILE
+from usjax.io.outputs import PICTURE_SUFFIXES
+from usjax.workflows.beamforming import form_images
 from usjax.workflows.blocks import in_blocks
-from usjax.workflows.declaring import OptionError, check_option
+from usjax.workflows.declaring import check_option
 from usjax.workflows.grids import choose_grid
-from usjax.workflows.options import DynamicRange, GridOptions, RecordingOptions
-from usjax.workflows.recordings import Parameter, as_written, parameters, read_recording
+from usjax.workflows.options import (
+    BeamformerOptions,
+    DynamicRange,
+    GridOptions,
+    ProcessingOptions,
+    RecordingOptions,
+)
+from usjax.workflows.outputs import HDF5_SUFFIXES, is_picture, with_picture
+from usjax.workflows.recordings import as_written, provenance_settings, read_recording, reading_notes
 from usjax.workflows.reporting import OnProgress, ignore
 
 _GRID_FIX = "give a smaller `pixel_mm` or a larger `shape`, or neither, and no sector"
@@ -27,32 +39,34 @@ class Enhanced:
     """What `enhance` did.
 
     Attributes:
-        file, picture: The HDF5 file of `input` and `image`, and the PNG of the first frame.
+        files: Those written, with the picture.
         grid: Where the images are.
         transmits, angles_deg: The plane waves that were summed, by their numbers in the file.
         transmits_in_file: How many the file has.
         normalization: How the images were normalised, for a network that needs it.
         assumed: The parameters that the file does not give, and that were estimated or left at a default.
+        notes: The sentences that the command prints on how the file was read, those parameters among them.
     """
 
-    file: Location
-    picture: Location
+    files: list[Location]
     grid: Grid = dataclasses.field(repr=False)
     transmits: list[int]
     angles_deg: list[float]
     transmits_in_file: int
     normalization: str | None
     assumed: list[Parameter]
+    notes: list[str]
 
 
 def enhance(
     file: PathLike,
-    out: PathLike,
+    out: PathLike | Sequence[PathLike],
     *,
     model: PathLike | None = None,
     network: enhancement.Network | None = None,
     reading: RecordingOptions = RecordingOptions(),
     grid: GridOptions | Grid = GridOptions(),
+    processing: ProcessingOptions = ProcessingOptions(),
     dynamic_range: float = 60.0,
     on_progress: OnProgress = ignore,
 ) -> Enhanced:
@@ -60,25 +74,24 @@ def enhance(
 
     Args:
         file: Channel data.
-        out: The HDF5 file to write. A PNG of the first frame, before and after, goes beside it.
+        out: An HDF5 file of `input` and `image` to write, or a `.png`, `.pdf` or `.svg` of the first frame
+            before and after, or several. Unless one is a picture, a PNG goes beside the first.
         model: A run's folder or its `model.h5`. By default, the weights that ship with usjax.
         network: If the model was trained with a network of your own: that module, or `"module:Class"`.
         reading: How to read the file.
         grid: Changes to the default grid, or a grid of your own.
+        processing: The filters and the receive apodization of the image that is enhanced.
         dynamic_range: Of the picture, in dB.
         on_progress: Called after each block of frames.
     """
     check_option("dynamic_range", dynamic_range, DynamicRange)
-    out = locate(out)
-    if out.suffix.lower() not in (".h5", ".hdf5"):
-        raise OptionError("it must end in .h5 or .hdf5; the picture goes beside it", "out")
-    picture, recording = out.with_suffix(".png"), read_recording(file, reading)
+    outputs = with_picture(out, (*HDF5_SUFFIXES, *PICTURE_SUFFIXES))
+    recording, forming = read_recording(file, reading), BeamformerOptions(**vars(processing))
     enhancer = enhancement.open_enhancer(model, network)
     inputs = [file, reading.describe, model, model and locate(model) / MODEL_FILE]
-    with (
-        usjax.io.concerning(file),
-        usjax.io.replacing(out, picture, inputs=inputs) as (data_draft, picture_draft),
-    ):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(usjax.io.concerning(file))
+        drafts = stack.enter_context(usjax.io.replacing(*outputs, inputs=inputs))
         angles = np.rad2deg(plane_angles(recording.acquisition))
         several = reading.transmits is not None and enhancer.domain.takes_sums
         waves = list(range(len(angles))) if several else [int(np.abs(angles).argmin())]
@@ -95,17 +108,17 @@ def enhance(
         grid = enhancer.checked_grid(chosen, acquisition, fix=_GRID_FIX)
 
         def before_and_after(block: np.ndarray) -> np.ndarray:
-            before = usjax.beamform(block[:, waves], acquisition, grid, analytic=True)
+            before = form_images(block[:, waves], acquisition, grid, forming)
             return np.stack([before, usjax.enhance(before, acquisition, grid, enhancer)], axis=1)
 
         assert recording.transmit_numbers and recording.transmits_in_file
         used = [recording.transmit_numbers[wave] for wave in waves]
         settings = {
-            "file": locate(file).name,
+            **provenance_settings(file, recording, reading),
+            **vars(processing),
             "model": model or "shipped",
             "used_transmits": used,
             "used_angles_deg": angles[waves],
-            **as_written(reading),
         }
         titles = f"{len(waves)} plane waves" if waves[1:] else "One plane wave", "Enhanced"
         blocks = in_blocks(
@@ -115,21 +128,29 @@ def enhance(
             label="Enhancing",
             on_progress=on_progress,
         )
-        with usjax.io.writing_images(data_draft, grid, times=recording.times, settings=settings) as write:
-            for index, images in enumerate(blocks):
+        writers = [
+            stack.enter_context(
+                usjax.io.writing_images(draft, grid, times=recording.times, settings=settings)
+            )
+            for draft in drafts
+            if not is_picture(draft)
+        ]
+        for index, images in enumerate(blocks):
+            for write in writers:
                 write(input=images[:, 0].real, image=images[:, 1].real)
-                if index == 0:
-                    panels = dict(zip(titles, images[0], strict=True))
-                    usjax.plots.save_bmode(picture_draft, panels, grid, dynamic_range=dynamic_range)
+            if index == 0:
+                panels = dict(zip(titles, images[0], strict=True))
+                for draft in filter(is_picture, drafts):
+                    usjax.plots.save_bmode(draft, panels, grid, dynamic_range=dynamic_range)
     return Enhanced(
-        out,
-        picture,
+        outputs,
         grid,
         transmits=used,
         angles_deg=angles[waves].tolist(),
         transmits_in_file=recording.transmits_in_file,
         normalization=enhancer.normalization(acquisition, grid),
-        assumed=[each for each in parameters(recording) if each.is_assumed],
+        assumed=assumptions(recording),
+        notes=reading_notes(recording),
     )
 
 

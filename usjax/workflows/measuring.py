@@ -7,8 +7,10 @@ import statistics
 import numpy as np
 
 import usjax
+from usjax.io.channels.summary import Parameter, assumption_notes
 from usjax.io.locations import PathLike
 from usjax.workflows.options import ROIOptions, Selection
+from usjax.workflows.recordings import stored_assumptions
 from usjax.workflows.rois import read_rois
 
 
@@ -20,9 +22,16 @@ class Measurements:
         rows: For `lesions`, `points` and `speckle`, if there are any: a row for each ROI in each frame. It
             has `frame`, `x_mm` and `z_mm`, and then the measures by name. None is a width that the ROI or
             the image's edge cuts off, or that the pixels are too coarse for.
+        assumed: What was estimated or left at a default when the images were formed, such as a sound speed.
     """
 
     rows: dict[str, list[dict[str, float | None]]]
+    assumed: list[Parameter] = dataclasses.field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        """The sentences that the command prints on what was assumed."""
+        return assumption_notes(self.assumed)
 
     def means(self, kind: str, frame: int) -> dict[str, float | None]:
         """Each measure's mean over one frame's ROIs of a kind, leaving out those where it is None."""
@@ -47,4 +56,4 @@ def measure(file: PathLike, rois: ROIOptions, *, frames: Selection | None = None
             for kind, values in regions.measure(images.envelope(frame), images.grid):
                 finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
                 rows.setdefault(kind, []).append({"frame": frame, **finite})
-    return Measurements(rows)
+    return Measurements(rows, stored_assumptions(images.settings))

@@ -133,15 +133,13 @@ class GridOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True)
-class BeamformerOptions(Options):
-    """How to filter channel data and form its image.
+class ProcessingOptions(Options):
+    """The filters and the receive apodization, for every workflow that forms images from a recording.
 
     Attributes:
         band: The `(low, high)` frequencies to keep, with a zero-phase filter.
         tgc: The attenuation that time-gain compensation undoes, in dB/(cm·MHz).
         f_number, window: The receive apodization. By default it is the elements' directivity.
-        beamformer: Delay-and-sum, an adaptive method, or the regularised inverse.
-        method: How delay-and-sum is computed, as in `usjax.beamform`.
     """
 
     band: Annotated[Span | None, Help("Keep only these frequencies.", "HZ HZ")] = None
@@ -155,6 +153,24 @@ class BeamformerOptions(Options):
     window: Annotated[
         Literal["tukey", "hann", "hamming", "rectangular"], Help("The apodization's shape, with --f-number.")
     ] = "tukey"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.f_number is not None and not 0 < self.f_number < math.inf:
+            raise OptionError("it must be above zero", "f_number")
+        if self.f_number is None and self.window != "tukey":
+            raise OptionError(f"`window` {self.window} needs an `f_number`")
+
+
+@dataclasses.dataclass(frozen=True)
+class BeamformerOptions(ProcessingOptions):
+    """`ProcessingOptions`, with the choice of beamformer.
+
+    Attributes:
+        beamformer: Delay-and-sum, an adaptive method, or the regularised inverse.
+        method: How delay-and-sum is computed, as in `usjax.beamform`.
+    """
+
     beamformer: Annotated[
         Literal["das", "coherence-factor", "dmas", "minimum-variance", "least-squares"],
         Help("Delay-and-sum, an adaptive method, or the regularised inverse."),

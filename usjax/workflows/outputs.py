@@ -2,29 +2,39 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 import usjax
 from usjax.geometry import Grid, PolarGrid
+from usjax.io.channels.summary import frame_rate
 from usjax.io.locations import Location, PathLike, locate
+from usjax.io.outputs import PICTURE_SUFFIXES
 from usjax.workflows.declaring import OptionError
-from usjax.workflows.recordings import frame_rate
 
-SUFFIXES = (".h5", ".hdf5", ".uff", ".png", ".mp4", ".gif")
+HDF5_SUFFIXES = (".h5", ".hdf5")
+SUFFIXES = (*HDF5_SUFFIXES, ".uff", *PICTURE_SUFFIXES, ".mp4", ".gif")
 
 
-def with_picture(outputs: list[Location]) -> list[Location]:
-    """The outputs, and a PNG beside the first unless one is among them."""
+def with_picture(out: PathLike | Sequence[PathLike], suffixes: Sequence[str] = SUFFIXES) -> list[Location]:
+    """The files that `out` names, and a PNG beside the first unless a picture is among them."""
+    outputs = [locate(each) for each in ([out] if isinstance(out, PathLike) else out)]
     if not outputs:
         raise OptionError("name at least one file", "out")
-    suffixes = [path.suffix.lower() for path in outputs]
-    for path, suffix in zip(outputs, suffixes, strict=True):
-        if suffix not in SUFFIXES:
-            raise OptionError(f"{path} must end in one of {', '.join(SUFFIXES)}", "out")
-    return outputs if ".png" in suffixes else [*outputs, outputs[0].with_suffix(".png")]
+    check_suffixes(outputs, suffixes)
+    return outputs if any(map(is_picture, outputs)) else [*outputs, outputs[0].with_suffix(".png")]
+
+
+def is_picture(path: Location) -> bool:
+    return path.suffix.lower() in PICTURE_SUFFIXES
+
+
+def check_suffixes(outputs: Iterable[Location], suffixes: Sequence[str]) -> None:
+    for path in outputs:
+        if path.suffix.lower() not in suffixes:
+            raise OptionError(f"{path} must end in one of {', '.join(suffixes)}", "out")
 
 
 def results_folder(out: PathLike, inputs: Iterable[PathLike | None]) -> Location:
@@ -48,7 +58,7 @@ def writing(
 ) -> Iterator[Callable[[np.ndarray], object]]:
     """Yield a function that takes consecutive blocks of `(frame, z, x)` images."""
     suffix, title = path.suffix.lower(), str(settings["file"])
-    if suffix == ".png":
+    if suffix in PICTURE_SUFFIXES:
         first: list[np.ndarray] = []
         yield lambda images: None if first else first.append(images[0])
         usjax.plots.save_bmode(path, {title: first[0]}, grid, dynamic_range=dynamic_range)

@@ -1,34 +1,16 @@
 """Reading channel data as the options say, and saying what was read."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 import usjax
-from usjax.geometry import DivergingWaves, FocusedWaves, PlaneWaves, SingleElements, Transmits
 from usjax.io.channels.recording import Recording
-from usjax.io.locations import PathLike
+from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, parameters
+from usjax.io.locations import PathLike, locate
 from usjax.workflows.options import RecordingOptions
-
-
-class Parameter(NamedTuple):
-    """One parameter of a recording, as text.
-
-    Attributes:
-        value: With its unit.
-        source: The file, an option, a preset, an estimate or a default.
-    """
-
-    name: str
-    value: str
-    source: str
-
-    @property
-    def is_assumed(self) -> bool:
-        return self.source.startswith(("default", "estimate"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,59 +73,27 @@ def as_written(reading: RecordingOptions) -> dict[str, object]:
     return {name: written(value) for name, value in vars(reading).items()}
 
 
-def frame_rate(times: np.ndarray | None) -> float | None:
-    """The mean rate, if there are several frames with times."""
-    if times is None or not np.ptp(times):
-        return None
-    return float((len(times) - 1) / np.ptp(times))
+def provenance_settings(file: PathLike, recording: Recording, reading: RecordingOptions) -> dict[str, object]:
+    """What a file of images keeps of the recording that they were formed from."""
+    return {
+        "file": locate(file).name,
+        "parameters": {name: f"{value} ({source})" for name, value, source in parameters(recording)},
+        **as_written(reading),
+        "sound_speed": float(recording.acquisition.sound_speed),
+    }
 
 
-def parameters(recording: Recording) -> list[Parameter]:
-    return [Parameter(*row) for row in _parameters(recording)]
+def stored_assumptions(settings: Mapping[str, object]) -> list[Parameter]:
+    """What was assumed of a recording, from the `provenance_settings` that its images keep."""
+    stored = settings.get("parameters")
+    texts = stored.items() if isinstance(stored, dict) else ()
+    matches = [(name, re.fullmatch(r"(.*?) \((.*)\)", str(text))) for name, text in texts]
+    found = [Parameter(name, match[1], match[2]) for name, match in matches if match]
+    return [each for each in found if each.is_assumed]
 
 
-def _parameters(recording: Recording) -> Iterator[tuple[str, str, str]]:
-    acquisition, probe, source = recording.acquisition, recording.acquisition.probe, recording.provenance
-    signal = "IQ" if acquisition.demodulation_frequency is not None else "RF"
-    signal = "band-pass sampled RF" if signal == "RF" and acquisition.band[0] else signal
-    yield "format", str(recording.format), "file"
-    yield "signal", signal, "file"
-    axes = ("frames", "transmits", "elements", "samples")
-    for name, count in zip(axes, recording.channels.shape, strict=True):
-        yield name, str(count), "file"
-    yield "waves", _waves(acquisition.transmits), source["transmits"]
-    turn = np.degrees(np.ptp(np.arctan2(*np.transpose(probe.normals))))
-    yield "array", f"convex, over {turn:.3g}°" if turn > 0.1 else "flat", source["pitch"]
-    for name, value, unit, scale in [
-        ("pitch", probe.pitch, "mm", 1e3),
-        ("width", probe.width, "mm", 1e3),
-        ("center_frequency", probe.center_frequency, "MHz", 1e-6),
-        ("bandwidth", probe.bandwidth, "%", 100),
-        ("sampling_frequency", acquisition.sampling_frequency, "MHz", 1e-6),
-        ("demodulation_frequency", acquisition.demodulation_frequency, "MHz", 1e-6),
-        ("sound_speed", acquisition.sound_speed, "m/s", 1),
-        ("start_time", acquisition.start_time, "µs", 1e6),
-        ("offset", recording.offset or None, "counts", 1),
-    ]:
-        if value is not None:
-            yield name.replace("_", " "), f"{_span(scale * value)} {unit}", source[name]
-    if rate := frame_rate(recording.times):
-        yield "frame rate", f"{rate:.5g} Hz", source["times"]
-
-
-def _waves(transmits: Transmits) -> str:
-    if isinstance(transmits, PlaneWaves):
-        return f"plane, at {_span(np.degrees(transmits.angles))}°"
-    if isinstance(transmits, FocusedWaves):
-        kind, points = "focused at", transmits.foci
-    else:
-        assert isinstance(transmits, DivergingWaves)
-        kind = "single elements at" if isinstance(transmits, SingleElements) else "diverging from"
-        points = transmits.sources
-    x, z = 1e3 * np.transpose(points)
-    return f"{kind} x = {_span(x)} mm, z = {_span(z)} mm"
-
-
-def _span(values: ArrayLike) -> str:
-    low, high = (f"{round(float(end), 4) + 0:.5g}" for end in (np.min(values), np.max(values)))
-    return low if low == high else f"{low} to {high}"
+def reading_notes(recording: Recording) -> list[str]:
+    """What a user should know of how a file was read: which of its parts, and what was assumed."""
+    several = ", part " in str(recording.format)
+    part = [f"Read {recording.format}: choose another with `part`"] if several else []
+    return [*part, *assumption_notes(assumptions(recording))]

@@ -14,7 +14,7 @@ from usjax.training.tasks.enhancer import LossFunction
 from usjax.workflows.datasets import open_dataset
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.options import DEFAULT_WORKDIR, Cluster, Recipe, RecordingOptions
-from usjax.workflows.recordings import read_recording
+from usjax.workflows.recordings import read_recording, reading_notes
 from usjax.workflows.reporting import OnNote, OnProgress, ignore
 from usjax.workflows.runs import Trained, check_data, configure, connect, run
 
@@ -50,7 +50,7 @@ def train(
         cluster: The other hosts. Each makes this same call.
         profile: Write a JAX trace of a few steps, in the run's `tensorboard/`.
         on_progress: Called as the dataset is built, and after each step.
-        on_note: Called with a sentence on anything else worth knowing, such as where the trace is.
+        on_note: Called with a sentence on anything else worth knowing, such as what was assumed of `like`.
 
     Raises:
         ValueError: If `workdir` holds a different run or a live one, or the loss stops being finite.
@@ -70,13 +70,15 @@ def train(
     config = configure(dataclasses.replace(recipe, preset=recipe.preset or "like"), network)
     folder = locate(workdir or LIKE_WORKDIR)
     check_start(config, folder)
-    source = _copy_recording(like, reading, folder)
+    source = _copy_recording(like, reading, folder, on_note)
     open_dataset(LIKE_DATASET, source.parent, source=source, on_progress=on_progress, on_note=on_note)
     config = config.changed({"data.name": LIKE_DATASET, "data.dir": str(source.parent)})
     return run(config, folder, on_progress, on_note, profile=profile, network=network, loss=loss)
 
 
-def _copy_recording(file: PathLike, reading: RecordingOptions, workdir: Location) -> Location:
+def _copy_recording(
+    file: PathLike, reading: RecordingOptions, workdir: Location, on_note: OnNote
+) -> Location:
     """Save a few frames, as they are read now, in a data folder of their own within the run's.
 
     The copy holds what the options changed, so that the builder needs none of them.
@@ -85,6 +87,8 @@ def _copy_recording(file: PathLike, reading: RecordingOptions, workdir: Location
     with usjax.io.concerning(file):
         plane_angles(recording.acquisition)
         copy = usjax.Recording(spread_frames(recording), recording.acquisition)
+    for note in reading_notes(recording):
+        on_note(note)
     folder = workdir.resolve() / f"data-{recording_digest(copy)[:8]}"
     if has_run(workdir) and not folder.exists():
         raise ValueError(
