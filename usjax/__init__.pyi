@@ -18,6 +18,7 @@ from .beamforming import beamform as beamform
 from .beamforming import plan as plan
 from .enhancement import enhance as enhance
 from .enhancement import load_enhancer as load_enhancer
+from .geometry import DelayedWaves as DelayedWaves
 from .geometry import DivergingWaves as DivergingWaves
 from .geometry import FocusedWaves as FocusedWaves
 from .geometry import Grid as Grid

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from usjax._core.arguments import ArrayInput, Number, check_array, instance, static_number
-from usjax._core.pytree import namespace, pytree, static, store
-from usjax._core.units import FREQUENCY, SPEED, TIME, Values
+from usjax._core.pytree import Flags, is_concrete, namespace, pytree, static, store
+from usjax._core.units import FREQUENCY, SPEED, TIME, Values, flags
 from usjax.geometry import PlaneWaves, Probe, Transmits
+from usjax.geometry.transmits import Choice
 
 
 @pytree
@@ -25,6 +26,8 @@ class Acquisition:
             Time runs from the moment that the pulse's peak crosses the origin.
         sound_speed: In metres per second.
         demodulation_frequency: For IQ data, the `f` of `analytic(t) · exp(−2πi f t)`. None for real data.
+        receive_apertures: `(transmit, element)` booleans, True where that element listened during that
+            transmit. None if all did. The data still has every element, and the others' samples are ignored.
     """
 
     probe: Probe
@@ -33,6 +36,7 @@ class Acquisition:
     start_time: Float[Values, "*transmit"]
     sound_speed: Float[Values, ""]
     demodulation_frequency: float | None = static()
+    receive_apertures: Flags[Values | None] = Flags()
 
     def __init__(
         self,
@@ -42,6 +46,7 @@ class Acquisition:
         start_time: ArrayInput = 0.0,
         sound_speed: Number = 1540.0,
         demodulation_frequency: Number | None = None,
+        receive_apertures: ArrayInput | None = None,
     ) -> None:
         instance("probe", probe, Probe, 'a Probe, such as Probe.preset("L7-4")')
         instance("transmits", transmits, Transmits, "waves such as PlaneWaves(angles)")
@@ -55,6 +60,9 @@ class Acquisition:
             demodulation_frequency = static_number("demodulation_frequency", demodulation_frequency)
         if demodulation_frequency:  # 0 stands for an analytic signal.
             FREQUENCY.number("demodulation_frequency", demodulation_frequency)
+        if receive_apertures is not None:
+            listened = flags("receive_apertures", receive_apertures, (len(transmits), probe.elements))
+            receive_apertures = None if is_concrete(listened) and listened.all() else listened
         store(
             self,
             probe=probe,
@@ -63,17 +71,21 @@ class Acquisition:
             start_time=start_time,
             sound_speed=SPEED.array("sound_speed", sound_speed, ()),
             demodulation_frequency=demodulation_frequency,
+            receive_apertures=receive_apertures,
         )
 
     def replace(self, **changes: Any) -> "Acquisition":
         """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)
 
-    def select(self, transmits: Any) -> "Acquisition":
+    def select(self, transmits: Choice) -> "Acquisition":
         """The acquisition of some of the transmits: an index, a list of them or a slice."""
         chosen = self.transmits.indices(transmits)
         start_time = self.start_time[chosen] if self.start_time.ndim else self.start_time
-        return self.replace(transmits=self.transmits[chosen], start_time=start_time)
+        listened = None if self.receive_apertures is None else self.receive_apertures[chosen]
+        return self.replace(
+            transmits=self.transmits[chosen], start_time=start_time, receive_apertures=listened
+        )
 
     @property
     def angles(self) -> Float[Values, " transmit"]:

@@ -8,10 +8,10 @@ TICK = 4e-9  # A scanner rounds delays to its clock.
 
 
 @pytest.mark.parametrize("name", ["L11-5v", "P4-2v", "C5-2v"])
-def test_waves_are_found_from_rounded_delays_of_part_of_the_array(name):
+def test_waves_are_found_from_rounded_delays(name):
     probe, rng = usjax.Probe.preset(name), np.random.default_rng(0)
     for _ in range(5):
-        silent = np.where(np.arange(probe.elements) < rng.integers(probe.elements // 2), np.nan, 0)
+        part = np.where(np.arange(probe.elements) < rng.integers(probe.elements // 2), np.nan, 0)
         angle, x, z = rng.uniform([-0.5, -0.01, 0.015], [0.5, 0.01, 0.06])
         source, focus = np.array([x, -z - 0.01]), np.array([x, z])
         for field, truth, paths in [
@@ -19,15 +19,50 @@ def test_waves_are_found_from_rounded_delays_of_part_of_the_array(name):
             ("sources", source, np.linalg.norm(probe.positions - source, axis=1) - np.linalg.norm(source)),
             ("foci", focus, np.linalg.norm(focus) - np.linalg.norm(probe.positions - focus, axis=1)),
         ]:
+            silent = part if field == "foci" else 0
             first = np.nanmin(paths + silent) / 1540
             waves, start = fit_transmits(probe, [TICK * np.round((paths / 1540 - first + silent) / TICK)])
             np.testing.assert_allclose(getattr(waves, field)[0], truth, atol=5e-4)
             assert start[0] == pytest.approx(first, abs=2 * TICK)
 
 
-def test_delays_of_no_wave_or_of_two_kinds_are_refused():
+def test_delays_of_no_wave_are_refused():
     probe = usjax.Probe.preset("L7-4")
-    with pytest.raises(ValueError, match="from any plane, diverging or focused wave"):
-        fit_transmits(probe, [np.abs(probe.positions[:, 0]) * 0.3 / 1540])
-    with pytest.raises(ValueError, match="mixes PlaneWaves and SingleElements"):
-        fit_transmits(probe, [np.zeros(128), np.where(np.arange(128) == 3, 0, np.nan)])
+    x = probe.positions[:, 0]
+    steered = x * 0.2 / 1540
+    for delays, message in [
+        (np.abs(x) * 0.3 / 1540, "from any plane, diverging or focused wave"),
+        (np.random.default_rng(0).permutation(steered), "element order"),
+        (np.roll(steered, 64), "element order"),
+        (1e3 * steered, "more slowly than sound.*unit"),
+        (1e6 * steered, "microseconds"),
+        (np.where(np.abs(x) > 0.01, np.abs(x) * 0.3 / 1540, np.nan), "separate parts"),
+        (np.nan * x, "no element fires"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fit_transmits(probe, [delays])
+
+
+def test_delays_are_kept_where_no_ideal_wave_fits():
+    linear, phased, convex = map(usjax.Probe.preset, ["L7-4", "P4-2v", "C5-2v"])
+    index = np.arange(128)
+    wide_beams = [-np.hypot(*(phased.positions - [x, z]).T) for x, z in [(0, 0.3), (0.7, 0.7)]]
+    for probe, paths in [
+        (convex, np.outer([-0.2, 0, 0.2], index * convex.pitch)),
+        (phased, wide_beams),
+        (linear, [np.zeros(128), np.where(index == 3, 0, np.nan)]),
+        (linear, [np.where(index < 96, 0.1 * linear.positions[:, 0], np.nan)]),
+        (linear, [np.where(index > 40, np.hypot(linear.positions[:, 0], 0.01), np.nan)]),
+    ]:
+        delays = TICK * np.round(np.array(paths) / 1540 / TICK)
+        waves, start = fit_transmits(probe, delays)
+        assert isinstance(waves, usjax.DelayedWaves)
+        np.testing.assert_array_equal(waves.firing, ~np.isnan(delays))
+        errors = waves.arrival(probe.positions) / 1540 - start[:, None] - delays
+        assert np.nanmax(np.abs(errors)) < 2 * TICK
+
+
+def test_a_taper_or_a_dead_element_leaves_a_plane_wave_plane():
+    silent = np.isin(np.arange(128), [0, 1, 50, 126, 127])
+    waves, _ = fit_transmits(usjax.Probe.preset("L7-4"), [np.where(silent, np.nan, 0)])
+    assert isinstance(waves, usjax.PlaneWaves)

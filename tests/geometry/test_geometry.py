@@ -1,3 +1,4 @@
+import h5py
 import jax
 import numpy as np
 import pytest
@@ -60,3 +61,43 @@ def test_presets_have_their_pitch(name):
 def test_values_that_cannot_be_right_are_refused_by_name(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_receive_apertures_stay_booleans_through_select_replace_and_transformations():
+    listened = np.arange(8)[None] >= np.array([[0], [2], [4]])
+    acquisition = usjax.Acquisition(PROBE, WAVES, 20e6, receive_apertures=listened)
+    chosen = jax.jit(lambda each: each.replace(sound_speed=1500).select([2, 1]))(acquisition)
+    np.testing.assert_array_equal(chosen.receive_apertures, listened[[2, 1]], strict=True)
+    assert acquisition.select(0).receive_apertures is None
+
+    def heard(each):
+        return each.receive_apertures.sum() * each.sound_speed
+
+    assert jax.grad(heard)(acquisition).sound_speed == 18
+    stacked = jax.vmap(lambda mask: acquisition.replace(receive_apertures=mask))(
+        np.stack([listened, ~listened])
+    )
+    np.testing.assert_array_equal(jax.vmap(heard)(stacked), [18 * 1540, 6 * 1540])
+    with pytest.raises(ValueError, match=r"receive_apertures must have shape \(transmit, element\)"):
+        acquisition.replace(receive_apertures=listened.T)
+    with pytest.raises(ValueError, match="must be booleans"):
+        acquisition.replace(receive_apertures=listened / 2)
+
+
+def test_delays_and_receive_apertures_are_stored_under_a_new_version(tmp_path):
+    listened = np.arange(8)[None] >= np.array([[0], [2], [4]])
+    delays = np.where(listened, WAVES.arrival(PROBE.positions) / 1500, np.nan)
+    plain = usjax.Acquisition(PROBE, WAVES, 20e6, 1e-6, 1500)
+    points, path = np.array([[1e-3, 5e-3]]), tmp_path / "a.h5"
+    for version, acquisition in [
+        (1, plain),
+        (2, plain.replace(transmits=usjax.DelayedWaves(PROBE, delays, 1500))),
+        (2, plain.replace(receive_apertures=listened)),
+    ]:
+        usjax.io.save(path, usjax.Recording(np.zeros((1, 3, 8, 50), np.float32), acquisition))
+        with h5py.File(path) as file:
+            assert file.attrs["version"] == version
+        loaded, wanted = usjax.load(path, transmits=[0, 2]).acquisition, acquisition.select([0, 2])
+        assert type(loaded.transmits) is type(wanted.transmits) and loaded.start_time == 1e-6
+        np.testing.assert_allclose(loaded.transmits.arrival(points), wanted.transmits.arrival(points))
+        np.testing.assert_array_equal(loaded.receive_apertures, wanted.receive_apertures)

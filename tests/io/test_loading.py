@@ -100,8 +100,8 @@ def test_runs_of_frames_are_read_and_checked_like_single_ones(tmp_path):
 
 def test_a_newer_version_is_refused(ours):
     with h5py.File(ours, "r+") as file:
-        file.attrs["version"] = 2
-    with pytest.raises(FileError, match="version 2 of the format"):
+        file.attrs["version"] = 3
+    with pytest.raises(FileError, match="version 3 of the format"):
         usjax.load(ours)
 
 

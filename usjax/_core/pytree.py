@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, Generic, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,20 @@ T = TypeVar("T")
 def static(**options: Any) -> Any:
     """Mark a field as part of the tree's structure, so that `jit` specialises on it."""
     return dataclasses.field(metadata={"static": True}, **options)
+
+
+class Flags(Generic[T]):
+    """A field that reads as booleans. Its leaf holds them as 0 and 1, since `grad` refuses a boolean leaf."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, node: object, owner: type) -> T:
+        leaf = None if node is None else vars(node)[self.name]
+        return leaf > 0.5 if isinstance(leaf, np.ndarray | jax.Array) else leaf  # type: ignore[return-value]
+
+    def __set__(self, node: object, value: T) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot assign to field {self.name!r}")
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
@@ -29,7 +43,7 @@ def pytree(cls: type[T]) -> type[T]:
     leaves = [field.name for field in fields if field.name not in statics]
 
     def flatten(node: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
-        children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in leaves]
+        children = [(jax.tree_util.GetAttrKey(name), vars(node)[name]) for name in leaves]
         return children, tuple(getattr(node, name) for name in statics)
 
     def unflatten(constants: tuple[Any, ...], children: Iterable[Any]) -> T:

@@ -54,6 +54,18 @@ class Quantity:
             )
 
 
+def flags(name: str, value: object, shape: tuple[int, ...]) -> Values:
+    """`(transmit, element)` booleans, checked, as the zeros and ones that a `Flags` field holds."""
+    array = numbers(name, value, real=True)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape (transmit, element), here {shape}, but has {array.shape}")
+    if not is_concrete(array):
+        return jnp.asarray(array, float)
+    if not np.isin(array, (0, 1)).all():
+        raise ValueError(f"{name} must be booleans, one for each transmit and element")
+    return np.array(array, np.float64)
+
+
 def _matches(actual: tuple[int, ...], wanted: tuple[int | str, ...]) -> bool:
     return len(actual) == len(wanted) and all(
         length > 0 if isinstance(want, str) else length == want

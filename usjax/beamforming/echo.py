@@ -112,13 +112,13 @@ def some_channels(
 
 
 def some_waves(acquisition: Acquisition, waves: Int[Array, " wave"]) -> Acquisition:
-    """`Acquisition.select` for traced indices."""
+    """`Acquisition.select` for traced indices. The receive apertures are already in the signals."""
     transmits, start_time = jax.tree.map(
         lambda leaf: jnp.take(leaf, waves, 0, mode="clip"), (acquisition.transmits, acquisition.start_times)
     )
-    return acquisition.replace(transmits=transmits, start_time=start_time)
+    return acquisition.replace(transmits=transmits, start_time=start_time, receive_apertures=None)
 
 
 def some_elements(acquisition: Acquisition, elements: Int[Array, " member"]) -> Acquisition:
     probe = jax.tree.map(lambda leaf: jnp.take(leaf, elements, 0, mode="clip"), acquisition.probe)
-    return acquisition.replace(probe=probe)
+    return acquisition.replace(probe=probe, receive_apertures=None)

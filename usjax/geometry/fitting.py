@@ -1,25 +1,30 @@
 """Transmits from the delays at which the elements fired, which is how scanners record them."""
 
-from typing import Any
-
+import jax
 import numpy as np
 from jaxtyping import Float
 
-from usjax._core.arguments import Number, static_array
-from usjax._core.units import SPEED, TIME
+from usjax._core.arguments import ArrayInput, Number, static_array
+from usjax._core.units import SPEED
+from usjax.geometry.delayed import DelayedWaves, checked_delays
 from usjax.geometry.probes import Probe
 from usjax.geometry.transmits import DivergingWaves, FocusedWaves, PlaneWaves, SingleElements, Transmits
 
 FLAT = 1 / 16
 """A wavefront is plane if no element is further from a plane than this, in wavelengths."""
-ROUGH = 1 / 8
-"""The most that delays may differ from their wavefront, as a root mean square in wavelengths."""
+_CLOSE = 1 / 16
+"""The most that delays may differ from an ideal wave, as a root mean square in wavelengths."""
+_SPARE = 1 / 16
+"""The share of the elements at each end that a whole-array wave may leave out, as a taper does."""
 
 
 def fit_transmits(
-    probe: Probe, delays: Any, sound_speed: Number = 1540.0
+    probe: Probe, delays: ArrayInput, sound_speed: Number = 1540.0
 ) -> tuple[Transmits, Float[np.ndarray, " transmit"]]:
-    """Find the plane, diverging, focused or single-element waves that `delays` send.
+    """Find the waves that `delays` send.
+
+    They are plane, diverging, focused or single-element waves if one of those kinds fits every transmit.
+    Otherwise they are `DelayedWaves`, as are plane and diverging waves from only part of the array.
 
     Args:
         probe: The array that fired.
@@ -29,44 +34,44 @@ def fit_transmits(
     Returns:
         The waves, and for each the time, as an `Acquisition` counts it, at which its delays start.
 
+    Raises:
+        ValueError: If the delays make no smooth wavefront, as when their unit or their order is wrong.
+
     >>> probe = Probe.preset("L7-4")
     >>> waves, _ = fit_transmits(probe, [probe.positions[:, 0] * np.sin(0.1) / 1540])
     >>> waves.angles.round(6)
     array([0.1])
     """
-    delays = static_array("delays", delays, real=True).astype(np.float64)
-    if delays.ndim != 2 or delays.shape[1] != probe.elements or not delays.size:
-        raise ValueError(f"delays must have shape (transmit, {probe.elements}), but have {delays.shape}")
-    fired = ~np.isnan(delays)
-    if not fired.any(axis=1).all():
-        raise ValueError(f"no element fires in transmit {fired.any(axis=1).argmin()}")
-    TIME.array("delays", delays[fired])
+    delays, fired = checked_delays(probe, static_array("delays", delays, real=True))
     speed = SPEED.number("sound_speed", sound_speed)
-    positions, wavelength = np.asarray(probe.positions), speed / probe.center_frequency
-
-    waves = [
-        _fit(positions[on], speed * row[on], wavelength, probe.pitch)
-        for row, on in zip(delays, fired, strict=True)
-    ]
-    transmits = join(waves)
-    lags = transmits.arrival(positions) - speed * delays
-    misfit = np.nanstd(lags, axis=1) / wavelength
-    if misfit.max() > ROUGH:
-        raise ValueError(
-            f"the delays of transmit {misfit.argmax()} are {misfit.max():.2g} wavelengths from any plane, "
-            "diverging or focused wave. Check their unit (seconds), the pitch and the element order"
-        )
-    return transmits, np.nanmean(lags, axis=1) / speed
+    delays = np.where(fired, delays, np.nan)
+    if (ideal := _ideal(probe, speed * delays, speed / probe.center_frequency)) is not None:
+        return ideal[0], ideal[1] / speed
+    starts = -np.asarray(DelayedWaves(probe, delays, speed).departures) / speed
+    return DelayedWaves(probe, delays + starts[:, None], speed), starts
 
 
-def join(waves: list[Transmits]) -> Transmits:
-    """One sequence from several of the same kind."""
-    kinds = sorted({type(wave).__name__ for wave in waves})
-    if len(kinds) > 1:
-        raise ValueError(f"the sequence mixes {' and '.join(kinds)}: select transmits of one kind")
-    return type(waves[0])(
-        **{name: np.concatenate([vars(wave)[name] for wave in waves]) for name in vars(waves[0])}
-    )
+def _ideal(
+    probe: Probe, paths: Float[np.ndarray, "transmit element"], wavelength: float
+) -> tuple[Transmits, Float[np.ndarray, " transmit"]] | None:
+    """Waves of one ideal kind and how far each has travelled when its delays start, if such waves fit."""
+    waves: list[Transmits] = []
+    positions, lags = np.asarray(probe.positions), []
+    for row in paths:
+        fired = np.flatnonzero(~np.isnan(row))
+        try:
+            wave = _fit(positions[fired], row[fired], wavelength, probe.pitch)
+        except ValueError:  # Such as a source metres away, or a wave that runs along the array.
+            return None
+        lag = wave.arrival(positions[fired])[0] - row[fired]
+        partial = max(fired[0], probe.elements - 1 - fired[-1]) > max(1, _SPARE * probe.elements)
+        if partial and type(wave) in (PlaneWaves, DivergingWaves):  # These would count everywhere.
+            return None
+        if lag.std() > _CLOSE * wavelength or (waves and type(wave) is not type(waves[0])):
+            return None
+        waves.append(wave)
+        lags.append(lag.mean())
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *waves), np.array(lags)
 
 
 def first_firing(probe: Probe, transmits: Transmits, sound_speed: Number) -> Float[np.ndarray, " transmit"]:

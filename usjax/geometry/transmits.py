@@ -1,15 +1,19 @@
-"""Transmitted waves. For every kind, time zero is when the wavefront crosses the origin."""
+"""Transmitted waves. For these ideal kinds, time zero is when the wavefront crosses the origin."""
 
 import abc
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from usjax._core.arguments import ArrayInput, numbers, static_array
+from usjax._core.arguments import ArrayInput, Number, numbers, static_array
 from usjax._core.pytree import is_concrete, namespace, pytree, store
 from usjax._core.units import LENGTH, POSITION, STEERING, Values
+from usjax.geometry.beams import TransmitField, smoothstep
+
+Choice: TypeAlias = ArrayInput | slice
+"""Of transmits: an index, a list of them or a slice."""
 
 
 class Transmits(abc.ABC):
@@ -26,20 +30,24 @@ class Transmits(abc.ABC):
         """
 
     def coverage(
-        self, points: Float[Values, "point 2"], wavelength: Any
+        self, points: Float[Values, "point 2"], wavelength: Number
     ) -> Float[Values, "transmit point"] | None:
         """How fully each wave reaches each point, from 0 to 1, or None if all count everywhere."""
         return None
 
+    def field(self, points: Float[Values, "point 2"], wavelength: Number) -> TransmitField:
+        """What beamforming uses: `arrival` and `coverage`, with diffraction near a focus allowed for."""
+        return TransmitField(self.arrival(points), self.coverage(points, wavelength), None)
+
     def __len__(self) -> int:
         return len(jax.tree.leaves(self)[0])
 
-    def __getitem__(self, index: Any) -> "Transmits":
+    def __getitem__(self, index: Choice) -> "Transmits":
         """The chosen waves. An integer gives a sequence of one."""
         chosen = self.indices(index)
         return jax.tree.map(lambda leaf: leaf[chosen], self)
 
-    def indices(self, index: Any) -> np.ndarray:
+    def indices(self, index: Choice) -> np.ndarray:
         """Of the waves that an integer, a list or a slice chooses."""
         index = index if isinstance(index, slice) else static_array("the choice of transmits", index)
         if (chosen := np.atleast_1d(np.arange(len(self))[index])).ndim != 1 or not chosen.size:
@@ -118,14 +126,15 @@ class FocusedWaves(Transmits):
         side = namespace(self, points).sign(past_focus)
         return _distances(self.foci, np.zeros((1, 2))) + side * _distances(self.foci, points)
 
-    def coverage(self, points: Float[Values, "point 2"], wavelength: Any) -> Float[Values, "transmit point"]:
+    def coverage(
+        self, points: Float[Values, "point 2"], wavelength: Number
+    ) -> Float[Values, "transmit point"]:
         """An hourglass from the aperture through the focus, whose waist is the beam's width there."""
         xp = namespace(self, points, wavelength)
         past_focus, off_axis, focal_length = self._beam_coordinates(points)
         f_number = focal_length / self.apertures[:, None]
         half_width = xp.hypot(past_focus / (2 * f_number), wavelength * f_number)
-        rise = xp.clip(2 - 2 * xp.abs(off_axis) / half_width, 0, 1)
-        return rise**2 * (3 - 2 * rise)
+        return smoothstep(2 - 2 * xp.abs(off_axis) / half_width)
 
     def _beam_coordinates(self, points: Float[Values, "point 2"]) -> tuple[Values, Values, Values]:
         """Distances past the focus and off the axis, and the length of the axis up to the focus."""

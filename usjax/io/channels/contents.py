@@ -7,7 +7,7 @@ from usjax.io.channels.stored_samples import Frames
 
 PER_TRANSMIT = (
     *("angles", "sources", "foci", "apertures", "origins", "delays", "apodizations"),
-    *("start_time", "clock_zero", "pulse_delay"),
+    *("receive_apertures", "start_time", "clock_zero", "pulse_delay"),
 )
 
 
@@ -21,6 +21,8 @@ class Contents:
         positions: `(element, 2)` or `(element, 3)`. Without them, `pitch` and `radius` lay the probe out.
         angles, sources, foci, delays: The waves, as one of these. See `usjax.geometry`.
         apodizations: With `delays`: zero where an element did not fire.
+        fit_delays: Whether ideal waves take the place of `delays` where they fit.
+        receive_apertures: `(transmit, element)`: zero where an element did not listen.
         start_time: When the first sample was taken, on the file's clock.
         time_zero: When that clock starts: as the wave crosses the `origin`, or at the `first_firing`.
             With `delays`, it starts when they do.
@@ -54,6 +56,8 @@ class Contents:
     origins: Any = None
     delays: Any = None
     apodizations: Any = None
+    fit_delays: bool = True
+    receive_apertures: Any = None
 
     start_time: Any = None
     time_zero: str = "origin"

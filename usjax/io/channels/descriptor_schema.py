@@ -88,7 +88,7 @@ def _numbers(name: str) -> tuple[object, None]:
     return Annotated[Quantity, pydantic.BeforeValidator(_as_table), to_si], None
 
 
-_NOT_NUMBERS = {"channels", "provenance", *Descriptor.model_fields}
+_NOT_NUMBERS = {"fit_delays", "channels", "provenance", *Descriptor.model_fields}
 _NUMBERS = [field.name for field in dataclasses.fields(Contents) if field.name not in _NOT_NUMBERS]
 _Whole = pydantic.create_model(  # type: ignore[call-overload]
     "WholeDescriptor", __base__=Descriptor, **{name: _numbers(name) for name in _NUMBERS}

@@ -3,7 +3,15 @@
 import numpy as np
 
 from usjax._core.units import ELEMENT_SIZE, POSITION
-from usjax.geometry import DivergingWaves, FocusedWaves, PlaneWaves, Probe, SingleElements, Transmits
+from usjax.geometry import (
+    DelayedWaves,
+    DivergingWaves,
+    FocusedWaves,
+    PlaneWaves,
+    Probe,
+    SingleElements,
+    Transmits,
+)
 from usjax.geometry.fitting import first_firing, fit_transmits
 from usjax.io.channels.parameters import Parameters
 
@@ -54,6 +62,8 @@ def build_transmits(given: Parameters, probe: Probe, sound_speed: float) -> tupl
                     "has elements firing in opposite polarities: coded transmits are not supported"
                 )
             values = np.where(apodizations == 0, np.nan, values)
+        if not given.contents.fit_delays:
+            return DelayedWaves(probe, values, sound_speed), np.zeros(len(values))
         given.provenance["transmits"] += ", fitted to the delays"
         return fit_transmits(probe, values, sound_speed)
     if name == "angles":

@@ -185,7 +185,8 @@ def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.
     stated = given.stated("start_time") if given.contents.phase_zero == "clock" else None
     phase_zero = start if stated is None else start - np.nan_to_num(stated)
     start = start[0] if np.ptp(start) == 0 else start
-    return Acquisition(probe, transmits, sampling, start, speed, demodulation), phase_zero
+    listened = None if (apertures := given.get("receive_apertures")) is None else apertures != 0
+    return Acquisition(probe, transmits, sampling, start, speed, demodulation, listened), phase_zero
 
 
 def _estimate_center(frame: np.ndarray, sampling: float, demodulation: float | None) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from usjax.io.channels.contents import PER_TRANSMIT, Contents
 
-_TABLES = ("sources", "foci", "origins", "delays", "apodizations")
+_TABLES = ("sources", "foci", "origins", "delays", "apodizations", "receive_apertures")
 """The per-transmit values that have a row, rather than a number, for each."""
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from usjax.geometry import DivergingWaves, FocusedWaves, PlaneWaves, SingleElements, Transmits
+from usjax.geometry import DelayedWaves, DivergingWaves, FocusedWaves, PlaneWaves, SingleElements, Transmits
 from usjax.io.channels.recording import Recording
 
 
@@ -81,6 +81,9 @@ def _parameters(recording: Recording) -> Iterator[tuple[str, str, str]]:
 def _waves(transmits: Transmits) -> str:
     if isinstance(transmits, PlaneWaves):
         return f"plane, at {_span(np.degrees(transmits.angles))}°"
+    if isinstance(transmits, DelayedWaves):
+        angles, elements = _span(np.degrees(transmits.angles).round(1)), _span(transmits.firing.sum(axis=1))
+        return f"by the delays of {elements} elements, towards {angles}°"
     if isinstance(transmits, FocusedWaves):
         kind, points = "focused at", transmits.foci
     else:

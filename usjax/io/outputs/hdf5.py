@@ -16,6 +16,8 @@ from usjax.io.outputs.atomic import replacing
 
 CHANNELS, IMAGES = "usjax channels", "usjax images"
 VERSION = 1
+CHANNELS_VERSION = 2
+"""Of channel data with receive apertures or element delays, which a reader of version 1 would misread."""
 
 
 @contextlib.contextmanager
@@ -84,12 +86,16 @@ def check_format(tree: Tree, wanted: str, version: int = VERSION) -> None:
 
 @contextlib.contextmanager
 def creating_ours(
-    path: PathLike, kind: str, fields: Mapping[str, Any], settings: Mapping[str, Any] | None = None
+    path: PathLike,
+    kind: str,
+    fields: Mapping[str, Any],
+    settings: Mapping[str, Any] | None = None,
+    version: int = VERSION,
 ) -> Iterator[Any]:
     """A new file in one of our formats, which starts with those `fields` that are not None."""
     with creating(path) as file:
         text = json.dumps(dict(settings or {}), default=_plain)
-        file.attrs.update(format=np.bytes_(kind), version=VERSION, settings=text)
+        file.attrs.update(format=np.bytes_(kind), version=version, settings=text)
         file.update({name: np.asarray(value) for name, value in fields.items() if value is not None})
         yield file
 

@@ -16,7 +16,7 @@ from usjax._core.platforms import Platform, on_platform_of, possible_platforms
 from usjax._core.pytree import is_concrete
 from usjax.acquisition import Acquisition
 from usjax.beamforming.layout import UNIFORM_ARRAY, has_uniform_array
-from usjax.geometry import FocusedWaves, SingleElements
+from usjax.geometry import DelayedWaves, FocusedWaves, SingleElements
 from usjax.simulation.rf import propagation
 from usjax.simulation.rf.angular_spectrum import Cell, angular
 from usjax.simulation.rf.phantoms import Phantom
@@ -140,6 +140,8 @@ def _firing(
 ) -> tuple[Float[np.ndarray, "wave element"], Bool[np.ndarray, "wave element"]]:
     """When each element fires for each transmit, and whether."""
     waves, positions = acquisition.transmits, np.asarray(acquisition.probe.positions)
+    if isinstance(waves, DelayedWaves):
+        return np.asarray(waves.paths / acquisition.sound_speed, float), np.asarray(waves.firing)
     delays = np.asarray(waves.arrival(positions) / acquisition.sound_speed, float)
     if isinstance(waves, SingleElements):
         distance = np.linalg.norm(positions[None] - np.asarray(waves.sources)[:, None], axis=-1)

@@ -15,7 +15,9 @@ def parts(tree: Tree) -> list[str]:
 
 
 def read(tree: Tree, part: str) -> Contents:
-    hdf5.check_format(tree, hdf5.CHANNELS)
+    hdf5.check_format(tree, hdf5.CHANNELS, hdf5.CHANNELS_VERSION)
     fields = {field.name for field in dataclasses.fields(Contents)} - {"channels"}
-    values: dict = {"offset": 0} | {name: tree.array(name) for name in tree.names if name in fields}
+    values: dict = {"offset": 0, "fit_delays": False} | {
+        name: tree.array(name) for name in tree.names if name in fields
+    }
     return Contents(arrange(tree.stored(part), AXES), **values)
