@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 
 from usjax._core.arguments import static_number
 from usjax._core.numerics import chebyshev, phasor
-from usjax._core.pytree import store
+from usjax._core.pytree import namespace, store
 from usjax._core.units import Values
 from usjax.acquisition import Acquisition
 from usjax.geometry import Probe
@@ -46,15 +46,30 @@ class Aperture:
         if self.f_number is None:
             sinc = fit_over_angles(lambda sine: element_factor(acquisition, sine), acquisition)
             return lambda sine, cosine: jnp.maximum(cosine, 0) * sinc(sine**2)
-        taper, floor = _WINDOWS[self.window]
-        width = 2 * self.f_number
+        return lambda sine, cosine: jnp.where(cosine > 0, self.window_at(sine / jnp.maximum(cosine, 1e-6)), 0)
 
-        def window(sine: Array, cosine: Array) -> Array:
-            to_edge = 1 - width * jnp.abs(sine) / jnp.maximum(cosine, 1e-6)
-            rise = (1 - phasor(jnp.clip(to_edge / taper, 0, 1) / 2).real) / 2
-            return jnp.where((to_edge >= 0) & (cosine > 0), floor + (1 - floor) * rise, 0)
+    def window_at(self, tangent: Float[Values, "*point"]) -> Float[Values, "*point"]:
+        """The window at tan φ, in NumPy or in JAX."""
+        xp, (taper, floor) = namespace(tangent), _WINDOWS[self.window]
+        to_edge = 1 - xp.abs(tangent) * (1 / self.half_width)
+        turns = xp.clip(to_edge / taper, 0, 1) / 2
+        cosine = phasor(turns).real if xp is jnp else xp.cos(2 * math.pi * turns)
+        return xp.where(to_edge >= 0, floor + (1 - floor) * (1 - cosine) / 2, 0)
 
-        return window
+    @property
+    def half_width(self) -> float:
+        """tan φ at the edge."""
+        return 1 / (2 * self.f_number) if self.f_number else math.inf
+
+    @property
+    def taper(self) -> float:
+        """The share of the window that is a raised cosine."""
+        return _WINDOWS[self.window][0]
+
+    @property
+    def fades_out(self) -> bool:
+        """Whether there is a window, and it falls to 0 with no step."""
+        return self.f_number is not None and _WINDOWS[self.window][1] == 0
 
     def may_see(self, probe: Probe, corners: Float[Array, "region corner 2"]) -> Bool[Array, " region"]:
         """False for each polygon that lies beyond one edge or the other of every element's aperture."""
