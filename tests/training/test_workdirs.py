@@ -95,6 +95,19 @@ def test_a_run_killed_before_its_first_checkpoint_starts_again(whole, tmp_path, 
     check_same(tmp_path, whole)
 
 
+def test_a_stopped_run_without_a_manifest_keeps_its_model_and_log_when_it_starts_again(tmp_path):
+    """As 0.1.0 left it on SIGTERM at step 5, once its one checkpoint has been deleted."""
+    kill(tmp_path, 5, checkpoint_every=100)
+    remove(tmp_path / runs.MANIFEST)
+    before, notes = {name: (tmp_path / name).read_bytes() for name in ("best.npy", runs.LOG)}, []
+    config = toy.config(steps=1, checkpoint_every=100)
+    train(toy.Regression(), toy.dataset(), config, tmp_path, on_note=notes.append)
+    kept = tmp_path / "kept-step-5"
+    assert len(log(tmp_path)) == 1 and str(kept) in notes[0]
+    assert {name: (kept / name).read_bytes() for name in before} == before
+    assert runs.saved_config(kept).steps == 12
+
+
 def test_a_run_without_a_manifest_that_was_killed_in_its_last_save_goes_on(whole, tmp_path):
     shutil.copytree(whole, tmp_path, dirs_exist_ok=True)
     remove(tmp_path / runs.MANIFEST)
@@ -249,3 +262,7 @@ def test_a_missing_bucket_is_refused_before_any_work(bucket):
     ):
         with pytest.raises(FileError, match="cannot be written: there is no bucket named"):
             start()
+    with pytest.raises(BucketError, match=f"^{bucket}-not/run: there is no bucket named"):
+        runs.saved_config(locate(f"{bucket}-not/run"))
+    with pytest.raises(FileNotFoundError, match="holds no run"):
+        runs.saved_config(locate(f"{bucket}/run"))

@@ -6,7 +6,7 @@ import re
 from typing import Any, TypeAlias
 
 from usjax.io.errors import check_version
-from usjax.io.locations import Location
+from usjax.io.locations import Location, check_bucket
 from usjax.training.config import Config, load_config
 from usjax.training.settings import FROM_PYTHON
 
@@ -14,6 +14,8 @@ VERSION = 2
 """Version 2 adds the `task`, and divides the pairs by the references there."""
 RECORD, CONFIG, LOG, CHECKPOINTS = "run.json", "config.toml", "metrics.jsonl", "checkpoints"
 TRAINED_ON, BOARD, MANIFEST = "trained_on.json", "tensorboard", "last_checkpoint.json"
+KEPT = "kept-step-"
+"""With a step's number, the folder of a model and a log that training would have replaced."""
 
 Row: TypeAlias = dict[str, Any]
 """One step in the log: its number, loss and timings, and any scores under `validation`."""
@@ -26,6 +28,7 @@ def has_run(path: Location) -> bool:
 def saved_config(path: Location) -> Config:
     """The settings that the run in `path` last ran with."""
     if not has_run(path):
+        check_bucket(path)
         raise FileNotFoundError(f"{path} holds no run: make one with `usjax train --workdir {path}`")
     _record(path)
     return load_config(path / CONFIG)
@@ -85,7 +88,7 @@ def check_same_run(path: Location, config: Config, fingerprint: str | None = Non
     if before["model.name"] != now["model.name"]:
         raise ValueError(
             f"{path} holds a different run, whose model.name is {before['model.name']}, not "
-            f"{now['model.name']}. Choose another workdir, or give --network {before['model.name']}"
+            f"{now['model.name']}. Choose another workdir, or give `network` {before['model.name']}"
         )
     if fingerprint == record["data"]:  # They are the same examples, by whatever name.
         del now["data.name"]

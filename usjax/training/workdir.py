@@ -4,6 +4,7 @@ import collections
 import contextlib
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,9 +13,20 @@ from pathlib import Path
 import numpy as np
 
 from usjax.io.errors import unwritable
-from usjax.io.locations import InUseError, Lease, Location, PathLike, Url, file_sizes, lease, locate, remove
+from usjax.io.locations import (
+    InUseError,
+    Lease,
+    Location,
+    PathLike,
+    Url,
+    file_sizes,
+    lease,
+    local_copy,
+    locate,
+    remove,
+)
 from usjax.io.models import MODEL_FILE
-from usjax.io.outputs.atomic import write_text
+from usjax.io.outputs.atomic import replacing, write_text
 from usjax.training import checkpoints, runs
 from usjax.training.board import Board
 from usjax.training.config import Config
@@ -213,6 +225,7 @@ def claim(
         if runs.has_run(path):
             runs.check_same_run(path, config, fingerprint)
             checkpoints.check_none_lost(path)
+            _keep_unaccounted_progress(path, on_note)
         else:
             check_unused(path)
             record = {"version": VERSION, "data": fingerprint, "task": task, "settings": config.identity()}
@@ -225,6 +238,25 @@ def claim(
         stack.callback(run.close)
         write_text(path / CONFIG, config.to_toml())
         yield run
+
+
+def _keep_unaccounted_progress(path: Location, on_note: Callable[[str], object]) -> None:
+    """Copy the model and log of a run without a manifest, if its log goes past its newest checkpoint.
+
+    0.1.0 wrote no manifest. So a run that it saved on SIGTERM, and whose checkpoint was then deleted, looks
+    just like one that was killed. Either takes those steps again, and loses nothing by it.
+    """
+    logged, saved = len(runs.logged_lines(path)), checkpoints.newest(path)
+    if (path / MANIFEST).exists() or logged <= saved:
+        return
+    kept = path / f"{runs.KEPT}{logged}"
+    names = [file.name for file in path.iterdir() if file.is_file() and not file.name.startswith(".")]
+    with replacing(*(kept / name for name in names)) as drafts:
+        for name, draft in zip(names, drafts, strict=True):
+            shutil.copyfile(local_copy(path / name), draft)
+    on_note(
+        f"Steps {saved + 1} to {logged} have no checkpoint, and are taken again. {kept} keeps their results"
+    )
 
 
 def check_folder(path: Location) -> None:

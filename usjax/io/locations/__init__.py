@@ -18,7 +18,7 @@ A library that opens files by itself never gets a URL. It reads a `local_copy`, 
 """
 
 from usjax.io.locations.copies import local_copy, local_file, reading_copy
-from usjax.io.locations.folders import check_writable, file_sizes, remove
+from usjax.io.locations.folders import check_bucket, check_writable, file_sizes, remove
 from usjax.io.locations.leases import InUseError, Lease, lease
 from usjax.io.urls import BucketError, Listed, Location, PathLike, Url, locate
 
@@ -30,6 +30,7 @@ __all__ = [
     "Location",
     "PathLike",
     "Url",
+    "check_bucket",
     "check_writable",
     "file_sizes",
     "lease",

@@ -35,6 +35,13 @@ def check_writable(folder: PathLike) -> None:
         raise FileError(str(nearest), "is a file, where a folder is needed: choose another name")
 
 
+def check_bucket(place: PathLike) -> None:
+    """Raise `BucketError` if `place` is in a missing bucket, which `exists` takes for a missing file."""
+    if isinstance(url := locate(place), Url):
+        with contextlib.suppress(FileNotFoundError):
+            url.iterdir()
+
+
 def file_sizes(folder: PathLike) -> dict[str, int]:
     """The bytes in each file in `folder` and below, by its relative name. A missing folder has none."""
     place = locate(folder)
