@@ -124,6 +124,55 @@ def test_outputs_appear_whole_or_not_at_all(bucket, tmp_path):
             pytest.fail("the work began")
 
 
+def write_set(files, content):
+    with replacing(*files) as drafts:
+        for draft in drafts:
+            draft.write_text(content)
+
+
+def test_a_set_of_outputs_replaces_an_older_one(bucket, tmp_path):
+    files = [locate(bucket) / "a [1].h5", locate(bucket) / "a.png", tmp_path / ("é" * 120 + ".csv")]
+    for content in "old", "new":
+        write_set(files, content)
+        assert [file.read_text() for file in files] == [content] * 3
+    assert len(locate(bucket).files()) == 2 and len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(5, "")], ids=["ctrl-c", "failure"])
+@pytest.mark.parametrize("in_bucket", [False, True])
+def test_old_and_new_outputs_are_never_mixed_or_lost(in_bucket, fault, memory, tmp_path, monkeypatch):
+    """A kill leaves the folder as it was between two writes. Each of those moments fails in turn."""
+    root, left = locate(memory) if in_bucket else tmp_path, {"writes": math.inf}
+
+    def visible():
+        return [file.read_text() if file.exists() else None for file in files]
+
+    def watched(method):
+        def write(*arguments, **options):
+            method(*arguments, **options)
+            if left["writes"] < math.inf:
+                assert not {"old", "new"} <= {*visible()} and (visible()[0] is None or None not in visible())
+                held = [file.read_text() for file in folder.iterdir()]
+                assert held.count("old") == 3 or held.count("new") >= 3
+                left["writes"] -= 1
+                if left["writes"] == 0:
+                    raise fault
+
+        return write
+
+    kind = Url if in_bucket else Path
+    for name in ("replace", "unlink", "upload")[: 2 + in_bucket]:
+        monkeypatch.setattr(kind, name, watched(getattr(kind, name)))
+    for writes in range(1, 9):
+        folder, left["writes"] = root / str(writes), math.inf
+        write_set(files := [folder / name for name in "abc"], "old")
+        left["writes"] = writes
+        with pytest.raises((KeyboardInterrupt, FileError)) as stop:
+            write_set(files, "new")
+        assert None not in visible() or "lie beside it" in str(stop.value)
+    left["writes"] = math.inf
+
+
 def test_a_live_writer_keeps_others_out(bucket, tmp_path, monkeypatch):
     monkeypatch.setenv("USJAX_LEASE_SECONDS", "2")
     for folder in bucket, tmp_path:

@@ -158,6 +158,12 @@ class Url:
         with self._client() as client:
             client.put_file(str(file), self.key)
 
+    def replace(self, target: "Url") -> None:
+        """Move this object within its cloud: the server copies it over `target`, and then it is deleted."""
+        with self._client() as client:
+            client.cp_file(self.key, target.key)
+        self.unlink()
+
     def unlink(self, missing_ok: bool = False) -> None:
         """Delete this object. S3 does not say whether there was one."""
         with contextlib.suppress(*[FileNotFoundError] * missing_ok), self._client() as client:

@@ -5,7 +5,7 @@ import os
 import secrets
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from usjax.io.errors import FileError, unwritable
@@ -18,7 +18,8 @@ def replacing(*outputs: PathLike, inputs: Iterable[PathLike | None] = ()) -> Ite
 
     On any error, Ctrl-C included, the drafts go and what was there before stays. An output that cannot be
     written, or that is one of `inputs` under any name, is refused before the block runs.
-    Outputs in a bucket are drafted in the temporary folder, and uploaded one by one, the smallest last.
+    Outputs in a bucket are drafted in the temporary folder. A kill may leave some outputs missing, but never
+    an old one beside a new one, and the first output is there only if all are.
     """
     paths = [locate(output) for output in outputs]
     sources = [locate(source) for source in inputs if source is not None]
@@ -67,19 +68,57 @@ def write_text(path: PathLike, text: str) -> None:
     return None
 
 
-def _put_in_place(targets: dict[Path, Location]) -> None:
-    """Whatever can fail comes before the first local file is replaced."""
-    local = {draft: target for draft, target in targets.items() if isinstance(target, Path)}
-    for draft, file in local.items():
-        with draft.open("rb+") as opened:
-            os.fsync(opened.fileno())
-        if file.exists():
-            draft.chmod(file.stat().st_mode)
-    for draft in sorted(targets.keys() - local.keys(), key=lambda draft: -draft.stat().st_size):
-        if isinstance(url := targets[draft], Url):
-            url.upload(draft)
-    for draft, file in local.items():
-        draft.replace(file)
+def _put_in_place(targets: Mapping[Path, Location]) -> None:
+    """Move each draft to its target. Nothing old goes until everything new lies whole beside it."""
+    for draft, target in targets.items():
+        if isinstance(target, Path):
+            with draft.open("rb+") as opened:
+                os.fsync(opened.fileno())
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+    if len(targets) == 1 or not any(target.exists() for target in targets.values()):
+        for draft, target in reversed(list(targets.items())):
+            _move(draft, target)
+        return
+    prefix = f".usjax-{secrets.token_hex(6)}-"
+    staged = {  # Long names are cut, to leave room for the prefix.
+        target: target.with_name(f"{prefix}{number}-{target.name[-50:]}")
+        for number, target in enumerate(targets.values())
+    }
+    try:
+        for draft, target in targets.items():
+            _move(draft, staged[target])
+    except BaseException:
+        for file in staged.values():
+            with contextlib.suppress(OSError):
+                file.unlink(missing_ok=True)
+        raise
+    try:
+        _swap(staged)
+    except KeyboardInterrupt:  # It is too late to keep the old set, and the new one is a moment away.
+        _swap(staged)
+        raise
+    except OSError as error:
+        failure = unwritable(next(iter(staged)), error)
+        kept = f"The new outputs that are not in place lie beside it, named {prefix}*"
+        raise FileError(failure.path, f"{failure.cause}. {kept}") from error
+
+
+def _swap(staged: Mapping[Location, Location]) -> None:
+    """Give each target its staged file, once no other old target is left. It can be run again."""
+    waiting = [target for target, file in staged.items() if file.exists()]
+    for target in waiting[:-1]:
+        target.unlink(missing_ok=True)
+    for target in reversed(waiting):
+        _move(staged[target], target)
+
+
+def _move(file: Location, target: Location) -> None:
+    """Replace `target` in one step."""
+    if isinstance(file, Path) and isinstance(target, Url):
+        target.upload(file)
+    else:
+        file.replace(target)  # type: ignore[arg-type]
 
 
 def _check(output: Location, inputs: list[Location]) -> None:
