@@ -198,9 +198,11 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         if self.MANUAL_DOWNLOAD_INSTRUCTIONS and not self.source:
             stored = self.stored()
             why = f", as {stored.folder} was cut short" if stored and stored.is_cut_short else ""
-            raise ValueError(f"`usjax dataset build {self.name}` needs --source PATH, or manual_dir{why}")
+            raise ValueError(
+                f"{self.name} needs a `source`, or TFDS's manual_dir{why}: see `usjax dataset build`"
+            )
         if not self.ON_BEAM and (config.beam_options is not None or config.beam_runner is not None):
-            raise ValueError(f"{self.name} cannot be built on Beam: leave out --beam")
+            raise ValueError(f"{self.name} cannot be built on Beam: leave out `beam`")
         self.recipe()  # Refuse bad settings and sources before making any folder.
         home, limit = self.configs[0], config.max_examples_per_split
         afresh = config.download_mode.overwrite_dataset
@@ -228,10 +230,10 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         given = [str(each) for each in (source if isinstance(source, list | tuple) else [source]) if each]
         if given and self._source_is_a_setting():
             if len(given) > 1:
-                raise ValueError(f"{self.name} is made from one path: give --source once")
+                raise ValueError(f"{self.name} is made from one path: give one `source`")
             self._changes = self.changes | {"source": given[0]}
         elif given and not self.MANUAL_DOWNLOAD_INSTRUCTIONS:
-            raise ValueError(f"`usjax dataset build {self.name}` takes no --source PATH")
+            raise ValueError(f"{self.name} takes no `source`")
         else:
             self.source = given
         self._forget()

@@ -56,7 +56,7 @@ class FromFiles(Settings, frozen=True):
     def folder(self, holding: str) -> Path:
         if self.source is None:
             raise ValueError(
-                f"this dataset is made from your files: give --source, a folder of {holding}, "
+                f"this dataset is made from your files: give `source`, a folder of {holding}, "
                 "to `usjax dataset build`"
             )
         if not (folder := local_copy(self.source).expanduser()).is_dir():

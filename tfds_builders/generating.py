@@ -81,7 +81,7 @@ class Generation:
 
     def refuse_or_skip(self, corrupt: str) -> None:
         if corrupt and not self._skip_corrupt:
-            raise ValueError(f"{corrupt}. Replace it, or pass --skip-corrupt")
+            raise ValueError(f"{corrupt}. Replace it, or leave it out with `skip_corrupt`")
         self.skipped += [corrupt] if corrupt and corrupt not in self.skipped else []
 
     def _examples(self, split: str, make: Make, runner: Callable) -> Iterator[tuple[int, Example]]:

@@ -89,11 +89,11 @@ class InvivoRf(PairBuilder):
         examples = [item for item in items if item.labels["region"] != SPECKLE]
         examples = split(examples, settings, self.configs[0].name)
         if damaged and not (examples and self.skip_corrupt):
-            raise ValueError(f"{damaged[0]}. Replace it, or pass --skip-corrupt")
+            raise ValueError(f"{damaged[0]}. Replace it, or leave it out with `skip_corrupt`")
         if not examples:
             raise ValueError(
                 f"{', '.join(self.source)} holds no <region>/invivo_NNNNN.npz, loose or in a zip: "
-                "give --source the published archives, or the folder that they are in"
+                "give `source` the published archives, or the folder that they are in"
             )
         known = {*range(1, 10), *(item.labels["volunteer"] for item in examples)}
         if unknown := {*settings.test, *settings.validation} - known:

@@ -83,7 +83,7 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
     def survey(self) -> Survey:
         survey = self._survey()
         if survey.unreadable and not self.skip_corrupt:
-            raise ValueError(f"{survey.unreadable[0]}. Replace it, or pass --skip-corrupt")
+            raise ValueError(f"{survey.unreadable[0]}. Replace it, or leave it out with `skip_corrupt`")
         for note in survey.notes:
             self.on_note(note)
         return survey
@@ -193,7 +193,7 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
 
         speckle, tissue = checksums(maps.speckle), checksums(maps.tissue)
         if not speckle or (maps.tissue and not tissue):
-            raise ValueError("every frame that the maps need is corrupt: replace them, or give --maps FILE")
+            raise ValueError("every frame that the maps need is corrupt: replace them, or give `maps` a file")
         made = images.mean_maps(lambda: pairs(speckle), pairs(tissue), grid)
         return made, [] if maps.tissue else list(
             speckle.values()

@@ -62,7 +62,7 @@ class RecordedRf(PairBuilder):
         if len(self.source) > 1 or not isinstance(folder, Path) or not folder.is_dir():
             raise ValueError(f"--source must be one folder on this machine, not {', '.join(self.source)}")
         if not settings.maps:
-            raise ValueError(f"give --maps FOLDER, with recordings of uniform speckle, or {maps.OPTIONS}")
+            raise ValueError(f"give `maps` a folder of recordings of uniform speckle, or {maps.OPTIONS}")
         if unknown := set(settings.load) - {*inspect.signature(usjax.load).parameters} - {"path"}:
             raise ValueError(f"unknown setting 'load.{min(unknown)}': use the options of usjax.load")
         given, reading = locate(settings.maps), (settings.suffixes, settings.load)
@@ -114,8 +114,8 @@ class RecordedRf(PairBuilder):
 def _subject(file: RecordingFile, pattern: re.Pattern) -> str:
     if not (match := pattern.search(file.name)):
         raise ValueError(
-            f"{file.name} names no subject: give each subject a folder, or --set subject=PATTERN, a regular "
-            "expression that finds the subject in a file's path, such as '^[^_]+'"
+            f"{file.name} names no subject: give each subject a folder, or give `settings` subject=PATTERN, "
+            "a regular expression that finds the subject in a file's path, such as '^[^_]+'"
         )
     return match[match.lastindex or 0]
 

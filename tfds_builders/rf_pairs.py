@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from usjax.io import archives
 from usjax.io.datasets.stored import SPLITS, Example
 from usjax.io.errors import FileError, reading
 from usjax.io.locations import Location
-from usjax.io.pairs import read_pair
+from usjax.io.pairs import IMAGES, read_pair
 from usjax.pairs.devices import HoldDevice
 from usjax.pairs.digests import digest
+from usjax.training.interface import TRAINING_SPLITS
 
 LAYOUT = "folders train, validation and perhaps test, of .npz files that each hold an `input` and a `target`"
 
@@ -41,7 +42,7 @@ class RfPairs(Builder):
             "target": image("The RF image (z, x) to reach."),
             "name": tfds.features.Text(doc="The file's path within the source."),
         }
-        return self._info_with(features, supervised_keys=("input", "target"))
+        return self._info_with(features, supervised_keys=IMAGES)
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:
         return {split: self._generate_examples(split, files) for split, files in self._files.items() if files}
@@ -57,15 +58,18 @@ class RfPairs(Builder):
         return len(sizes), sum(sizes)
 
     def describe(self, folder: Location) -> dict[str, Any]:
-        """A run knows its data by the images, so that a copy of the files will do."""
+        """A run knows its data by the images that it reads, so files may be copied and tests added."""
         for first, *others in filter(None, self.generation.rows.values()):
             if other := next((row for row in others if row["shape"] != first["shape"]), None):
                 raise ValueError(
                     f"{other['name']} has the shape {tuple(other['shape'])}, and {first['name']} "
                     f"{tuple(first['shape'])}: crop the images of a split to one shape"
                 )
-        rows = [(row["name"], row["alias"]) for rows in self.generation.rows.values() for row in rows]
-        return {"fingerprint": digest(self.name, str(self.version), rows)}
+        return {"fingerprint": self._digest_of(TRAINING_SPLITS), "contents": self._digest_of(SPLITS)}
+
+    def _digest_of(self, splits: Sequence[str]) -> str:
+        rows = [row for split in splits for row in self.generation.rows.get(split, ())]
+        return digest(self.name, str(self.version), [(row["name"], row["alias"]) for row in rows])
 
     def _key(self, file: archives.Member) -> str:
         return digest(self.name, str(self.version), file.name, file.stamp)
@@ -75,7 +79,7 @@ class RfPairs(Builder):
         found = archives.files(self.source[0], (".npz",))
         files = {split: [file for file in found if file.name.startswith(f"{split}/")] for split in SPLITS}
         if len(self.source) > 1 or not files["train"]:
-            raise ValueError(f"--source must be one folder with the {LAYOUT}, not {', '.join(self.source)}")
+            raise ValueError(f"`source` must be one folder with the {LAYOUT}, not {', '.join(self.source)}")
         if others := [file.name for file in found if file.name.partition("/")[0] not in SPLITS]:
             self.on_note(f"Left out {len(others)} files outside {', '.join(SPLITS)}, such as {others[0]}")
         return files

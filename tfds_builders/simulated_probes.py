@@ -19,6 +19,7 @@ from usjax.io.datasets.stored import SPLITS, Example
 from usjax.io.errors import concerning
 from usjax.io.locations import Location
 from usjax.io.models import save_setup
+from usjax.io.pairs import IMAGES
 from usjax.models.view import View
 from usjax.pairs import tiles
 from usjax.pairs.devices import HoldDevice, on_devices_in_rounds
@@ -74,7 +75,7 @@ class SimulatedProbes(Builder):
             "view": tfds.features.Tensor(shape=view, dtype=np.float32, doc="A usjax.models.View."),
             "name": tfds.features.Text(doc="The seed, split, probe, scene and tile."),
         }
-        return self._info_with(features, supervised_keys=("input", "target"))
+        return self._info_with(features, supervised_keys=IMAGES)
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:
         return {split: self._generate_examples(split) for split in SPLITS if getattr(self.settings, split)}
@@ -142,7 +143,9 @@ class SimulatedProbes(Builder):
         if not isinstance(self.settings, Like):
             return None
         if self.settings.source is None:
-            raise ValueError(f"{self.name}/like needs --source FILE, or `usjax train --like FILE`")
+            raise ValueError(
+                f"{self.name}/like needs a recording as its `source`, or `usjax train --like FILE`"
+            )
         recording = usjax.load(self.settings.source)
         with concerning(self.settings.source):
             plane_angles(recording.acquisition)

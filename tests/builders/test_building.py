@@ -124,7 +124,7 @@ def add(content):
 def test_a_corrupt_file_is_named_and_skipped_only_on_request(source, data, damage, named, left):
     before, notes = fingerprints(data), []
     damage(source)
-    with pytest.raises(ValueError, match=f"{named}.*--skip-corrupt"):
+    with pytest.raises(ValueError, match=f"{named}.*`skip_corrupt`"):
         build(data, source)
     assert fingerprints(data) == before
     assert len(build(data, source, skip_corrupt=True, on_note=notes.append).splits["test"]) == left

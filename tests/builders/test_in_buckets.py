@@ -8,6 +8,7 @@ import threading
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from fsspec.asyn import AsyncFileSystem
 
 from tests.builders.test_rf_pairs import IMAGE, write
 from tfds_builders import RfPairs, store
@@ -116,10 +117,11 @@ def test_an_unwritable_folder_is_refused_before_any_work(pairs):
         store.build("rf_pairs", pairs / ".DS_Store", source=pairs, on_progress=pytest.fail)
 
 
-@pytest.mark.parametrize("bucket", ["s3"], indirect=True)  # The GCS emulator cannot rename an object.
 def test_beam_builds_into_a_bucket(bucket, pairs, monkeypatch):
     pytest.importorskip("apache_beam", reason="needs the beam extra")
     monkeypatch.setenv("EPATH_USE_TF", "0")
     monkeypatch.setattr("etils.epath.gpath._is_tf_installed", lambda: False)  # It read the variable earlier.
+    # The emulator lacks GCS's request to move an object. gcsfs falls back on this, after a minute of retries.
+    monkeypatch.setattr("gcsfs.core.GCSFileSystem._mv_file", AsyncFileSystem._mv_file)
     store.build("rf_pairs", bucket, source=pairs, beam=[])
     assert len(first_pixels(bucket)) == 3

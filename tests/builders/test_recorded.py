@@ -93,13 +93,13 @@ def other_angles(folder):
     [
         (other_angles, {}, "ed/a.h5 has another set of angles"),
         (lambda folder: shutil.copy(folder / "bo" / "a.h5", folder), {}, "a.h5 names no subject"),
-        (lambda folder: (folder / "bo" / "bad.mat").write_text("x"), {}, "bad.mat.*--skip-corrupt"),
+        (lambda folder: (folder / "bo" / "bad.mat").write_text("x"), {}, "bad.mat.*`skip_corrupt`"),
         (lambda folder: shutil.copytree(folder / "bo", folder / "Bo"), {}, "'Bo' and 'bo' may be one"),
         (id, {"load.transmits": 2}, "has one angle"),
         (id, {"load.speed": 1500}, "unknown setting 'load.speed'"),
         (id, {"test": "ed"}, "test cannot have 'ed'"),
         (id, {"test": "bo", "validation": "bo"}, "test cannot have 'bo'"),
-        (id, {"maps": None}, "--maps simulated"),
+        (id, {"maps": None}, "`maps` simulated"),
     ],
 )
 def test_bad_input_is_refused_before_any_folder_is_made(folder, change, settings, message):

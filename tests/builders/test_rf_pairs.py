@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from tfds_builders import store
+from usjax.io.datasets.stored import Stored
+from usjax.training import Dataset
 from usjax.workflows import show_dataset
 
 IMAGE = np.arange(-600, 600).reshape(40, 30) * 10
@@ -46,6 +48,27 @@ def test_the_fingerprint_follows_the_images_and_not_the_files_dates(pairs, tmp_p
     assert store.build("rf_pairs", tmp_path / "data", source=copy).fingerprint == before
     np.savez(copy / "train" / "a.npz", input=IMAGE, target=IMAGE)
     assert store.build("rf_pairs", tmp_path / "data", source=copy).fingerprint != before
+
+
+def test_test_images_may_come_and_go_under_a_run(pairs, tmp_path):
+    data = tmp_path / "data"
+    before = store.build("rf_pairs", data, source=pairs).fingerprint
+    for name in "abc":
+        shutil.rmtree(pairs / "test", ignore_errors=True)
+        (pairs / "test").mkdir()
+        np.savez(pairs / "test" / name, input=IMAGE + ord(name), target=IMAGE)
+        assert store.build("rf_pairs", data, source=pairs).fingerprint == before
+        assert store.load("rf_pairs", data, before).splits["test"].names == (f"test/{name}.npz",)
+    kept = [Stored.at(folder).rows[-1]["name"] for folder in data.glob("rf_pairs/folders/kept-*")]
+    assert sorted(kept) == ["test/a.npz", "test/b.npz"]
+    np.savez(pairs / "validation" / "a.npz", input=IMAGE, target=IMAGE)
+    assert store.build("rf_pairs", data, source=pairs).fingerprint != before
+    one, other = (IMAGE[None], IMAGE[None]), (IMAGE[None], -IMAGE[None])
+    plain, tested, changed = (
+        Dataset.from_pairs(train=one, **splits).fingerprint
+        for splits in ({"validation": one}, {"validation": one, "test": other}, {"validation": other})
+    )
+    assert plain == tested != changed
 
 
 @pytest.mark.parametrize(

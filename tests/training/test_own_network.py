@@ -214,7 +214,7 @@ def test_the_pixels_of_pairs_with_no_probe_are_stated_or_measured(network, pixel
 @pytest.mark.parametrize(
     ("network", "message"),
     [
-        (None, "never imported: give --network tests.training.nets:Net"),
+        (None, "never imported: give `network` tests.training.nets:Net"),
         ("unet", "is tests.training.nets:Net, not unet"),
         (nets.Gain, "not tests.training.nets:Gain"),
         (nets.Net(), "has features=3, not 2"),

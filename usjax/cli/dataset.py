@@ -102,6 +102,6 @@ def _sizes(sizes: Mapping[str, int]) -> str:
 def _print_levels(title: str, rows: Iterable[tuple[str, int, float, float, float, float]]) -> None:
     print()
     print_table(
-        [(title, "Images", "One wave (dB)", "All waves (dB)")]
+        [(title, "Images", "Input (dB)", "Target (dB)")]
         + [(group, f"{n:,}", f"{a:.2f} ± {b:.2f}", f"{c:.2f} ± {d:.2f}") for group, n, a, b, c, d in rows]
     )

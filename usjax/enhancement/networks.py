@@ -59,10 +59,10 @@ def check_named(network: Network | None, stored: str) -> None:
     if network is None and is_own(stored):
         raise ValueError(
             f"the network {stored} is not part of usjax, and a stored name is never imported: give "
-            f"--network {stored.replace('__main__', 'MODULE')}, or in Python network="
+            f"`network` {stored.replace('__main__', 'MODULE')}"
         )
     if network is not None and not is_named(network, stored):
-        fix = f"give --network {stored}" if is_own(stored) else "leave out --network"
+        fix = f"give `network` {stored}" if is_own(stored) else "leave out `network`"
         raise ValueError(f"the model's network is {stored}, not {name_of(network)}: {fix}")
 
 
@@ -83,7 +83,7 @@ def with_options(network: Network, architecture: Architecture) -> nn.Module:
     except TypeError as error:
         raise ValueError(
             f"cannot make {name_of(found)}: {one_line(error)}. Give each field a default, "
-            "or --set model.FIELD=VALUE"
+            "or give `settings` model.FIELD=VALUE"
         ) from error
 
 
@@ -98,7 +98,7 @@ def as_trained(network: Network | None, architecture: Architecture) -> nn.Module
         if given.get(option) != value:
             raise ValueError(
                 f"the model's {name} has {option}={value}, not {given.get(option)}: give the network as it "
-                "was in training. --network may name an instance, as module:variable"
+                "was in training. `network` may name an instance, as module:variable"
             )
     return module
 

@@ -41,7 +41,9 @@ def _haralick(levels: np.ndarray, down: int, across: int) -> tuple[Any, ...]:
 
 def texture_classifiers(examples: int) -> dict[str, Any]:
     """Unfitted scikit-learn classifiers, for a training set of this size. The paper gives no settings."""
-    require("the texture baselines, which --no-baselines leaves out", sklearn="scikit-learn")
+    require(
+        "the texture baselines, which --no-baselines or baselines=False leaves out", sklearn="scikit-learn"
+    )
     from sklearn import ensemble, neighbors, pipeline, preprocessing, tree
 
     # Ranks, since the features' scales and tails differ too much for a distance between them.

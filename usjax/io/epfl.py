@@ -95,13 +95,13 @@ def read_frame(
         if check_volunteer_id and number and int(number[0]) != labels["volunteer"]:
             raise ValueError(
                 f"{member} has volunteer_id {int(number[0])}, but lies with volunteer {labels['volunteer']}: "
-                "move it, or trust the folders with --set check_volunteer_id=false"
+                "move it, or trust the folders with `settings` check_volunteer_id=false"
             )
         stated, filed = _body_parts(region), _body_parts(labels["region"])
         if check_body_region and stated and filed and not stated & filed:
             raise ValueError(
                 f"{member} has body_region {region[:40]!r}, but lies with {labels['region']}: "
-                "move it, or trust the folders with --set check_body_region=false"
+                "move it, or trust the folders with `settings` check_body_region=false"
             )
     return data[0].astype(np.float32, copy=False)
 

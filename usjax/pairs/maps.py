@@ -15,7 +15,7 @@ from usjax.io.pairs import load_maps
 from usjax.pairs.images import simulated_speckle
 
 LEVEL_FRAMES = 16
-OPTIONS = "--maps FILE, such as another dataset's setup.h5, or --maps simulated"
+OPTIONS = "`maps` FILE, such as another dataset's setup.h5, or `maps` simulated"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +62,7 @@ def chosen(
     grid: Grid,
     samples: int,
 ) -> Maps:
-    """The maps that `--maps` names: a file, or so many simulated `frames`."""
+    """The maps in the file that `option` names, or if it is `simulated`, those of `frames` of speckle."""
     if option != "simulated":
         return Maps(f"the file {locate(option).name}", given=load_maps(option, grid))
     read = functools.partial(simulated_speckle, acquisition, grid, samples)

@@ -37,7 +37,7 @@ def save_contact_sheet(
     aspect = float(np.clip(np.ptp(grid.z) / np.ptp(grid.x), 0.4, 2)) if grid else 1.0
     size = across * (2 * PANEL_INCHES + 0.6) + 0.9, down * (PANEL_INCHES * aspect + 0.7) + 0.4
     figure = Figure(size, dpi=110, layout="constrained")
-    figure.suptitle(f"{title}: one wave, then all waves", parse_math=False)
+    figure.suptitle(f"{title}: input, then target", parse_math=False)
     sheet, margin = figure.subfigures(1, 2, squeeze=False, width_ratios=[size[0] - 0.9, 0.9])[0]
     for cell, example in zip(sheet.subfigures(down, across, squeeze=False).flat, examples, strict=False):
         name = example["name"]

@@ -19,7 +19,7 @@ from usjax.plots.pictures import draw_bmode
 
 Rows: TypeAlias = Mapping[str, Any]
 
-LABELS = {"input": "One plane wave", "gain_matched": "Gain-matched", "model": "Enhanced", "target": "Target"}
+LABELS = {"input": "Input", "gain_matched": "Gain-matched", "model": "Enhanced", "target": "Target"}
 STYLES = {"input": ("tab:orange", "-"), "gain_matched": ("tab:gray", ":"), "target": ("black", "-")}
 MODEL_COLORS = [
     f"tab:{name}" for name in ("blue", "green", "red", "purple", "cyan", "brown", "pink", "olive")

@@ -59,7 +59,7 @@ def check_none_lost(workdir: Location, has_ended: HasEnded | None = None) -> Non
         raise ValueError(
             f"{workdir} has lost its checkpoint of step {saved}, and training there again would overwrite "
             f"its model and log. Restore {workdir / CHECKPOINTS / str(saved)}, or train in another workdir, "
-            f"where --start-from {workdir} takes over the best weights"
+            f"where `start_from` {workdir} takes over the best weights"
         )
 
 

@@ -91,5 +91,5 @@ def _kind(name: str) -> type[Config]:
     if networks.is_own(name):
         return OwnConfig
     if name not in CONFIGS:
-        raise ValueError(f"model.name cannot be {name!r}: choose {' or '.join(CONFIGS)}, or give --network")
+        raise ValueError(f"model.name cannot be {name!r}: choose {' or '.join(CONFIGS)}, or give `network`")
     return CONFIGS[name]

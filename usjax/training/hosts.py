@@ -53,7 +53,7 @@ def _ask_the_cluster() -> None:
             raise
         raise ValueError(
             "found no Slurm, Open MPI, Kubernetes or TPU job to join: start the command with srun or mpirun, "
-            "or give --coordinator, --hosts and --host"
+            "or give `coordinator`, `hosts` and `host`"
         ) from error
 
 

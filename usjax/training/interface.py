@@ -16,6 +16,8 @@ Params: TypeAlias = Any
 Arrays: TypeAlias = Mapping[str, Any]
 """One example, or a batch of them stacked on a first axis."""
 PICTURE = "picture"
+TRAINING_SPLITS = ("train", "validation")
+"""Those that decide a run's weights and its best model."""
 
 
 @runtime_checkable
@@ -82,7 +84,8 @@ class Dataset:
 
     Attributes:
         splits: `train` and `validation`, and `test` for evaluation.
-        fingerprint: Changes whenever the examples do, so that a run never goes on with other data.
+        fingerprint: Changes whenever the examples for training or validation do, so that a run never goes
+            on with other data.
         folder: Where it is stored, with whatever its builder keeps beside the examples.
         name, data_dir: By which it was opened, for a run to record. Arrays in memory have neither.
     """
@@ -103,7 +106,8 @@ class Dataset:
         (2, (8, 8))
         """
         sources = {split: ArrayPairs(split, *pair) for split, pair in splits.items()}
-        contents = repr(sorted((split, source.aliases) for split, source in sources.items()))
+        deciding = sources.keys() & TRAINING_SPLITS or sources
+        contents = repr(sorted((split, sources[split].aliases) for split in deciding))
         return cls(sources, f"pairs {hashlib.sha256(contents.encode()).hexdigest()[:16]}")
 
     def split(self, name: str) -> Source:

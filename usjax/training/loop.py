@@ -71,7 +71,7 @@ def train(
         saved = len(rows)
         steps = range(saved + 1, saved + 1 if _stalled(rows, task.score, config.patience) else stop + 1)
         if profile and run and len(steps) < 2:
-            on_note("No trace is written: it takes two steps, since the first compiles. Raise --steps")
+            on_note("No trace is written: it takes two steps, since the first compiles. Train for longer")
         if not steps:
             return rows
         state = replicate(starting.starting_state(task, config, keeper, run, earlier), devices)

@@ -154,7 +154,7 @@ def _compare(
             section = with_closeups(section, rois)
             tables += [*closeup_tables(section), paper.PHANTOM]
             if not section.closeups:
-                omissions.append("For our side of Table 6, run again with --lesion-mm and --speckle-mm.")
+                omissions.append("For our side of Table 6, run again with lesion and speckle ROIs.")
         else:
             rows = {name: [folder.name for folder in folders] for name, folders in compared.items()}
             tables.append(paper.beside_published(comparison, section.scores, rows))

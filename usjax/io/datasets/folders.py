@@ -55,7 +55,7 @@ def put_in_place(new: Stored, configs: Sequence[Location], keep: bool, note: Cal
     for folder in (config / version for config in reversed(configs)):
         old = Stored.at(folder)
         if keep and old and not old.is_cut_short and (lost := {row["name"] for row in old.rows} - names):
-            if not Stored.at(kept := folder.with_name(KEPT + old.manifest["fingerprint"][:8])):
+            if not Stored.at(kept := folder.with_name(KEPT + old.contents[:8])):
                 discard(kept)
                 move(folder, kept)
             note(f"The source lacks {len(lost)} stored examples: {kept} keeps them")
@@ -84,5 +84,5 @@ def discard(folder: Location) -> None:
 def require_space(folder: Location, size: int) -> None:
     if isinstance(folder, Path) and size > (free := shutil.disk_usage(folder).free):
         raise OSError(
-            f"{folder} has {free / 1e9:.3g} GB free and needs {size / 1e9:.3g}: choose another --data-dir"
+            f"{folder} has {free / 1e9:.3g} GB free and needs {size / 1e9:.3g}: choose another `data_dir`"
         )

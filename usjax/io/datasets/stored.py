@@ -30,7 +30,8 @@ class Stored:
         manifest: Its `recipe` decides whether to rebuild, and its `fingerprint` is what a run records. It
             also has the `changes` to the settings, the size of each of the `files`, what was `skipped` as
             corrupt, and the `limit` that cut its splits short, if any. With `SPLITTINGS`, it has the
-            `fingerprints` of every config that they serve.
+            `fingerprints` of every config that they serve. If its fingerprint leaves out the test split,
+            it has a hash of all its `contents`.
     """
 
     folder: Location
@@ -48,6 +49,11 @@ class Stored:
     @property
     def fingerprints(self) -> dict[str, str]:
         return self.manifest.get("fingerprints", {self.folder.parent.name: self.manifest["fingerprint"]})
+
+    @property
+    def contents(self) -> str:
+        """A hash that changes with any example."""
+        return self.manifest.get("contents", self.manifest["fingerprint"])
 
     @property
     def is_cut_short(self) -> bool:
@@ -94,7 +100,10 @@ class Stored:
             for split, shards in self.shard_lengths.items()
             for number, length in enumerate(shards)
         }
-        return Shards(lengths, functools.partial(_check_unchanged, self.folder, self.manifest))
+        return Shards(
+            lengths,
+            functools.partial(_check_unchanged, self.folder, self.contents, self.manifest.get("files")),
+        )
 
     @functools.cached_property
     def _features(self) -> tfds.features.FeaturesDict:
@@ -148,7 +157,7 @@ def file_sizes(folder: Location) -> dict[str, int]:
     return {file.name: file.stat().st_size for file in folder.glob("*")}
 
 
-def _check_unchanged(folder: Location, manifest: dict[str, Any]) -> None:
+def _check_unchanged(folder: Location, contents: str, sizes: dict[str, int] | None) -> None:
     now = Stored.at(folder)
-    if not now or any(now.manifest.get(key) != manifest.get(key) for key in ("fingerprint", "files")):
+    if not now or (now.contents, now.manifest.get("files")) != (contents, sizes):
         raise FileError(folder, "was replaced while it was being read")
