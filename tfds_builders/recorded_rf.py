@@ -3,8 +3,7 @@
 import functools
 import inspect
 import re
-from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -13,6 +12,7 @@ from pydantic import BeforeValidator, PositiveInt
 import usjax
 from tfds_builders.base import BuilderConfig
 from tfds_builders.pairs import PairBuilder, Survey
+from usjax.io.archives import is_remote
 from usjax.io.locations import locate
 from usjax.pairs import maps
 from usjax.pairs.digests import digest
@@ -36,7 +36,7 @@ class Recordings(Geometry, frozen=True):
     seed: int = 0
     frame_step: PositiveInt = 1
     suffixes: Words = (".h5", ".hdf5", ".uff", ".mat", ".npz", ".npy")
-    load: dict[str, Any] = {}  # noqa: RUF012
+    load: dict[str, object] = {}  # noqa: RUF012
     maps: str | None = None
     simulated_frames: PositiveInt = 8
 
@@ -58,28 +58,27 @@ class RecordedRf(PairBuilder):
     ABOUT: ClassVar = {"license": "That of the recordings that it was built from."}
 
     def _survey(self) -> Survey:
-        settings, folder = self.settings, locate(self.source[0])
-        if len(self.source) > 1 or not isinstance(folder, Path) or not folder.is_dir():
-            raise ValueError(f"--source must be one folder on this machine, not {', '.join(self.source)}")
+        settings, (source, *others) = self.settings, self.source
+        if others or not _is_folder(source):
+            raise ValueError(f"`source` must be one folder of recordings, not {', '.join(self.source)}")
         if not settings.maps:
             raise ValueError(f"give `maps` a folder of recordings of uniform speckle, or {maps.OPTIONS}")
         if unknown := set(settings.load) - {*inspect.signature(usjax.load).parameters} - {"path"}:
             raise ValueError(f"unknown setting 'load.{min(unknown)}': use the options of usjax.load")
-        given, reading = locate(settings.maps), (settings.suffixes, settings.load)
-        apart = [place for place in (self.root / self.name, given) if isinstance(place, Path)]
-        files, unreadable = find_recordings(folder, *reading, apart)
+        reading = settings.suffixes, settings.load
+        files, unreadable = find_recordings(source, *reading, [str(self.root / self.name), settings.maps])
         speckle: list[RecordingFile] = []
-        if isinstance(given, Path) and given.is_dir():
-            speckle, more = find_recordings(given, *reading, [])
+        if _is_folder(settings.maps):
+            speckle, more = find_recordings(settings.maps, *reading, [])
             unreadable += more
         for file in files + speckle:
             check_alike(files[0], file)
-        subjects = {file.name: _subject(file, settings.subject) for file in files}
+        subjects = {file.member.name: _subject(file, settings.subject) for file in files}
         splits = _split(set(subjects.values()), settings)
         examples = [
             item
             for file in files
-            for subject in [subjects[file.name]]
+            for subject in [subjects[file.member.name]]
             for item in self._items(file, {"subject": subject}, {self.builder_config.name: [splits[subject]]})
         ]
         grid, first = shared_grid(files, settings), files[0]
@@ -102,20 +101,28 @@ class RecordedRf(PairBuilder):
         )
 
     def _items(self, file: RecordingFile, labels: dict[str, str], splits: dict[str, list[str]]) -> list[Item]:
-        read = functools.partial(read_frame, file.path, file.stamp, self.settings.load)
+        read = functools.partial(read_frame, file.member, self.settings.load)
         return [
             Item(
-                {"name": f"{file.name}#{frame}"} | labels, file.stamp, functools.partial(read, frame), splits
+                {"name": f"{file.member.name}#{frame}"} | labels,
+                file.member.stamp,
+                functools.partial(read, frame),
+                splits,
             )
             for frame in range(0, file.shape[0], self.settings.frame_step)
         ]
 
 
+def _is_folder(place: str) -> bool:
+    """A web server does not say, so a URL goes by its name."""
+    return not place.lower().endswith(Recordings().suffixes) if is_remote(place) else locate(place).is_dir()
+
+
 def _subject(file: RecordingFile, pattern: re.Pattern) -> str:
-    if not (match := pattern.search(file.name)):
+    if not (match := pattern.search(file.member.name)):
         raise ValueError(
-            f"{file.name} names no subject: give each subject a folder, or give `settings` subject=PATTERN, "
-            "a regular expression that finds the subject in a file's path, such as '^[^_]+'"
+            f"{file.member.name} names no subject: give each subject a folder, or give `settings` "
+            "subject=PATTERN, a regular expression that finds the subject in a file's path, such as '^[^_]+'"
         )
     return match[match.lastindex or 0]
 

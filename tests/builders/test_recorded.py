@@ -1,14 +1,19 @@
 """A dataset from the user's own files."""
 
+import functools
+import http.server
 import shutil
+import threading
 
 import numpy as np
 import pytest
 
 import usjax
+from tests.buckets import new_bucket
 from tests.builders import epfl
 from tests.builders.test_invivo import brightest
 from tfds_builders import store
+from usjax.io.locations import file_sizes, locate
 from usjax.io.models import load_setup
 from usjax.training.interface import marks_of
 
@@ -115,3 +120,32 @@ def test_a_recording_is_known_again_after_its_file_has_moved(folder):
     (folder / "ann" / "a.h5").rename(folder / "ann" / "0.h5")
     moved, other, _ = marks_of(build(folder, {"test": ["ann"]}).splits["test"])
     assert before & moved and not before & other
+
+
+@pytest.mark.parametrize("kind", ["bucket", "web", "zip"])
+def test_a_source_at_a_url_gives_the_same_dataset(kind, folder, tmp_path, cache, request):
+    settings = GRID | {"frame_step": 2}
+    local = store.build(
+        "recorded_rf", tmp_path / "a", settings | {"maps": f"{folder}/speckle"}, source=folder
+    )
+    (folder / "bo" / "bad.mat").write_text("x")
+    if kind == "bucket":
+        request.getfixturevalue("s3_server")
+        source = new_bucket("s3")
+        for name in file_sizes(folder):
+            (locate(source) / name).upload(folder / name)
+    elif kind == "web":
+        handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        request.addfinalizer(server.shutdown)
+        source = f"http://127.0.0.1:{server.server_port}"
+    else:
+        source = f"zip://mine::{shutil.make_archive(tmp_path / 'all', 'zip', tmp_path, 'mine')}"
+    head, chain, tail = source.partition("::")
+    settings["maps"], notes = f"{head}/speckle{chain}{tail}", []
+    remote = store.build(
+        "recorded_rf", tmp_path / "b", settings, source=source, skip_corrupt=True, on_note=notes.append
+    )
+    assert remote.fingerprint == local.fingerprint and f"Skipped {head}/bo/bad.mat: " in notes[-1]
+    np.testing.assert_array_equal(remote.splits["test"][0]["target"], local.splits["test"][0]["target"])

@@ -9,17 +9,21 @@ import zlib
 from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import aiohttp
 import fsspec
 from fsspec.implementations.http import HTTPFileSystem
+from fsspec.implementations.local import LocalFileSystem
 
 from usjax.io.containers.streams import check_held, read_member
 from usjax.io.errors import FileError, reading
 from usjax.io.locations import locate
+from usjax.io.locations.copies import cached
 
 _STAMPS = ("size", "mtime", "Last-Modified", "LastModified", "updated", "ETag", "etag")
+_RARE_STAMPS = ("CRC", "modify")
+"""Those of zip:// and ftp://."""
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError)
 
 
@@ -48,8 +52,51 @@ class Member:
         with self.opened() as file:
             return file.read() if self.inside is None else read_member(zipfile.ZipFile(file), self.inside)
 
+    @property
+    def url(self) -> str:
+        """Of the file at `path`. A local one's is its path."""
+        return self.path if self._is_local else self.filesystem.unstrip_protocol(self.path)
+
+    @property
+    def _is_local(self) -> bool:
+        return isinstance(self.filesystem, LocalFileSystem)
+
+    def is_within(self, folder: str) -> bool:
+        """Whether it lies in or under a folder, which is a path or a URL."""
+        if self._is_local:
+            return not is_remote(folder) and Path(self.path).resolve().is_relative_to(
+                _local(folder).resolve()
+            )
+        links = [link for link in folder.split("::") if is_remote(link)]  # As in zip://folder::all.zip.
+        return any(
+            self.path.startswith(self.filesystem._strip_protocol(link).rstrip("/") + "/") for link in links
+        )
+
     @contextlib.contextmanager
-    def opened(self) -> Iterator[Any]:
+    def on_disk(self) -> Iterator[Path]:
+        """The file at `path`, or else its copy in the cache of downloads. Errors name the original."""
+        name = posixpath.basename(self.path)
+
+        def download(folder: Path) -> None:
+            with _reaching(self.url):
+                self.filesystem.get_file(self.path, str(folder / name))
+                if self.size and (folder / name).stat().st_size != self.size:
+                    raise OSError("it was cut short, or has changed since it was listed")
+
+        file = (
+            Path(self.path)
+            if self._is_local
+            else cached(self.url, self.stamp, {name: self.size}, download) / name
+        )
+        try:
+            yield file
+        except FileError as error:
+            if error.path != file:
+                raise
+            raise FileError(self.url, error.cause) from error
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[IO[bytes]]:
         """Damage is a `FileError`. A failing disk or network is not, so no sound file is skipped for it."""
         try:
             with _reaching(self.path), self.filesystem.open(self.path, block_size=2**16) as file:
@@ -105,11 +152,11 @@ def files(source: str, suffixes: tuple[str, ...]) -> list[Member]:
         with _reaching(path):
             info = filesystem.info(path if remote else Path(path).resolve())
         stamp = " ".join(str(info.get(key, "")) for key in _STAMPS)
+        stamp += "".join(f" {info[key]}" for key in _RARE_STAMPS if key in info)
         return Member(filesystem, path, path.removeprefix(root).lstrip("/"), info["size"] or 0, stamp)
 
-    remote = "://" in source and not source.startswith("file://")
-    if not remote:
-        filesystem, root = fsspec.filesystem("file"), str(Path(str(locate(source))).absolute())
+    if not (remote := is_remote(source)):
+        filesystem, root = fsspec.filesystem("file"), str(_local(source).absolute())
     elif source.startswith(("http://", "https://")):
         filesystem, root = _WebFiles(), source
     else:
@@ -121,10 +168,18 @@ def files(source: str, suffixes: tuple[str, ...]) -> list[Member]:
     return list(map(member, paths))
 
 
+def is_remote(source: str) -> bool:
+    return "://" in source and not source.startswith("file://")
+
+
+def _local(source: str) -> Path:
+    return Path(str(locate(source)))
+
+
 class _WebFiles(HTTPFileSystem):
     """Learns a file's size by asking for its first byte. Some servers answer HEAD with a length of 0."""
 
-    async def _info(self, url: str, **options: object) -> dict[str, Any]:
+    async def _info(self, url: str, **options: object) -> dict[str, object]:
         session, headers = await self.set_session(), {"Range": "bytes=0-0", "Accept-Encoding": "identity"}
         async with session.get(self.encode_url(url), headers=headers) as answer:
             if answer.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # It has no first byte.

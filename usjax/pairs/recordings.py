@@ -4,10 +4,10 @@ import dataclasses
 import math
 import threading
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from jaxtyping import Float, Num
 
 from usjax.acquisition import Acquisition
 from usjax.enhancement.requirements import TOLERANCE, straightest_wave
@@ -17,60 +17,68 @@ from usjax.io.channels.loading import load
 from usjax.io.errors import FileError, concerning
 from usjax.pairs.geometry import Geometry
 
+LoadOptions: TypeAlias = Mapping[str, Any]
+"""Keyword arguments of `usjax.load`, each of its own type."""
+
 _latest = threading.local()
 """The file that each thread has open, since opening a compressed one unpacks all its frames."""
 
 
 @dataclasses.dataclass(frozen=True)
 class RecordingFile:
-    """A file of plane waves. `name` is its path within the source, and `stamp` changes when it does."""
+    """A file of plane waves, with the `shape` of its channel data: `(frame, transmit, element, sample)`."""
 
-    path: Path
-    name: str
-    stamp: str
+    member: archives.Member
     acquisition: Acquisition
     shape: tuple[int, ...]
 
 
 def find_recordings(
-    folder: Path, suffixes: Sequence[str], options: Mapping[str, Any], apart: Sequence[Path]
+    source: str, suffixes: Sequence[str], options: LoadOptions, apart: Sequence[str]
 ) -> tuple[list[RecordingFile], list[FileError]]:
-    """The recordings that `usjax.load` reads with `options`, outside `apart`, and the unusable files."""
+    """The recordings in or under a folder or a URL, and an error for each file that cannot be used.
+
+    Args:
+        options: Those of `usjax.load`.
+        apart: Folders whose files are passed over.
+    """
     files, unreadable = [], []
-    for member in archives.files(str(folder.resolve()), tuple(suffix.lower() for suffix in suffixes)):
-        path = Path(member.path)
-        if any(path.resolve().is_relative_to(other.resolve()) for other in apart):
+    for member in archives.files(source, tuple(suffix.lower() for suffix in suffixes)):
+        if any(map(member.is_within, apart)):
             continue
         try:
-            recording = load(path, **options)
-            with concerning(path):
+            with member.on_disk() as path, concerning(path):
+                recording = load(path, **options)
                 straightest_wave(recording.acquisition)
                 if np.ptp(recording.acquisition.angles) == 0:
                     raise ValueError("has one angle, and a target needs several")
         except FileError as error:
             unreadable.append(error)
             continue
-        name = path.relative_to(folder.resolve()).as_posix()
-        files.append(RecordingFile(path, name, member.stamp, recording.acquisition, recording.channels.shape))
+        files.append(RecordingFile(member, recording.acquisition, recording.channels.shape))
     if not files:
         why = unreadable[-1] if unreadable else f"outside the maps, no file ends in {', '.join(suffixes)}"
-        raise ValueError(f"{folder} holds no recording that can be used: {why}")
+        raise ValueError(f"{source} holds no recording that can be used: {why}")
     return files, unreadable
 
 
-def read_frame(path: Path, stamp: str, options: dict[str, Any], frame: int) -> tuple[np.ndarray, Acquisition]:
-    if getattr(_latest, "key", None) != (path, stamp, options):
-        _latest.recording, _latest.key = load(path, **options), (path, stamp, options)
-    return _latest.recording.channels[frame], _latest.recording.acquisition
+def read_frame(
+    member: archives.Member, options: LoadOptions, frame: int
+) -> tuple[Num[np.ndarray, "transmit element sample"], Acquisition]:
+    with member.on_disk() as path:
+        if getattr(_latest, "key", None) != (key := (path, member.stamp, options)):
+            _latest.recording, _latest.key = load(path, **options), key
+        return _latest.recording.channels[frame], _latest.recording.acquisition
 
 
 def check_alike(first: RecordingFile, file: RecordingFile) -> None:
     """One pair of maps must hold for every file."""
 
-    def traits(acquisition: Acquisition) -> dict[str, tuple[Any, float]]:
+    def traits(acquisition: Acquisition) -> dict[str, tuple[np.ndarray, float]]:
+        """Each with the most by which two files may differ in it."""
         probe = acquisition.probe
         return {
-            "probe": (probe.positions, 1e-5),
+            "probe": (np.asarray(probe.positions), 1e-5),
             "centre frequency": (np.log([probe.center_frequency]), 5 * TOLERANCE),  # It may be an estimate.
             "set of angles": (np.sort(acquisition.angles), 1e-3),
         }
@@ -78,7 +86,9 @@ def check_alike(first: RecordingFile, file: RecordingFile) -> None:
     theirs = traits(file.acquisition)
     for name, (values, slack) in traits(first.acquisition).items():
         if values.shape != theirs[name][0].shape or np.abs(values - theirs[name][0]).max() > slack:
-            raise ValueError(f"{file.path} has another {name} than {first.path}: build a dataset for each")
+            raise ValueError(
+                f"{file.member.url} has another {name} than {first.member.url}: build a dataset for each"
+            )
 
 
 def shared_grid(files: Sequence[RecordingFile], settings: Geometry) -> Grid:
@@ -102,8 +112,8 @@ def shared_grid(files: Sequence[RecordingFile], settings: Geometry) -> Grid:
     return Grid(grid.x + (across.min() + across.max()) / 2, grid.z)
 
 
-def _depths(file: RecordingFile) -> np.ndarray:
-    """The first and the last that all of a file's waves record."""
+def _depths(file: RecordingFile) -> Float[np.ndarray, " 2"]:
+    """The least and the greatest depth that all of a file's waves record."""
     acquisition, start = file.acquisition, np.asarray(file.acquisition.start_times)
     end = start.min() + (file.shape[-1] - 1) / acquisition.sampling_frequency
     return np.array([start.max(), end]) * float(acquisition.sound_speed) / 2

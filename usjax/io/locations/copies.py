@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import hashlib
 import os
 import shutil
@@ -33,19 +34,31 @@ def local_copy(place: PathLike, *, only: Callable[[str], bool] | None = None) ->
     url = locate(place)
     if isinstance(url, Path):
         return url
-    import filelock
-
     files = _contents(url, only)
     versions = [(name, each.size, each.version) for name, each in files.items()]
+    sizes = {name: each.size for name, each in files.items()}
+    return cached(str(url), versions, sizes, functools.partial(_download, url, files)) / url.name
+
+
+def cached(url: str, version: object, sizes: Mapping[str, int], download: Callable[[Path], object]) -> Path:
+    """The cache's folder for one version of what is at `url`.
+
+    Args:
+        version: Its `repr` changes whenever the content does.
+        sizes: The bytes in each of the folder's files, by relative name.
+        download: Writes those files in the folder that it is given, unless the cache has them.
+    """
+    import filelock
+
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "usjax" / "buckets"
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)  # Recordings may name patients.
-    entry = cache / hashlib.sha256(repr((str(url), versions)).encode()).hexdigest()[:32]
+    entry = cache / hashlib.sha256(repr((url, version)).encode()).hexdigest()[:32]
     with filelock.FileLock(_lock_of(entry)):
-        if not entry.is_dir() or not all(_has_size(entry / name, each.size) for name, each in files.items()):
-            _make_room(entry, sum(each.size for each in files.values()))
-            _download(url, files, entry)
+        if not entry.is_dir() or not all(_has_size(entry / name, size) for name, size in sizes.items()):
+            _make_room(entry, sum(sizes.values()))
+            _fill(entry, url, download)
         os.utime(entry)
-    return entry / url.name
+    return entry
 
 
 def local_file(place: PathLike) -> Path:
@@ -77,10 +90,8 @@ def _contents(url: Url, only: Callable[[str], bool] | None = None) -> dict[str, 
     return files
 
 
-def _download(url: Url, files: Mapping[str, Listed], entry: Path) -> None:
+def _download(url: Url, files: Mapping[str, Listed], draft: Path) -> None:
     from concurrent.futures import ThreadPoolExecutor
-
-    draft = entry.with_suffix(".draft")
 
     def fetch(name: str) -> None:
         (draft / name).parent.mkdir(parents=True, exist_ok=True)
@@ -88,20 +99,27 @@ def _download(url: Url, files: Mapping[str, Listed], entry: Path) -> None:
         if not _has_size(draft / name, files[name].size):
             raise BucketError(errno.EIO, "was cut short, or changed while it was read: try again", str(url))
 
+    if not files:
+        (draft / url.name).mkdir(exist_ok=True)
+    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+        list(pool.map(fetch, files))
+    if not files.items() <= _contents(url).items():
+        raise BucketError(errno.EIO, "changed while it was read: try again", str(url))
+
+
+def _fill(entry: Path, url: str, download: Callable[[Path], object]) -> None:
+    """Make a folder of the cache, whole or not at all."""
+    draft = entry.with_suffix(".draft")
     try:
-        if not files:
-            (draft / url.name).mkdir(parents=True, exist_ok=True)
-        with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
-            list(pool.map(fetch, files))
-        if not files.items() <= _contents(url).items():
-            raise BucketError(errno.EIO, "changed while it was read: try again", str(url))
+        draft.mkdir(exist_ok=True)
+        download(draft)
         shutil.rmtree(entry, ignore_errors=True)
         draft.rename(entry)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         cause = f"there is no room for a copy in {entry.parent}: set XDG_CACHE_HOME to another folder"
-        raise BucketError(error.errno, cause, str(url)) from error
+        raise BucketError(error.errno, cause, url) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
