@@ -68,8 +68,8 @@ class EchoPatches(Builder):
         )
 
     def recipe(self) -> str:
-        files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in self.settings.files()]
-        return digest(self.name, str(self.version), self.settings.model_dump(mode="json"), json.dumps(files))
+        stamps = json.dumps(self.settings.stamps())
+        return digest(self.name, str(self.version), self.settings.model_dump(mode="json"), stamps)
 
     def workload(self) -> tuple[int, int]:
         subjects = sum(map(len, self.settings.subjects().values()))

@@ -9,9 +9,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from usjax._core.settings import Seed, Settings
 from usjax.io import FileError, concerning, load_cine
+from usjax.io.archives import is_remote, local_folder
 from usjax.io.cines.subjects import cines_by_subject, entries
 from usjax.io.datasets.stored import SPLITS
-from usjax.io.locations import local_copy
 from usjax.io.patches import load_patches
 from usjax.pairs import patches
 from usjax.pairs.patches import Example
@@ -32,7 +32,7 @@ class Simulated(Settings, frozen=True):
     def provenance(self) -> dict[str, Any]:
         return {"simulated": True, "rule": True, "labelled_by": patches.TRUE_ERROR}
 
-    def files(self) -> list[Path]:
+    def stamps(self) -> list:
         return []
 
     def subjects(self) -> dict[str, list[Any]]:
@@ -59,9 +59,19 @@ class FromFiles(Settings, frozen=True):
                 f"this dataset is made from your files: give `source`, a folder of {holding}, "
                 "to `usjax dataset build`"
             )
-        if not (folder := local_copy(self.source).expanduser()).is_dir():
+        if not (folder := local_folder(self.source)).is_dir():
             raise FileError(folder, f"is not a folder of {holding}")
         return folder
+
+    def files(self) -> list[Path]:
+        raise NotImplementedError
+
+    def stamps(self) -> list:
+        """JSON that changes with the files. For a URL it is the same on every machine."""
+        files = self.files()
+        if is_remote(self.source or ""):
+            return [self.folder("files").parent.name]
+        return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
 
 
 class Pickles(FromFiles, frozen=True):

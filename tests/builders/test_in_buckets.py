@@ -4,6 +4,7 @@ import itertools
 import pickle
 import shutil
 import threading
+import zipfile
 
 import numpy as np
 import pytest
@@ -125,3 +126,20 @@ def test_beam_builds_into_a_bucket(bucket, pairs, monkeypatch):
     monkeypatch.setattr("gcsfs.core.GCSFileSystem._mv_file", AsyncFileSystem._mv_file)
     store.build("rf_pairs", bucket, source=pairs, beam=[])
     assert len(first_pixels(bucket)) == 3
+
+
+@pytest.mark.parametrize("kind", ["bucket", "zip"])
+def test_patches_from_a_url_are_the_same_dataset_on_a_new_machine(kind, memory, cache, tmp_path):
+    def publish(grey):
+        content = pickle.dumps((np.full((2, 12, 12), grey), np.zeros((2, 24, 24)), [0, 1]))
+        (locate(memory) / "train.pickle").write_bytes(content)
+        with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+            archive.writestr("patches/train.pickle", content)
+        return memory if kind == "bucket" else f"zip://patches::{tmp_path}/all.zip"
+
+    first = store.build("echo_patches/pickles", tmp_path, source=(source := publish(1)))
+    shutil.rmtree(cache)
+    again = store.build("echo_patches/pickles", tmp_path, source=source, on_progress=pytest.fail)
+    changed = store.build("echo_patches/pickles", tmp_path, source=publish(2))
+    assert first.fingerprint == again.fingerprint != changed.fingerprint
+    assert changed.splits["train"][0]["target"].max() == 2

@@ -18,7 +18,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from usjax.io.containers.streams import check_held, read_member
 from usjax.io.errors import FileError, reading
-from usjax.io.locations import locate
+from usjax.io.locations import local_copy, locate
 from usjax.io.locations.copies import cached
 
 _STAMPS = ("size", "mtime", "Last-Modified", "LastModified", "updated", "ETag", "etag")
@@ -72,16 +72,20 @@ class Member:
             self.path.startswith(self.filesystem._strip_protocol(link).rstrip("/") + "/") for link in links
         )
 
+    def download(self, file: Path) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with _reaching(self.url):
+            self.filesystem.get_file(self.path, str(file))
+            if self.size and file.stat().st_size != self.size:
+                raise OSError("it was cut short, or has changed since it was listed")
+
     @contextlib.contextmanager
     def on_disk(self) -> Iterator[Path]:
         """The file at `path`, or else its copy in the cache of downloads. Errors name the original."""
         name = posixpath.basename(self.path)
 
         def download(folder: Path) -> None:
-            with _reaching(self.url):
-                self.filesystem.get_file(self.path, str(folder / name))
-                if self.size and (folder / name).stat().st_size != self.size:
-                    raise OSError("it was cut short, or has changed since it was listed")
+            self.download(folder / name)
 
         file = (
             Path(self.path)
@@ -133,8 +137,11 @@ def members(sources: Sequence[str], suffixes: tuple[str, ...]) -> tuple[list[Mem
     return found, damaged
 
 
-def files(source: str, suffixes: tuple[str, ...]) -> list[Member]:
-    """The files with these suffixes in or under `source`, less the hidden ones. Links are followed."""
+def files(source: str, suffixes: tuple[str, ...] | None) -> list[Member]:
+    """The files in or under `source` with these suffixes, or with any, less hidden ones.
+
+    Links are followed.
+    """
 
     def walk(path: str) -> Iterator[str]:
         for entry in filesystem.ls(path, detail=True):
@@ -145,7 +152,7 @@ def files(source: str, suffixes: tuple[str, ...]) -> list[Member]:
                 # A link to a folder above it would lead round and round.
                 if remote or not Path(path).resolve().is_relative_to(Path(name).resolve()):
                     yield from walk(name)
-            elif name.lower().endswith(suffixes):
+            elif suffixes is None or name.lower().endswith(suffixes):
                 yield name
 
     def member(path: str) -> Member:
@@ -163,9 +170,30 @@ def files(source: str, suffixes: tuple[str, ...]) -> list[Member]:
         filesystem, root = fsspec.url_to_fs(source)
         filesystem.invalidate_cache()
     with _reaching(source):
-        single = root.lower().endswith(suffixes) if remote else Path(root).is_file()
+        single = root.lower().endswith(suffixes or ()) if remote else Path(root).is_file()
         paths = [root] if single else sorted(walk(root))
     return list(map(member, paths))
+
+
+def local_folder(source: str) -> Path:
+    """A local folder as it is, or a copy of the folder at any URL, in the cache of downloads.
+
+    The name of the copy's parent is a hash of the URL and of its files' versions, alike on every machine.
+    """
+    if not is_remote(source):
+        return _local(source).expanduser()
+    if source.startswith(("gs://", "gcs://", "s3://", "memory://")):
+        return local_copy(source)
+    found = {f"source/{file.name}": file for file in files(source, None)}
+    if outside := [name for name in found if ".." in name.split("/")]:
+        raise FileError(source, f"holds {outside[0]}, which no file can be named")
+
+    def download(folder: Path) -> None:
+        for name, file in found.items():
+            file.download(folder / name)
+
+    stamps, sizes = ({name: getattr(file, key) for name, file in found.items()} for key in ("stamp", "size"))
+    return cached(source, stamps, sizes, download) / "source"
 
 
 def is_remote(source: str) -> bool:
