@@ -215,7 +215,11 @@ def test_an_input_is_never_overwritten(fails, tmp_path):
         (tmp_path / name).write_bytes(UFF.read_bytes())
     (tmp_path / "link.h5").symlink_to("scan.h5")
     (tmp_path / "hard.h5").hardlink_to(tmp_path / "scan.h5")
+    layout = writers.described(tmp_path / "a.npz", Scene()).with_suffix(".toml")
+    layout.write_text(layout.read_text().replace("= 1500", '= { file = "settings.h5" }'))
+    writers.save_hdf5(tmp_path / "settings.h5", {"c": 1500})
     for options in (
+        "a.npz --describe a.toml -o settings.h5",
         "scan.h5 -o scan.h5",
         "scan.h5 -o hard.h5",
         "scan.h5 -o link.h5",

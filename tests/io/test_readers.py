@@ -37,10 +37,14 @@ def assert_in_place(picture):
 
 
 def assert_right(recording, scene):
+    assert_in_place(image(recording))
+    assert_on_clock(recording, scene)
+
+
+def assert_on_clock(recording, scene):
+    """Each sample is the closed form at the time that the acquisition gives it."""
     acquisition = recording.acquisition
     assert type(acquisition.transmits) is KINDS[scene.wave]
-    assert_in_place(image(recording))
-    # Each sample must also be the closed form at the time that the acquisition gives it.
     times = acquisition.start_times[:, None] + np.arange(recording.channels.shape[-1]) / scene.rate
     expected = scene.analytic(times)
     expected = (

@@ -22,7 +22,7 @@ from usjax.workflows.declaring import check_option
 from usjax.workflows.grids import choose_grid
 from usjax.workflows.options import BeamformerOptions, DynamicRange, GridOptions, RecordingOptions
 from usjax.workflows.outputs import with_picture, writing
-from usjax.workflows.recordings import provenance_settings, read_recording, reading_notes
+from usjax.workflows.recordings import files_read, provenance_settings, read_recording, reading_notes
 from usjax.workflows.reporting import OnProgress, ignore
 
 
@@ -72,7 +72,7 @@ def beamform(
     settings = provenance_settings(file, recording, reading) | vars(processing)
     with contextlib.ExitStack() as stack:
         stack.enter_context(usjax.io.concerning(file))
-        drafts = stack.enter_context(usjax.io.replacing(*outputs, inputs=[file, reading.describe]))
+        drafts = stack.enter_context(usjax.io.replacing(*outputs, inputs=files_read(file, reading)))
         if isinstance(grid, GridOptions):
             grid = choose_grid(acquisition, recording.channels.shape[-1], grid)
         writers = [

@@ -28,7 +28,13 @@ from usjax.workflows.options import (
     RecordingOptions,
 )
 from usjax.workflows.outputs import HDF5_SUFFIXES, is_picture, with_picture
-from usjax.workflows.recordings import as_written, provenance_settings, read_recording, reading_notes
+from usjax.workflows.recordings import (
+    as_written,
+    files_read,
+    provenance_settings,
+    read_recording,
+    reading_notes,
+)
 from usjax.workflows.reporting import OnProgress, ignore
 
 _GRID_FIX = "give a smaller `pixel_mm` or a larger `shape`, or neither, and no sector"
@@ -88,7 +94,7 @@ def enhance(
     outputs = with_picture(out, (*HDF5_SUFFIXES, *PICTURE_SUFFIXES))
     recording, forming = read_recording(file, reading), BeamformerOptions(**vars(processing))
     enhancer = enhancement.open_enhancer(model, network)
-    inputs = [file, reading.describe, model, model and locate(model) / MODEL_FILE]
+    inputs = [*files_read(file, reading), model, model and locate(model) / MODEL_FILE]
     with contextlib.ExitStack() as stack:
         stack.enter_context(usjax.io.concerning(file))
         drafts = stack.enter_context(usjax.io.replacing(*outputs, inputs=inputs))

@@ -80,7 +80,8 @@ class RecordingOptions(Options):
     sampling_frequency: Annotated[float | None, Help("Of the samples.", "HZ")] = None
     demodulation_frequency: Annotated[float | None, Help("Of IQ data.", "HZ")] = None
     start_time: Annotated[
-        float | None, Help("Of the first sample, from the wave's crossing of the origin.", "S")
+        float | None,
+        Help("Of the first sample, from the wave's crossing of the origin or an element's firing.", "S"),
     ] = None
     pulse_delay: Annotated[float | None, Help("How long after its travel time an echo peaks.", "S")] = None
     pitch: Annotated[float | None, Help("The distance between elements.", "M")] = None

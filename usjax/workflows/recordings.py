@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 import usjax
+from usjax.io.channels.descriptor import files_beside
 from usjax.io.channels.recording import Recording
 from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, parameters
 from usjax.io.locations import PathLike, locate
@@ -57,6 +58,11 @@ def read_recording(file: PathLike, reading: RecordingOptions = RecordingOptions(
         focused = usjax.beamforming.autofocus(recording.channels, recording.acquisition)
     provenance = recording.provenance | {"sound_speed": "estimate, by autofocus"}
     return dataclasses.replace(recording, acquisition=focused, provenance=provenance)
+
+
+def files_read(file: PathLike, reading: RecordingOptions) -> list[PathLike | None]:
+    """The recording, its descriptor and the files that this names, none of which an output may replace."""
+    return [file, reading.describe, *files_beside(file, reading.describe)]
 
 
 def as_written(reading: RecordingOptions) -> dict[str, object]:

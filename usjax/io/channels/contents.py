@@ -25,7 +25,7 @@ class Contents:
         receive_apertures: `(transmit, element)`: zero where an element did not listen.
         start_time: When the first sample was taken, on the file's clock.
         time_zero: When that clock starts: as the wave crosses the `origin`, or at the `first_firing`.
-            With `delays`, it starts when they do.
+            With `delays`, it starts when they do. None leaves it to the kind of wave.
         clock_zero: How much later still it starts.
         pulse_delay: How long after its travel time an echo peaks, from the pulse's length and the lens.
         phase_zero: What IQ phase is counted from: the file's `clock`, or the `first_sample`.
@@ -60,7 +60,7 @@ class Contents:
     receive_apertures: Any = None
 
     start_time: Any = None
-    time_zero: str = "origin"
+    time_zero: str | None = "origin"
     clock_zero: Any = None
     pulse_delay: Any = None
     phase_zero: str = "clock"

@@ -4,21 +4,49 @@ import dataclasses
 import itertools
 import re
 import tomllib
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from usjax.io.channels.contents import Contents
+from usjax.io.channels.descriptor_arrays import Arrays, within_folder
 from usjax.io.channels.stored_samples import Frames, arrange, concatenate
 from usjax.io.containers.streams import read_text
 from usjax.io.containers.tree import Stored, Tree
 from usjax.io.errors import PathLike, check_version, reading
+from usjax.io.locations import Location
+
+if TYPE_CHECKING:
+    from usjax.io.channels.descriptor_schema import Array, Descriptor
 
 VERSION = 1
 
 
-def read_described(tree: Tree, path: PathLike) -> Contents:
-    """What the file of this `tree` holds, according to the descriptor at `path`."""
+def read_described(recording: PathLike, path: PathLike) -> Contents:
+    """What the file `recording` holds, according to the descriptor at `path`."""
+    descriptor, arrays = _descriptor(recording, path), Arrays(recording)
+    channels = _channels(arrays, descriptor)
+    values: dict = {"time_zero": None}
+    provenance = dict.fromkeys(descriptor.parameters(), "descriptor")
+    for name, entry in descriptor.parameters().items():
+        if isinstance(entry, str):
+            values[name] = entry
+            continue
+        values[name] = entry.scale * arrays.numbers(name, entry, entry.value)
+        if entry.value is None:
+            provenance[name] = ", ".join(filter(None, ["file", entry.file, entry.key]))
+    contents = Contents(channels, **values, provenance=provenance)
+    _check_origin(contents)
+    return contents
+
+
+def files_beside(recording: PathLike, path: PathLike | None) -> list[Location]:
+    """The files that the descriptor at `path`, if there is one, reads in the folder of `recording`."""
+    names = _descriptor(recording, path).files() if path else []
+    return [within_folder(recording, name) for name in names]
+
+
+def _descriptor(recording: PathLike, path: PathLike) -> "Descriptor":
     from usjax.io.channels.descriptor_schema import checked_descriptor  # Pydantic is slow to import.
 
     with reading(path):
@@ -28,46 +56,39 @@ def read_described(tree: Tree, path: PathLike) -> Contents:
             raise ValueError(f"is not TOML: {error}") from error
         check_version(entries.pop("version", VERSION), VERSION)
         descriptor = checked_descriptor(entries)
-    channels = _channels(tree, descriptor.data, descriptor.imaginary, descriptor.axes)
-    values: dict[str, Any] = {}
-    provenance = dict.fromkeys(descriptor.parameters(), "descriptor")
-    for name, entry in descriptor.parameters().items():
-        if isinstance(entry, str):
-            values[name] = entry
-        elif entry.key is None:
-            values[name] = entry.scale * np.array(entry.value)
-        else:
-            values[name] = entry.scale * tree.array(_key(tree, entry.key))
-            provenance[name] = f"file, {entry.key}"
-    _check_origin(values)
-    return Contents(channels, **values, provenance=provenance)
+        for name in descriptor.files():
+            within_folder(recording, name)
+        return descriptor
 
 
-def _check_origin(values: dict[str, Any]) -> None:
+def _check_origin(contents: Contents) -> None:
     """Positions that run from the first element leave it open where a steered wave's clock starts."""
-    steered = "time_zero" not in values and np.any(values.get("angles", 0))
-    if steered and np.min(values.get("positions", -1)) >= 0:
+    steered = contents.time_zero is None and contents.angles is not None and np.any(contents.angles)
+    if steered and contents.positions is not None and np.min(contents.positions) >= 0:
         raise ValueError(
             "the element positions are not centred on x = 0, where a wave's clock starts: centre them, "
             'or state time_zero as "origin" or "first_firing"'
         )
 
 
-def _key(tree: Tree, key: str) -> str:
-    """MATLAB's users write `param.fs`."""
-    return key.replace(".", "/") if key not in tree and key.replace(".", "/") in tree else key
+def _channels(arrays: Arrays, descriptor: "Descriptor") -> Frames:
+    data, imaginary, pattern = descriptor.data, descriptor.imaginary, descriptor.data.key or ""
 
-
-def _channels(tree: Tree, pattern: str, imaginary: str | None, axes: list[str]) -> Frames:
     def piece(numbers: dict[str, str]) -> Frames:
         def stored() -> Stored:
-            keys = [_key(tree, _filled(each, numbers)) for each in (pattern, imaginary) if each]
-            return Stored.complex(*map(tree.stored, keys)) if imaginary else tree.stored(keys[0])
+            real = arrays.samples("data", _filled(data, numbers))
+            if imaginary is None:
+                return real
+            return Stored.complex(real, arrays.samples("imaginary", _filled(imaginary, numbers)))
 
+        if not numbers:
+            return arrange(stored(), descriptor.axes)
         # Opened afresh for each read: a thousand open arrays would each keep a cache.
-        return arrange(dataclasses.replace(stored(), read=lambda at: stored().read(at)), axes)
+        return arrange(dataclasses.replace(stored(), read=lambda at: stored().read(at)), descriptor.axes)
 
-    matches = sorted(_matches(tree, pattern.strip("/").split("/")), key=_position)
+    if "{" not in pattern:
+        return piece({})
+    matches = sorted(_matches(arrays.tree(data), pattern.strip("/").split("/")), key=_position)
     if not matches:
         raise ValueError(f"holds nothing that matches {pattern!r}")
     rows = [list(row) for _, row in itertools.groupby(matches, lambda numbers: _position(numbers)[0])]
@@ -99,5 +120,7 @@ def _position(numbers: dict[str, str]) -> tuple[int, int]:
     return int(numbers.get("frame", 0)), int(numbers.get("transmit", 0))
 
 
-def _filled(pattern: str, numbers: dict[str, str]) -> str:
-    return re.sub(r"\{(frame|transmit)\}", lambda found: numbers.get(found[1], found[0]), pattern)
+def _filled(array: "Array", numbers: dict[str, str]) -> "Array":
+    """With the digits in place of `{frame}` and `{transmit}` in its key."""
+    key = re.sub(r"\{(frame|transmit)\}", lambda found: numbers.get(found[1], found[0]), array.key or "")
+    return array.model_copy(update={"key": key or None})

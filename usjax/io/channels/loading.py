@@ -12,12 +12,12 @@ from usjax._core.units import FRAME_RATE, FREQUENCY, SPEED, TIME
 from usjax.acquisition import Acquisition
 from usjax.geometry import Probe
 from usjax.io.channels import readers
+from usjax.io.channels.clock import start_times
 from usjax.io.channels.descriptor import read_described
 from usjax.io.channels.geometry import build_probe, build_transmits
 from usjax.io.channels.parameters import Parameters
 from usjax.io.channels.recording import Channels, Recording
 from usjax.io.channels.stored_samples import choose, frames_as_transmits
-from usjax.io.containers.opening import open_tree
 from usjax.io.errors import FileError, PathLike, reading
 from usjax.io.locations import locate
 from usjax.signal import estimate_center_frequency
@@ -49,7 +49,7 @@ def load(
         part: Which recording, if the file holds several. By default, the first.
         frames, transmits: Which to keep: an index, a list of them or a slice.
         probe: The name of a preset, in place of the file's elements.
-        start_time: As an `Acquisition` counts it.
+        start_time: As an `Acquisition` counts it. For single elements, one number counts from each firing.
         pulse_delay: How long after its travel time an echo peaks. It is taken off the file's start time.
         angles: Of plane waves, one for each transmit in the file.
 
@@ -71,10 +71,10 @@ def load(
         "frame_rate": frame_rate,
     }
     with _naming(path, describe), reading(path), np.errstate(all="ignore"):
-        tree = open_tree(path)
-        name, contents = (
-            ("described", read_described(tree, describe)) if describe else readers.read(tree, path, part)
-        )
+        if describe:
+            name, contents = "described", read_described(path, describe)
+        else:
+            name, contents = readers.read(path, part)
         if name.startswith("MUST") and contents.channels.shape[:2] == (np.size(angles), 1):
             # Only the count of angles says what the third axis of such a file is.
             contents = dataclasses.replace(contents, channels=frames_as_transmits(contents.channels))
@@ -178,10 +178,7 @@ def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.
             "check the sampling and centre frequencies"
         )
     transmits, clock_zero = build_transmits(given, probe, speed)
-    start = given.get("start_time", 0.0)
-    if "start_time" not in given.options:
-        start = start + clock_zero + given.get("clock_zero", 0.0) - given.get("pulse_delay", 0.0)
-    start = TIME.array("start_time", start)
+    start = TIME.array("start_time", start_times(given, probe, transmits, clock_zero, speed))
     stated = given.stated("start_time") if given.contents.phase_zero == "clock" else None
     phase_zero = start if stated is None else start - np.nan_to_num(stated)
     start = start[0] if np.ptp(start) == 0 else start

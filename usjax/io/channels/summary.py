@@ -59,6 +59,21 @@ def _parameters(recording: Recording) -> Iterator[tuple[str, str, str]]:
     for name, count in zip(axes, recording.channels.shape, strict=True):
         yield name, str(count), "file"
     yield "waves", _waves(acquisition.transmits), source["transmits"]
+    if isinstance(beams := acquisition.transmits, FocusedWaves):
+        centres, widths = _span(1e3 * np.asarray(beams.origins)[:, 0]), _span(1e3 * beams.apertures)
+        fitted = "delays" in source
+        yield (
+            "beam origins",
+            f"x = {centres} mm",
+            source["transmits"] if fitted else source.get("origins", "default"),
+        )
+        yield "transmit apertures", f"{widths} mm", source["transmits" if fitted else "apertures"]
+    if (listening := acquisition.receive_apertures) is not None:
+        yield (
+            "receive apertures",
+            f"{_span(np.sum(listening, axis=1))} elements",
+            source.get("receive_apertures", "file"),
+        )
     turn = np.degrees(np.ptp(np.arctan2(*np.transpose(probe.normals))))
     yield "array", f"convex, over {turn:.3g}°" if turn > 0.1 else "flat", source["pitch"]
     for name, value, unit, scale in [
@@ -74,6 +89,10 @@ def _parameters(recording: Recording) -> Iterator[tuple[str, str, str]]:
     ]:
         if value is not None:
             yield name.replace("_", " "), f"{_span(scale * value)} {unit}", source[name]
+    if "time_zero" in source:
+        yield "time zero", "each element's firing", source["time_zero"]
+    if source.get("pulse_delay", "").startswith("default:"):  # A dataset's own. The plain default is none.
+        yield "pulse delay", "taken off the start time", source["pulse_delay"]
     if rate := frame_rate(recording.times):
         yield "frame rate", f"{rate:.5g} Hz", source["times"]
 

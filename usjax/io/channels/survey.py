@@ -13,7 +13,8 @@ from usjax.io.errors import PathLike, reading
 _LISTED = 60
 _TEMPLATE = """
 # Give each value as a number in SI units, as a key of the file in quotes, or as a table such as
-# {{ key = "name", unit = "MHz" }}. Then pass this file with --describe.
+# {{ key = "name", unit = "MHz" }} or {{ file = "angles.npy", index = "0:3" }}.
+# Then pass this file with --describe.
 version = {version}
 data = {data}
 axes = {axes}  # a guess: check it against the shape above
@@ -24,7 +25,7 @@ axes = {axes}  # a guess: check it against the shape above
 # demodulation_frequency =  # for IQ data
 # sound_speed = 1540
 # start_time = 0            # of the first sample
-# time_zero = "origin"      # the wave crosses the array's centre; or "first_firing"
+# time_zero = "origin"      # the wave crosses the array's centre; or "first_firing", as single elements do
 """
 
 

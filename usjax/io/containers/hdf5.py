@@ -13,6 +13,7 @@ import numpy as np
 from usjax._core.limits import MAX_HELD_BYTES
 from usjax.io.containers.streams import check_held
 from usjax.io.containers.tree import Stored, Tree, check_entries, leaf
+from usjax.io.containers.views import transposed
 
 _BUILT_IN_FILTERS = {*range(1, 7), h5py.h5z.FILTER_LZF}
 
@@ -57,7 +58,7 @@ def _entry(node: Any, matlab: bool) -> Any:
         return Tree(cells, lambda name: _entry(node.file[cells[name]], matlab))
     if _Attributes(node).get("MATLAB_class") in (b"char", "char"):
         return stored.whole().astype("<u2").tobytes().decode("utf-16-le", errors="replace")
-    return Stored(stored.shape[::-1], stored.dtype, lambda at: np.transpose(stored.read(at[::-1])))
+    return transposed(stored)
 
 
 def _check_storage(dataset: Any) -> None:

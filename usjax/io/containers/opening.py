@@ -5,51 +5,51 @@ import io
 import math
 import shutil
 import tempfile
-import weakref
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
 
 from usjax.io.containers.hdf5 import read_hdf5
 from usjax.io.containers.mat5 import read_mat5
-from usjax.io.containers.streams import check_unpacked, first_bytes, open_member
+from usjax.io.containers.streams import KeptOpen, check_unpacked, first_bytes, open_member
 from usjax.io.containers.tree import Stored, Tree, leaf
 from usjax.io.errors import PathLike
 from usjax.io.locations import local_file
 
 _NPY_HEADER_BYTES = 2**14
+_MAT5_MARKS = (b"\x00\x01IM", b"\x01\x00MI")
+
+
+class UnknownContainerError(ValueError):
+    """The file does not start as any container does."""
 
 
 def open_tree(path: PathLike) -> Tree:
     """What the file at `path` holds. MATLAB arrays have MATLAB's axis order in every version."""
     path = local_file(path)
     head = first_bytes(path)
+    tree = _open(path, head)
+    tree.file_name, tree.is_matlab = path.name, head.startswith(b"MATLAB") or head[124:128] in _MAT5_MARKS
+    return tree
+
+
+def _open(path: Path, head: bytes) -> Tree:
     if head.startswith(b"\x93NUMPY"):
-        file = _Kept(path.open("rb"))
+        file = KeptOpen(path.open("rb"))
         return Tree.of({"data": _npy(file, path.stat().st_size, lambda: file)})
     if head.startswith(b"PK"):
         return _npz(path)
     if h5py.is_hdf5(path):
         return read_hdf5(path, matlab=head.startswith(b"MATLAB"))
-    if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
-        return read_mat5(_Kept(path.open("rb")), _Kept(tempfile.TemporaryFile()))
-    raise ValueError("is not an HDF5, MATLAB (v5 to v7.3), .npz or .npy file, or is cut short")
+    if head[124:128] in _MAT5_MARKS:
+        return read_mat5(KeptOpen(path.open("rb")), KeptOpen(tempfile.TemporaryFile()))
+    raise UnknownContainerError("is not an HDF5, MATLAB (v5 to v7.3), .npz or .npy file, or is cut short")
 
 
-class _Kept:
-    """A file that stays open for as long as an array refers to it."""
-
-    def __init__(self, file: Any) -> None:
-        for method in ("fileno", "flush", "read", "seek", "tell", "write"):
-            setattr(self, method, getattr(file, method))
-        weakref.finalize(self, file.close)
-
-
-def _npy(stream: Any, size: int, whole: Callable[[], Any]) -> Stored | str:
+def _npy(stream: KeptOpen | io.BufferedIOBase, size: int, whole: Callable[[], KeptOpen]) -> Stored | str:
     """The array in a `stream` of `size` bytes. Only a read needs the `whole` file."""
     headers, head = np.lib.format, io.BytesIO(stream.read(_NPY_HEADER_BYTES))
     first = headers.read_magic(head) == (1, 0)
@@ -58,8 +58,10 @@ def _npy(stream: Any, size: int, whole: Callable[[], Any]) -> Stored | str:
         return "(pickled objects, which are never loaded)"
     if not 0 <= math.prod(shape) * dtype.itemsize <= size - head.tell():
         raise ValueError(f"is cut short: it ends inside an array of shape {shape}")
-    layout = head.tell(), shape, dtype, "F" if fortran else "C"
-    stored = Stored(shape, dtype, lambda at: Stored.mapped(whole(), *layout).read(at))
+    start = head.tell()
+    stored = Stored(
+        shape, dtype, lambda at: Stored.mapped(whole(), start, shape, dtype, "F" if fortran else "C").read(at)
+    )
     return leaf(stored.whole()) if stored.size == 1 else stored
 
 
@@ -67,10 +69,10 @@ def _npz(path: Path) -> Tree:
     archive = zipfile.ZipFile(path)
 
     @functools.cache
-    def unpacked(name: str) -> Any:
+    def unpacked(name: str) -> KeptOpen:
         """Into a nameless file, which checks the sum and lets frames be read singly."""
         check_unpacked(archive.getinfo(name).file_size)
-        copy: Any = _Kept(tempfile.TemporaryFile())  # noqa: SIM115
+        copy = KeptOpen(tempfile.TemporaryFile())  # noqa: SIM115
         with open_member(archive, name) as member:
             shutil.copyfileobj(member, copy)
         return copy

@@ -1,17 +1,28 @@
 """The bytes of a file, read within bounds."""
 
+import io
 import shutil
 import tempfile
+import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import cast
 
 from usjax._core.limits import MAX_HELD_BYTES, MAX_TEXT_BYTES, MAX_UNPACKED_BYTES
 from usjax.io.errors import PathLike
 from usjax.io.locations import local_file
 
 BLOCK = 2**20
+
+
+class KeptOpen:
+    """A file that stays open for as long as an array refers to it."""
+
+    def __init__(self, file: io.BufferedIOBase) -> None:
+        self.fileno, self.flush, self.seek, self.tell = file.fileno, file.flush, file.seek, file.tell
+        self.read, self.write = file.read, file.write
+        weakref.finalize(self, file.close)
 
 
 def first_bytes(path: PathLike) -> bytes:
@@ -36,7 +47,9 @@ def read_text(path: PathLike, saved_as: str) -> str:
         raise ValueError(f"is not UTF-8 text: save it as {saved_as}") from None
 
 
-def inflated(file: Any, size: int, window_bits: int = zlib.MAX_WBITS) -> Iterator[bytes]:
+def inflated(
+    file: KeptOpen | io.BufferedIOBase, size: int, window_bits: int = zlib.MAX_WBITS
+) -> Iterator[bytes]:
     """What the next `size` bytes of `file` unpack to, a block at a time."""
     inflater = zlib.decompressobj(window_bits)
     for done in range(0, size, BLOCK):
@@ -46,12 +59,12 @@ def inflated(file: Any, size: int, window_bits: int = zlib.MAX_WBITS) -> Iterato
             yield block
 
 
-def open_member(archive: zipfile.ZipFile, name: str) -> Any:
+def open_member(archive: zipfile.ZipFile, name: str) -> zipfile.ZipExtFile:
     """`zipfile` bounds a read only for the two usual methods, and then only if it is given a size."""
     entry = archive.getinfo(name)
     if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or entry.flag_bits & 1:
         raise ValueError(f"{name} is encrypted, or packed by a method other than deflate: zip it again")
-    return archive.open(entry)
+    return cast(zipfile.ZipExtFile, archive.open(entry))
 
 
 def read_member(archive: zipfile.ZipFile, name: str) -> bytes:

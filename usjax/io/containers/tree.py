@@ -5,13 +5,14 @@ import difflib
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from usjax._core.limits import MAX_ENTRIES, MAX_PARAMETER_VALUES
 
 MAX_DEPTH = 8
+At: TypeAlias = tuple[int | slice, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,14 +21,16 @@ class Stored:
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    read: Callable[[tuple], Any]
+    read: Callable[[At], np.ndarray]
 
     @classmethod
     def holding(cls, values: np.ndarray) -> "Stored":
         return cls(values.shape, values.dtype, values.__getitem__)
 
     @classmethod
-    def mapped(cls, file: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype, order: Any) -> "Stored":
+    def mapped(
+        cls, file: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype, order: Literal["C", "F"]
+    ) -> "Stored":
         """Raw values in an open file. Each read maps it afresh, so that pages do not pile up in memory."""
         if not math.prod(shape):
             return cls.holding(np.empty(shape, dtype))
@@ -56,7 +59,12 @@ class Tree:
 
     A key is a path such as `param/fs`. Cells count from 1, and each field of a struct array is a cell
     array, as in `TX/Delay/2`.
+
+    Attributes:
+        file_name, is_matlab: Of the file, on the tree that `open_tree` gives.
     """
+
+    file_name, is_matlab = "", False
 
     def __init__(
         self,

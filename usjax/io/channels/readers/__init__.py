@@ -6,7 +6,7 @@ Each has a `NAME`, `parts(tree)`, which names the recordings that a file holds i
 
 from usjax.io.channels.contents import Contents
 from usjax.io.channels.readers import epfl, must, native, picmus, uff, verasonics, zea
-from usjax.io.containers.tree import Tree
+from usjax.io.containers.opening import UnknownContainerError, open_tree
 from usjax.io.errors import FileError, PathLike
 
 READERS = (native, uff, picmus, zea, verasonics, must, epfl)
@@ -16,10 +16,15 @@ class UnknownLayoutError(FileError):
     """The file opens, but no reader knows its layout."""
 
 
-def read(tree: Tree, path: PathLike, part: str | None) -> tuple[str, Contents]:
+def read(path: PathLike, part: str | None) -> tuple[str, Contents]:
     """The name of the file's format, and the contents of `part`, by default the first."""
+    try:
+        tree = open_tree(path)
+    except UnknownContainerError as error:
+        raise ValueError(f"{error}. Raw samples need a descriptor that gives their dtype and shape") from None
     for reader in READERS:
         if parts := reader.parts(tree):
+            part = part and part.strip("/")  # As USTB writes a group's name.
             if part not in (None, *parts):
                 raise ValueError(f"has no part {part!r}. It has {', '.join(parts)}")
             part = part or parts[0]
