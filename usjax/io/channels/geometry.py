@@ -29,7 +29,9 @@ def build_probe(given: Parameters, center_frequency: float) -> Probe:
     if "pitch" not in given.options and (positions := given.get("positions")) is not None:
         given.provenance["pitch"] = given.provenance["positions"]
         positions = in_plane("element positions", _rows(positions, elements))
-        normals = _normals(positions) if (normals := given.get("normals")) is None else normals.reshape(-1, 2)
+        normals = (
+            face_normals(positions) if (normals := given.get("normals")) is None else normals.reshape(-1, 2)
+        )
     elif (pitch := given.get("pitch")) is not None:
         radius = given.get("radius", np.inf)
         layout = {"elements": elements, "pitch": pitch, "center_frequency": center_frequency}
@@ -109,7 +111,7 @@ def _rows(positions: np.ndarray, elements: int) -> np.ndarray:
     return (positions if len(positions) == elements else positions.T).reshape(elements, -1)
 
 
-def _normals(positions: np.ndarray) -> np.ndarray:
+def face_normals(positions: np.ndarray) -> np.ndarray:
     """At right angles to the array's face, towards the tissue."""
     if np.ptp(positions[:, 1]) < 1e-7 or len(positions) < 3:
         return np.tile([0.0, 1.0], (len(positions), 1))

@@ -5,11 +5,11 @@ Each has a `NAME`, `parts(tree)`, which names the recordings that a file holds i
 """
 
 from usjax.io.channels.contents import Contents
-from usjax.io.channels.readers import epfl, must, native, picmus, uff, verasonics, zea
+from usjax.io.channels.readers import cubdl, epfl, must, native, picmus, uff, verasonics, zea
 from usjax.io.containers.opening import UnknownContainerError, open_tree
 from usjax.io.errors import FileError, PathLike
 
-READERS = (native, uff, picmus, zea, verasonics, must, epfl)
+READERS = (native, uff, picmus, zea, cubdl, verasonics, must, epfl)
 
 
 class UnknownLayoutError(FileError):

@@ -1,19 +1,19 @@
 """The Ultrasound File Format of the UltraSound ToolBox (USTB)."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
+from usjax._core.arguments import whole
+from usjax._core.limits import MAX_COUNT
 from usjax.io.channels.contents import Contents
+from usjax.io.channels.readers.uff_waves import with_waves
 from usjax.io.channels.stored_samples import AXES, arrange
 from usjax.io.containers.tree import Tree
 
 NAME = "UFF"
-_PLANE, _SPHERICAL, _PHOTOACOUSTIC = 0, 1, 2
 _SEARCHED = 5000
-_ON_ARRAY = (-1e-3, 1e-6)
-"""The depths at which USTB takes a source for an element of the array."""
 
 
 def parts(tree: Tree) -> list[str]:
@@ -21,75 +21,78 @@ def parts(tree: Tree) -> list[str]:
 
     Its fields identify it, because reading its `class` from a damaged file can hang the HDF5 library.
     """
-    allowance = iter(range(_SEARCHED))  # Links may form cycles.
-
-    def search(tree: Tree, depth: int) -> Iterator[str]:
-        for name, _ in zip(tree.ordered()[:100], allowance, strict=False):
-            if isinstance(group := tree.get(name), Tree) and "scan" not in group.names:
-                if {"data", "sequence", "probe"} <= set(group.names):
-                    yield name
-                elif depth:
-                    yield from (f"{name}/{inner}" for inner in search(group, depth - 1))
-
-    return list(search(tree, 2))
+    groups = dict(_groups(tree))
+    complete = [
+        key for key, names in groups.items() if {"data", "sequence", "probe"} <= names and "scan" not in names
+    ]
+    if complete:
+        return complete
+    for key, names in groups.items():
+        if {"unique_waves", "probes"} <= names:
+            raise ValueError(
+                "is in the draft v0.3 of UFF, and only USTB's own UFF is read: give a descriptor"
+            )
+        if "scan" not in names and {"initial_time", "modulation_frequency"} <= names:
+            missing = [name for name in ("data", "sequence", "probe") if name not in names]
+            if len(missing) == 1:
+                raise ValueError(f"is UFF whose channel data {key!r} has no {missing[0]}")
+    if any({"scan", "data"} <= names and f"{key}/scan/x" in tree for key, names in groups.items()):
+        raise ValueError("is UFF that holds beamformed images, and no channel data")
+    return []
 
 
 def read(tree: Tree, part: str) -> Contents:
-    """A wave's `delay` is the time on our clock at which the file's starts, IQ phase included."""
     group = tree[part]
     sequence = group["sequence"]
     waves = [sequence] if "source" in sequence.names else [sequence[name] for name in sequence.ordered()]
-    geometry = group.array("probe/geometry")  # Rows of x, y, z, azimuth, elevation, width and height.
-    if geometry.ndim != 2 or len(geometry) != 7:
-        raise ValueError(f"probe/geometry must have shape (7, element), but has {geometry.shape}")
-
-    data, modulation = group.stored("data"), group.number("modulation_frequency", 0.0)
+    if not waves:
+        raise ValueError(f"is UFF whose channel data {part!r} has an empty sequence")
+    data, (positions, width) = group.stored("data"), _elements(group["probe"])
+    # MATLAB drops the last axes if they have one entry, and we see the axes in reverse.
     frames_only = len(data.shape) == 3 and len(waves) == 1
-    axes = ("frame", "element", "sample") if frames_only else AXES[-len(data.shape) :]
-    speed = group.optional("sound_speed")
-    return Contents(
-        arrange(data, axes),
+    contents = Contents(
+        arrange(data, ("frame", "element", "sample") if frames_only else AXES[-len(data.shape) :]),
         sampling_frequency=group.array("sampling_frequency"),
         center_frequency=group.number("pulse/center_frequency", 0.0) or None,
-        demodulation_frequency=modulation,
-        sound_speed=speed,
-        positions=geometry[:3].T,
-        width=np.median(geometry[5]) or None,
+        demodulation_frequency=group.number("modulation_frequency", 0.0),
+        sound_speed=group.optional("sound_speed"),
+        positions=positions,
+        width=width or None,
         bandwidth=group.number("pulse/fractional_bandwidth", 0.0) or None,
         start_time=group.optional("initial_time"),
         prf=group.number("PRF", 0.0) or group.number("prf", 0.0) or None,
-        **_waves(waves, geometry[:3].T),
     )
+    if contents.channels.shape[1] != len(waves):
+        raise ValueError(f"its sequence has {len(waves)} waves, but its data {contents.channels.shape[1]}")
+    return with_waves(contents, waves, group.number("sound_speed", 1540.0))
 
 
-def _waves(waves: list[Tree], elements: np.ndarray) -> dict[str, Any]:
-    def column(key: str, default: float = 0.0) -> np.ndarray:
-        return np.array([wave.number(key, default) for wave in waves])
+def _groups(tree: Tree) -> Iterator[tuple[str, set[str]]]:
+    """The groups down to the third level, outside any that holds data, with the names in each."""
+    allowance = iter(range(_SEARCHED))  # Links may form cycles.
 
-    def points(key: str) -> np.ndarray:
-        azimuth = column(f"{key}/azimuth")
-        return (column(f"{key}/distance") * np.array([np.sin(azimuth), np.cos(azimuth)])).T
+    def search(tree: Tree, prefix: str, depth: int) -> Iterator[tuple[str, set[str]]]:
+        for name, _ in zip(tree.ordered()[: _SEARCHED if not prefix else 1000], allowance, strict=False):
+            if isinstance(group := tree.get(name), Tree):
+                yield prefix + name, set(group.names)
+                if depth and not {"scan", "sequence"} & set(group.names):
+                    yield from search(group, f"{prefix}{name}/", depth - 1)
 
-    kinds, distances, delays = column("wavefront", _SPHERICAL), column("source/distance"), column("delay")
-    if (kinds == _PHOTOACOUSTIC).any():
-        raise ValueError("holds photoacoustic data, which is not supported")
-    if np.abs(column("source/elevation")).max() > 1e-6:
-        raise ValueError("has waves steered in elevation: 3-D sequences are not supported")
-    plane = (kinds == _PLANE) | np.isinf(distances)
-    if plane.all():
-        return {"angles": column("source/azimuth"), "clock_zero": delays}
-    if plane.any():
-        raise ValueError("mixes plane and spherical waves, which is not supported")
+    return search(tree, "", 2)
 
-    sources = points("source")
-    if (sources[:, 1] <= _ON_ARRAY[1]).all():
-        # USTB has such an element fire at +d/c, as if it were a focus. We have it fire at −d/c.
-        lead = np.where(sources[:, 1] < _ON_ARRAY[0], 0, 2 * distances / column("sound_speed", 1540.0))
-        return {"sources": sources, "clock_zero": delays - lead}
-    fields = {"foci": sources, "origins": points("origin"), "clock_zero": delays}
-    weights = [wave.optional("apodization/apodization_vector") for wave in waves]
-    fired = [elements[row.ravel() != 0] for row in weights if row is not None and row.size == len(elements)]
-    if len(fired) == len(waves):
-        fields["origins"] = np.array([each[len(each) // 2, [0, 2]] for each in fired])
-        fields["apertures"] = np.array([np.ptp(each[:, 0]) for each in fired])
-    return fields
+
+def _elements(probe: Tree) -> tuple[Float[np.ndarray, "element 3"], float]:
+    """Their positions and width. USTB lays out a linear or curvilinear array from its count and pitch."""
+    if "geometry" not in probe and "pitch" in probe:
+        count, pitch, radius = int(probe.number("N")), probe.number("pitch"), probe.number("radius", 0.0)
+        x = (np.arange(whole("N", count, 1, MAX_COUNT)) - (count - 1) / 2) * pitch
+        z = np.zeros(count)
+        if radius:  # Its pitch is the chord between neighbours.
+            turn = x / pitch * 2 * np.arcsin(pitch / 2 / radius)
+            x, z = radius * np.sin(turn), radius * (np.cos(turn) - 1)
+        return np.stack([x, 0 * x, z], axis=1), probe.number("element_width", pitch)
+    geometry = probe.array("geometry")  # Rows of x, y, z, azimuth, elevation, width and height.
+    if geometry.ndim != 2 or 7 not in geometry.shape:
+        raise ValueError(f"probe/geometry must have shape (7, element), but has {geometry.shape}")
+    geometry = geometry if len(geometry) == 7 else geometry.T
+    return geometry[:3].T, float(np.median(geometry[5]))
