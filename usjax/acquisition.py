@@ -11,7 +11,7 @@ from usjax._core.arguments import ArrayInput, Number, check_array, instance, sta
 from usjax._core.pytree import Flags, is_concrete, namespace, pytree, static, store
 from usjax._core.units import FREQUENCY, SPEED, TIME, Values, flags
 from usjax.geometry import PlaneWaves, Probe, Transmits
-from usjax.geometry.transmits import Choice
+from usjax.geometry.transmits import Answer, Choice
 
 
 @pytree
@@ -93,6 +93,18 @@ class Acquisition:
         if not isinstance(self.transmits, PlaneWaves):
             raise ValueError(f"only plane waves have angles, and these are {type(self.transmits).__name__}")
         return self.transmits.angles
+
+    @property
+    def aperture_follows_beam(self) -> Answer:
+        """Whether an F-number's window turns with the beam, as it does when a flat array sweeps a sector.
+
+        For plane waves on an array that is not phased, it is plain False even under a trace.
+        """
+        fans_out = self.transmits.fans_out(self.probe)
+        return (
+            fans_out is not False
+            and fans_out & (namespace(self.probe).abs(self.probe.normals[:, 0]) < 0.025).all()
+        )
 
     @property
     def wavelength(self) -> Any:

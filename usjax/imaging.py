@@ -2,7 +2,6 @@
 
 import math
 from itertools import zip_longest
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,8 @@ from usjax._core.arguments import ArrayInput, Number, check_array, refuse_channe
 from usjax._core.pytree import is_concrete
 from usjax._core.sharding import on_each_device
 from usjax.acquisition import Acquisition, check_acquisition
-from usjax.geometry import DivergingWaves, FocusedWaves, Grid, PolarGrid, SingleElements
+from usjax.geometry import DelayedWaves, DivergingWaves, FocusedWaves, Grid, PolarGrid, SingleElements
+from usjax.geometry.transmits import FAN
 from usjax.signal import analytic_signal, as_float
 
 
@@ -30,9 +30,11 @@ def default_grid(acquisition: Acquisition, samples: int) -> Grid | PolarGrid:
         raise TypeError("default_grid needs the geometry's values: call it outside jit, vmap and grad")
     wavelength, probe = float(acquisition.wavelength), acquisition.probe
     start = np.asarray(acquisition.start_times)
-    # Echoes from a depth are timed from the wave's passage, which for a single element is not time zero.
+    # Echoes from a depth are timed from the wave's passage, which for these two kinds is not time zero.
     if isinstance(acquisition.transmits, SingleElements):
         start = start + np.linalg.norm(acquisition.transmits.sources, axis=-1) / acquisition.sound_speed
+    if isinstance(acquisition.transmits, DelayedWaves):
+        start = start - np.asarray(acquisition.transmits.departures) / acquisition.sound_speed
     end = start.min() + (samples - 1) / acquisition.sampling_frequency
     top = max(start.min() * acquisition.sound_speed / 2, 3 * wavelength)
     bottom = end * acquisition.sound_speed / 2
@@ -72,7 +74,7 @@ def _envelope(image: Array) -> Array:
 
 
 def bmode(
-    image: ArrayInput, reference: Any = None, dynamic_range: Number | None = None
+    image: ArrayInput, reference: Number | None = None, dynamic_range: Number | None = None
 ) -> Float[Array, "*frame z x"]:
     """The envelope in decibels.
 
@@ -88,18 +90,19 @@ def bmode(
         and not static_number("dynamic_range", dynamic_range) > 0
     ):
         raise ValueError(f"dynamic_range is in decibels above 0, such as 60, not {dynamic_range}")
-    sizes = zip_longest(np.shape(reference)[::-1], amplitude.shape[::-1], fillvalue=1)
+    shape = () if reference is None else np.shape(reference)
+    sizes = zip_longest(shape[::-1], amplitude.shape[::-1], fillvalue=1)
     if any(size not in (1, wanted) for size, wanted in sizes):
-        raise ValueError(f"reference must broadcast to {amplitude.shape}, not be {np.shape(reference)}")
+        raise ValueError(f"reference must broadcast to {amplitude.shape}, not be {shape}")
     return _decibels(amplitude, reference, dynamic_range)
 
 
 @jax.jit
-def _decibels(amplitude: Array, reference: Any, dynamic_range: Any) -> Array:
+def _decibels(amplitude: Array, reference: Number | None, dynamic_range: Number | None) -> Array:
     if reference is None:
         peak = amplitude.max(axis=(-2, -1), keepdims=True)
         reference = jnp.where(peak == 0, 1, peak)
-    floor = 10 ** (-(300 if dynamic_range is None else dynamic_range) / 20)
+    floor = 10 ** ((300 if dynamic_range is None else dynamic_range) / -20)
     return 20 * jnp.log10(jnp.maximum(amplitude / jnp.broadcast_to(reference, amplitude.shape), floor))
 
 
@@ -130,11 +133,11 @@ def scan_convert(
 
 
 @jax.jit
-def _scan_convert(image: Array, sector: PolarGrid, grid: Grid, fill: Any) -> Array:
+def _scan_convert(image: Array, sector: PolarGrid, grid: Grid, fill: Number) -> Array:
     return on_each_device(_resample, image, sector, grid, fill, axes=image.ndim - 2)
 
 
-def _resample(image: Array, sector: PolarGrid, grid: Grid, fill: Any) -> Array:
+def _resample(image: Array, sector: PolarGrid, grid: Grid, fill: Number) -> Array:
     x, z = grid.x[None], grid.z[:, None] - sector.apex
     indices = []
     for values, axis in (jnp.hypot(x, z), sector.radii), (jnp.arctan2(x, z), sector.angles):
@@ -150,17 +153,23 @@ def _resample(image: Array, sector: PolarGrid, grid: Grid, fill: Any) -> Array:
 
 def _sector(acquisition: Acquisition) -> tuple[float, float] | None:
     """The directions that a straight array's waves fan out over, if they do."""
-    waves, ends = acquisition.transmits, np.asarray(acquisition.probe.positions)[[0, -1]]
-    if isinstance(waves, FocusedWaves):
-        directions = np.arctan2(*np.asarray(waves.foci - waves.origins).T)
-    elif isinstance(waves, DivergingWaves) and not isinstance(waves, SingleElements):
-        directions = np.clip(
-            np.arctan2(*(ends[:, None] - np.asarray(waves.sources)[None]).T), -np.pi / 4, np.pi / 4
-        )
+    waves, probe = acquisition.transmits, acquisition.probe
+    if isinstance(waves, SingleElements) or not acquisition.aperture_follows_beam:
+        return None
+    if isinstance(waves, DivergingWaves):
+        directions = np.clip(waves.edges(probe), -np.pi / 4, np.pi / 4)
+    elif isinstance(waves, FocusedWaves):
+        directions = np.asarray(waves.directions)
+    elif isinstance(waves, DelayedWaves):
+        if np.ptp(waves.origins[:, 0]) > np.ptp(probe.positions[:, 0]) / 2 and not probe.is_phased:
+            return None  # The aperture walks, so a sector about the centre would miss the ends.
+        edges = np.arctan2(waves.rays.sine, waves.rays.cosine)[:, [0, -1]]
+        diverging = np.clip(edges[edges[:, 0] < edges[:, 1]], -np.pi / 4, np.pi / 4)
+        directions = np.append(waves.directions, diverging)
     else:
         return None
-    return (directions.min(), directions.max()) if np.ptp(directions) > 0.3 else None
+    return (directions.min(), directions.max()) if np.ptp(directions) > FAN else None
 
 
-def _axis(first: Any, last: Any, step: Any) -> Float[np.ndarray, " point"]:
+def _axis(first: float, last: float, step: float) -> Float[np.ndarray, " point"]:
     return np.linspace(first, last, math.ceil((last - first) / step) + 1)

@@ -5,9 +5,7 @@ Each takes `beamform`'s arguments and returns an analytic image. Transmits are c
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +19,7 @@ from usjax._core.platforms import by_platform
 from usjax._core.sharding import copies
 from usjax.acquisition import Acquisition, check_acquisition
 from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.compounding import as_fired, as_received, evened, normalized
 from usjax.beamforming.das import delayed_signals
 from usjax.beamforming.echo import receive_apodization
 from usjax.beamforming.frames import check_geometry, checked, in_batches, over_frames
@@ -182,7 +181,7 @@ class _Sampling:
 
 def _adapt(
     combine: Partial,
-    channels: Any,
+    channels: ArrayInput,
     acquisition: Acquisition,
     grid: AnyGrid,
     aperture: Aperture,
@@ -202,9 +201,11 @@ def _images(
 ) -> Complex[Array, "frame z x"]:
     depths = jnp.arange(-sampling.averaging, sampling.averaging + 1) * acquisition.wavelength / 2
     shifts = jnp.stack([jnp.zeros_like(depths), depths], axis=-1)
-    elements = acquisition.probe.elements
+    elements, acquisition = acquisition.probe.elements, as_fired(acquisition)
+    pixels = jnp.asarray(grid.points())
 
     def form_frame(frame: Inexact[Array, "transmit element sample"]) -> Complex[Array, "z x"]:
+        frame = as_received(frame, acquisition)
         scale = _nonzero(jnp.abs(frame).max())  # Powers of very large or small data would leave float32.
         tuning = tuning_for()
 
@@ -212,12 +213,15 @@ def _images(
             shifted = (shifts[:, None] + points[None]).reshape(-1, 2)
             signals = delayed_signals(frame / scale, acquisition, shifted, tuning)
             weights = receive_apodization(acquisition, sampling.aperture, points)
-            return combine(signals.reshape(elements, len(depths), -1).swapaxes(0, 1), weights)
+            signals = signals.reshape(elements, len(depths), -1).swapaxes(0, 1)
+            return combine(*evened(signals, weights, acquisition, points))
 
         block = tuning.delayed // (elements * len(depths))
-        return scale * in_batches(form_block, jnp.reshape(grid.points(), (-1, 2)), block).reshape(grid.shape)
+        return scale * in_batches(form_block, pixels.reshape(-1, 2), block).reshape(grid.shape)
 
-    form_all = functools.partial(jax.lax.map, form_frame, frames)
+    def form_all() -> Complex[Array, "frame z x"]:
+        return normalized(jax.lax.map(form_frame, frames), acquisition, pixels, sampling.aperture)
+
     return by_platform(cpu=form_all, accelerator=form_all)
 
 

@@ -26,7 +26,10 @@ _WINDOWS = {"tukey": (0.25, 0.0), "hann": (1.0, 0.0), "hamming": (1.0, 0.08), "r
 
 @dataclasses.dataclass(frozen=True)
 class Aperture:
-    """A `window` over `|tan φ| ≤ 1 / (2 · f_number)`, or the element's directivity with no F-number."""
+    """A `window` over `|tan φ| ≤ 1 / (2 · f_number)`, or the element's directivity with no F-number.
+
+    Where the acquisition's `aperture_follows_beam`, the window's φ is measured from its `steering`.
+    """
 
     f_number: float | None = None
     window: str = "tukey"
@@ -71,17 +74,55 @@ class Aperture:
         """Whether there is a window, and it falls to 0 with no step."""
         return self.f_number is not None and _WINDOWS[self.window][1] == 0
 
-    def may_see(self, probe: Probe, corners: Float[Array, "region corner 2"]) -> Bool[Array, " region"]:
-        """False for each polygon that lies beyond one edge or the other of every element's aperture."""
+    def steering(
+        self, acquisition: Acquisition, points: Float[Array, "*shape 2"]
+    ) -> Float[Array, "*shape"] | None:
+        """The tangent of the angle by which the window turns at each point, or None if it never does.
+
+        In a sector it looks along the line from the centre of the array. Close to the array, where it is
+        narrower than the array, it starts from as near to the point as it can without leaving the elements.
+        """
+        if self.f_number is None or (follows := acquisition.aperture_follows_beam) is False:
+            return None
+        x, z = acquisition.probe.positions.T
+        offset, depth = points[..., 0] - (x.min() + x.max()) / 2, points[..., 1] - z.mean()
+        slack = jnp.maximum((x.max() - x.min()) / 2 - depth / (2 * self.f_number), 0)
+        tangent = (offset - jnp.clip(offset, -slack, slack)) / jnp.maximum(depth, 1e-6)
+        return jnp.where(follows & (depth > 0), tangent, 0)
+
+    def may_see(
+        self,
+        probe: Probe,
+        corners: Float[Array, "region corner 2"],
+        steering: Float[Array, "2 region"] | None = None,
+    ) -> Bool[Array, " region"]:
+        """False for each polygon that lies beyond one edge or the other of every element's aperture.
+
+        `steering` is the least and the greatest in each.
+        """
         x, z = corners.T[:, None] - probe.positions.T[..., None, None]
-        across, along = jax.vmap(bearing)(probe.normals, x, z)
-        edge = 2 * (self.f_number or 0) * across
-        return ((along >= edge).any(axis=1) & (along >= -edge).any(axis=1)).any(axis=0)
+        width = 2 * (self.f_number or 0)
+
+        def within(side: int, tangent: Array | None) -> Bool[Array, "element region"]:
+            across, along = jax.vmap(bearing, (0, 0, 0, None))(probe.normals, x, z, tangent)
+            return (along >= side * width * across).any(axis=1)
+
+        if steering is None:
+            return (within(-1, None) & within(1, None)).any(axis=0)
+        # Two half-planes bound the windows only if those span less than half a turn.
+        too_wide = jnp.ptp(jnp.arctan(steering), axis=0) >= 2 * math.atan(width)
+        return (within(-1, steering[:1]) & within(1, steering[1:])).any(axis=0) | too_wide
 
 
-def bearing(normal: Float[Values, " 2"], x: Array, z: Array) -> tuple[Array, Array]:
-    """An offset from an element, as distances across its normal and along it."""
-    return x * normal[1] - z * normal[0], x * normal[0] + z * normal[1]
+def bearing(
+    normal: Float[Values, " 2"], x: Array, z: Array, steering: Array | None = None
+) -> tuple[Array, Array]:
+    """An offset from an element, as distances across its normal and along it.
+
+    With the `steering` of a flat array's window, they are about that direction, and only their ratio holds.
+    """
+    sideways = normal[0] if steering is None else normal[0] + steering
+    return x * normal[1] - z * sideways, x * sideways + z * normal[1]
 
 
 def element_factor(acquisition: Acquisition, sine: Array) -> Array:

@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Complex, Float, Inexact
 
 from usjax.acquisition import Acquisition
-from usjax.beamforming import das_fused, das_tiled
+from usjax.beamforming import compounding, das_fused, das_tiled
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.echo import Setup
 from usjax.beamforming.tuning import Tuning
@@ -32,7 +32,9 @@ def delay_and_sum(
     pixels, samples = math.prod(points.shape[:2]), channels.shape[-1]
     _, upsampling = quickest(acquisition, samples, pixels, aperture, tuning)
     summation = das_tiled if tuning.platform == "cpu" else das_fused
-    return summation.images(channels, acquisition, points, Setup(aperture, upsampling, tuning, analytic))
+    fired = compounding.as_fired(acquisition)
+    images = summation.images(channels, fired, points, Setup(aperture, upsampling, tuning, analytic))
+    return compounding.normalized(images, fired, points, aperture)
 
 
 def delayed_signals(

@@ -67,7 +67,7 @@ def _sum(
     tiling = Tiling.of((1, len(points)), _STRIP)
     strips, (frames, _, count, _) = tiling.split(points[None]), channels.shape
     wave_batches, element_groups = _pieces(channels.shape, len(points), setup)
-    apodization = setup.apodization(acquisition)
+    apodization, steering = setup.apodization(acquisition), setup.steering(acquisition, strips)
 
     @jax.checkpoint
     def add_waves(total: Array, waves: Int[Array, " wave"]) -> tuple[Array, None]:
@@ -77,7 +77,7 @@ def _sum(
         def add_elements(total: Array, elements: Int[Array, " member"]) -> tuple[Array, Array | None]:
             signals, part = some_channels(channels, acquisition, waves, elements)
             table = setup.upsampling.table(signals, part)
-            receive = jax.vmap(functools.partial(receive_legs, part, apodization))(strips)
+            receive = jax.vmap(functools.partial(receive_legs, part, apodization))(strips, steering)
             echoes = _echoes(table if setup.analytic else table.real, setup, transmit, receive)
             if by_element:
                 return total, fused_sum(echoes, (2,), setup.tuning)

@@ -6,6 +6,7 @@ are Python lists, which XLA computes where they are used. It would store whateve
 
 import functools
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +19,12 @@ from usjax._core.platforms import isolated
 from usjax._core.sharding import varying_like
 from usjax.acquisition import Acquisition
 from usjax.beamforming.aperture import Apodization
-from usjax.beamforming.echo import Leg, Setup, echo, receive_leg, some_channels, some_elements, transmit_leg
+from usjax.beamforming.echo import Leg, Setup, echo, receive_leg, some_channels, some_waves, transmit_leg
 from usjax.beamforming.frames import in_batches, slots
 from usjax.beamforming.tiles import Tiling, where_needed
 from usjax.beamforming.upsampling import Upsampling
-from usjax.geometry import FocusedWaves
+
+T = TypeVar("T")
 
 FRAMES, _WAVES, _ELEMENTS = 32, 16, 8
 """The most whose upsampled signals are held at once."""
@@ -48,21 +50,28 @@ def delayed_signals(
 ) -> Complex[Array, "element point"]:
     """The sum of the echoes over waves alone."""
 
-    def delay_group(elements: Int[Array, " member"]) -> Complex[Array, "member point"]:
-        legs = _receive_legs(some_elements(acquisition, elements), None, points)
+    count, groups = channels.shape[1], slots(channels.shape[1], _ELEMENTS)
+
+    @jax.checkpoint
+    def add_waves(total: Array, waves: Int[Array, " wave"]) -> tuple[Array, None]:
+        transmit = isolated(lambda: transmit_leg(some_waves(acquisition, waves), points))
+        reached = waves < len(channels)
+        reached = reached if transmit.weight is None else reached & transmit.weight.any(axis=1)
 
         @jax.checkpoint
-        def add_waves(total: Array, waves: Int[Array, " wave"]) -> tuple[Array, None]:
-            signals, part = some_channels(channels[None], acquisition, waves, elements)
-            step = _wave_adder(_table(signals, part, setup), setup, part, points, legs, jnp.stack)
-            return jax.lax.fori_loop(0, len(waves), step, total), None
+        def add_group(group: Int[Array, ""], total: Array) -> Array:
+            signals, part = some_channels(channels[None], acquisition, waves, jnp.asarray(groups)[group])
+            table, legs = _table(signals, part, setup), _receive_legs(part, None, points)
+            step = _wave_adder(
+                table, setup, lambda wave: isolated(lambda: _pick(transmit, wave)), legs, jnp.stack
+            )
+            return total.at[group].set(where_needed(step, reached, total[group]))
 
-        blank = varying_like(jnp.zeros((len(elements), len(points), 2), channels.real.dtype), channels)
-        total, _ = jax.lax.scan(add_waves, blank, slots(len(channels), _WAVES))
-        return jax.lax.complex(total[..., 0], total[..., 1])
+        return where_needed(add_group, jnp.full(len(groups), reached.any()), total), None
 
-    count = acquisition.probe.elements
-    return jax.lax.map(delay_group, slots(count, _ELEMENTS)).reshape(-1, len(points))[:count]
+    blank = varying_like(jnp.zeros((*groups.shape, len(points), 2), channels.real.dtype), channels)
+    total, _ = jax.lax.scan(add_waves, blank, slots(len(channels), _WAVES))
+    return jax.lax.complex(total[..., 0], total[..., 1]).reshape(-1, len(points))[:count]
 
 
 def _images(
@@ -74,39 +83,52 @@ def _images(
     """Tiles outside the aperture or the beam are skipped, so they are tall and narrow as those are."""
     assert setup.aperture is not None
     aperture, lanes = setup.aperture, len(channels) * (1 + setup.analytic)
-    beams = acquisition.transmits if isinstance(acquisition.transmits, FocusedWaves) else None
+    beams = not acquisition.transmits.count_everywhere
     pixels = 2**12 if beams or aperture.f_number else max(2**12, 2**15 // lanes)
     tiling = Tiling.of(points.shape[:2], pixels, aspect=0.4)
     tiles = tiling.split(points)
     apodization, corners = aperture.apodization(acquisition), _corners(tiles)
-    insonified = _insonified(tiles, beams, acquisition.wavelength) if beams else None
+    steering = aperture.steering(acquisition, tiles)
+    extremes = None if steering is None else jnp.stack([steering.min(axis=1), steering.max(axis=1)])
 
     @jax.checkpoint
-    def add_piece(image: Array, piece: tuple[Array, Array]) -> tuple[Array, None]:
-        waves, elements = piece
-        signals, part = some_channels(channels, acquisition, waves, elements)
-        table, needed = _table(signals, part, setup), aperture.may_see(part.probe, corners)
-        if insonified is not None:
-            reached = jnp.take(insonified, waves, 1, mode="fill", fill_value=False)
-            needed &= reached.any(axis=1)
+    def add_waves(image: Array, waves: Int[Array, " wave"]) -> tuple[Array, None]:
+        batch = some_waves(acquisition, waves)
+        stored, insonified = _beam_legs(batch, tiles) if beams else (None, None)
 
         @jax.checkpoint
-        def sum_tile(tile: Int[Array, ""]) -> Float[Array, "pixel lane"]:
-            legs = _receive_legs(part, apodization, tiles[tile])
-            step, total = _wave_adder(table, setup, part, tiles[tile], legs, added), jnp.zeros_like(image[0])
-            if insonified is None:
-                return jax.lax.fori_loop(0, len(waves), step, total)
-            return where_needed(step, reached[tile], total)
+        def add_elements(image: Array, elements: Int[Array, " member"]) -> tuple[Array, None]:
+            signals, part = some_channels(channels, acquisition, waves, elements)
+            table, needed = _table(signals, part, setup), aperture.may_see(part.probe, corners, extremes)
+            if insonified is not None:
+                reached = insonified & _listening(acquisition, waves, elements)[None]
+                needed &= reached.any(axis=1)
 
-        def add_tile(tile: Int[Array, ""], image: Array) -> Array:
-            return image.at[tile].add(isolated(sum_tile, tile))
+            @jax.checkpoint
+            def sum_tile(tile: Int[Array, ""]) -> Float[Array, "pixel lane"]:
+                def transmit(wave: Int[Array, ""]) -> Leg:
+                    if stored is not None:
+                        return isolated(lambda: _pick(stored, (tile, wave)))
+                    return isolated(lambda: _pick(transmit_leg(_one_wave(batch, wave), place), 0))
 
-        return where_needed(add_tile, needed, image), None
+                place = tiles[tile]
+                legs = _receive_legs(part, apodization, place, _pick(steering, tile))
+                step, total = _wave_adder(table, setup, transmit, legs, added), jnp.zeros_like(image[0])
+                if insonified is None:
+                    return jax.lax.fori_loop(0, len(waves), step, total)
+                return where_needed(step, reached[tile], total)
 
-    waves, groups = slots(channels.shape[1], _WAVES), slots(channels.shape[2], _ELEMENTS)
-    pieces = np.repeat(waves, len(groups), axis=0), np.tile(groups, (len(waves), 1))
+            def add_tile(tile: Int[Array, ""], image: Array) -> Array:
+                return image.at[tile].add(isolated(sum_tile, tile))
+
+            return where_needed(add_tile, needed, image), None
+
+        return jax.lax.scan(add_elements, image, slots(channels.shape[2], _ELEMENTS))[0], None
+
+    most = min(_WAVES, 2 * setup.tuning.scratch // tiles[..., 0].size) if beams else _WAVES
     blank = varying_like(jnp.zeros((*tiles.shape[:2], lanes), channels.real.dtype), channels)
-    planes = jnp.moveaxis(tiling.join(jax.lax.scan(add_piece, blank, pieces)[0]), -1, 0)
+    image, _ = jax.lax.scan(add_waves, blank, slots(channels.shape[1], most))
+    planes = jnp.moveaxis(tiling.join(image), -1, 0)
     return jax.lax.complex(*jnp.split(planes, 2)) if setup.analytic else planes
 
 
@@ -125,27 +147,65 @@ def _corners(tiles: Float[Array, "tile pixel 2"]) -> Float[Array, "tile 4 2"]:
     return jnp.where(np.indices((2, 2), bool).reshape(1, 2, 4).mT, high, low)
 
 
-def _insonified(
-    tiles: Float[Array, "tile pixel 2"], waves: FocusedWaves, wavelength: Float[Array, ""]
-) -> Bool[Array, "tile transmit"]:
-    """Whether each beam reaches any pixel of each tile."""
-    return jax.lax.map(lambda points: waves.coverage(points, wavelength).any(axis=1), tiles)
+def _beam_legs(
+    acquisition: Acquisition, tiles: Float[Array, "tile pixel 2"]
+) -> tuple[Leg, Bool[Array, "tile wave"]]:
+    """Transmit legs as `(tile, wave, pixel)`, and whether each beam reaches any pixel of each tile.
+
+    A beam's leg takes as long as several echoes, so it is stored for all the elements to use.
+    """
+
+    @jax.checkpoint
+    def one_tile(points: Float[Array, "pixel 2"]) -> tuple[Leg, Array]:
+        points = isolated(lambda: points.T).T
+        weight = isolated(lambda: transmit_leg(acquisition, points).weight)
+        assert weight is not None
+        reached = weight.any(axis=1)
+        delay = jax.lax.cond(
+            reached.any(), lambda: transmit_leg(acquisition, points).delay, lambda: jnp.zeros_like(weight)
+        )
+        return Leg(delay, weight), reached
+
+    return jax.lax.map(one_tile, tiles)
+
+
+def _listening(
+    acquisition: Acquisition, waves: Int[Array, " wave"], elements: Int[Array, " member"]
+) -> Bool[Array, " wave"]:
+    """Whether any of the elements listened to each wave. None did to those past the end."""
+    if acquisition.receive_apertures is None:
+        return waves < len(acquisition.transmits)
+    listened = jnp.asarray(acquisition.receive_apertures).at[waves[:, None], elements[None]]
+    return listened.get(mode="fill", fill_value=False).any(axis=1)
+
+
+def _one_wave(acquisition: Acquisition, index: Int[Array, ""]) -> Acquisition:
+    transmits, start_time = jax.tree.map(
+        lambda leaf: leaf[index][None], (acquisition.transmits, acquisition.start_times)
+    )
+    return acquisition.replace(transmits=transmits, start_time=start_time)
+
+
+def _pick(tree: T, index: object) -> T:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
 def _receive_legs(
-    acquisition: Acquisition, apodization: Apodization | None, points: Float[Array, "point 2"]
+    acquisition: Acquisition,
+    apodization: Apodization | None,
+    points: Float[Array, "point 2"],
+    steering: Float[Array, " point"] | None = None,
 ) -> list[Leg]:
-    x, z = isolated(lambda: (points[:, 0], points[:, 1]))
+    x, z, steering = isolated(lambda: (points[:, 0], points[:, 1], steering))
     leg = jax.jit(functools.partial(receive_leg, acquisition, apodization), inline=True)  # Traced once.
     elements = zip(acquisition.probe.positions, acquisition.probe.normals, strict=True)
-    return [leg(position, normal, x, z) for position, normal in elements]
+    return [leg(position, normal, x, z, steering) for position, normal in elements]
 
 
 def _wave_adder(
     table: Float[Array, "row lane"],
     setup: Setup,
-    acquisition: Acquisition,
-    points: Float[Array, "point 2"],
+    transmit_of: Callable[[Array], Leg],
     receive: list[Leg],
     merge: Callable[[list[Array]], Array],
 ) -> Callable[[Array, Array], Array]:
@@ -153,11 +213,7 @@ def _wave_adder(
 
     @jax.checkpoint
     def add_wave(index: Int[Array, ""], total: Array) -> Array:
-        transmits, start_time = jax.tree.map(
-            lambda leaf: leaf[index][None], (acquisition.transmits, acquisition.start_times)
-        )
-        wave = acquisition.replace(transmits=transmits, start_time=start_time)
-        transmit = isolated(lambda: jax.tree.map(lambda leaf: leaf[0], transmit_leg(wave, points)))
+        transmit = transmit_of(index)
         first = index * len(receive)
         return total + merge(
             [_echo(table, setup.upsampling, first + n, transmit, leg) for n, leg in enumerate(receive)]

@@ -2,8 +2,8 @@
 
     echo = transmit coverage · receive apodization · signal(transmit delay + receive delay)
 
-The image is the sum of these over waves and elements. `das_tiled` and `das_fused` differ only in how they
-order that sum.
+The image is the sum of these over waves and elements, which `compounding` evens out where they overlap.
+`das_tiled` and `das_fused` differ only in how they order that sum.
 """
 
 import functools
@@ -38,6 +38,11 @@ class Setup(NamedTuple):
     def apodization(self, acquisition: Acquisition) -> Apodization | None:
         return None if self.aperture is None else self.aperture.apodization(acquisition)
 
+    def steering(
+        self, acquisition: Acquisition, points: Float[Array, "*shape 2"]
+    ) -> Float[Array, "*shape"] | None:
+        return None if self.aperture is None else self.aperture.steering(acquisition, points)
+
 
 class Leg(NamedTuple):
     """Half of an echo's path: from the probe to some points, or from them back to an element."""
@@ -50,9 +55,9 @@ class Leg(NamedTuple):
 
 def transmit_leg(acquisition: Acquisition, points: Float[Array, "point 2"]) -> Leg:
     """When each wave reaches each point, counted from its first sample, as `(transmit, point)`."""
-    waves = acquisition.transmits
-    seconds = waves.arrival(points) / acquisition.sound_speed - acquisition.start_times[:, None]
-    delay, coverage = seconds * acquisition.sampling_frequency, waves.coverage(points, acquisition.wavelength)
+    path, coverage, _ = acquisition.transmits.field(points, acquisition.wavelength)
+    seconds = path / acquisition.sound_speed - acquisition.start_times[:, None]
+    delay = seconds * acquisition.sampling_frequency
     return Leg(jnp.asarray(delay), None if coverage is None else jnp.asarray(coverage))
 
 
@@ -63,6 +68,7 @@ def receive_leg(
     normal: Float[Values, " 2"],
     x: Float[Array, " point"],
     z: Float[Array, " point"],
+    steering: Float[Array, " point"] | None = None,
 ) -> Leg:
     """How long an echo takes from each point `(x, z)` to one element, and its receive apodization there."""
     x, z = x - position[0], z - position[1]
@@ -70,23 +76,27 @@ def receive_leg(
     delay = distance * (acquisition.sampling_frequency / acquisition.sound_speed)
     if apodization is None:
         return Leg(delay, None)
-    across, along = bearing(normal, x, z)
+    across, along = bearing(normal, x, z, steering)
     return Leg(delay, apodization(across / distance, along / distance))
 
 
 def receive_legs(
-    acquisition: Acquisition, apodization: Apodization | None, points: Float[Array, "point 2"]
+    acquisition: Acquisition,
+    apodization: Apodization | None,
+    points: Float[Array, "point 2"],
+    steering: Float[Array, " point"] | None = None,
 ) -> Leg:
     """`receive_leg` for every element, as `(element, point)`."""
     probe, (x, z) = acquisition.probe, isolated(lambda: (points[:, 0], points[:, 1]))
-    leg = functools.partial(receive_leg, acquisition, apodization, x=x, z=z)
+    leg = functools.partial(receive_leg, acquisition, apodization, x=x, z=z, steering=steering)
     return jax.vmap(leg)(probe.positions, probe.normals)
 
 
 def receive_apodization(
     acquisition: Acquisition, aperture: Aperture, points: Float[Array, "point 2"]
 ) -> Float[Array, "element point"]:
-    weights = receive_legs(acquisition, aperture.apodization(acquisition), points).weight
+    steering = aperture.steering(acquisition, points)
+    weights = receive_legs(acquisition, aperture.apodization(acquisition), points, steering).weight
     assert weights is not None
     return weights
 

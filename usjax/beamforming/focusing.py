@@ -1,26 +1,28 @@
 """Finding the sound speed that focuses a recording."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax import Array
-from jaxtyping import Float, Inexact
+from jaxtyping import Float, Inexact, Int
 
 from usjax._core.arguments import ArrayInput, static_number
 from usjax._core.pytree import is_concrete, namespace
+from usjax._core.units import Values
 from usjax.acquisition import Acquisition
 from usjax.beamforming.adaptive import coherent_and_total_power
 from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.compounding import as_fired, as_received, evened
 from usjax.beamforming.das import delayed_signals
 from usjax.beamforming.echo import receive_apodization
 from usjax.beamforming.frames import check_geometry, checked
 from usjax.beamforming.tuning import tuning_for
-from usjax.geometry import AnyGrid, FocusedWaves, PlaneWaves
+from usjax.geometry import AnyGrid, DelayedWaves, FocusedWaves, PlaneWaves
 from usjax.imaging import default_grid
+from usjax.signal import as_float
 
 _WAVES = 7
 _REGION = 256, 96
@@ -55,13 +57,11 @@ def autofocus(
         raise ValueError(f"margin is a fraction of the sound speed between 0 and 0.5, not {margin}")
     grid = default_grid(acquisition, channels.shape[-1]) if grid is None else grid
     check_geometry(acquisition, grid)
-    waves = len(acquisition.transmits)
-    chosen = np.linspace(0, waves - 1, min(waves, _WAVES)).round().astype(int)
-    if isinstance(acquisition.transmits, FocusedWaves):
-        chosen = (waves - len(chosen)) // 2 + np.arange(len(chosen))
-    frame = np.asarray(channels[(0,) * (len(channels.shape) - 3)])[chosen]
-    points = _middle(grid, acquisition.wavelength)
-    data = jnp.asarray(frame / (np.abs(frame).max() or 1)), acquisition.select(chosen), points
+    points = _middle(grid, float(acquisition.wavelength))
+    chosen = _some_waves(acquisition, points[points.shape[0] // 2, points.shape[1] // 2])
+    part, frame = acquisition.select(chosen), np.asarray(channels[(0,) * (len(channels.shape) - 3)])[chosen]
+    heard = as_received(as_float(frame), part)
+    data = heard / (jnp.abs(heard).max() or 1), part, points
 
     steered = isinstance(acquisition.transmits, PlaneWaves) and bool(np.any(acquisition.transmits.angles))
     ratios = 1 + _STEP * np.arange(-math.ceil(margin / _STEP), math.ceil(margin / _STEP) + 1)
@@ -83,31 +83,48 @@ def autofocus(
     neighbour = ratio + math.copysign(_STEP, slope(ratio))
     if slope(ratio) * slope(neighbour) < 0:
         ratio = scipy.optimize.brentq(slope, ratio, neighbour, xtol=1e-4)
-    return _rescaled(acquisition, ratio, float(turn))
+    found = _rescaled(acquisition, ratio, float(turn))
+    if isinstance(waves := acquisition.transmits, DelayedWaves):  # With their rays traced anew.
+        delays = waves.paths / acquisition.sound_speed
+        return found.replace(transmits=DelayedWaves(found.probe, delays, found.sound_speed, waves.firing))
+    return found
 
 
-def _rescaled(acquisition: Acquisition, ratio: Any, turn: Any) -> Acquisition:
+def _some_waves(acquisition: Acquisition, middle: Float[np.ndarray, " 2"]) -> Int[np.ndarray, " wave"]:
+    """Spread over the waves that reach the `middle` of the region. Narrow beams are taken side by side."""
+    waves = acquisition.transmits
+    count, coverage = min(len(waves), _WAVES), waves.coverage(middle[None], acquisition.wavelength)
+    reaching = np.arange(len(waves)) if coverage is None else np.flatnonzero(coverage[:, 0] > 0.5)
+    if isinstance(waves, FocusedWaves) or len(reaching) < count:
+        return (len(waves) - count) // 2 + np.arange(count)
+    return reaching[np.linspace(0, len(reaching) - 1, count).round().astype(int)]
+
+
+def _rescaled(acquisition: Acquisition, ratio: float | Values, turn: float | Values) -> Acquisition:
     """At `ratio` times the sound speed. With `turn` at 1, plane waves keep their delays, not their angles."""
     waves = acquisition.transmits
     if isinstance(waves, PlaneWaves):
         xp = namespace(waves, ratio)
         waves = PlaneWaves(xp.arcsin(xp.clip(xp.sin(waves.angles) * ratio**turn, -0.96, 0.96)))
+    if isinstance(waves, DelayedWaves):
+        waves = waves.stretched(ratio)
     return acquisition.replace(sound_speed=acquisition.sound_speed * ratio, transmits=waves)
 
 
 @jax.jit
 def _score(
-    ratio: Any,
-    turn: Any,
+    ratio: float | Values,
+    turn: float | Values,
     frame: Inexact[Array, "transmit element sample"],
     acquisition: Acquisition,
     points: Float[Array, "row column 2"],
 ) -> Float[Array, ""]:
     """Coherence across the elements, which speckle shows, plus the peakedness that bright targets show."""
     # The same echoes and elements stay in view at every speed, or fewer elements would pass for coherence.
-    flat, trial = points.reshape(-1, 2), _rescaled(acquisition, ratio, turn)
+    flat, trial = points.reshape(-1, 2), as_fired(_rescaled(acquisition, ratio, turn))
     signals = delayed_signals(frame, trial, flat * jnp.array([[1, ratio]]), tuning_for())
     weights = receive_apodization(acquisition, Aperture(f_number=1.0), flat)
+    signals, weights = evened(signals, weights, trial, flat * jnp.array([[1, ratio]]))
     coherent, total = (
         power.reshape(points.shape[:2]) for power in coherent_and_total_power(signals, weights)
     )
@@ -118,7 +135,7 @@ def _score(
 _slope = jax.jit(jax.jacfwd(_score))
 
 
-def _middle(grid: AnyGrid, wavelength: Any) -> Float[np.ndarray, "row column 2"]:
+def _middle(grid: AnyGrid, wavelength: float) -> Float[np.ndarray, "row column 2"]:
     points = np.asarray(grid.points())
     for axis, most in enumerate(_REGION):
         count = points.shape[axis]

@@ -17,7 +17,7 @@ from usjax._core.platforms import Platform, assuming, by_platform, possible_plat
 from usjax._core.pytree import is_concrete
 from usjax._core.sharding import copies
 from usjax.acquisition import Acquisition
-from usjax.beamforming import das, planning, spectral
+from usjax.beamforming import compounding, das, planning, spectral
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.frames import check_geometry, checked, over_frames
 from usjax.beamforming.planning import Plan
@@ -143,6 +143,8 @@ def _form(
     acquisition: Acquisition,
     grid: AnyGrid,
 ) -> Inexact[Array, "frame z x"]:
+    frames = compounding.as_received(frames, acquisition)
+
     def follow(plan: Plan) -> Inexact[Array, "frame z x"]:
         aperture, tuning, analytic = plan.aperture, plan.tuning, job.analytic
         with assuming(tuning.platform):

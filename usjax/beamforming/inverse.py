@@ -1,30 +1,51 @@
 """Imaging as the inverse problem y = Hθ + ε, for a reflectivity θ and channel data y."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import Float, Inexact, Shaped
 
-from usjax._core.arguments import ArrayInput, static_number, whole
+from usjax._core.arguments import ArrayInput, Number, static_number, whole
 from usjax._core.pytree import is_concrete, pytree, static
 from usjax._core.sharding import varying_like
+from usjax._core.units import Values
 from usjax.acquisition import Acquisition
+from usjax.beamforming.compounding import are_overlapping_beams, as_fired, listened_to
 from usjax.beamforming.frames import check_geometry, checked, over_frames
 from usjax.beamforming.image import beamform
 from usjax.beamforming.planning import Plan, plan
-from usjax.geometry import AnyGrid
+from usjax.geometry import AnyGrid, Transmits
+from usjax.geometry.beams import TransmitField
 from usjax.signal import analytic_signal, pulse_filter
+
+
+@pytree
+class _Pressure(Transmits):
+    """Beams that count by their amplitude, and so are not normalised."""
+
+    beams: Transmits
+
+    def arrival(self, points: Float[Values, "point 2"]) -> Float[Values, "transmit point"]:
+        return self.beams.arrival(points)
+
+    def coverage(self, points: Float[Values, "point 2"], wavelength: Number) -> Values | None:
+        return self.field(points, wavelength).coverage
+
+    def field(self, points: Float[Values, "point 2"], wavelength: Number) -> TransmitField:
+        path, coverage, amplitude = self.beams.field(points, wavelength)
+        return TransmitField(
+            path, coverage if amplitude is None or coverage is None else amplitude * coverage, None
+        )
 
 
 @pytree
 class Measurement:
     """H and its exact adjoint. Make one with `measurement`.
 
-    Each scatterer returns the probe's pulse, times its reflectivity and the element's directivity. For IQ
-    data the adjoint is that of the real inner product, `Re Σ conj(a) b`.
+    Each scatterer returns the probe's pulse, times its reflectivity, a beam's amplitude there and the
+    element's directivity, to the elements that listen. For IQ data the adjoint is that of the real inner
+    product, `Re Σ conj(a) b`.
     """
 
     acquisition: Acquisition
@@ -51,7 +72,13 @@ class Measurement:
             raise ValueError(
                 f"this measurement is for {self.samples} samples: make one for {matched.shape[-1]}"
             )
-        return beamform(matched, self.acquisition, self.grid, analytic=False, plan=self.plan)
+        # Nothing is evened out, as it is for a picture: H is the echoes that each element really hears.
+        fired = as_fired(self.acquisition).replace(receive_apertures=None)
+        if are_overlapping_beams(fired):
+            fired = fired.replace(transmits=_Pressure(fired.transmits))
+        return beamform(
+            listened_to(matched, self.acquisition), fired, self.grid, analytic=False, plan=self.plan
+        )
 
 
 def measurement(
@@ -99,7 +126,7 @@ def reconstruct(
     return analytic_signal(image, axis=-2, taper=0.15) if analytic else image
 
 
-def _solve(operator: Measurement, regularization: Any, iterations: Any, frames: Array) -> Array:
+def _solve(operator: Measurement, regularization: Number, iterations: int | Array, frames: Array) -> Array:
     def normal(image: Array) -> Array:
         return operator.adjoint(operator.forward(image))
 
@@ -109,6 +136,7 @@ def _solve(operator: Measurement, regularization: Any, iterations: Any, frames: 
     )
 
     def solve(frame: Array) -> Array:
+        frame = listened_to(frame, operator.acquisition)
         scale = jnp.maximum(jnp.abs(frame).max(), 1e-30)  # Keeps the squares of any data within float32.
         image, _ = jax.scipy.sparse.linalg.cg(
             lambda image: normal(image) / largest + regularization * image,

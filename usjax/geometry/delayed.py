@@ -4,6 +4,7 @@ The delays are smoothed along the array. By Snell's law, their slope there sends
 aperture. A wave reaches a point along the ray through it, which is the stationary path.
 """
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from usjax._core.pytree import Flags, is_concrete, namespace, pytree, store
 from usjax._core.units import SPEED, TIME, Values, flags
 from usjax.geometry.beams import Beam, TransmitField
 from usjax.geometry.probes import Probe
-from usjax.geometry.transmits import Transmits
+from usjax.geometry.transmits import FAN, Answer, Transmits
 
 ROUGH = 1 / 8
 """The most that delays may differ from their wavefront, as a root mean square in wavelengths."""
@@ -85,7 +86,7 @@ class DelayedWaves(Transmits):
         return namespace(self).stack([self.rays.x[:, _RAYS // 2], self.rays.z[:, _RAYS // 2]], axis=-1)
 
     @property
-    def angles(self) -> Float[Values, " transmit"]:
+    def directions(self) -> Float[Values, " transmit"]:
         """The direction in which each wave leaves the middle of its aperture, in radians from +z."""
         return namespace(self).arctan2(self.rays.sine[:, _RAYS // 2], self.rays.cosine[:, _RAYS // 2])
 
@@ -93,6 +94,20 @@ class DelayedWaves(Transmits):
     def departures(self) -> Float[Values, " transmit"]:
         """How far each wave has travelled since time zero when it leaves the middle of its aperture."""
         return self.rays.path[:, _RAYS // 2]
+
+    def stretched(self, ratio: Number) -> "DelayedWaves":
+        """The same delays at `ratio` times the sound speed, near 1. The rays' slight turn is left out."""
+        waves = copy.copy(self)
+        store(waves, paths=self.paths * ratio, rays=self.rays._replace(path=self.rays.path * ratio))
+        return waves
+
+    def fans_out(self, probe: Probe) -> Answer:
+        """If any diverges, or if they are steered. Flat waves on a linear array do not count as steered."""
+        spread, steered = (
+            self.rays.sine[:, -1] - self.rays.sine[:, 0],
+            namespace(self).abs(self.directions).mean() > FAN / 3,
+        )
+        return (spread > FAN).any() | (steered & ((spread < -FAN / 6).any() | probe.is_phased))
 
     def arrival(self, points: Float[Values, "point 2"]) -> Float[Values, "transmit point"]:
         """Along the ray through each point. Outside the beam, it is from the nearer end of the aperture."""

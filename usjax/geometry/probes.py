@@ -118,6 +118,12 @@ class Probe:
         return self.positions.shape[0]
 
     @property
+    def is_phased(self) -> bool:
+        """Whether it is made to steer widely: elements of up to 0.65 λ in tissue, and 80 λ of them in all."""
+        width = self.width * self.center_frequency / 1540
+        return width <= 0.65 and width * self.elements <= 80
+
+    @property
     def pitch(self) -> float:
         """The usual distance between neighbouring elements. Needs concrete positions."""
         steps = np.linalg.norm(np.diff(self.positions, axis=0), axis=-1)

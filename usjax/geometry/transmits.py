@@ -10,10 +10,18 @@ from jaxtyping import Float
 from usjax._core.arguments import ArrayInput, Number, numbers, static_array
 from usjax._core.pytree import is_concrete, namespace, pytree, store
 from usjax._core.units import LENGTH, POSITION, STEERING, Values
-from usjax.geometry.beams import TransmitField, smoothstep
+from usjax.geometry.beams import Beam, TransmitField, smoothstep
+from usjax.geometry.probes import Probe
 
 Choice: TypeAlias = ArrayInput | slice
 """Of transmits: an index, a list of them or a slice."""
+Answer: TypeAlias = bool | np.bool_ | Values
+"""A boolean, which is traced if it depends on traced geometry."""
+
+FAN = 0.3
+"""Directions that span more than this many radians make a sector."""
+_WIDE_STEERING = 0.33
+"""Of a plane wave, in radians. Linear arrays keep within 18°."""
 
 
 class Transmits(abc.ABC):
@@ -38,6 +46,15 @@ class Transmits(abc.ABC):
     def field(self, points: Float[Values, "point 2"], wavelength: Number) -> TransmitField:
         """What beamforming uses: `arrival` and `coverage`, with diffraction near a focus allowed for."""
         return TransmitField(self.arrival(points), self.coverage(points, wavelength), None)
+
+    def fans_out(self, probe: Probe) -> Answer:
+        """Whether, from a flat array, the waves sweep a sector. Plain False where no values could do so."""
+        return False
+
+    @property
+    def count_everywhere(self) -> bool:
+        """Whether they have no `coverage`."""
+        return self.coverage(np.zeros((1, 2)), 1e-3) is None
 
     def __len__(self) -> int:
         return len(jax.tree.leaves(self)[0])
@@ -73,6 +90,9 @@ class PlaneWaves(Transmits):
         angles = self.angles[:, None]
         return points[None, :, 0] * xp.sin(angles) + points[None, :, 1] * xp.cos(angles)
 
+    def fans_out(self, probe: Probe) -> Answer:
+        return probe.is_phased and (namespace(self).abs(self.angles) > _WIDE_STEERING).any()
+
 
 @pytree
 class DivergingWaves(Transmits):
@@ -86,6 +106,14 @@ class DivergingWaves(Transmits):
     def arrival(self, points: Float[Values, "point 2"]) -> Float[Values, "transmit point"]:
         return _distances(self.sources, points) - _distances(self.sources, np.zeros((1, 2)))
 
+    def fans_out(self, probe: Probe) -> Answer:
+        return (namespace(self, probe).abs(self.edges(probe)) > FAN / 2).any()
+
+    def edges(self, probe: Probe) -> Float[Values, "transmit 2"]:
+        """The direction of each wave at the two ends of the array, in radians from +z."""
+        ends = probe.positions[np.array([0, -1])]
+        return namespace(self, probe).arctan2(*(ends[:, None] - self.sources[None]).T)
+
 
 @pytree
 class SingleElements(DivergingWaves):
@@ -96,6 +124,9 @@ class SingleElements(DivergingWaves):
 
     def __init__(self, sources: ArrayInput) -> None:
         DivergingWaves.__init__(self, sources)
+
+    def fans_out(self, probe: Probe) -> Answer:
+        return probe.is_phased
 
 
 @pytree
@@ -121,6 +152,14 @@ class FocusedWaves(Transmits):
             raise ValueError("foci must lie in front of the array; for sources behind it, use DivergingWaves")
         store(self, foci=foci, apertures=apertures * np.ones(len(foci)), origins=origins)
 
+    @property
+    def directions(self) -> Float[Values, " transmit"]:
+        """Of each beam's axis, in radians from +z."""
+        return namespace(self).arctan2(*(self.foci - self.origins).T)
+
+    def fans_out(self, probe: Probe) -> Answer:
+        return namespace(self).abs(self.directions).mean() > FAN / 3
+
     def arrival(self, points: Float[Values, "point 2"]) -> Float[Values, "transmit point"]:
         past_focus, _, _ = self._beam_coordinates(points)
         side = namespace(self, points).sign(past_focus)
@@ -135,6 +174,16 @@ class FocusedWaves(Transmits):
         f_number = focal_length / self.apertures[:, None]
         half_width = xp.hypot(past_focus / (2 * f_number), wavelength * f_number)
         return smoothstep(2 - 2 * xp.abs(off_axis) / half_width)
+
+    def field(self, points: Float[Values, "point 2"], wavelength: Number) -> TransmitField:
+        """Near the focus the wave comes from the aperture as a whole, and not from a point at the focus."""
+        past_focus, off_axis, focal_length = self._beam_coordinates(points)
+        apertures, distance = self.apertures[:, None], _distances(self.origins, points)
+        beam = Beam(off_axis, -past_focus * (apertures / focal_length), distance, apertures, wavelength)
+        from_origin = _distances(self.foci, np.zeros((1, 2))) - focal_length + distance
+        path = self.arrival(points)
+        path = path + (1 - beam.geometric_share()) ** 2 * (from_origin - path)
+        return TransmitField(path, self.coverage(points, wavelength), beam.amplitude())
 
     def _beam_coordinates(self, points: Float[Values, "point 2"]) -> tuple[Values, Values, Values]:
         """Distances past the focus and off the axis, and the length of the axis up to the focus."""

@@ -101,7 +101,8 @@ def _waves(transmits: Transmits) -> str:
     if isinstance(transmits, PlaneWaves):
         return f"plane, at {_span(np.degrees(transmits.angles))}°"
     if isinstance(transmits, DelayedWaves):
-        angles, elements = _span(np.degrees(transmits.angles).round(1)), _span(transmits.firing.sum(axis=1))
+        angles = _span(np.degrees(transmits.directions).round(1))
+        elements = _span(transmits.firing.sum(axis=1))
         return f"by the delays of {elements} elements, towards {angles}°"
     if isinstance(transmits, FocusedWaves):
         kind, points = "focused at", transmits.foci

@@ -1,17 +1,16 @@
 """`simulate`: channel data from a phantom."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Inexact
 
-from usjax._core.arguments import instance, whole
+from usjax._core.arguments import Number, instance, whole
 from usjax._core.limits import MAX_SAMPLES
 from usjax._core.pytree import is_concrete
 from usjax.acquisition import Acquisition, check_acquisition
 from usjax.beamforming import measurement
+from usjax.beamforming.compounding import listened_to
 from usjax.signal import pulse_filter, time_gain
 from usjax.simulation.rf.phantoms import Phantom
 from usjax.simulation.rf.physics import Physics
@@ -36,7 +35,7 @@ def simulate(
         samples: The length of the record.
         physics: With it, waves leave the elements and spread, and meet whatever else it names. Without it,
             the model is the transpose of beamforming: each scatterer returns a Gaussian pulse, with a peak of
-            its reflectivity times the element's directivity.
+            its reflectivity times the element's directivity, and times a beam's amplitude there.
         key: For the noise.
         noise_db: The level of noise in the probe's band, relative to the echoes' RMS before any TGC.
         method: "das" sums over scatterers, "spectral" over plane waves, and "auto" picks the faster.
@@ -69,11 +68,13 @@ def amplify(
     attenuation: float,
 ) -> Inexact[Array, "transmit element sample"]:
     """Add the electronics' noise, and then the time-gain compensation (TGC) that undoes `attenuation`."""
+    echoes = listened_to(echoes, acquisition)
     echoes = echoes if noise_db is None else _add_noise(echoes, acquisition, key, noise_db)
     return jax.jit(time_gain)(echoes, acquisition, attenuation) if attenuation else echoes
 
 
 @jax.jit
-def _add_noise(echoes: Array, acquisition: Acquisition, key: Array, noise_db: Any) -> Array:
+def _add_noise(echoes: Array, acquisition: Acquisition, key: Array, noise_db: Number) -> Array:
     noise = pulse_filter(jax.random.normal(key, echoes.shape, echoes.dtype), acquisition)
+    noise = listened_to(noise, acquisition)
     return echoes + noise * 10 ** (noise_db / 20) * jnp.linalg.norm(echoes) / jnp.linalg.norm(noise)

@@ -1,0 +1,143 @@
+"""Even brightness where beams, or receive apertures, overlap.
+
+A sum of N waves is made as bright as if each had reached every point as a plane wave does. With coverage `w`,
+amplitude `A`, and `m` = 1 where an element listened, an element's *exposure* to a point is `Σ w A m` over the
+waves. Beams are normalised pixel by pixel. Waves that count everywhere are normalised channel by channel,
+which serves every method.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Inexact
+
+from usjax.acquisition import Acquisition
+from usjax.beamforming.aperture import Aperture, bearing
+from usjax.beamforming.echo import receive_apodization
+from usjax.beamforming.frames import in_batches, slots
+from usjax.beamforming.tuning import tuning_for
+from usjax.geometry import DelayedWaves, FocusedWaves, Probe
+
+_FRINGE = 0.25
+"""Where the beams' coverage adds up to less than this, the image fades out instead of being amplified."""
+
+
+def listened_to(
+    channels: Inexact[Array, "*frame transmit element sample"], acquisition: Acquisition
+) -> Inexact[Array, "*frame transmit element sample"]:
+    """With zeros, whatever the samples held, where an element did not listen."""
+    if acquisition.receive_apertures is None:
+        return channels
+    return jnp.where(jnp.broadcast_to(acquisition.receive_apertures[..., None], channels.shape), channels, 0)
+
+
+def as_received(
+    channels: Inexact[Array, "*frame transmit element sample"], acquisition: Acquisition
+) -> Inexact[Array, "*frame transmit element sample"]:
+    """Ready to sum. Unless the waves are beams, each element weighs the same however often it listened."""
+    channels = listened_to(channels, acquisition)
+    if acquisition.receive_apertures is None or are_overlapping_beams(acquisition):
+        return channels
+    counts = acquisition.receive_apertures.sum(axis=0)
+    weights = counts.sum() / jnp.maximum((counts > 0).sum() * counts, 1)
+    return channels * jnp.broadcast_to(weights[:, None], channels.shape).astype(channels.real.dtype)
+
+
+def as_fired(acquisition: Acquisition) -> Acquisition:
+    """With each focused beam's aperture cut to the array, and foreshortened by the beam's steering."""
+    if not isinstance(waves := acquisition.transmits, FocusedWaves):
+        return acquisition
+    fired = jax.vmap(functools.partial(_fired, acquisition.probe))
+    return acquisition.replace(transmits=FocusedWaves(waves.foci, *fired(*jax.tree.leaves(waves))))
+
+
+def normalized(
+    images: Inexact[Array, "*frame row column"],
+    acquisition: Acquisition,
+    points: Float[Array, "row column 2"],
+    aperture: Aperture,
+) -> Inexact[Array, "*frame row column"]:
+    """A sum over beams, divided by their overlap. Other waves' images are unchanged."""
+    if not are_overlapping_beams(acquisition):
+        return images
+    block = 2**12 if tuning_for().platform == "cpu" else tuning_for().scratch // acquisition.probe.elements
+    some = jax.checkpoint(functools.partial(_gain, acquisition, aperture))
+    gain = in_batches(some, points.reshape(-1, 2), block).reshape(points.shape[:2])
+    return images * jnp.broadcast_to(gain, images.shape).astype(images.real.dtype)
+
+
+def evened(
+    signals: Inexact[Array, "*depth element point"],
+    weights: Float[Array, "element point"],
+    acquisition: Acquisition,
+    points: Float[Array, "point 2"],
+) -> tuple[Inexact[Array, "*depth element point"], Float[Array, "element point"]]:
+    """Delayed signals and their weights, with each element's exposure moved from the one to the other.
+
+    Their products stay the same. An element that seldom listened then counts for little, where its weak
+    signal would have passed for incoherence.
+    """
+    if acquisition.receive_apertures is None:
+        return signals, weights
+    if not are_overlapping_beams(acquisition):
+        return signals, weights * jnp.any(acquisition.receive_apertures, axis=0)[:, None]
+    share = jnp.maximum(_shares(_exposures(acquisition, points)[0]), 1e-6)
+    return signals / jnp.broadcast_to(share, signals.shape), weights * share
+
+
+def are_overlapping_beams(acquisition: Acquisition) -> bool:
+    """Whether images are normalised pixel by pixel. That of a single beam is left as it is."""
+    return isinstance(acquisition.transmits, FocusedWaves | DelayedWaves) and len(acquisition.transmits) > 1
+
+
+def _fired(
+    probe: Probe, focus: Float[Array, " 2"], width: Float[Array, ""], origin: Float[Array, " 2"]
+) -> tuple[Float[Array, ""], Float[Array, " 2"]]:
+    """The width and the centre of one beam's aperture."""
+    offsets = probe.positions - origin[None]
+    normal = jnp.asarray(probe.normals)[(offsets**2).sum(axis=1).argmin()]
+    elements, _ = bearing(normal, *offsets.T)
+    ends = jnp.array([-width, width]) / 2
+    low, high = jnp.clip(ends, elements.min() - probe.width / 2, elements.max() + probe.width / 2)
+    origin = origin + (low + high) / 2 * jnp.array([normal[1], -normal[0]])
+    across, along = bearing(normal, *(focus - origin))
+    return jnp.maximum((high - low) * along / jnp.hypot(across, along), probe.width), origin
+
+
+def _gain(
+    acquisition: Acquisition, aperture: Aperture, points: Float[Array, "point 2"]
+) -> Float[Array, " point"]:
+    exposures, coverage = _exposures(acquisition, points)
+    wanted = len(acquisition.transmits) * jnp.minimum(coverage / _FRINGE, 1)
+    if acquisition.receive_apertures is None:
+        return wanted / jnp.maximum(exposures[0], 1e-6)
+    # An element belongs fully to a point's aperture if it heard half as much of it as any other did.
+    weights = jnp.abs(receive_apodization(acquisition, aperture, points))
+    belonging = (weights * jnp.minimum(2 * _shares(exposures), 1)).sum(axis=0)
+    return wanted * belonging / jnp.maximum((weights * exposures).sum(axis=0), 1e-6)
+
+
+def _shares(exposures: Float[Array, "element point"]) -> Float[Array, "element point"]:
+    return exposures / jnp.maximum(exposures.max(axis=0, keepdims=True), 1e-6)
+
+
+def _exposures(
+    acquisition: Acquisition, points: Float[Array, "point 2"]
+) -> tuple[Float[Array, "_ point"], Float[Array, " point"]]:
+    """Each element's, or one row if all listened, and the sum of the beams' coverage."""
+    listened, count = acquisition.receive_apertures, len(acquisition.transmits)
+
+    @jax.checkpoint
+    def some_waves(waves: Array) -> tuple[Array, Array]:
+        beams = jax.tree.map(lambda leaf: jnp.take(leaf, waves, 0, mode="clip"), acquisition.transmits)
+        _, coverage, amplitude = beams.field(points, acquisition.wavelength)
+        coverage = coverage * (waves < count)[:, None]
+        if listened is None:
+            return (coverage * amplitude).sum(axis=0, keepdims=True), coverage.sum(axis=0)
+        members = jnp.take(listened, waves, 0, mode="clip").T.astype(coverage.dtype)
+        return jnp.matmul(members, coverage * amplitude, precision="highest"), coverage.sum(axis=0)
+
+    exposures, coverage = jax.lax.map(some_waves, slots(count, 128))
+    return exposures.sum(axis=0), coverage.sum(axis=0)
