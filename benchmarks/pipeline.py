@@ -22,7 +22,7 @@ def stored_noise(folder: str) -> Dataset:
     noise = np.random.default_rng(0).standard_normal
     with (
         mock.patch("tfds_builders.simulated_rf.simulated", lambda *_: (np.zeros(1), None)),
-        mock.patch("usjax.pairs.images.form_pair", lambda _, __, grid: noise((2, *grid.shape), "f")),
+        mock.patch("usjax.pairs.images.form_pair", lambda _, __, grid, *rest: noise((2, *grid.shape), "f")),
     ):
         sizes = {"train": PAIRS, "validation": 0, "test": 0, "speckle_frames": 1}
         return store.build("simulated_rf/paper", folder, sizes)

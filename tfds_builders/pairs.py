@@ -16,6 +16,7 @@ import tensorflow_datasets as tfds
 import usjax
 from tfds_builders.base import Builder
 from tfds_builders.work import Made, Work
+from usjax.beamforming.processing import PLAIN, Processing
 from usjax.io.datasets.stored import SPLITTINGS, Example
 from usjax.io.errors import FileError
 from usjax.io.locations import Location
@@ -48,6 +49,7 @@ class Survey:
         method: JSON of whatever decides an item's images, besides its stamp and the grid.
         notes: What was found, for the user.
         unreadable: Files that could not even be listed.
+        processing: The filters and the receive apodization.
     """
 
     acquisition: usjax.Acquisition
@@ -57,6 +59,7 @@ class Survey:
     maps: Maps
     notes: Sequence[str] = ()
     unreadable: Sequence[FileError] = ()
+    processing: Processing = PLAIN
 
     @functools.cached_property
     def in_order(self) -> list[Item]:
@@ -108,7 +111,9 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
         return {split: self._generate_examples(split, items) for split, items in splits.items()}
 
     def _generate_examples(self, split: str, items: Sequence[Item]) -> Iterator[tuple[int, Example]]:
-        make = functools.partial(_normalized, self.generation.work, self.survey.grid, self._maps)
+        make = functools.partial(
+            _normalized, self.generation.work, self.survey.grid, self.survey.processing, self._maps
+        )
         tasks = {self._key([item], self._maps_key): (self._key([item]), item) for item in items}
         return self.generation.examples(split, make, tasks)
 
@@ -157,7 +162,8 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
         """A hash of how any acquisition is beamformed."""
         grid = self.survey.grid
         axes = [(len(axis), f"{axis[0]:.9f}", f"{axis[-1]:.9f}") for axis in (grid.z, grid.x)]
-        return digest(self.name, str(self.version), self.survey.method, axes)
+        processing = [] if self.survey.processing == PLAIN else [vars(self.survey.processing)]
+        return digest(self.name, str(self.version), self.survey.method, axes, *processing)
 
     @functools.cached_property
     def _maps_key(self) -> str:
@@ -180,18 +186,22 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
                         self.generation.advance()
                     return np.stack([setup.input_map, setup.target_map]), stored.manifest["speckle_checksums"]
 
-        def checksums(items: Sequence[Item]) -> dict[str, str]:
+        def checksums(items: Sequence[Item], processing: Processing) -> dict[str, str]:
             """Beamform the items. The pairs wait among the finished tasks, under these keys."""
             tasks = [(self._key([item]), item) for item in items]
             results = zip(
-                tasks, self.generation.run(functools.partial(_beamformed, grid), tasks), strict=True
+                tasks,
+                self.generation.run(functools.partial(_beamformed, grid, processing), tasks),
+                strict=True,
             )
             return {key: made.rows[0]["checksum"] for (key, _), made in results if made.rows}
 
         def pairs(keys: dict[str, str]) -> Iterator[np.ndarray]:
             return (made.examples[0]["pair"] for made in filter(None, map(work.find, keys)))
 
-        speckle, tissue = checksums(maps.speckle), checksums(maps.tissue)
+        processing = self.survey.processing  # Only simulated speckle comes with tissue to set its level.
+        speckle = checksums(maps.speckle, processing.for_simulations() if maps.tissue else processing)
+        tissue = checksums(maps.tissue, processing)
         if not speckle or (maps.tissue and not tissue):
             raise ValueError("every frame that the maps need is corrupt: replace them, or give `maps` a file")
         made = images.mean_maps(lambda: pairs(speckle), pairs(tissue), grid)
@@ -200,23 +210,29 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
         )  # Settings say all about simulated speckle.
 
 
-def _beamformed(grid: usjax.Grid, item: Item, hold_device: HoldDevice) -> Made:
+def _beamformed(grid: usjax.Grid, processing: Processing, item: Item, hold_device: HoldDevice) -> Made:
     """The checksum is of the channel data, since the images' last digits vary between machines."""
     try:
         channels, acquisition = item.read()
     except FileError as error:
         return Made(corrupt=str(error))
     with hold_device():
-        pair = images.form_pair(channels, acquisition, grid)
+        pair = images.form_pair(channels, acquisition, grid, processing)
     checksum = hashlib.sha256(np.ascontiguousarray(channels).data).hexdigest()[:16]
     return Made([{"pair": pair}], [{"checksum": checksum}])
 
 
 def _normalized(
-    work: Work, grid: usjax.Grid, maps: np.ndarray, task: tuple[str, Item], hold_device: HoldDevice
+    work: Work,
+    grid: usjax.Grid,
+    processing: Processing,
+    maps: np.ndarray,
+    task: tuple[str, Item],
+    hold_device: HoldDevice,
 ) -> Made:
     key, item = task
-    made = work.find(key) or _beamformed(grid, item, hold_device)  # It may have set the level of the maps.
+    # It may have been formed already, to set the level of the maps.
+    made = work.find(key) or _beamformed(grid, processing, item, hold_device)
     if made.corrupt:
         return made
     pair = made.examples[0]["pair"] / maps

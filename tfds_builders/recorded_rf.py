@@ -12,13 +12,21 @@ from pydantic import BeforeValidator, PositiveInt
 import usjax
 from tfds_builders.base import BuilderConfig
 from tfds_builders.pairs import PairBuilder, Survey
+from usjax.beamforming.processing import PLAIN, Processing
 from usjax.io.archives import is_remote
 from usjax.io.locations import locate
 from usjax.pairs import maps
 from usjax.pairs.digests import digest
 from usjax.pairs.geometry import Geometry, Pixels
 from usjax.pairs.maps import Item
-from usjax.pairs.recordings import RecordingFile, check_alike, find_recordings, read_frame, shared_grid
+from usjax.pairs.recordings import (
+    RecordingFile,
+    assumed_in,
+    check_alike,
+    find_recordings,
+    read_frame,
+    shared_grid,
+)
 
 SHARES = {"validation": 0.1, "test": 0.2}
 """Of the subjects, unless the settings name them."""
@@ -37,6 +45,7 @@ class Recordings(Geometry, frozen=True):
     frame_step: PositiveInt = 1
     suffixes: Words = (".h5", ".hdf5", ".uff", ".mat", ".npz", ".npy")
     load: dict[str, object] = {}  # noqa: RUF012
+    processing: Processing = PLAIN
     maps: str | None = None
     simulated_frames: PositiveInt = 8
 
@@ -88,7 +97,7 @@ class RecordedRf(PairBuilder):
         else:
             count = settings.simulated_frames
             used = maps.chosen(settings.maps, count, examples, first.acquisition, grid, first.shape[-1])
-        notes = [f"Found {len(examples)} frames in {len(files)} files"]
+        notes = [f"Found {len(examples)} frames in {len(files)} files", *assumed_in(files + speckle)]
         notes += [
             f"Subjects for {split}: {', '.join(sorted(name for name in splits if splits[name] == split))}"
             for split in ("train", *SHARES)
@@ -97,15 +106,22 @@ class RecordedRf(PairBuilder):
         described = settings.load.get("describe")
         method = [settings.load, described and locate(described).read_text(encoding="utf-8")]
         return Survey(
-            first.acquisition, grid, method, examples, used, [*notes, f"Maps: {used.origin}"], unreadable
+            first.acquisition,
+            grid,
+            method,
+            examples,
+            used,
+            [*notes, f"Maps: {used.origin}"],
+            unreadable,
+            settings.processing,
         )
 
     def _items(self, file: RecordingFile, labels: dict[str, str], splits: dict[str, list[str]]) -> list[Item]:
-        read = functools.partial(read_frame, file.member, self.settings.load)
+        read = functools.partial(read_frame, file.member, file.stamp, self.settings.load)
         return [
             Item(
                 {"name": f"{file.member.name}#{frame}"} | labels,
-                file.member.stamp,
+                file.stamp,
                 functools.partial(read, frame),
                 splits,
             )

@@ -14,7 +14,9 @@ import usjax
 from tfds_builders.base import Builder, BuilderConfig
 from tfds_builders.work import Made
 from usjax._core.settings import Seed, Settings
+from usjax.beamforming.processing import PLAIN, Processing
 from usjax.enhancement.requirements import plane_angles
+from usjax.io.channels.summary import assumption_notes, assumptions
 from usjax.io.datasets.stored import SPLITS, Example
 from usjax.io.errors import concerning
 from usjax.io.locations import Location
@@ -47,6 +49,7 @@ class Like(Probes, frozen=True):
 
     source: str | None = None
     frames: NonNegativeInt = FRAMES
+    processing: Processing = PLAIN
 
 
 class SimulatedProbes(Builder):
@@ -91,7 +94,8 @@ class SimulatedProbes(Builder):
 
     def recipe(self) -> str:
         """Of what the source holds, so that moving it changes nothing."""
-        return digest(self.name, str(self.version), self.settings.model_dump(exclude={"source"}), self._like)
+        unset = {"source", "processing"} if self._processing == PLAIN else {"source"}
+        return digest(self.name, str(self.version), self.settings.model_dump(exclude=unset), self._like)
 
     def workload(self) -> tuple[int, int]:
         probes = [(split, probe) for split in SPLITS for probe in range(getattr(self.settings, split))]
@@ -116,7 +120,7 @@ class SimulatedProbes(Builder):
         return Made(examples, [{"name": example["name"]} for example in examples])
 
     def _simulated(self, split: str, probe: int) -> Scenes:
-        scenes = tiles.simulated_tiles(*self._rig(split, probe), self._scenes(split))
+        scenes = tiles.simulated_tiles(*self._rig(split, probe), self._scenes(split), self._processing)
         return {f"{split}-probe-{probe}/scene-{number}": made for number, made in enumerate(scenes)}
 
     def _recorded(self) -> Scenes:
@@ -124,7 +128,7 @@ class SimulatedProbes(Builder):
         acquisition, rig = self._recording.acquisition, rig_of(self._recording)
         rng = np.random.default_rng(self.settings.seed)
         return {
-            f"recorded-{number}": tiles.recorded_tiles(frame, acquisition, rig, rng)
+            f"recorded-{number}": tiles.recorded_tiles(frame, acquisition, rig, rng, self._processing)
             for number, frame in enumerate(self._frames)
         }
 
@@ -149,7 +153,13 @@ class SimulatedProbes(Builder):
         recording = usjax.load(self.settings.source)
         with concerning(self.settings.source):
             plane_angles(recording.acquisition)
+        for note in assumption_notes(assumptions(recording)):
+            self.on_note(note)
         return recording
+
+    @property
+    def _processing(self) -> Processing:
+        return self.settings.processing if isinstance(self.settings, Like) else PLAIN
 
     @cached_property
     def _like(self) -> str:

@@ -43,7 +43,7 @@ def write_sources(folder):
         os.utime(path, (1e9, 1e9))
 
 
-def flat_tiles(key, rig, scenes):
+def flat_tiles(key, rig, scenes, *_):
     """In place of `simulated_tiles`: it shows which key and probe it was given."""
     for scene in range(scenes):
         tile = np.full((672, 252), jax.random.key_data(key)[-1] % 1000 + scene, np.float32)

@@ -44,7 +44,7 @@ def test_simulated_rf(check, monkeypatch):
         check.simulating()
         return noise(settings, stream, index)
 
-    def form_pair(channels, acquisition, grid):
+    def form_pair(channels, acquisition, grid, processing):
         return np.resize(channels, (2, *grid.shape))
 
     monkeypatch.setattr(simulated_rf, "simulated", simulated)
@@ -53,7 +53,7 @@ def test_simulated_rf(check, monkeypatch):
 
 
 def test_simulated_probes(check, monkeypatch):
-    def simulated_tiles(key, rig, scenes):
+    def simulated_tiles(key, rig, scenes, processing):
         rng, devices = tiles.generator(key), set()
         for _ in range(scenes):
             check.simulating()

@@ -14,7 +14,7 @@ ACQUISITION = usjax.Acquisition(PROBE, usjax.PlaneWaves(np.deg2rad(np.arange(-7,
 
 
 def test_a_probe_that_is_not_centred_gives_the_same_tiles(monkeypatch):
-    def offsets(channels, acquisition, grid, analytic):
+    def offsets(channels, acquisition, grid, **options):
         """In place of an image: how far each pixel lies from the first element."""
         return np.linalg.norm(grid.points() - acquisition.probe.positions[:1, None], axis=-1)
 

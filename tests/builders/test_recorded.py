@@ -13,6 +13,7 @@ from tests.buckets import new_bucket
 from tests.builders import epfl
 from tests.builders.test_invivo import brightest
 from tfds_builders import store
+from usjax import workflows
 from usjax.io.locations import file_sizes, locate
 from usjax.io.models import load_setup
 from usjax.training.interface import marks_of
@@ -149,3 +150,42 @@ def test_a_source_at_a_url_gives_the_same_dataset(kind, folder, tmp_path, cache,
     )
     assert remote.fingerprint == local.fingerprint and f"Skipped {head}/bo/bad.mat: " in notes[-1]
     np.testing.assert_array_equal(remote.splits["test"][0]["target"], local.splits["test"][0]["target"])
+
+
+def test_pairs_take_the_filters_and_the_aperture_and_a_descriptors_own_files(tmp_path):
+    source, frame, notes = tmp_path / "mine", np.asarray(epfl.echoes(*POINTS[0])), []
+    for subject in ("ann", "speckle"):
+        (source / subject).mkdir(parents=True)
+        np.save(source / subject / "a.npy", frame if subject == "ann" else epfl.noise(0))
+        np.save(source / subject / "angles.npy", epfl.ANGLES)
+    (tmp_path / "a.toml").write_text(
+        f"""data = "data"
+        axes = ["transmit", "element", "sample"]
+        sampling_frequency = {epfl.SAMPLING}
+        center_frequency = {PROBE.center_frequency}
+        pitch = {PROBE.pitch}
+        start_time = {ACQUISITION.start_time}
+        angles = {{ file = "angles.npy" }}"""
+    )
+
+    def target():
+        dataset = workflows.build_dataset(
+            "recorded_rf",
+            source=source,
+            data_dir=tmp_path / "data",
+            maps=source / "speckle",
+            settings=GRID | {"load.describe": str(tmp_path / "a.toml")},
+            processing=workflows.ProcessingOptions(band=(4e6, 6e6), f_number=2.0, window="hann"),
+            on_note=notes.append,
+        )
+        setup = load_setup(dataset.folder)
+        return dataset.splits["train"][0]["target"] * setup.target_map, setup.grid
+
+    first, grid = target()
+    acquisition = usjax.load(source / "ann/a.npy", describe=tmp_path / "a.toml").acquisition
+    filtered = usjax.signal.bandpass(frame, acquisition, (4e6, 6e6))
+    expected = usjax.beamform(filtered, acquisition, grid, f_number=2.0, window="hann")
+    np.testing.assert_allclose(first, expected, atol=1e-2 * np.abs(expected).max())
+    assert any("sound speed 1540 m/s (default; 2 of 2 files)" in note for note in notes)
+    np.save(source / "ann/angles.npy", epfl.ANGLES[::-1] * -1 + 5e-4)
+    assert not np.array_equal(target()[0], first)

@@ -25,9 +25,16 @@ class Processing:
     f_number: float | None = None
     window: str = "tukey"
 
+    def for_simulations(self) -> "Processing":
+        """Without the time-gain compensation, which is for the recorded tissue's attenuation."""
+        return dataclasses.replace(self, tgc=None)
+
     def filtered(
         self, channels: Num[np.ndarray | jax.Array, "*trace sample"], acquisition: Acquisition
     ) -> Num[np.ndarray | jax.Array, "*trace sample"]:
         if self.band:
             channels = bandpass(channels, acquisition, self.band)
         return time_gain(channels, acquisition, self.tgc) if self.tgc else channels
+
+
+PLAIN = Processing()

@@ -11,7 +11,7 @@ from usjax.cli.commands import command
 from usjax.cli.forms import LOCATION
 from usjax.cli.progress import progress
 from usjax.cli.text import print_table, say
-from usjax.workflows.options import DataDir, DatasetFormat, Settings
+from usjax.workflows.options import DataDir, DatasetFormat, ProcessingOptions, Settings
 
 Name = Annotated[str, Argument(help="Such as simulated_rf/demo or invivo_rf. `usjax dataset list` has all.")]
 
@@ -22,6 +22,7 @@ app = Typer(help="Build training data, and look at it.", rich_markup_mode=None)
 @command
 def build(
     name: Name,
+    processing: ProcessingOptions,
     source: Annotated[
         list[str] | None,
         Option(metavar=LOCATION, help="A folder or a zip to build from. It may be repeated."),
@@ -46,6 +47,7 @@ def build(
             data_dir=data_dir,
             maps=maps,
             settings=settings,
+            processing=processing,
             skip_corrupt=skip_corrupt,
             file_format=file_format,
             beam=beam,
@@ -75,7 +77,8 @@ def show(
     name: Name,
     data_dir: DataDir = None,
     out: Annotated[
-        str | None, Option(metavar=LOCATION, help="The contact sheet: by default, a PNG named for it, here.")
+        str | None,
+        Option(metavar=LOCATION, help="A .png, .pdf or .svg. By default a PNG named for it, here."),
     ] = None,
     count: Annotated[int, Option(min=1, max=48, help="How many pairs it has.")] = 9,
 ) -> None:

@@ -10,13 +10,14 @@ from usjax import workflows
 from usjax.cli.forms import NetworkToTrain
 from usjax.cli.progress import progress
 from usjax.cli.text import say, say_note
-from usjax.workflows.options import Cluster, Recipe, RecordingOptions
+from usjax.workflows.options import Cluster, ProcessingOptions, Recipe, RecordingOptions
 
 
 def train(
     recipe: Recipe,
     cluster: Cluster,
     reading: RecordingOptions,
+    processing: ProcessingOptions,
     workdir: Annotated[
         str | None, Option(metavar="DIR", help="The run's folder: runs/demo, or with --like, runs/mine.")
     ] = None,
@@ -39,6 +40,7 @@ def train(
             network=network,
             like=like,
             reading=reading,
+            processing=processing,
             cluster=cluster,
             profile=profile,
             on_progress=show,
@@ -46,7 +48,8 @@ def train(
         )
     print_trained(trained)
     if like is not None:
-        say(f"Next: usjax enhance FILE --model {shlex.quote(str(trained.workdir))} --out enhanced.h5")
+        model = ["--model", str(trained.workdir), *processing.as_flags()]
+        say(f"Next: usjax enhance FILE {shlex.join(model)} --out enhanced.h5")
 
 
 def print_trained(trained: "workflows.Trained") -> None:

@@ -1,5 +1,6 @@
 """The RF image of one plane wave and the compound of many, with the maps that normalise them."""
 
+import functools
 from collections.abc import Callable, Iterable
 
 import jax
@@ -9,6 +10,7 @@ from jaxtyping import Float, Num
 
 from usjax.acquisition import Acquisition
 from usjax.beamforming import beamform
+from usjax.beamforming.processing import PLAIN, Processing
 from usjax.enhancement import mean_level, straightest_wave
 from usjax.geometry import Grid
 from usjax.imaging import bmode
@@ -19,12 +21,16 @@ from usjax.simulation import simulate, uniform_phantom
 
 
 def form_pair(
-    channels: Num[np.ndarray, "transmit element sample"], acquisition: Acquisition, grid: Grid
+    channels: Num[np.ndarray, "transmit element sample"],
+    acquisition: Acquisition,
+    grid: Grid,
+    processing: Processing = PLAIN,
 ) -> Float[np.ndarray, "2 z x"]:
     """The RF image of the wave nearest 0°, and that of all the waves."""
-    wave = straightest_wave(acquisition)
-    one = beamform(channels[wave : wave + 1], acquisition.select(wave), grid)
-    return np.stack([np.asarray(image).real for image in (one, beamform(channels, acquisition, grid))])
+    wave, traces = straightest_wave(acquisition), processing.filtered(channels, acquisition)
+    form = functools.partial(beamform, grid=grid, f_number=processing.f_number, window=processing.window)
+    one = form(traces[wave : wave + 1], acquisition.select(wave))
+    return np.stack([np.asarray(image).real for image in (one, form(traces, acquisition))])
 
 
 def mean_maps(

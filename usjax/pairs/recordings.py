@@ -1,9 +1,12 @@
 """A folder of multi-angle recordings that one dataset of pairs can be formed from."""
 
+import collections
+import contextlib
 import dataclasses
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,8 +16,11 @@ from usjax.acquisition import Acquisition
 from usjax.enhancement.requirements import TOLERANCE, straightest_wave
 from usjax.geometry import Grid
 from usjax.io import archives
+from usjax.io.channels.descriptor import files_beside
 from usjax.io.channels.loading import load
+from usjax.io.channels.summary import Parameter, assumption_notes, assumptions
 from usjax.io.errors import FileError, concerning
+from usjax.io.locations import Location, locate
 from usjax.pairs.geometry import Geometry
 
 LoadOptions: TypeAlias = Mapping[str, Any]
@@ -26,11 +32,19 @@ _latest = threading.local()
 
 @dataclasses.dataclass(frozen=True)
 class RecordingFile:
-    """A file of plane waves, with the `shape` of its channel data: `(frame, transmit, element, sample)`."""
+    """A file of plane waves.
+
+    Attributes:
+        shape: Of its channel data: `(frame, transmit, element, sample)`.
+        stamp: Changes when the file does, or one that its descriptor reads beside it.
+        assumed: The parameters that were estimated or left at a default.
+    """
 
     member: archives.Member
     acquisition: Acquisition
     shape: tuple[int, ...]
+    stamp: str
+    assumed: list[Parameter]
 
 
 def find_recordings(
@@ -43,11 +57,14 @@ def find_recordings(
         apart: Folders whose files are passed over.
     """
     files, unreadable = [], []
-    for member in archives.files(source, tuple(suffix.lower() for suffix in suffixes)):
-        if any(map(member.is_within, apart)):
+    members = list(archives.files(source, tuple(suffix.lower() for suffix in suffixes)))
+    beside = {member.url: _beside(member, options) for member in members}
+    settings_files = {str(file) for each in beside.values() for file in each}
+    for member in members:
+        if any(map(member.is_within, apart)) or member.url in settings_files:
             continue
         try:
-            with member.on_disk() as path, concerning(path):
+            with _readable(member, options) as path, concerning(path):
                 recording = load(path, **options)
                 straightest_wave(recording.acquisition)
                 if np.ptp(recording.acquisition.angles) == 0:
@@ -55,7 +72,12 @@ def find_recordings(
         except FileError as error:
             unreadable.append(error)
             continue
-        files.append(RecordingFile(member, recording.acquisition, recording.channels.shape))
+        stamp = member.stamp + "".join(map(_stamp, beside[member.url]))
+        files.append(
+            RecordingFile(
+                member, recording.acquisition, recording.channels.shape, stamp, assumptions(recording)
+            )
+        )
     if not files:
         why = unreadable[-1] if unreadable else f"outside the maps, no file ends in {', '.join(suffixes)}"
         raise ValueError(f"{source} holds no recording that can be used: {why}")
@@ -63,12 +85,44 @@ def find_recordings(
 
 
 def read_frame(
-    member: archives.Member, options: LoadOptions, frame: int
+    member: archives.Member, stamp: str, options: LoadOptions, frame: int
 ) -> tuple[Num[np.ndarray, "transmit element sample"], Acquisition]:
-    with member.on_disk() as path:
-        if getattr(_latest, "key", None) != (key := (path, member.stamp, options)):
+    with _readable(member, options) as path:
+        if getattr(_latest, "key", None) != (key := (path, stamp, options)):
             _latest.recording, _latest.key = load(path, **options), key
         return _latest.recording.channels[frame], _latest.recording.acquisition
+
+
+def assumed_in(files: Sequence[RecordingFile]) -> list[str]:
+    """A sentence on what was assumed. Where a value differs between files, it gives the first's."""
+    counts = collections.Counter(each.name for file in files for each in file.assumed)
+    first = {each.name: each for file in reversed(files) for each in file.assumed}
+    return assumption_notes(
+        Parameter(name, first[name].value, f"{first[name].source}; {count} of {len(files)} files")
+        for name, count in counts.items()
+    )
+
+
+def _beside(member: archives.Member, options: LoadOptions) -> list[Location]:
+    return files_beside(member.url, options.get("describe"))
+
+
+@contextlib.contextmanager
+def _readable(member: archives.Member, options: LoadOptions) -> Iterator[Location]:
+    """A local copy, unless the descriptor needs the recording's own folder."""
+    if _beside(member, options):
+        yield locate(member.url)
+    else:
+        with member.on_disk() as path:
+            yield path
+
+
+def _stamp(file: Location) -> str:
+    return (
+        f" {file.stat().st_size} {file.stat().st_mtime_ns}"
+        if isinstance(file, Path)
+        else f" {file.listed().version}"
+    )
 
 
 def check_alike(first: RecordingFile, file: RecordingFile) -> None:

@@ -16,6 +16,7 @@ import scipy
 from usjax.acquisition import Acquisition
 from usjax.beamforming import beamform, plan
 from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.processing import PLAIN, Processing
 from usjax.enhancement.requirements import MANY_WAVES
 from usjax.geometry import Grid, PlaneWaves, Probe
 from usjax.imaging import default_grid
@@ -88,11 +89,15 @@ def random_rig(key: jax.Array) -> Rig:
     return Rig(probe, generator(jax.random.fold_in(key, 1)).uniform(0.55, 1) * (240 - 0.3 * aperture))
 
 
-def simulated_tiles(key: jax.Array, rig: Rig, scenes: int) -> Iterator[list[Example]]:
+def simulated_tiles(
+    key: jax.Array, rig: Rig, scenes: int, processing: Processing = PLAIN
+) -> Iterator[list[Example]]:
     """The tiles of each scene. Inputs have noise, reverberation and motion, and targets have none."""
     acquisition, grid, rng = rig.acquisition(), rig.grid(), generator(key)
     samples = int(rng.uniform(2, 2.4) * 4 * grid.z[-1] / rig.wavelength)
-    spectral = plan(acquisition, grid, samples, method="spectral")
+    spectral = plan(
+        acquisition, grid, samples, method="spectral", f_number=processing.f_number, window=processing.window
+    )
     pulse, fan = random_pulse(jax.random.fold_in(key, scenes), rig.probe), np.arange(len(FAN))
 
     def image(
@@ -100,8 +105,9 @@ def simulated_tiles(key: jax.Array, rig: Rig, scenes: int) -> Iterator[list[Exam
     ) -> np.ndarray:
         part = acquisition.select(waves)
         echoes = record(field.select(waves), part.replace(start_time=lag), samples, physics)
+        channels = amplify(echoes, part, key, noise_db, physics.time_gain)
         return np.asarray(
-            beamform(amplify(echoes, part, key, noise_db, physics.time_gain), part, grid, plan=spectral)
+            beamform(processing.for_simulations().filtered(channels, part), part, grid, plan=spectral)
         )
 
     def noisy_image(field: Field, physics: Physics, waves: np.ndarray, key: jax.Array) -> np.ndarray:
@@ -122,14 +128,18 @@ def simulated_tiles(key: jax.Array, rig: Rig, scenes: int) -> Iterator[list[Exam
             few = acquisition.select(waves := rig.choose(rng, which))
             target = as_insonified_by(compound, acquisition.select(fan), few, grid)
             pair = np.stack([noisy_image(field, physics, waves, input_key), target])
-            if which == 1 and rng.random() < 0.6:
+            if which == 1 and not processing.f_number and rng.random() < 0.6:
                 pair = _narrowed(pair, few, Aperture(rng.uniform(0.75, 2.2)))
             examples += _cut(pair, few, grid, rig.tiles(which), rng)
         yield examples
 
 
 def recorded_tiles(
-    channels: Any, acquisition: Acquisition, rig: Rig, rng: np.random.Generator
+    channels: Any,
+    acquisition: Acquisition,
+    rig: Rig,
+    rng: np.random.Generator,
+    processing: Processing = PLAIN,
 ) -> list[Example]:
     """The tiles of one frame of a recording with many angles, which are the rig's."""
     top = default_grid(acquisition, channels.shape[-1]).points()[0, 0, 1]
@@ -139,7 +149,9 @@ def recorded_tiles(
     under = Grid(grid.x + np.mean(acquisition.probe.positions[:, 0]), grid.z)
 
     def image(waves: Any) -> np.ndarray:
-        return np.asarray(beamform(channels[waves], acquisition.select(waves), under, analytic=False))
+        part, f_number, window = acquisition.select(waves), processing.f_number, processing.window
+        traces = processing.filtered(channels[waves], part)
+        return np.asarray(beamform(traces, part, under, f_number=f_number, window=window, analytic=False))
 
     compound = image(slice(None))
     for which in range(INPUTS):

@@ -15,12 +15,13 @@ from usjax.io.models import stored_setup
 from usjax.io.outputs import PICTURE_SUFFIXES
 from usjax.losses import calibrate
 from usjax.training.interface import Dataset
-from usjax.workflows.declaring import check_option
-from usjax.workflows.options import DatasetFormat
+from usjax.workflows.declaring import OptionError, check_option
+from usjax.workflows.options import DatasetFormat, ProcessingOptions
 from usjax.workflows.outputs import check_suffixes
 from usjax.workflows.reporting import OnNote, OnProgress, Progress, ignore
 
 Levels: TypeAlias = tuple[str, int, float, float, float, float]
+_FROM_RECORDINGS = ("recorded_rf", "simulated_probes/like")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +73,7 @@ def build_dataset(
     data_dir: PathLike | None = None,
     maps: PathLike | None = None,
     settings: Mapping[str, object] | None = None,
+    processing: ProcessingOptions = ProcessingOptions(),
     skip_corrupt: bool = False,
     file_format: Literal["array_record", "tfrecord"] = "array_record",
     beam: bool = False,
@@ -87,6 +89,7 @@ def build_dataset(
         data_dir: Where datasets are kept: `$TFDS_DATA_DIR` or `~/tensorflow_datasets` by default.
         maps: For a source without frames of uniform speckle: a file of normalisation maps, or `"simulated"`.
         settings: Changes to the dataset's settings, by name.
+        processing: The filters and the receive apodization, for `recorded_rf` and `simulated_probes/like`.
         skip_corrupt: Leave out what cannot be read.
         file_format: `tfrecord` adds a copy for `tfds.load`.
         beam: Run on Apache Beam: by default, on its local runner.
@@ -95,11 +98,13 @@ def build_dataset(
         on_note: Called with a sentence on anything that was skipped or assumed.
     """
     check_option("file_format", file_format, DatasetFormat)
+    if processing.as_settings() and not name.startswith(_FROM_RECORDINGS):
+        raise OptionError(f"`band`, `tgc`, `f_number` and `window` are for {' and '.join(_FROM_RECORDINGS)}")
     flags = [f"--{option.removeprefix('--')}" for option in beam_options]
     return store.build(
         name,
         data_dir,
-        dict(settings or {}) | ({"maps": str(maps)} if maps else {}),
+        dict(settings or {}) | processing.as_settings() | ({"maps": str(maps)} if maps else {}),
         source=source,
         skip_corrupt=skip_corrupt,
         tfrecord=file_format == "tfrecord",
@@ -115,12 +120,13 @@ def open_dataset(
     fingerprint: str | None = None,
     *,
     source: PathLike | None = None,
+    settings: Mapping[str, object] | None = None,
     on_progress: OnProgress = ignore,
     on_note: OnNote = ignore,
 ) -> Dataset:
     """The stored version with a run's `fingerprint`, or else the latest. It is built if there is none."""
     dataset = store.load(name, data_dir, fingerprint) or store.build(
-        name, data_dir, source=source, on_progress=_counting(on_progress), on_note=on_note
+        name, data_dir, settings, source=source, on_progress=_counting(on_progress), on_note=on_note
     )
     return dataclasses.replace(dataset, name=name, data_dir=str(store.data_root(data_dir)))
 

@@ -38,6 +38,9 @@ from usjax.workflows.recordings import (
 from usjax.workflows.reporting import OnProgress, ignore
 
 _GRID_FIX = "give a smaller `pixel_mm` or a larger `shape`, or neither, and no sector"
+_MOST_F_NUMBER = {"tukey": 2.5, "rectangular": 2.5, "hann": 1.75, "hamming": 1.75}
+_LEAST_BAND = (0.7, 1.3)
+"""In centre frequencies. docs/enhancing.md has the measurements behind both limits."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Enhanced:
         transmits_in_file: How many the file has.
         normalization: How the images were normalised, for a network that needs it.
         assumed: The parameters that the file does not give, and that were estimated or left at a default.
-        notes: The sentences that the command prints on how the file was read, those parameters among them.
+        notes: The sentences that the command prints on how the file was read, and on options that harm.
     """
 
     files: list[Location]
@@ -102,7 +105,11 @@ def enhance(
         several = reading.transmits is not None and enhancer.domain.takes_sums
         waves = list(range(len(angles))) if several else [int(np.abs(angles).argmin())]
         acquisition = recording.acquisition.select(waves)
-        enhancer.domain.check(acquisition, _like_command(file, reading))
+        enhancer.domain.check(acquisition, _like_command(file, reading, processing))
+        cautions = []
+        if model is None and (narrowed := _narrowed(processing, acquisition.probe.center_frequency)):
+            command = _like_command(file, reading, processing)
+            cautions = [f"The shipped enhancer dims tissue with {narrowed}. Train for it with: {command}"]
         chosen: Grid | PolarGrid
         if isinstance(grid, GridOptions):
             chosen = choose_grid(acquisition, recording.channels.shape[-1], grid)
@@ -156,11 +163,21 @@ def enhance(
         transmits_in_file=recording.transmits_in_file,
         normalization=enhancer.normalization(acquisition, grid),
         assumed=assumptions(recording),
-        notes=reading_notes(recording),
+        notes=reading_notes(recording) + cautions,
     )
 
 
-def _like_command(file: PathLike, reading: RecordingOptions) -> str:
+def _narrowed(processing: ProcessingOptions, center_frequency: float) -> str:
+    """What leaves tissue's spectrum narrower than the shipped weights know, so that it passes for clutter."""
+    most = _MOST_F_NUMBER[processing.window]
+    low, high = (share * center_frequency for share in _LEAST_BAND)
+    causes = [f"an `f_number` above {most:g}"] if (processing.f_number or 0) > most else []
+    if processing.band and (processing.band[0] > low or processing.band[1] < high):
+        causes.append(f"a `band` that cuts into {low / 1e6:.3g} to {high / 1e6:.3g} MHz")
+    return " or ".join(causes)
+
+
+def _like_command(file: PathLike, reading: RecordingOptions, processing: ProcessingOptions) -> str:
     """The command that trains for `file`, read as it is being read now."""
     every_frame = as_written(dataclasses.replace(reading, frames=None))
     options = [
@@ -168,4 +185,6 @@ def _like_command(file: PathLike, reading: RecordingOptions) -> str:
         for name, value in every_frame.items()
         if value is not None
     ]
-    return shlex.join(["usjax", "train", f"--like={file}", *options, "--workdir", "runs/mine"])
+    return shlex.join(
+        ["usjax", "train", f"--like={file}", *options, *processing.as_flags(), "--workdir", "runs/mine"]
+    )

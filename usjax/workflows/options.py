@@ -162,6 +162,25 @@ class ProcessingOptions(Options):
         if self.f_number is None and self.window != "tukey":
             raise OptionError(f"`window` {self.window} needs an `f_number`")
 
+    def as_settings(self) -> dict[str, object]:
+        """Those that were changed, as a dataset's settings."""
+        return {f"processing.{name}": value for name, value in self._changed().items()}
+
+    def as_flags(self) -> list[str]:
+        """The same, as words of a command."""
+        words = []
+        for name, value in self._changed().items():
+            values = value if isinstance(value, tuple | list) else [value]
+            words += [
+                f"--{name.replace('_', '-')}",
+                *(each if isinstance(each, str) else f"{each:.12g}" for each in values),
+            ]
+        return words
+
+    def _changed(self) -> dict[str, object]:
+        defaults = vars(ProcessingOptions())
+        return {name: getattr(self, name) for name, value in defaults.items() if getattr(self, name) != value}
+
 
 @dataclasses.dataclass(frozen=True)
 class BeamformerOptions(ProcessingOptions):

@@ -6,6 +6,7 @@ import usjax
 from usjax.enhancement import Network
 from usjax.enhancement.requirements import plane_angles
 from usjax.io.locations import Location, PathLike, locate
+from usjax.pairs.digests import digest
 from usjax.pairs.like import recording_digest, spread_frames
 from usjax.training.choosing import check_start
 from usjax.training.interface import Dataset
@@ -13,7 +14,7 @@ from usjax.training.runs import has_run
 from usjax.training.tasks.enhancer import LossFunction
 from usjax.workflows.datasets import open_dataset
 from usjax.workflows.declaring import OptionError
-from usjax.workflows.options import DEFAULT_WORKDIR, Cluster, Recipe, RecordingOptions
+from usjax.workflows.options import DEFAULT_WORKDIR, Cluster, ProcessingOptions, Recipe, RecordingOptions
 from usjax.workflows.recordings import read_recording, reading_notes
 from usjax.workflows.reporting import OnNote, OnProgress, ignore
 from usjax.workflows.runs import Trained, check_data, configure, connect, run
@@ -30,6 +31,7 @@ def train(
     data: Dataset | None = None,
     like: PathLike | None = None,
     reading: RecordingOptions = RecordingOptions(),
+    processing: ProcessingOptions = ProcessingOptions(),
     cluster: Cluster = Cluster(),
     profile: bool = False,
     on_progress: OnProgress = ignore,
@@ -47,6 +49,7 @@ def train(
         like: A recording. The shipped enhancer is fine-tuned for its probe and transmits, on a dataset that
             is simulated in the run's folder.
         reading: How to read `like`.
+        processing: With `like`: the filters and the receive apodization to train for.
         cluster: The other hosts. Each makes this same call.
         profile: Write a JAX trace of a few steps, in the run's `tensorboard/`.
         on_progress: Called as the dataset is built, and after each step.
@@ -57,8 +60,8 @@ def train(
     """
     check_data(recipe, data)
     if like is None:
-        if reading.given():
-            raise OptionError("the options for reading a recording need `like` FILE")
+        if reading.given() or processing.as_settings():
+            raise OptionError("the options for reading and filtering a recording need `like` FILE")
         config, folder = configure(recipe, network), locate(workdir or DEFAULT_WORKDIR)
         connect(cluster)
         return run(
@@ -70,14 +73,25 @@ def train(
     config = configure(dataclasses.replace(recipe, preset=recipe.preset or "like"), network)
     folder = locate(workdir or LIKE_WORKDIR)
     check_start(config, folder)
-    source = _copy_recording(like, reading, folder, on_note)
-    open_dataset(LIKE_DATASET, source.parent, source=source, on_progress=on_progress, on_note=on_note)
+    source = _copy_recording(like, reading, processing, folder, on_note)
+    open_dataset(
+        LIKE_DATASET,
+        source.parent,
+        source=source,
+        settings=processing.as_settings(),
+        on_progress=on_progress,
+        on_note=on_note,
+    )
     config = config.changed({"data.name": LIKE_DATASET, "data.dir": str(source.parent)})
     return run(config, folder, on_progress, on_note, profile=profile, network=network, loss=loss)
 
 
 def _copy_recording(
-    file: PathLike, reading: RecordingOptions, workdir: Location, on_note: OnNote
+    file: PathLike,
+    reading: RecordingOptions,
+    processing: ProcessingOptions,
+    workdir: Location,
+    on_note: OnNote,
 ) -> Location:
     """Save a few frames, as they are read now, in a data folder of their own within the run's.
 
@@ -89,7 +103,10 @@ def _copy_recording(
         copy = usjax.Recording(spread_frames(recording), recording.acquisition)
     for note in reading_notes(recording):
         on_note(note)
-    folder = workdir.resolve() / f"data-{recording_digest(copy)[:8]}"
+    name = recording_digest(copy)
+    if processing.as_settings():
+        name = digest(name, processing.as_flags())
+    folder = workdir.resolve() / f"data-{name[:8]}"
     if has_run(workdir) and not folder.exists():
         raise ValueError(
             f"{workdir} holds a run that is not for {file} as it is read now: choose another workdir"

@@ -24,7 +24,8 @@ VERSION = 1
 
 def read_described(recording: PathLike, path: PathLike) -> Contents:
     """What the file `recording` holds, according to the descriptor at `path`."""
-    descriptor, arrays = _descriptor(recording, path), Arrays(recording)
+    descriptor, arrays = _descriptor(path), Arrays(recording)
+    _files(recording, descriptor, path)  # Refuses one outside the folder before anything is opened.
     channels = _channels(arrays, descriptor)
     values: dict = {"time_zero": None}
     provenance = dict.fromkeys(descriptor.parameters(), "descriptor")
@@ -42,11 +43,15 @@ def read_described(recording: PathLike, path: PathLike) -> Contents:
 
 def files_beside(recording: PathLike, path: PathLike | None) -> list[Location]:
     """The files that the descriptor at `path`, if there is one, reads in the folder of `recording`."""
-    names = _descriptor(recording, path).files() if path else []
-    return [within_folder(recording, name) for name in names]
+    return _files(recording, _descriptor(path), path) if path else []
 
 
-def _descriptor(recording: PathLike, path: PathLike) -> "Descriptor":
+def _files(recording: PathLike, descriptor: "Descriptor", path: PathLike) -> list[Location]:
+    with reading(path):
+        return [within_folder(recording, name) for name in descriptor.files()]
+
+
+def _descriptor(path: PathLike) -> "Descriptor":
     from usjax.io.channels.descriptor_schema import checked_descriptor  # Pydantic is slow to import.
 
     with reading(path):
@@ -55,10 +60,7 @@ def _descriptor(recording: PathLike, path: PathLike) -> "Descriptor":
         except tomllib.TOMLDecodeError as error:
             raise ValueError(f"is not TOML: {error}") from error
         check_version(entries.pop("version", VERSION), VERSION)
-        descriptor = checked_descriptor(entries)
-        for name in descriptor.files():
-            within_folder(recording, name)
-        return descriptor
+        return checked_descriptor(entries)
 
 
 def _check_origin(contents: Contents) -> None:
