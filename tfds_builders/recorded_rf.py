@@ -53,7 +53,7 @@ class Recordings(Geometry, frozen=True):
 class RecordedRf(PairBuilder):
     """Normalised RF images of your own recordings: the plane wave nearest 0°, and the sum of all waves."""
 
-    VERSION = tfds.core.Version("1.0.0")
+    VERSION = tfds.core.Version("2.0.0")
     MANUAL_DOWNLOAD_INSTRUCTIONS = "Put your recordings in `manual_dir`, with a folder for each subject."
     BUILDER_CONFIGS = (
         BuilderConfig(

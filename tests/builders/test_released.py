@@ -3,12 +3,14 @@
 import json
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import tensorflow_datasets as tfds
 
 from tests.builders import epfl, released
-from tfds_builders import store
+from tfds_builders import pairs, store
+from tfds_builders.recorded_rf import RecordedRf
 
 
 @pytest.fixture
@@ -21,7 +23,8 @@ def expected(tmp_path, monkeypatch):
     return json.loads(Path("data/contents.json").read_text())
 
 
-def test_they_open_and_are_not_built_again(expected):
+def test_they_open_and_are_not_built_again(expected, monkeypatch):
+    monkeypatch.setattr(RecordedRf, "VERSION", tfds.core.Version("1.0.0"))
     released.build_all(Path("sources"), "data", on_progress=pytest.fail)
     store.build("echo_patches/pickles", "data", source="sources", on_progress=pytest.fail)
     assert released.contents("data") == expected and len(expected) == len(released.NAMES)
@@ -29,7 +32,8 @@ def test_they_open_and_are_not_built_again(expected):
     assert source[0]["name"].decode() == expected["invivo_rf/back"]["splits"]["test_back"][0]["name"]
 
 
-def test_a_new_build_has_the_same_fingerprints_and_examples_in_the_same_order(expected):
+def test_a_new_build_has_the_same_fingerprints_and_examples_in_the_same_order(expected, monkeypatch):
+    monkeypatch.setattr(RecordedRf, "VERSION", tfds.core.Version("1.0.0"))  # It is part of the fingerprint.
     released.build_all(Path("sources"), "new")
     store.build("echo_patches/pickles", "new", source="sources")
     for name, dataset in released.contents("new").items():
@@ -40,6 +44,17 @@ def test_a_new_build_has_the_same_fingerprints_and_examples_in_the_same_order(ex
                 numbers = {key: pytest.approx(old[key], rel=1e-4) for key in old if type(old[key]) is float}
                 assert new == old | numbers
     assert not expected
+
+
+def test_recordings_are_read_again_beside_the_version_that_earlier_readers_made(expected):
+    assert released.contents("data")["recorded_rf"] == expected["recorded_rf"]
+    settings = released.GRID | {"maps": "sources/gel"}
+    with mock.patch.object(pairs, "_beamformed", wraps=pairs._beamformed) as beamformed:
+        new = store.build("recorded_rf", "data", settings, source="sources/mine")
+    assert beamformed.call_count == 4  # The maps' frame too.
+    old = store.load("recorded_rf", "data", expected["recorded_rf"]["fingerprint"])
+    assert (old.folder.name, new.folder.name) == ("1.0.0", "2.0.0")
+    assert old.splits["train"][0]["name"] == new.splits["train"][0]["name"]
 
 
 def test_a_rebuild_replaces_every_splitting_and_keeps_what_the_source_has_lost(expected):

@@ -17,7 +17,7 @@ class Contents:
 
     Attributes:
         channels: The samples.
-        offset: The stored value of silence.
+        offset: The stored value of silence. 0 says that there is none, and keeps the samples as they are.
         positions: `(element, 2)` or `(element, 3)`. Without them, `pitch` and `radius` lay the probe out.
         angles, sources, foci, delays: The waves, as one of these. See `usjax.geometry`.
         apodizations: With `delays`: zero where an element did not fire.
@@ -31,6 +31,7 @@ class Contents:
         phase_zero: What IQ phase is counted from: the file's `clock`, or the `first_sample`.
         prf: Transmits per second, which stands in for a frame rate.
         provenance: For a value that a reader supplies itself, where it comes from.
+        notes: What else a reader assumed, as text under a name.
     """
 
     channels: Frames
@@ -70,3 +71,4 @@ class Contents:
     prf: Any = None
 
     provenance: dict[str, str] = dataclasses.field(default_factory=dict)
+    notes: dict[str, str] = dataclasses.field(default_factory=dict)

@@ -14,9 +14,10 @@ from usjax.geometry import Probe
 from usjax.io.channels import readers
 from usjax.io.channels.clock import start_times
 from usjax.io.channels.descriptor import read_described
+from usjax.io.channels.frame_reader import FrameReader
 from usjax.io.channels.geometry import build_probe, build_transmits
 from usjax.io.channels.parameters import Parameters
-from usjax.io.channels.recording import Channels, Recording
+from usjax.io.channels.recording import Recording
 from usjax.io.channels.stored_samples import choose, frames_as_transmits
 from usjax.io.errors import FileError, PathLike, reading
 from usjax.io.locations import locate
@@ -94,38 +95,13 @@ def _naming(path: PathLike, descriptor: PathLike | None) -> Iterator[None]:
 
 
 def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) -> Recording:
-    every_transmit = np.array_equal(given.transmits, np.arange(given.contents.channels.shape[1]))
-
-    def stored(frame: int) -> np.ndarray:
-        with reading(path), np.errstate(all="ignore"):
-            block = given.contents.channels.read(int(frames[frame]))
-            return _checked(block if every_transmit else block[given.transmits], frames[frame])
-
-    first = stored(0)
-    offset = given.get("offset", _offset(first), "estimate") or 0.0
-    dtype = np.complex64 if np.iscomplexobj(first) else np.float32
-    silence = np.array(offset * (1 + 1j) if np.iscomplexobj(first) else offset, dtype)
-    acquisition, phase_zero = _acquisition(given, first.astype(dtype) - silence)
-    turn = np.exp(-2j * np.pi * acquisition.carrier * phase_zero).astype(np.complex64)
-    turns = (turn != 1).any()
-
-    def read(frame: int) -> np.ndarray:
-        block = np.subtract(stored(frame), silence, dtype=dtype) if offset else stored(frame)
-        return block * turn[:, None, None] if turns else block
-
-    def read_run(start: int, stop: int) -> np.ndarray:
-        with reading(path), np.errstate(all="ignore"):
-            block = np.require(stored_run(slice(frames[start], frames[stop - 1] + 1)), dtype, ["C", "W"])
-            for samples, frame in zip(block, frames[start:stop], strict=True):
-                _checked(samples, frame)
-            return block
-
-    # Where nothing needs converting, the file is read straight into the result.
-    stored_run: Any = given.contents.channels.read_run
-    as_stored = first.dtype == np.float32 and every_transmit and not offset and (np.diff(frames) == 1).all()
-    channels = Channels(
-        (len(frames), *first.shape), dtype, read, read_run if stored_run and as_stored else None
-    )
+    stored, listened = given.contents.channels, _listened(given)
+    reader = FrameReader(path, stored, frames, given.transmits, given.get("offset"), listened)
+    first, offset = reader.without_offsets(0)
+    if offset:
+        given.provenance.setdefault("offset", "estimate")
+    acquisition, phase_zero = _acquisition(given, first)
+    channels = reader.channels(first, np.exp(-2j * np.pi * acquisition.carrier * phase_zero))
     times = _times(given)
     return Recording(
         channels,
@@ -135,16 +111,9 @@ def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) 
         offset,
         given.provenance,
         transmit_numbers=tuple(given.transmits.tolist()),
-        transmits_in_file=given.contents.channels.shape[1],
+        transmits_in_file=stored.shape[1],
+        notes=given.contents.notes,
     )
-
-
-def _checked(samples: np.ndarray, frame: Any) -> np.ndarray:
-    if samples.dtype.kind in "fc":
-        parts = samples.ravel("K").view(samples.real.dtype)  # No copy, as `abs` would make.
-        if not -1e30 < float(parts.min()) <= float(parts.max()) < 1e30:
-            raise ValueError(f"frame {frame} holds NaN, infinity or absurdly large samples")
-    return samples
 
 
 def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.ndarray]:
@@ -182,25 +151,21 @@ def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.
     stated = given.stated("start_time") if given.contents.phase_zero == "clock" else None
     phase_zero = start if stated is None else start - np.nan_to_num(stated)
     start = start[0] if np.ptp(start) == 0 else start
-    listened = None if (apertures := given.get("receive_apertures")) is None else apertures != 0
-    return Acquisition(probe, transmits, sampling, start, speed, demodulation, listened), phase_zero
+    return Acquisition(probe, transmits, sampling, start, speed, demodulation, _listened(given)), phase_zero
+
+
+def _listened(given: Parameters) -> np.ndarray | None:
+    if (apertures := given.get("receive_apertures")) is None:
+        return None
+    if apertures.shape[1] != (elements := given.contents.channels.shape[2]):
+        raise ValueError(f"the data has {elements} channels, but receive_apertures has {apertures.shape[1]}")
+    return apertures != 0
 
 
 def _estimate_center(frame: np.ndarray, sampling: float, demodulation: float | None) -> float:
     if not frame.any():
         raise ValueError("gives no centre frequency, and its first frame is blank: give one")
     return float(f"{(demodulation or 0) + estimate_center_frequency(frame, sampling):.4g}")
-
-
-def _offset(frame: np.ndarray) -> float | None:
-    """Echoes average to nothing, so the mean of a converter's counts is its offset, if it has one."""
-    are_counts = np.ptp(frame[0].real) and (frame[0] == frame[0].round()).all()
-    if frame.dtype.kind in "fc" and not are_counts:
-        return None
-    mean = frame.mean(dtype=np.result_type(frame, float))
-    mean = float(mean.real + mean.imag) / (2 if np.iscomplexobj(frame) else 1)
-    deviation = (frame[0] / max(abs(mean), 1e-38)).std()  # In units of the mean.
-    return mean if mean and deviation < {"u": np.inf, "i": 4}.get(frame.dtype.kind, 1) else None
 
 
 def _times(given: Parameters) -> np.ndarray | None:

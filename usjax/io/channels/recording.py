@@ -67,9 +67,10 @@ class Recording:
         acquisition: How it was recorded.
         times: When each frame was taken, in seconds, if that is known.
         format: The name of the file's format.
-        offset: What was subtracted from the stored samples.
+        offset: What was subtracted from the first frame's stored samples, on average over its traces.
         provenance: Where each parameter came from: the file, an option, an estimate or a default.
         transmit_numbers, transmits_in_file: The file's index of each transmit, and how many the file has.
+        notes: What else the reader assumed, as text under a name such as `channel map`.
     """
 
     channels: Any
@@ -80,6 +81,7 @@ class Recording:
     provenance: dict[str, str] = dataclasses.field(default_factory=dict)
     transmit_numbers: tuple[int, ...] | None = None
     transmits_in_file: int | None = None
+    notes: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         shape = self.channels.shape

@@ -67,7 +67,7 @@ def arrange(array: Stored, axes: Sequence[str]) -> Frames:
 
 
 def concatenate(pieces: Sequence[Frames], axis: str) -> Frames:
-    """Join arrays along `frame` or `transmit`. Shorter records are padded with silence."""
+    """Join arrays along `frame` or `transmit`. Shorter records are padded with zeros."""
     along = AXES.index(axis)
     shapes = {(*piece.shape[:along], 1, *piece.shape[along + 1 : 3]) for piece in pieces}
     if len(shapes) != 1 or any(piece.shape[along] != 1 for piece in pieces):
@@ -78,8 +78,7 @@ def concatenate(pieces: Sequence[Frames], axis: str) -> Frames:
 
     def padded(block: np.ndarray) -> np.ndarray:
         missing = samples - block.shape[-1]
-        silence = block.mean() if block.dtype.kind == "u" else 0
-        return np.pad(block, [(0, 0), (0, 0), (0, missing)], constant_values=silence) if missing else block
+        return np.pad(block, [(0, 0), (0, 0), (0, missing)]) if missing else block
 
     if axis == "frame":
         return Frames((len(pieces), transmits, elements, samples), lambda at: padded(pieces[at].read(0)))

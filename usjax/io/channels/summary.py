@@ -95,6 +95,8 @@ def _parameters(recording: Recording) -> Iterator[tuple[str, str, str]]:
         yield "pulse delay", "taken off the start time", source["pulse_delay"]
     if rate := frame_rate(recording.times):
         yield "frame rate", f"{rate:.5g} Hz", source["times"]
+    for name, note in recording.notes.items():
+        yield name, note, "default"
 
 
 def _waves(transmits: Transmits) -> str:
