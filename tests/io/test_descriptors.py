@@ -259,3 +259,25 @@ def test_receive_apertures(load):
     listening = np.arange(32) % 3 != np.arange(3)[:, None]
     acquisition = load(lambda text: f"{text}\nreceive_apertures = {(1 * listening).tolist()}").acquisition
     np.testing.assert_array_equal(acquisition.receive_apertures, listening)
+
+
+def test_autofocus_keeps_single_elements_firing_as_their_records_start(tmp_path):
+    """IQ data, whose phase counts from each firing too."""
+    x, times = (np.arange(32) - 15.5) * 3e-4, np.arange(128) / 5e6
+    points = np.random.default_rng(0).uniform([-3e-3, 6e-3], [3e-3, 14e-3], (6, 2))
+    legs = np.hypot(points[:, :1] - x, points[:, 1:]) / 1470
+    echoes = (legs[:, ::4, None] + legs[:, None])[..., None]
+    np.save(
+        tmp_path / "a.npy", np.exp(-((2.5e6 * (times - echoes)) ** 2) - 1e7j * np.pi * echoes).sum(axis=0)
+    )
+    text = f"""data = "data"
+        axes = ["transmit", "element", "sample"]
+        sampling_frequency = 5e6
+        center_frequency = 5e6
+        pitch = 3e-4
+        sources = {np.stack([x, 0 * x], axis=1)[::4].tolist()}"""
+    recording = described(tmp_path / "a.npy", text)
+    found = usjax.beamforming.autofocus(recording.channels, recording.acquisition)
+    assert found.sound_speed == pytest.approx(1470, abs=8)
+    travel = found.transmits.arrival(points) / found.sound_speed - found.start_times[:, None]
+    np.testing.assert_allclose(travel, legs[:, ::4].T * 1470 / found.sound_speed, atol=1e-9)

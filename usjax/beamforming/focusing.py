@@ -20,7 +20,7 @@ from usjax.beamforming.das import delayed_signals
 from usjax.beamforming.echo import receive_apodization
 from usjax.beamforming.frames import check_geometry, checked
 from usjax.beamforming.tuning import tuning_for
-from usjax.geometry import AnyGrid, DelayedWaves, FocusedWaves, PlaneWaves
+from usjax.geometry import AnyGrid, DelayedWaves, FocusedWaves, PlaneWaves, SingleElements
 from usjax.imaging import default_grid
 from usjax.signal import as_float
 
@@ -64,6 +64,7 @@ def autofocus(
     data = heard / (jnp.abs(heard).max() or 1), part, points
 
     steered = isinstance(acquisition.transmits, PlaneWaves) and bool(np.any(acquisition.transmits.angles))
+    steered |= isinstance(acquisition.transmits, SingleElements)
     ratios = 1 + _STEP * np.arange(-math.ceil(margin / _STEP), math.ceil(margin / _STEP) + 1)
     scores = np.array(
         [[_score(ratio, float(turn), *data) for ratio in ratios] for turn in range(1 + steered)]
@@ -84,6 +85,14 @@ def autofocus(
     if slope(ratio) * slope(neighbour) < 0:
         ratio = scipy.optimize.brentq(slope, ratio, neighbour, xtol=1e-4)
     found = _rescaled(acquisition, ratio, float(turn))
+    if isinstance(acquisition.transmits, SingleElements) and turn and acquisition.carrier:
+        # A new start time would change the meaning of the IQ phase, so the firing times are given instead.
+        sources, positions = np.asarray(acquisition.transmits.sources), np.asarray(found.probe.positions)
+        gaps = np.linalg.norm(sources[:, None] - positions, axis=-1)
+        firing = -np.linalg.norm(sources, axis=1, keepdims=True) / acquisition.sound_speed
+        times = np.where(gaps == gaps.min(axis=1, keepdims=True), firing, np.nan)
+        fired = DelayedWaves(found.probe, times, found.sound_speed)
+        return found.replace(transmits=fired, start_time=acquisition.start_time)
     if isinstance(waves := acquisition.transmits, DelayedWaves):  # With their rays traced anew.
         delays = waves.paths / acquisition.sound_speed
         return found.replace(transmits=DelayedWaves(found.probe, delays, found.sound_speed, waves.firing))
@@ -101,8 +110,14 @@ def _some_waves(acquisition: Acquisition, middle: Float[np.ndarray, " 2"]) -> In
 
 
 def _rescaled(acquisition: Acquisition, ratio: float | Values, turn: float | Values) -> Acquisition:
-    """At `ratio` times the sound speed. With `turn` at 1, plane waves keep their delays, not their angles."""
+    """At `ratio` times the sound speed. With `turn` at 1, the elements keep their firing times.
+
+    Plane waves then leave at other angles, and the waves of single elements cross the origin at other times.
+    """
     waves = acquisition.transmits
+    if isinstance(waves, SingleElements):
+        to_origin = (waves.sources**2).sum(axis=1) ** 0.5 / acquisition.sound_speed
+        acquisition = acquisition.replace(start_time=acquisition.start_time + to_origin * (1 - ratio**-turn))
     if isinstance(waves, PlaneWaves):
         xp = namespace(waves, ratio)
         waves = PlaneWaves(xp.arcsin(xp.clip(xp.sin(waves.angles) * ratio**turn, -0.96, 0.96)))
@@ -122,6 +137,9 @@ def _score(
     """Coherence across the elements, which speckle shows, plus the peakedness that bright targets show."""
     # The same echoes and elements stay in view at every speed, or fewer elements would pass for coherence.
     flat, trial = points.reshape(-1, 2), as_fired(_rescaled(acquisition, ratio, turn))
+    if acquisition.carrier:  # IQ phase counts from time zero, which may have moved.
+        moved = trial.start_times - acquisition.start_times
+        frame = frame * jnp.exp(-2j * jnp.pi * acquisition.carrier * moved)[:, None, None]
     signals = delayed_signals(frame, trial, flat * jnp.array([[1, ratio]]), tuning_for())
     weights = receive_apodization(acquisition, Aperture(f_number=1.0), flat)
     signals, weights = evened(signals, weights, trial, flat * jnp.array([[1, ratio]]))
