@@ -312,3 +312,31 @@ def test_enhance_takes_beamforms_options_and_each_command_says_what_it_assumed(r
     assert ">Enhanced</text>" in (tmp_path / "enhanced.svg").read_text()
     assumed = json.loads(run("measure enhanced.h5 --point-mm 2.1,12 --json"))["assumed"]
     assert {"name": "sound speed", "value": "1540 m/s", "source": "default"} in assumed
+
+
+def test_info_describes_a_cine_and_asks_for_a_descriptor_of_raw_samples(run, fails, tmp_path):
+    frames = [
+        Image.fromarray(each) for each in np.random.default_rng(0).integers(255, size=(3, 24, 32), dtype="u1")
+    ]
+    frames[0].save("a.gif", save_all=True, append_images=frames[1:], duration=40)
+    assert re.search(r"a cine.*frames +3 .*24 rows of 32 pixels.*25 Hz", run("info a.gif"), re.DOTALL)
+    np.random.default_rng(0).integers(-999, 999, 4000, "i2").tofile("a.bin")
+    assert "Raw samples need a descriptor" in fails("info a.bin")
+
+
+def test_train_like_says_what_it_assumed_and_builds_for_the_options(capsys, tmp_path, monkeypatch):
+    def stop(name, folder, *, source, settings, **callbacks):
+        built.append((folder, settings))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("usjax.workflows.training.open_dataset", stop)
+    built, path = [], writers.must(tmp_path / "a.mat", Scene(), c=None)
+    for options in ("", "--f-number 4 --band 3e6 5e6"):
+        with pytest.raises(SystemExit):
+            main(["train", f"--like={path}", *options.split()])
+        assert "sound speed 1540 m/s (default)" in capsys.readouterr().out
+    assert [settings for _, settings in built] == [
+        {},
+        {"processing.band": (3e6, 5e6), "processing.f_number": 4},
+    ]
+    assert built[0][0] != built[1][0]

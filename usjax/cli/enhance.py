@@ -53,4 +53,4 @@ def enhance(
     print(f"Used {used} of {done.transmits_in_file} (counted from 0), at {angles}{normalization}")
     for note in done.notes:
         say_note(note)
-    say(f"Wrote {' and '.join(map(str, done.files))}")
+    say(f"Wrote {', '.join(map(str, done.files))}")

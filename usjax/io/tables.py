@@ -14,7 +14,7 @@ _TITLE_LINES = 20
 
 
 def read_table(
-    path: PathLike, aliases: Mapping[str, str] | None = None, /, **columns: Callable[[str], Any]
+    path: PathLike, aliases: Mapping[str, str] | None = None, /, **columns: Callable[[str], object]
 ) -> list[dict[str, Any]]:
     """The rows of a CSV file, below the first line that names all the `columns`, each parsed by its function.
 
@@ -54,7 +54,7 @@ def _header(lines: list[str], aliases: Mapping[str, str], wanted: list[str]) -> 
     raise ValueError(f"must start with the header {','.join(wanted)}{others}")
 
 
-def _parse(name: str, text: str, parse: Callable[[str], Any], separator: str) -> Any:
+def _parse(name: str, text: str, parse: Callable[[str], object], separator: str) -> object:
     if parse not in (int, float):
         return parse(text)
     try:  # Where commas part the cells, one inside a number may mark thousands.

@@ -1,10 +1,11 @@
 """Classifiers' curves, and the errors of nodes chosen in several ways."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+
+from usjax.metrics.classification import Curves
 
 LABELS = {
     "model": "SpeckleDNet",
@@ -17,7 +18,7 @@ LABELS = {
 }
 
 
-def draw_curves(results: Mapping[str, Any], title: str) -> Figure:
+def draw_curves(results: Mapping[str, tuple[Mapping[str, float], Curves]], title: str) -> Figure:
     """Precision-recall and ROC curves from each classifier's scores and curves. Dots mark the thresholds."""
     figure = Figure((10, 4.8), dpi=110, layout="constrained")
     figure.suptitle(title, parse_math=False)
@@ -34,7 +35,9 @@ def draw_curves(results: Mapping[str, Any], title: str) -> Figure:
     return figure
 
 
-def draw_node_errors(errors: Mapping[str, Any], counts: Sequence[int], unit: str, title: str) -> Figure:
+def draw_node_errors(
+    errors: Mapping[str, np.ndarray], counts: Sequence[int], unit: str, title: str
+) -> Figure:
     """Each method's `(cine, count)` errors: their mean as a line, and each cine's as a dot."""
     figure = Figure((6.4, 4.4), dpi=110, layout="constrained")
     axes, places = figure.subplots(), np.arange(len(counts))

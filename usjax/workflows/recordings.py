@@ -1,5 +1,6 @@
 """Reading channel data as the options say, and saying what was read."""
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,9 @@ import numpy as np
 import usjax
 from usjax.io.channels.descriptor import files_beside
 from usjax.io.channels.recording import Recording
-from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, parameters
+from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, frame_rate, parameters
+from usjax.io.cines.cine import Cine
+from usjax.io.containers.opening import UnknownContainerError
 from usjax.io.locations import PathLike, locate
 from usjax.workflows.options import RecordingOptions
 
@@ -19,7 +22,7 @@ class Info:
     """What a file holds.
 
     Attributes:
-        recording, parameters: If a reader knows its layout.
+        recording, parameters: If a reader knows its layout. A cine has only parameters.
         descriptor: Otherwise, a list of its arrays and a TOML descriptor to fill in.
     """
 
@@ -32,14 +35,32 @@ def info(file: PathLike, *, reading: RecordingOptions = RecordingOptions()) -> I
     """Give a recording's parameters and where each came from, or for an unknown layout a descriptor.
 
     Args:
-        file: Channel data.
+        file: Channel data, or a cine.
         reading: How to read it.
     """
     try:
         recording = read_recording(file, reading)
     except usjax.io.UnknownLayoutError:
         return Info(None, [], usjax.io.draft_descriptor(file))
+    except usjax.io.FileError as error:
+        if isinstance(error.__cause__, UnknownContainerError):
+            with contextlib.suppress(usjax.io.FileError):
+                return Info(None, _cine_parameters(usjax.load_cine(file)))
+        raise
     return Info(recording, parameters(recording))
+
+
+def _cine_parameters(cine: Cine) -> list[Parameter]:
+    rate, (frames, rows, columns) = frame_rate(cine.times), cine.frames.shape
+    pixel = cine.spacing and " by ".join(f"{1e3 * side:.4g}" for side in cine.spacing) + " mm"
+    values = {
+        "format": "a cine, for `usjax track`",
+        "frames": str(frames),
+        "size": f"{rows} rows of {columns} pixels",
+        "pixel": pixel or "not given",
+        "frame rate": f"{rate:.5g} Hz" if rate else "not given",
+    }
+    return [Parameter(name, value, "file") for name, value in values.items()]
 
 
 def read_recording(file: PathLike, reading: RecordingOptions = RecordingOptions()) -> Recording:

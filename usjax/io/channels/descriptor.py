@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import re
 import tomllib
+import unicodedata
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -55,10 +56,15 @@ def _descriptor(path: PathLike) -> "Descriptor":
     from usjax.io.channels.descriptor_schema import checked_descriptor  # Pydantic is slow to import.
 
     with reading(path):
+        text = read_text(path, "UTF-8")
         try:
-            entries = tomllib.loads(read_text(path, "UTF-8"))
+            entries = tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
-            raise ValueError(f"is not TOML: {error}") from error
+            pasted = re.search(
+                "[\u00a0\u2018\u2019\u201c\u201d\u2212]", text
+            )  # From a page or a word processor.
+            hint = f". It holds a {unicodedata.name(pasted[0]).lower()}: type the plain one" if pasted else ""
+            raise ValueError(f"is not TOML: {error}{hint}") from error
         check_version(entries.pop("version", VERSION), VERSION)
         return checked_descriptor(entries)
 

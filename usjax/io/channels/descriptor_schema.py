@@ -197,6 +197,8 @@ def _in_words(fault: ErrorDetails) -> str:
     match fault["type"], fault["loc"]:
         case "value_error", _:
             return str(fault["ctx"]["error"])
+        case "string_too_short", (name, *_) if name != "axes":
+            return f"{name} is empty: fill it in, or leave it out"
         case "missing", _:
             pass
         case "extra_forbidden", (*within, str(key)) if within != ["data"] or key != "value":

@@ -5,7 +5,6 @@ import mmap
 import re
 import struct
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -21,18 +20,22 @@ _BUILT_IN_FILTERS = {*range(1, 7), h5py.h5z.FILTER_LZF}
 def read_hdf5(path: Path, matlab: bool) -> Tree:
     file = h5py.File(path, "r", rdcc_nbytes=2**25)  # Room for chunks that span several frames.
 
-    def foreign(name: bytes, link: Any) -> bytes | None:
+    def foreign(name: bytes, link: h5py.h5l.LinkInfo) -> bytes | None:
         return None if link.type in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT) else name
 
     if name := file.id.links.visit(foreign, info=True):
         raise ValueError(f"{name.decode(errors='replace')!r} links to another file: copy its data in")
-    return _entry(file, matlab)
+    return _group(file, matlab)
 
 
-def _entry(node: Any, matlab: bool) -> Any:
+def _group(group: h5py.Group, matlab: bool) -> Tree:
+    names = (name for name in group if not name.startswith("#"))  # MATLAB's own bookkeeping.
+    return Tree(names, lambda name: _entry(group[name], matlab), _Attributes(group).get)
+
+
+def _entry(node: h5py.HLObject, matlab: bool) -> Tree | Stored | str:
     if isinstance(node, h5py.Group):
-        names = (name for name in node if not name.startswith("#"))  # MATLAB's own bookkeeping.
-        return Tree(names, lambda name: _entry(node[name], matlab), _Attributes(node).get)
+        return _group(node, matlab)
     if not isinstance(node, h5py.Dataset):
         return "(a type)"
     _check_storage(node)
@@ -61,7 +64,7 @@ def _entry(node: Any, matlab: bool) -> Any:
     return transposed(stored)
 
 
-def _check_storage(dataset: Any) -> None:
+def _check_storage(dataset: h5py.Dataset) -> None:
     if dataset.is_virtual or dataset.external:
         raise ValueError(f"{dataset.name!r} keeps its data in another file: copy it in")
     settings = dataset.id.get_create_plist()
@@ -81,10 +84,10 @@ def _check_storage(dataset: Any) -> None:
 class _Attributes:
     """Text of variable length lies in a heap, on which the HDF5 library loops for ever if it is damaged."""
 
-    def __init__(self, node: Any) -> None:
+    def __init__(self, node: h5py.HLObject) -> None:
         self.node = node
 
-    def get(self, name: str) -> Any:
+    def get(self, name: str) -> object:
         if name not in self.node.attrs:
             return None
         if self.node.attrs.get_id(name).dtype.hasobject:

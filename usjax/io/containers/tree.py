@@ -70,7 +70,7 @@ class Tree:
         self,
         names: Iterable[str],
         open_entry: Callable[[str], Any],
-        attribute: Callable[[str], Any] | None = None,
+        attribute: Callable[[str], object] | None = None,
     ) -> None:
         self.names, self._open = dict.fromkeys(names), open_entry
         self._groups: dict[str, Tree] = {}
@@ -140,7 +140,7 @@ class Tree:
     def ordered(self) -> list[str]:
         return counting_order(self.names)
 
-    def walk(self, limit: int = 2000, depth: int = MAX_DEPTH) -> Iterator[tuple[str, Any]]:
+    def walk(self, limit: int = 2000, depth: int = MAX_DEPTH) -> Iterator[tuple[str, "Tree | Stored | str"]]:
         """Up to `limit` entries with their keys, the shallowest first. Links may form cycles."""
         queue = [("", self)]
         for prefix, tree in queue:

@@ -4,9 +4,9 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import h5py
+import jax
 import numpy as np
 
 from usjax.geometry import AnyGrid
@@ -26,7 +26,7 @@ def writing_images(
     grid: AnyGrid,
     *,
     times: np.ndarray | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, object] | None = None,
 ) -> Iterator[Callable[..., None]]:
     """Yield a function that appends `(frame, z, x)` arrays by name, as in `write(image=..., envelope=...)`.
 
@@ -37,7 +37,7 @@ def writing_images(
         settings: How the images were made, kept as JSON in the attribute `settings`.
     """
 
-    def write(**blocks: Any) -> None:
+    def write(**blocks: np.ndarray | jax.Array) -> None:
         for name, images in blocks.items():
             if images.shape[1:] != grid.shape:
                 raise ValueError(f"{name} must be frames of shape {grid.shape}, but has shape {images.shape}")
@@ -48,7 +48,7 @@ def writing_images(
 
 
 @contextlib.contextmanager
-def creating(path: PathLike) -> Iterator[Any]:
+def creating(path: PathLike) -> Iterator[h5py.File]:
     """A new HDF5 file that appears when the block ends."""
     # Without buffers, a full disk fails the write that meets it. With them, it crashes a later clean-up.
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
@@ -68,7 +68,7 @@ def creating(path: PathLike) -> Iterator[Any]:
             raise OSError(str(error)) from error
 
 
-def append(group: Any, name: str, frames: np.ndarray) -> None:
+def append(group: h5py.Group, name: str, frames: np.ndarray) -> None:
     """Add to the end of a dataset, which the first call creates."""
     if name not in group:
         shape = frames.shape[1:]
@@ -88,10 +88,10 @@ def check_format(tree: Tree, wanted: str, version: int = VERSION) -> None:
 def creating_ours(
     path: PathLike,
     kind: str,
-    fields: Mapping[str, Any],
-    settings: Mapping[str, Any] | None = None,
+    fields: Mapping[str, object],
+    settings: Mapping[str, object] | None = None,
     version: int = VERSION,
-) -> Iterator[Any]:
+) -> Iterator[h5py.File]:
     """A new file in one of our formats, which starts with those `fields` that are not None."""
     with creating(path) as file:
         text = json.dumps(dict(settings or {}), default=_plain)
@@ -100,5 +100,5 @@ def creating_ours(
         yield file
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)

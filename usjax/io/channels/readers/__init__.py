@@ -21,7 +21,9 @@ def read(path: PathLike, part: str | None) -> tuple[str, Contents]:
     try:
         tree = open_tree(path)
     except UnknownContainerError as error:
-        raise ValueError(f"{error}. Raw samples need a descriptor that gives their dtype and shape") from None
+        raise UnknownContainerError(
+            f"{error}. Raw samples need a descriptor that gives their dtype and shape"
+        ) from None
     for reader in READERS:
         if parts := reader.parts(tree):
             part = part and part.strip("/")  # As USTB writes a group's name.
