@@ -100,3 +100,8 @@ def test_its_other_files_are_refused_by_name(changes, tmp_path):
         usjax.io.FileError, match=r"a\.h5: is a CUBDL file of focused beams or single elements"
     ):
         usjax.load(writers.save_hdf5(tmp_path / "a.h5", entries))
+
+
+def test_too_few_angles_are_not_taken_for_another_sites_layout(tmp_path):
+    with pytest.raises(usjax.io.FileError, match="has 3 transmits, but angles has shape"):
+        usjax.load(writers.save_hdf5(tmp_path / "a.h5", site_file("MYO")[1] | {"angles": [0, 0.1]}))

@@ -11,6 +11,7 @@ import usjax
 from tests.io import writers
 from tests.io.scenes import Scene
 from tests.io.test_cines import FRAMES, write_every_kind
+from tests.io.test_cubdl import site_file
 from tests.io.test_readers import FIXTURES
 from usjax.io import FileError, archives
 from usjax.io.containers.opening import open_tree
@@ -28,6 +29,7 @@ SAMPLES = {
     "described": lambda path: writers.described(path, Scene(signal="iq")),
     "epfl": lambda path: np.savez_compressed(path, data=np.ones((1, 87, 192, 4), "f2"), body_region="arm"),
     "uff": lambda path: path.write_bytes((FIXTURES / "one-wave.uff").read_bytes()),
+    "cubdl": lambda path: writers.save_hdf5(path, site_file("OSL")[1]),
     "zea": lambda path: path.write_bytes((FIXTURES / "linear-plane-iq.zea.h5").read_bytes()),
     "usjax": lambda path: usjax.io.save(path, usjax.load(FIXTURES / "linear-plane-iq.uff")),
 }

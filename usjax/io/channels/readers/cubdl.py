@@ -70,13 +70,17 @@ def read(tree: Tree, site: str) -> Contents:
 
 
 def _site(tree: Tree) -> str:
-    shape = tree.stored("channel_data").shape
+    if max(shape := tree.stored("channel_data").shape, default=0) < 2:
+        raise ValueError(f"its channel_data has shape {shape}, which is empty")
     if "channel_data_sampling_frequency" in tree:
         return "UFL"
     if "angles" in tree and "time_zero" in tree:
         return "JHU"
     if "angles" in tree and "start_time" not in tree:
-        return "MYO" if len(shape) == 3 and shape[0] == tree.stored("angles").size else "TSH"
+        waves, sizes = tree.stored("angles").size, [size for size in shape if size > 1]
+        by_wave = len(shape) == 3 and shape[0] == waves
+        by_element = len(sizes) == 1 or sizes[0] in (_TSH_ELEMENTS, _TSH_ELEMENTS * waves)
+        return "TSH" if by_element and not by_wave else "MYO"
     # The other three share their keys. Where a file still has its published name, that settles it.
     if (named := tree.file_name[:3].upper()) in ("EUT", "INS") and tree.file_name[3:6].isdigit():
         return named
