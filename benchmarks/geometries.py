@@ -8,21 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 import pymust
 from ultraspy.beamformers.capon import Capon
-from ultraspy.beamformers.das import DelayAndSum
 from ultraspy.beamformers.fdmas import FilteredDelayMultiplyAndSum
-from ultraspy.config import cfg
-from ultraspy.probes.factory import build_probe
-from ultraspy.scan import GridScan
 
 import usjax
 from benchmarks.harness import measure, report
+from benchmarks.peers import ultraspy_image, ultraspy_on_gpu
 from usjax import beamforming, metrics, signal
 
 F_NUMBER, SAMPLES = 1.5, 1500
 LINEAR, PHASED, CONVEX = (usjax.Probe.preset(name) for name in ("L7-4", "P4-2v", "C5-2v"))
 GRID = usjax.Grid(x=np.linspace(-0.019, 0.019, 387), z=np.linspace(0.005, 0.05, 609))
-ON_GPU = jax.default_backend() == "gpu" and cfg.GPU_AVAILABLE
-"""ultraspy runs on a GPU if CuPy is installed."""
+ON_GPU = ultraspy_on_gpu()
 ULTRASPY = f"ultraspy ({'GPU' if ON_GPU else 'CPU'})"
 rows: list[list[Any]] = []
 
@@ -42,35 +38,6 @@ def recording(probe: usjax.Probe, waves: Any) -> tuple[jax.Array, usjax.Acquisit
     return jnp.asarray(channels), usjax.Acquisition(probe, waves, 4 * probe.center_frequency)
 
 
-def ultraspy(beamformer: Any, channels: jax.Array, acquisition: usjax.Acquisition, grid: usjax.Grid) -> Any:
-    probe = acquisition.probe
-    firing = acquisition.transmits.arrival(probe.positions) / acquisition.sound_speed
-    elements = np.tile(np.arange(probe.elements), (len(channels), 1))
-    setup = {
-        "sampling_freq": acquisition.sampling_frequency,
-        "sound_speed": 1540,
-        "t0": 0,
-        "delays": firing - firing.min(axis=1, keepdims=True),
-        "sequence_elements": {"emitted": elements, "received": elements},
-        "signal_duration": None,
-        "prf": None,
-    }
-    kind = {"geometry_type": "convex", "radius": 49.57e-3} if probe is CONVEX else {"geometry_type": "linear"}
-    theirs = build_probe(
-        **kind, nb_elements=probe.elements, pitch=probe.pitch, central_freq=probe.center_frequency
-    )
-    beamformer.automatic_setup(setup, theirs)
-    beamformer.update_setup("bandwidth", 100 * probe.bandwidth)
-    beamformer.update_setup("f_number", F_NUMBER)
-    scan, data = GridScan(grid.x, grid.z, on_gpu=ON_GPU), np.array(channels)
-    if not ON_GPU:
-        return lambda: beamformer.beamform(data, scan)
-    import cupy
-
-    data = cupy.asarray(data)
-    return lambda: (beamformer.beamform(data, scan), cupy.cuda.Device().synchronize())
-
-
 def transmits() -> None:
     fan, centres = np.linspace(-0.25, 0.25, 11), LINEAR.positions[::2]
     cases = {
@@ -82,7 +49,7 @@ def transmits() -> None:
     }
     for name, case in cases.items():
         data = *recording(*case), GRID
-        peer = (ULTRASPY, ultraspy(DelayAndSum(on_gpu=ON_GPU), *data)) if len(case[1]) == 11 else ()
+        peer = (ULTRASPY, ultraspy_image(*data, F_NUMBER)) if len(case[1]) == 11 else ()
         compare(name, lambda data=data: usjax.beamform(*data, f_number=F_NUMBER), *peer)
 
 
@@ -90,11 +57,11 @@ def adaptive() -> None:
     data = *recording(LINEAR, usjax.PlaneWaves([0.0])), GRID
     compare("Coherence factor, 1 wave", lambda: beamforming.coherence_factor(*data, f_number=F_NUMBER))
     fine = *data[:2], usjax.Grid(GRID.x[::3], np.linspace(0.005, 0.05, 2001))  # The peer's filter needs it.
-    peer = ultraspy(FilteredDelayMultiplyAndSum(on_gpu=ON_GPU, oversample=1), *fine)
+    peer = ultraspy_image(*fine, F_NUMBER, FilteredDelayMultiplyAndSum(on_gpu=ON_GPU, oversample=1))
     name = "Delay-multiply-and-sum, 1 wave onto 2001 × 129"
     compare(name, lambda: beamforming.dmas(*fine, f_number=F_NUMBER), ULTRASPY, peer)
     small = *data[:2], usjax.Grid(GRID.x[::6], GRID.z[::6])
-    peer = ultraspy(Capon(on_gpu=ON_GPU, diagonal_loading_mode=True), *small)
+    peer = ultraspy_image(*small, F_NUMBER, Capon(on_gpu=ON_GPU, diagonal_loading_mode=True))
     name = "Minimum variance, 1 wave onto 102 × 65"
     compare(name, lambda: beamforming.minimum_variance(*small, f_number=F_NUMBER), ULTRASPY, peer)
 

@@ -65,6 +65,7 @@ def programs() -> Iterator[Program]:
         return Program(name, function, (_floats(*job.shape),), limits)
 
     yield beamformer("87 waves onto 1483 × 1189, f-k", many, usjax.beamform, (200, 12e9))
+    yield beamformer("The same at F/1.5, f-k", many, usjax.beamform, (300, 15e9), f_number=1.5)
     yield beamformer(
         "The same at F/1.5, delay-and-sum", many, usjax.beamform, (300, 30e9), f_number=1.5, method="das"
     )

@@ -14,7 +14,7 @@ IMAGE = (1483, 1189)
 
 class Job(NamedTuple):
     acquisition: usjax.Acquisition
-    grid: usjax.Grid
+    grid: usjax.Grid | usjax.PolarGrid
     shape: tuple[int, ...]
     """Of the channel data."""
 
@@ -40,6 +40,13 @@ def plane_waves(waves: int, shrink: int = 1) -> Job:
     step, (rows, columns) = acquisition.wavelength / 8, (side // shrink for side in IMAGE)
     grid = usjax.Grid(x=(np.arange(columns) - columns // 2) * step, z=1e-3 + np.arange(rows) * step)
     return Job(acquisition, grid, (waves, 192, 2133 // shrink))
+
+
+def picmus() -> Job:
+    """The probe and the 75 angles of the PICMUS challenge, onto twice the rows of its grid."""
+    probe, waves = usjax.Probe.preset("L11-4v"), usjax.PlaneWaves(np.radians(np.linspace(-16, 16, 75)))
+    grid = usjax.Grid(x=np.linspace(-0.019, 0.019, 387), z=np.linspace(0.005, 0.05, 1218))
+    return Job(usjax.Acquisition(probe, waves, 4 * probe.center_frequency), grid, (75, 128, 1536))
 
 
 def doppler_loop(shrink: int = 1) -> Job:

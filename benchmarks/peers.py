@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Float, Inexact
 
 import usjax
+from usjax.geometry import AnyGrid
 
 
 def vbeam_image(
-    channels: Float[np.ndarray, "transmit element sample"], acquisition: usjax.Acquisition, grid: usjax.Grid
+    channels: Float[np.ndarray, "transmit element sample"], acquisition: usjax.Acquisition, grid: AnyGrid
 ) -> Callable[[], Float[jax.Array, "z x"]]:
     """vbeam's kernel with no receive apodization, a few rows at a time so that it fits in memory."""
     from vbeam.fastmath import backend_manager
@@ -21,18 +22,24 @@ def vbeam_image(
     from vbeam.apodization import NoApodization
     from vbeam.core import ElementGeometry, WaveData, signal_for_point
     from vbeam.interpolation import FastInterpLinspace
-    from vbeam.wavefront import PlaneWavefront, ReflectedWavefront
+    from vbeam.wavefront import FocusedSphericalWavefront, PlaneWavefront, ReflectedWavefront
 
-    def term(point: Any, element: Any, signal: Any, angle: Any) -> Any:
+    waves = acquisition.transmits
+    plane = isinstance(waves, usjax.PlaneWaves)
+    directions = waves.angles if plane else _in_space(jax.tree.leaves(waves)[0])  # Sources, or foci.
+
+    def term(point: Any, element: Any, signal: Any, wave: Any) -> Any:
         return signal_for_point(
             sender=ElementGeometry(jnp.zeros(3), 0.0, 0.0),
             point_position=point,
             receiver=ElementGeometry(element, 0.0, 0.0),
             signal=signal,
-            transmitted_wavefront=PlaneWavefront(),
+            transmitted_wavefront=PlaneWavefront() if plane else FocusedSphericalWavefront(),
             reflected_wavefront=ReflectedWavefront(),
             speed_of_sound=float(acquisition.sound_speed),
-            wave_data=WaveData(azimuth=angle, elevation=0.0, t0=0.0),
+            wave_data=WaveData(azimuth=wave, elevation=0.0, t0=0.0)
+            if plane
+            else WaveData(source=wave, t0=0.0),
             interpolate=FastInterpLinspace(0.0, 1 / acquisition.sampling_frequency, channels.shape[-1]),
             modulation_frequency=None,
             apodization=NoApodization(),
@@ -42,16 +49,105 @@ def vbeam_image(
     together = None if jax.default_backend() == "cpu" else 16
 
     @jax.jit
-    def image(channels: Any, points: Any, elements: Any, angles: Any) -> Any:
+    def image(channels: Any, points: Any, elements: Any, waves: Any) -> Any:
         return jax.lax.map(
-            lambda points: row(points, elements, channels, angles).sum(axis=(0, 1)),
+            lambda points: row(points, elements, channels, waves).sum(axis=(0, 1)),
             points,
             batch_size=together,
         )
 
-    geometry = _in_space(grid.points()), _in_space(acquisition.probe.positions), acquisition.angles
+    geometry = _in_space(grid.points()), _in_space(acquisition.probe.positions), directions
     inputs = jax.device_put((channels, *geometry))
     return lambda: image(*inputs)
+
+
+def ultraspy_on_gpu() -> bool:
+    """It runs on one if CuPy is installed."""
+    from ultraspy.config import cfg
+
+    return jax.default_backend() == "gpu" and cfg.GPU_AVAILABLE
+
+
+def ultraspy_image(
+    channels: Float[np.ndarray | jax.Array, "transmit element sample"],
+    acquisition: usjax.Acquisition,
+    grid: usjax.Grid | usjax.PolarGrid,
+    f_number: float,
+    beamformer: Any = None,
+) -> Callable[[], Any]:
+    """One of ultraspy's beamformers, by default delay-and-sum, with a rectangular window."""
+    from ultraspy.beamformers.das import DelayAndSum
+    from ultraspy.probes.factory import build_probe
+    from ultraspy.scan import GridScan, PolarScan
+
+    probe, on_gpu = acquisition.probe, ultraspy_on_gpu()
+    elements = np.tile(np.arange(probe.elements), (len(channels), 1))
+    setup = {
+        "sampling_freq": acquisition.sampling_frequency,
+        "sound_speed": float(acquisition.sound_speed),
+        "t0": 0,
+        "delays": _firing_times(acquisition),
+        "sequence_elements": {"emitted": elements, "received": elements},
+        "signal_duration": None,
+        "prf": None,
+    }
+    kind: dict[str, Any] = {"geometry_type": "linear"}
+    if curve := np.ptp(probe.normals[:, 0]):
+        kind = {"geometry_type": "convex", "radius": float(np.ptp(probe.positions[:, 0]) / curve)}
+    theirs = build_probe(
+        **kind, nb_elements=probe.elements, pitch=probe.pitch, central_freq=probe.center_frequency
+    )
+    beamformer = beamformer or DelayAndSum(on_gpu=on_gpu)
+    beamformer.automatic_setup(setup, theirs)
+    beamformer.update_setup("bandwidth", 100 * probe.bandwidth)
+    beamformer.update_setup("f_number", f_number)
+    if isinstance(grid, usjax.Grid):
+        scan = GridScan(grid.x, grid.z, on_gpu=on_gpu)
+    else:
+        scan = PolarScan(grid.radii, grid.angles, on_gpu=on_gpu)
+    data = np.array(channels)
+    if not on_gpu:
+        return lambda: beamformer.beamform(data, scan)
+    import cupy
+
+    data = cupy.asarray(data)
+    return lambda: (beamformer.beamform(data, scan), cupy.cuda.Device().synchronize())
+
+
+def pymust_image(
+    channels: Float[np.ndarray, "transmit element sample"],
+    acquisition: usjax.Acquisition,
+    grid: AnyGrid,
+    f_number: float,
+) -> Callable[[], Float[np.ndarray, " pixel"]]:
+    """The products with PyMUST's matrices, which are built here, outside the timing.
+
+    A beam's matrix has only the pixels that the beam reaches.
+    """
+    import pymust
+
+    probe, points = acquisition.probe, grid.points().reshape(-1, 2)
+    coverage = acquisition.transmits.coverage(points, acquisition.wavelength)
+    parts = []
+    for wave, delays in enumerate(_firing_times(acquisition)):
+        param = pymust.utils.Param()
+        param.update(
+            fs=acquisition.sampling_frequency, pitch=probe.pitch, fc=probe.center_frequency, width=probe.width
+        )
+        param.update(
+            c=float(acquisition.sound_speed), Nelements=probe.elements, TXdelay=delays[None], fnumber=f_number
+        )
+        pixels = np.s_[:] if coverage is None else np.flatnonzero(coverage[wave])
+        matrix = pymust.dasmtx(np.array(channels.shape[:0:-1]), *points[pixels].T, param)
+        parts.append((pixels, matrix, channels[wave].ravel().astype(float)))
+
+    def image() -> Float[np.ndarray, " pixel"]:
+        total = np.zeros(len(points))
+        for pixels, matrix, signals in parts:
+            total[pixels] += matrix @ signals
+        return total
+
+    return image
 
 
 def mach_images(
@@ -90,6 +186,11 @@ def mach_images(
         return total.T.reshape(-1, *grid.shape)
 
     return images
+
+
+def _firing_times(acquisition: usjax.Acquisition) -> Float[np.ndarray, "transmit element"]:
+    times = acquisition.transmits.arrival(acquisition.probe.positions) / acquisition.sound_speed
+    return times - times.min(axis=1, keepdims=True)
 
 
 def _in_space(positions: Float[np.ndarray, "*point 2"]) -> Float[np.ndarray, "*point 3"]:

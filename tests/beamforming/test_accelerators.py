@@ -21,6 +21,7 @@ NOISE = band_limited_noise(np.random.default_rng(0), (8, 3, 19, 256), 5e6, 20e6)
 FORMERS = {
     "das": functools.partial(usjax.beamform, method="das", f_number=1.0),
     "spectral": functools.partial(usjax.beamform, method="spectral"),
+    "slabs": functools.partial(usjax.beamform, method="spectral", f_number=1.0, window="hann"),
     "coherence_factor": coherence_factor,
     "dmas": functools.partial(dmas, f_number=1.0),
     "minimum_variance": functools.partial(minimum_variance, f_number=1.0, parts=8),
@@ -53,7 +54,7 @@ def test_each_beamformer_keeps_its_image_on_an_accelerator_that_rounds_products(
     with rounded("tf32"):
         assert error_db(former(name)(NOISE), np.asarray(images)) < -120  # So no product was left unpinned.
     # It may take another spline, or FFTs of another length.
-    assert error_db(images, on_one_cpu(name)) < (-45 if name in ("das", "spectral") else -70)
+    assert error_db(images, on_one_cpu(name)) < (-45 if name in ("das", "spectral", "slabs") else -70)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from usjax.acquisition import Acquisition
 from usjax.beamforming import compounding, das_fused, das_tiled
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.echo import Setup
+from usjax.beamforming.layout import Range
 from usjax.beamforming.tuning import Tuning
 from usjax.beamforming.upsampling import Upsampling
 from usjax.geometry import FocusedWaves
@@ -49,15 +50,35 @@ def delayed_signals(
     return summation.delayed_signals(channels, acquisition, points, Setup(None, upsampling, tuning, True))
 
 
+def cost(
+    acquisition: Acquisition, samples: int, pixels: int, aperture: Aperture, tuning: Tuning, depths: Range
+) -> float:
+    """The nanoseconds that a frame takes, on a uniform array with known geometry."""
+    share = 1.0
+    if tuning.platform == "cpu" and aperture.f_number:  # It skips groups of elements that a tile cannot see.
+        widths = 2 * aperture.half_width * np.linspace(*depths, 9) / acquisition.probe.width
+        share = float(np.minimum((widths + 16) / acquisition.probe.elements, 1).mean())
+    per_channel, _ = quickest(acquisition, samples, pixels, aperture, tuning, share)
+    receive_legs = (
+        0 if tuning.loop else tuning.costs.receive_leg * pixels * share
+    )  # Waves and frames share them.
+    return acquisition.probe.elements * (len(acquisition.transmits) * per_channel + receive_legs)
+
+
 def quickest(
-    acquisition: Acquisition, samples: int, pixels: int, aperture: Aperture, tuning: Tuning
+    acquisition: Acquisition,
+    samples: int,
+    pixels: int,
+    aperture: Aperture,
+    tuning: Tuning,
+    share: float | None = None,
 ) -> tuple[float, Upsampling]:
     """The better way to upsample, and the nanoseconds that one frame's channel then takes."""
     echoes, per_tap = float(pixels), tuning.costs.tap
     if tuning.platform == "cpu":
         # It skips what apertures and beams miss, and frames share the delays and fill the vector registers.
         focused = isinstance(acquisition.transmits, FocusedWaves)
-        echoes *= (0.5 if aperture.f_number else 1) * (0.3 if focused else 1)
+        echoes *= (share or (0.5 if aperture.f_number else 1)) * (0.3 if focused else 1)
         per_tap /= np.clip(tuning.scratch // pixels, 1, das_tiled.FRAMES // 2 if tuning.loop else 1) ** 0.5
     options = (Upsampling.of(acquisition, samples, spline) for spline in tuning.splines)
     return min(

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,19 +11,17 @@ from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import Partial
 from jaxtyping import Inexact
 
-from usjax._core.arguments import ArrayInput, instance
-from usjax._core.platforms import Platform, assuming, by_platform, possible_platforms
-from usjax._core.pytree import is_concrete
+from usjax._core.arguments import ArrayInput
+from usjax._core.platforms import assuming, by_platform, possible_platforms
 from usjax._core.sharding import copies
 from usjax.acquisition import Acquisition
 from usjax.beamforming import compounding, das, planning, spectral
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.frames import check_geometry, checked, over_frames
 from usjax.beamforming.planning import Plan
-from usjax.beamforming.spectral_tiled import can_mirror
-from usjax.beamforming.tuning import tuning_for
+from usjax.beamforming.slabs import image as slab_image
 from usjax.beamforming.upsampling import SMOOTH
-from usjax.geometry import AnyGrid, Grid, PlaneWaves
+from usjax.geometry import AnyGrid, Grid
 
 
 def beamform(
@@ -72,7 +69,7 @@ def beamform(
     frames = math.prod(channels.shape[:-3]) * copies(channels)
     platforms = possible_platforms(channels, acquisition, grid) if plan is None else (None,)
     plans = tuple(
-        _settle(plan, acquisition, grid, channels.shape[-1], frames, method, aperture, platform)
+        planning.settle(plan, acquisition, grid, channels.shape[-1], frames, method, aperture, platform)
         for platform in platforms
     )
     return over_frames(Partial(_images, _Job(plans, analytic), acquisition, grid), channels)
@@ -85,44 +82,6 @@ class _Job:
 
     plans: tuple[Plan, ...]
     analytic: bool
-
-
-def _settle(
-    plan: object,
-    acquisition: Acquisition,
-    grid: AnyGrid,
-    samples: int,
-    frames: int,
-    method: str,
-    aperture: Aperture,
-    platform: Platform | None,
-) -> Plan:
-    """The plan to run: the caller's, changed by any options given with it, or a new one for `platform`."""
-    may_be_spectral = method == "spectral" or (method == "auto" and aperture.f_number is None)
-    if plan is None and may_be_spectral and is_concrete(acquisition, grid):
-        options: dict[str, Any] = dataclasses.asdict(aperture) | {"method": method, "frames": frames}
-        plan = planning.plan(acquisition, grid, samples, speed_margin=0, platform=platform, **options)
-    plan = Plan("das", aperture, samples, tuning=tuning_for(platform)) if plan is None else plan
-    instance("plan", plan, Plan, "the result of usjax.plan(acquisition, grid, samples)")
-    assert isinstance(plan, Plan)
-    aperture = plan.aperture if aperture == Aperture() else aperture
-    if method == "auto":
-        method = plan.method if aperture == plan.aperture else "das"
-    if method == "das":
-        return Plan(method, aperture, samples, tuning=plan.tuning._replace(loop=frames > 1))
-    plan = dataclasses.replace(plan, method=method, aperture=aperture)
-    if plan.layout is None or not isinstance(grid, Grid) or not isinstance(acquisition.transmits, PlaneWaves):
-        raise ValueError(
-            "the spectral method needs a plan when the geometry is traced: pass plan=usjax.plan(acquisition, "
-            "grid, samples), made outside jit for plane waves on a linear array and a Cartesian grid"
-        )
-    checks = plan.layout.covers(acquisition, grid) | {"number of samples": samples == plan.samples}
-    for name, holds in checks.items():
-        if is_concrete(holds) and not holds:
-            raise ValueError(f"the plan does not cover this {name}: call usjax.plan again")
-    if plan.tuning.platform == "cpu" and can_mirror(acquisition.transmits.angles, plan.layout):
-        return dataclasses.replace(plan, tuning=plan.tuning._replace(mirrored=True))
-    return plan
 
 
 def _images(
@@ -152,9 +111,12 @@ def _form(
                 points = jnp.asarray(grid.points())
                 return das.delay_and_sum(frames, acquisition, points, aperture, tuning, analytic=analytic)
             assert isinstance(grid, Grid) and plan.layout is not None
-            return spectral.migrate(
-                frames, acquisition, grid, aperture, plan.layout, tuning, analytic=analytic
-            )
+            if plan.stack is None:
+                image = spectral.migrate(frames, acquisition, grid, plan.layout, tuning, analytic=analytic)
+            else:
+                image = slab_image.migrate(frames, acquisition, grid, plan.stack, tuning, analytic=analytic)
+            covered = jnp.array(list(plan.layout.covers(acquisition, grid).values())).all()
+            return image * jnp.where(covered, 1, jnp.nan)
 
     if len(job.plans) == 1:
         return follow(job.plans[0])
@@ -171,8 +133,10 @@ def _form_jvp(job: _Job, primals: tuple, tangents: tuple) -> tuple[Array, Array]
     geometry_moves = _moves(tangents[1:])
 
     def for_derivatives(plan: Plan) -> Plan:
-        # f-k migration does not depend on the elements' positions, so those need delay-and-sum.
-        method, tuning = "das" if _moves(tangents[1].probe) else plan.method, plan.tuning.for_derivatives()
+        # f-k migration does not depend on the elements' positions, and the slabs' tables have no smooth
+        # slope, so those derivatives need delay-and-sum.
+        direct = _moves(tangents[1].probe) or (geometry_moves and plan.stack is not None)
+        method, tuning = "das" if direct else plan.method, plan.tuning.for_derivatives()
         tuning = tuning._replace(splines=(SMOOTH,)) if geometry_moves else tuning
         return dataclasses.replace(plan, method=method, tuning=tuning)
 

@@ -2,17 +2,20 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from usjax._core.numerics import fast_length
 from usjax._core.pytree import namespace
+from usjax._core.units import Values
 from usjax.acquisition import Acquisition
 from usjax.beamforming.fourier import OVERSAMPLING
 from usjax.geometry import AnyGrid, Grid, PlaneWaves
 
 UNIFORM_ARRAY = "a straight, evenly spaced array at z = 0, in order of x"
+Flag: TypeAlias = Bool[Values, ""] | np.bool_ | bool
 
 
 class Range(NamedTuple):
@@ -20,21 +23,18 @@ class Range(NamedTuple):
     high: float
 
     @classmethod
-    def around(cls, values: Any, step: float) -> "Range":
+    def around(cls, values: Float[Values, "..."], step: float) -> "Range":
         """Rounded outwards to whole steps, so that similar geometries share one compiled program."""
         values = np.asarray(values, float) / step
         return cls(math.floor(values.min() + 1e-3) * step, math.ceil(values.max() - 1e-3) * step)
 
-    def holds(self, values: Any, step: float) -> Any:
+    def holds(self, values: Float[Values, "..."], step: float) -> Flag:
         return ((values >= self.low - 2e-3 * step) & (values <= self.high + 2e-3 * step)).all()
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
-    """Transform sizes, and the ranges of geometry that they are valid for.
-
-    A path is a travel time times the sound speed, counted from the receiving element's firing.
-    """
+class Ranges:
+    """The geometries that some transform sizes are valid for."""
 
     pitch: float
     sound_speed: Range
@@ -42,6 +42,22 @@ class Layout:
     start_time: Range
     x: Range
     z: Range
+
+    def covers(self, acquisition: Acquisition, grid: Grid) -> dict[str, Flag]:
+        """For each part of a geometry, traced or not, whether it is within them."""
+        steps = _steps(acquisition)
+        values = _values(acquisition, grid)
+        parts = {name: getattr(self, name).holds(values[name], steps[name]) for name in steps}
+        return parts | {"element positions": _is_uniform(acquisition, self.pitch)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout(Ranges):
+    """Transform sizes for the whole aperture.
+
+    A path is a travel time times the sound speed, counted from the receiving element's firing.
+    """
+
     paths: Range
     """The part of each channel that the grid needs, with a ramp at each end."""
     ramp: float
@@ -69,13 +85,6 @@ class Layout:
     def image_points(self) -> int:
         """The size of the image's spectrum."""
         return len(self.rows) * len(self.columns)
-
-    def covers(self, acquisition: Acquisition, grid: Grid) -> dict[str, Any]:
-        """For each part of a geometry, traced or not, whether the sizes are valid for it."""
-        steps = _steps(acquisition)
-        values = _values(acquisition, grid)
-        parts = {name: getattr(self, name).holds(values[name], steps[name]) for name in steps}
-        return parts | {"element positions": _is_uniform(acquisition, self.pitch)}
 
 
 def unmet_requirement(acquisition: Acquisition, grid: AnyGrid) -> str | None:
@@ -138,7 +147,7 @@ def lay_out(acquisition: Acquisition, grid: Grid, samples: int, speed_margin: fl
     )
 
 
-def _values(acquisition: Acquisition, grid: Grid) -> dict[str, Any]:
+def _values(acquisition: Acquisition, grid: Grid) -> dict[str, Float[Values, "..."]]:
     return {
         "sound_speed": acquisition.sound_speed,
         "angles": acquisition.angles,
@@ -160,7 +169,7 @@ def _pitch(acquisition: Acquisition) -> float:
     return float(f"{(x[-1] - x[0]) / (len(x) - 1):.6g}")
 
 
-def _is_uniform(acquisition: Acquisition, pitch: float) -> Any:
+def _is_uniform(acquisition: Acquisition, pitch: float) -> Flag:
     """Whether each element is within λ/1000 of its place in a centred linear array, and faces +z."""
     probe = acquisition.probe
     xp = namespace(acquisition)

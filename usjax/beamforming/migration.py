@@ -18,7 +18,7 @@ from jaxtyping import Complex, Float, Inexact, Int
 from usjax._core.numerics import phasor
 from usjax.acquisition import Acquisition
 from usjax.beamforming import fourier
-from usjax.beamforming.aperture import Aperture, element_factor, fit_over_angles
+from usjax.beamforming.aperture import element_factor, fit_over_angles
 from usjax.beamforming.layout import Layout
 
 Amplitude: TypeAlias = Callable[[Array, Array], Array]
@@ -109,14 +109,8 @@ def wave_spectrum(
     return fourier.padded_fft(aligned.T, layout.element_length)
 
 
-def kernel_amplitudes(acquisition: Acquisition, aperture: Aperture) -> list[Amplitude]:
-    """The terms of the kernel's stationary-phase expansion in i / z, as functions of cos φ and k.
-
-    A window is not smooth enough for a second term to help.
-    """
-    if aperture.f_number is not None:
-        weight = aperture.apodization(acquisition)
-        return [lambda cosine, k: weight(jnp.sqrt(1 + 1e-6 - cosine**2), cosine) / cosine]
+def kernel_amplitudes(acquisition: Acquisition) -> list[Amplitude]:
+    """The terms of the kernel's stationary-phase expansion in i / z, as functions of cos φ and k."""
 
     def factor(sine: Array) -> Array:
         return element_factor(acquisition, sine)

@@ -1,19 +1,24 @@
 """The choice of method and sizes, which needs the geometry's values and so happens before tracing."""
 
 import dataclasses
+import math
 
 import jax
 import numpy as np
 
-from usjax._core.arguments import whole
+from usjax._core.arguments import instance, whole
+from usjax._core.platforms import Platform
 from usjax._core.pytree import is_concrete
 from usjax.acquisition import Acquisition
 from usjax.beamforming import das
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.frames import check_geometry
 from usjax.beamforming.layout import Layout, lay_out, unmet_requirement
+from usjax.beamforming.slabs import costs
+from usjax.beamforming.slabs.sizes import Stack, rows_of
+from usjax.beamforming.spectral_tiled import can_mirror
 from usjax.beamforming.tuning import Tuning, tuning_for
-from usjax.geometry import AnyGrid, Grid
+from usjax.geometry import AnyGrid, Grid, PlaneWaves
 
 
 @jax.tree_util.register_static
@@ -27,6 +32,7 @@ class Plan:
         samples: The length of the record.
         layout: The sizes of f-k migration, where the geometry allows it.
         tuning: The platform, and how the work is cut up for it.
+        stack: The slabs of f-k migration with an F-number.
     """
 
     method: str
@@ -34,6 +40,7 @@ class Plan:
     samples: int
     layout: Layout | None = None
     tuning: Tuning = dataclasses.field(default_factory=tuning_for)
+    stack: Stack | None = None
 
     def __post_init__(self) -> None:
         if self.method not in ("spectral", "das"):
@@ -80,34 +87,107 @@ def plan(
     if needed or not isinstance(grid, Grid):
         return Plan("das" if method == "auto" else method, aperture, samples, tuning=tuning)
     layout = lay_out(acquisition, grid, samples, speed_margin)
+    as_called = tuning._replace(loop=frames > 1)
+    stack = _slabs(acquisition, grid, samples, aperture, layout, as_called)
     if method == "auto":
-        better = _is_accurate(acquisition, grid, aperture) and _is_faster(
-            acquisition, grid, samples, layout, tuning._replace(loop=frames > 1)
-        )
+        spectral = Plan("spectral", aperture, samples, layout, as_called, stack)
+        better = _is_accurate(acquisition, grid, aperture) and _is_faster(acquisition, grid, spectral)
         method = "spectral" if better else "das"
-    return Plan(method, aperture, samples, layout, tuning)
+    return Plan(method, aperture, samples, layout, tuning, stack)
+
+
+def settle(
+    given: object,
+    acquisition: Acquisition,
+    grid: AnyGrid,
+    samples: int,
+    frames: int,
+    method: str,
+    aperture: Aperture,
+    platform: Platform | None,
+) -> Plan:
+    """The plan to run: the one `given`, changed by any options given with it, or a new one for `platform`."""
+    if given is None and method != "das" and is_concrete(acquisition, grid):
+        given = plan(
+            acquisition,
+            grid,
+            samples,
+            method=method,
+            f_number=aperture.f_number,
+            window=aperture.window,
+            speed_margin=0,
+            frames=frames,
+            platform=platform,
+        )
+    given = Plan("das", aperture, samples, tuning=tuning_for(platform)) if given is None else given
+    instance("plan", given, Plan, "the result of usjax.plan(acquisition, grid, samples)")
+    assert isinstance(given, Plan)
+    aperture = given.aperture if aperture == Aperture() else aperture
+    if method == "auto":
+        method = given.method if aperture == given.aperture else "das"
+    direct = Plan("das", aperture, samples, tuning=given.tuning._replace(loop=frames > 1))
+    if method == "das":
+        return direct
+
+    settled, layout = dataclasses.replace(given, method=method, aperture=aperture), given.layout
+    if layout is None or not isinstance(grid, Grid) or not isinstance(acquisition.transmits, PlaneWaves):
+        raise ValueError(
+            "the spectral method needs a plan when the geometry is traced: pass plan=usjax.plan(acquisition, "
+            "grid, samples), made outside jit for plane waves on a linear array and a Cartesian grid"
+        )
+    checks = layout.covers(acquisition, grid) | {"number of samples": samples == given.samples}
+    for name, holds in checks.items():
+        if is_concrete(holds) and not holds:
+            raise ValueError(f"the plan does not cover this {name}: call usjax.plan again")
+    if aperture.f_number is None:
+        mirrored = given.tuning.platform == "cpu" and can_mirror(acquisition.angles, layout)
+        return dataclasses.replace(settled, tuning=given.tuning._replace(mirrored=mirrored))
+    stack = given.stack
+    if aperture != given.aperture or acquisition.aperture_follows_beam is not False:
+        stack = _slabs(acquisition, grid, samples, aperture, layout, direct.tuning)
+    if stack is None:
+        return direct
+    stack = dataclasses.replace(stack, rows=rows_of(stack, layout, grid.z))
+    return dataclasses.replace(settled, tuning=direct.tuning, stack=stack)
+
+
+def _slabs(
+    acquisition: Acquisition, grid: Grid, samples: int, aperture: Aperture, layout: Layout, tuning: Tuning
+) -> Stack | None:
+    """The slabs that an F-number needs, if it can have any. The geometry may be traced."""
+    follows = acquisition.aperture_follows_beam
+    if not is_concrete(follows) or follows:  # The kernel would differ from element to element.
+        return None
+    return costs.quickest(acquisition, layout, grid.shape, samples, aperture, tuning)
 
 
 def _is_accurate(acquisition: Acquisition, grid: Grid, aperture: Aperture) -> bool:
-    """Whether f-k migration's stationary-phase kernel is within −40 dB of the exact one."""
+    """Whether f-k migration is within −40 dB of the exact sum. With an F-number its kernel is exact."""
+    if aperture.f_number is not None:
+        return True
     wavelength = acquisition.wavelength
-    # It fails first at low frequencies on wide elements, and a wider band reaches lower.
+    # Stationary phase fails first at low frequencies on wide elements, and a wider band reaches lower.
     widest = np.interp(acquisition.probe.bandwidth, [0.75, 0.9, 1.0], [1.7, 1.2, 0.7], right=0)
     # Real band-pass data reaches the ends of its Nyquist zone, which f-k migration cuts off sharply.
     band_pass = acquisition.demodulation_frequency is None and acquisition.band[0] > 0
     return bool(
-        aperture.f_number is None
-        and not band_pass
-        and acquisition.probe.width < widest * wavelength
-        and grid.z.max() > 14 * wavelength
+        not band_pass and acquisition.probe.width < widest * wavelength and grid.z.max() > 14 * wavelength
     )
 
 
-def _is_faster(acquisition: Acquisition, grid: Grid, samples: int, layout: Layout, tuning: Tuning) -> bool:
+def _is_faster(acquisition: Acquisition, grid: Grid, plan: Plan) -> bool:
     """From the nanoseconds that each inner loop takes on the platform."""
-    costs, waves, pixels = tuning.costs, len(acquisition.transmits), grid.x.size * grid.z.size
-    per_wave = costs.migration * layout.image_points + costs.wave_transform * layout.wave_points
-    spectral = waves * per_wave + costs.image_transform * layout.image_points
-    per_channel, _ = das.quickest(acquisition, samples, pixels, Aperture(), tuning)
-    receive_legs = 0 if tuning.loop else costs.receive_leg * pixels  # Waves and frames share them.
-    return spectral < acquisition.probe.elements * (waves * per_channel + receive_legs)
+    layout, tuning = plan.layout, plan.tuning
+    assert layout is not None
+    if plan.stack is not None:
+        spectral = costs.cost(plan.stack, acquisition, layout, grid.shape, tuning)
+    elif plan.aperture.f_number is None:
+        per_wave = (
+            tuning.costs.migration * layout.image_points + tuning.costs.wave_transform * layout.wave_points
+        )
+        spectral = len(acquisition.transmits) * per_wave + tuning.costs.image_transform * layout.image_points
+    else:
+        return False
+    return spectral < das.cost(
+        acquisition, plan.samples, math.prod(grid.shape), plan.aperture, tuning, layout.z
+    )

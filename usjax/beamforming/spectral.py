@@ -15,7 +15,6 @@ from jaxtyping import Complex, Inexact
 from usjax._core.numerics import added
 from usjax.acquisition import Acquisition
 from usjax.beamforming import fourier, spectral_fused, spectral_tiled
-from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.frames import in_batches
 from usjax.beamforming.layout import Layout
 from usjax.beamforming.migration import kernel_amplitudes
@@ -27,23 +26,21 @@ def migrate(
     channels: Inexact[Array, "frame transmit element sample"],
     acquisition: Acquisition,
     grid: Grid,
-    aperture: Aperture,
     layout: Layout,
     tuning: Tuning,
     *,
     analytic: bool,
 ) -> Inexact[Array, "frame z x"]:
-    """Each frame's image, or NaN if traced geometry has left the ranges that the `layout` is valid for."""
+    """Each frame's image with the whole aperture."""
     summation = spectral_tiled if tuning.platform == "cpu" else spectral_fused
-    amplitudes = kernel_amplitudes(acquisition, aperture)
-    valid = jnp.array(list(layout.covers(acquisition, grid).values())).all()
+    amplitudes = kernel_amplitudes(acquisition)
     one_sided = 1 if jnp.iscomplexobj(channels) else 2
     scale = acquisition.sound_speed / (acquisition.sampling_frequency * layout.width * layout.depth_period)
-    gain = jnp.where(valid, one_sided * scale, jnp.nan) * (1 + 1j) / math.sqrt(2)
+    gain = one_sided * scale * (1 + 1j) / math.sqrt(2)
 
     def form(frame: Inexact[Array, "transmit element sample"]) -> Inexact[Array, "z x"]:
         spectrum, first_column = summation.image_spectrum(frame, acquisition, amplitudes, layout, tuning)
-        image = gain * _image(spectrum, first_column, acquisition, grid, layout, tuning)
+        image = _image(spectrum, first_column, acquisition, grid, layout, tuning) * gain
         return image if analytic else image.real
 
     # Small frames share an accelerator's kernels, and their geometry.

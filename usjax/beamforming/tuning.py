@@ -27,6 +27,10 @@ class Costs(NamedTuple):
     """f-k: one point of a wave's padded record."""
     image_transform: float
     """f-k: one point of the image's spectrum, transformed back."""
+    term: float
+    """f-k with an F-number: one term of the kernel, for one wave at one point of a slab's spectrum."""
+    slab: float
+    """f-k with an F-number: what a slab costs whatever its size."""
 
 
 class Tuning(NamedTuple):
@@ -55,7 +59,16 @@ class Tuning(NamedTuple):
         return self._replace(terms=min(self.terms, 4 * self.scratch), mirrored=False, differentiated=True)
 
 
-_CPU = Costs(tap=0.35, table_row=4, receive_leg=0.9, migration=3, wave_transform=1.5, image_transform=15)
+_CPU = Costs(
+    tap=0.35,
+    table_row=4,
+    receive_leg=0.9,
+    migration=3,
+    wave_transform=1.5,
+    image_transform=15,
+    term=0.3,
+    slab=3e6,
+)
 _ACCELERATOR = Costs(
     tap=3.3e-4,
     table_row=0.013,
@@ -63,6 +76,8 @@ _ACCELERATOR = Costs(
     migration=0.007,
     wave_transform=0.007,
     image_transform=0.06,
+    term=1.2e-3,
+    slab=1e5,
 )
 _TUNINGS = {
     "cpu": Tuning("cpu", _CPU, scratch=2**23, terms=2**23, delayed=2**22, lines=128),

@@ -58,14 +58,11 @@ class Upsampling(NamedTuple):
         The rows run backwards in time, since a forward FFT is quicker than an inverse one.
         """
         step, carrier = acquisition.sampling_frequency / self.coarse, acquisition.carrier
-        low, high = ((edge - carrier) / step for edge in acquisition.band)
-        bins = np.arange(round(low), round(high) + 1)
+        bins = np.array(band_bins(acquisition, self.coarse))
         turns = (carrier / step + bins) / self.fine  # Per row.
-        gain = np.clip(bins - low + 0.5, 0, 1) * np.clip(high - bins + 0.5, 0, 1)
-        gain = gain * (1 if jnp.iscomplexobj(signals) else 2) / self.coarse
-        gain = gain * np.exp(-2j * np.pi * bins * _PADDING / self.coarse)
+        gain = np.exp(-2j * np.pi * bins * _PADDING / self.coarse)
         gain = gain / np.sinc(turns) ** self.spline.taps  # Undo the spline's droop.
-        spectrum = padded_fft(signals, self.coarse)[..., bins % self.coarse] * gain[None, None, None]
+        spectrum = analytic_spectrum(signals, acquisition, self.coarse, gain)
         if not carrier:
             return padded_fft(spectrum, self.fine, start=int(bins[0]))
 
@@ -84,3 +81,31 @@ class Upsampling(NamedTuple):
         below = position.astype(jnp.int32)
         taps = self.spline.weights(position - below)
         return below - (len(taps) // 2 - 1), [weight * tap for tap in taps]
+
+
+def band_bins(acquisition: Acquisition, length: int) -> range:
+    """The bins of a transform of `length` samples that hold the band, counted from the carrier."""
+    low, high = _band_in_bins(acquisition, length)
+    return range(round(low), round(high) + 1)
+
+
+def analytic_spectrum(
+    signals: Inexact[Array, "*trace sample"],
+    acquisition: Acquisition,
+    length: int,
+    gain: Complex[np.ndarray, " bin"] | float = 1.0,
+) -> Complex[Array, "*trace bin"]:
+    """The Fourier coefficients at `band_bins` of the analytic signal, padded to `length`, times a `gain`."""
+    bins, (low, high) = np.array(band_bins(acquisition, length)), _band_in_bins(acquisition, length)
+    share = np.clip(bins - low + 0.5, 0, 1) * np.clip(high - bins + 0.5, 0, 1)
+    if jnp.iscomplexobj(signals) or low > 0:
+        spectrum = padded_fft(signals, length)[..., bins % length]
+    else:
+        spectrum = jnp.fft.rfft(signals, length)
+    gain = gain * share * (1 if jnp.iscomplexobj(signals) else 2) / length
+    return spectrum * gain.reshape(*[1] * (signals.ndim - 1), -1)
+
+
+def _band_in_bins(acquisition: Acquisition, length: int) -> tuple[float, float]:
+    low, high = ((edge - acquisition.carrier) / acquisition.sampling_frequency for edge in acquisition.band)
+    return low * length, high * length
