@@ -66,6 +66,7 @@ nav:
       - Conventions: conventions.md
       - Commands: commands.md
       - File formats: formats.md
+      - Verasonics: verasonics.md
       - Descriptors: descriptors.md
       - Buckets: buckets.md
       - Limits and bad input: limits.md

@@ -1,5 +1,7 @@
 """Scenes as files, each on its format's own clock. Nothing here uses usjax."""
 
+import dataclasses
+
 import h5py
 import hdf5storage
 import numpy as np
@@ -68,9 +70,10 @@ def verasonics_variables(scene, units="wavelengths", rounds=1):
     """Two frames in a ring whose newest is the first. Each later round of waves is 10% louder."""
     peak, lens, depth = 1.3, 0.9, 22.0  # In wavelengths.
     start = 2 * depth / FREQUENCY
-    data = scene.record(scene.lead + (peak + 2 * lens) / FREQUENCY, start=start, phase_zero=start)
+    data = scene.record(lead := scene.lead + (peak + 2 * lens) / FREQUENCY, start=start)
     if scene.signal == "iq":
-        data = np.stack([data.real, -data.imag], axis=-1).reshape(3, 32, -1)
+        data = dataclasses.replace(scene, signal="rf").record(lead, start=start)
+        data = data.reshape(3, 32, -1, 4)[..., :2].reshape(3, 32, -1)  # Two samples in each period.
     samples, count = data.shape[-1], 3 * rounds
     connector = np.random.default_rng(0).permutation(40)[:32]
     buffer = np.zeros((count * samples + 50, 40, 2), np.int16)

@@ -87,6 +87,10 @@ class RecordingOptions(Options):
     pitch: Annotated[float | None, Help("The distance between elements.", "M")] = None
     angles_deg: Annotated[Sequence[float] | None, Help("Of plane waves.", "A,B,...", "numbers")] = None
     frame_rate: Annotated[float | None, Help("Sets the frame times.", "HZ")] = None
+    channel_map: Annotated[
+        str | None,
+        Help("For Verasonics: Connector, ConnectorES, none, or each element's column from 1.", "MAP"),
+    ] = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from usjax._core.arguments import ArrayInput, Number
 from usjax._core.limits import MAX_WAVELENGTHS
 from usjax._core.units import FRAME_RATE, FREQUENCY, SPEED, TIME
 from usjax.acquisition import Acquisition
@@ -17,8 +17,9 @@ from usjax.io.channels.descriptor import read_described
 from usjax.io.channels.frame_reader import FrameReader
 from usjax.io.channels.geometry import build_probe, build_transmits
 from usjax.io.channels.parameters import Parameters
+from usjax.io.channels.readers.verasonics import ChannelMap
 from usjax.io.channels.recording import Recording
-from usjax.io.channels.stored_samples import choose, frames_as_transmits
+from usjax.io.channels.stored_samples import Selection, choose, frames_as_transmits
 from usjax.io.errors import FileError, PathLike, reading
 from usjax.io.locations import locate
 from usjax.signal import estimate_center_frequency
@@ -29,18 +30,19 @@ def load(
     *,
     describe: PathLike | None = None,
     part: str | None = None,
-    frames: Any = None,
-    transmits: Any = None,
+    frames: Selection | None = None,
+    transmits: Selection | None = None,
     probe: str | None = None,
-    sound_speed: Any = None,
-    center_frequency: Any = None,
-    sampling_frequency: Any = None,
-    demodulation_frequency: Any = None,
-    start_time: Any = None,
-    pulse_delay: Any = None,
-    pitch: Any = None,
-    angles: Any = None,
-    frame_rate: Any = None,
+    sound_speed: Number | None = None,
+    center_frequency: Number | None = None,
+    sampling_frequency: Number | None = None,
+    demodulation_frequency: Number | None = None,
+    start_time: ArrayInput | None = None,
+    pulse_delay: ArrayInput | None = None,
+    pitch: Number | None = None,
+    angles: ArrayInput | None = None,
+    frame_rate: Number | None = None,
+    channel_map: ChannelMap | None = None,
 ) -> Recording:
     """Open channel data in any format that `usjax.io.channels.readers` knows. Frames are read when indexed.
 
@@ -53,6 +55,8 @@ def load(
         start_time: As an `Acquisition` counts it. For single elements, one number counts from each firing.
         pulse_delay: How long after its travel time an echo peaks. It is taken off the file's start time.
         angles: Of plane waves, one for each transmit in the file.
+        channel_map: For a Verasonics workspace: `"Connector"`, `"ConnectorES"`, `"none"` if the columns of
+            `RcvData` are in the elements' order, or each element's column, from 1.
 
     The other arguments replace the file's values. All are in SI units.
 
@@ -75,8 +79,10 @@ def load(
         if describe:
             name, contents = "described", read_described(path, describe)
         else:
-            name, contents = readers.read(path, part)
-        if name.startswith("MUST") and contents.channels.shape[:2] == (np.size(angles), 1):
+            name, contents = readers.read(path, part, channel_map)
+        if channel_map is not None and not name.startswith(readers.verasonics.NAME):
+            raise ValueError(f"is read as {name}, and only a Verasonics workspace takes a channel map")
+        if name.startswith("MUST") and contents.channels.shape[:2] == (np.asarray(angles).size, 1):
             # Only the count of angles says what the third axis of such a file is.
             contents = dataclasses.replace(contents, channels=frames_as_transmits(contents.channels))
         given = Parameters(contents, options, choose("transmits", transmits, contents.channels.shape[1]))

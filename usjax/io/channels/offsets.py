@@ -101,11 +101,10 @@ def _estimate(stored: Num[np.ndarray, "element sample"], scratch: Traces) -> _Es
 
 def _still(traces: Traces) -> Still:
     """The samples in long runs of one value, in shorter ones at either end, and in any of zeros there."""
-    samples = traces.shape[1]
-    same = traces[:, 1:] == traces[:, :-1]
     still = np.zeros(traces.shape, bool)
 
-    starts, steps = same, [2**power for power in range(STILL.bit_length() - 2)] + [STILL // 2 - 1]
+    starts = traces[:, 1:] == traces[:, :-1]
+    steps = [2**power for power in range(STILL.bit_length() - 2)] + [STILL // 2 - 1]
     for step in steps:  # Each doubles the length of the runs that `starts` marks the starts of.
         starts = starts[:, step:] & starts[:, :-step]
     if starts.any():
@@ -114,10 +113,9 @@ def _still(traces: Traces) -> Still:
             still[:, step:] |= still[:, :-step].copy()
 
     for way in (1, -1):
-        run = np.where(same.all(axis=1), samples, same[:, ::way].argmin(axis=1) + 1)
-        run *= (run >= STILL_AT_AN_END) | (traces[:, ::way][:, 0] == 0)
-        reach = min(run.max(), STILL)
-        still[:, ::way][:, :reach] |= np.arange(reach) < run[:, None]
+        end = traces[:, ::way][:, :STILL]
+        run = np.logical_and.accumulate(end == end[:, :1], axis=1)
+        still[:, ::way][:, :STILL] |= run & (run[:, [STILL_AT_AN_END - 1]] | (end[:, :1] == 0))
     return still
 
 
@@ -143,7 +141,9 @@ def _quiet_stretches(
         both = values[:, : hops * hop].reshape(len(values), hops, hop) @ halves
         return both[:, :-1, 0] + both[:, 1:, 1]
 
-    magnitudes, gaps = np.abs(centred), windowed(still.astype(np.float32)).clip(0, 1)
+    magnitudes, gaps = np.abs(centred), np.zeros((len(centred), hops - 1), np.float32)
+    gapped = counts < centred.shape[1]
+    gaps[gapped] = windowed(still[gapped].astype(np.float32)).clip(0, 1)
     # A gap is taken to be as loud as the trace, or a stretch with hardly a sample would be the quietest.
     loudness = (
         windowed(magnitudes) + gaps * _ratio(magnitudes.sum(axis=1), counts.astype(np.float32))[:, None]

@@ -41,6 +41,8 @@ class Channels:
         if first is None or first is ... or (np.ndim(first) > 1 and np.asarray(first).dtype == bool):
             return self[:][key]
         chosen = np.arange(len(self))[first]
+        if np.ndim(chosen) == 0 and not rest:
+            return self._gather(chosen[None])[0]
         if not isinstance(first, slice):
             chosen, places = np.unique(chosen, return_inverse=True)
             first = places.reshape(np.shape(np.arange(len(self))[first]))

@@ -3,14 +3,17 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
+from usjax._core.arguments import ArrayInput
 from usjax._core.limits import MAX_COUNT, MAX_FRAMES, MAX_SAMPLES
 from usjax.io.containers.tree import Stored, suggest
 
 AXES = ("frame", "transmit", "element", "sample")
+Selection: TypeAlias = slice | ArrayInput
+"""An index, a list of them or a slice."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,11 +97,12 @@ def frames_as_transmits(frames: Frames) -> Frames:
     return Frames((1, count, elements, samples), lambda _: np.concatenate([*map(frames.read, range(count))]))
 
 
-def choose(name: str, selection: Any, count: int) -> np.ndarray:
+def choose(name: str, selection: Selection | None, count: int) -> np.ndarray:
     """The indices that `selection` picks from `count` frames or transmits. None picks all."""
     selection = list(selection) if isinstance(selection, tuple) else selection
     try:
-        chosen = np.atleast_1d(np.arange(count)[slice(None) if selection is None else selection])
+        index = selection if isinstance(selection, slice) else np.asarray(selection)
+        chosen = np.atleast_1d(np.arange(count)[slice(None) if selection is None else index])
     except (IndexError, OverflowError):
         chosen = np.arange(0)
     if chosen.ndim != 1 or not chosen.size:

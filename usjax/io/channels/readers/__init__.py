@@ -9,14 +9,17 @@ from usjax.io.channels.readers import cubdl, epfl, must, native, picmus, uff, ve
 from usjax.io.containers.opening import UnknownContainerError, open_tree
 from usjax.io.errors import FileError, PathLike
 
-READERS = (native, uff, picmus, zea, cubdl, verasonics, must, epfl)
+READERS = (native, verasonics, uff, picmus, zea, cubdl, must, epfl)
+"""Verasonics comes before UFF, whose search would open every struct of a workspace."""
 
 
 class UnknownLayoutError(FileError):
     """The file opens, but no reader knows its layout."""
 
 
-def read(path: PathLike, part: str | None) -> tuple[str, Contents]:
+def read(
+    path: PathLike, part: str | None, channel_map: verasonics.ChannelMap | None = None
+) -> tuple[str, Contents]:
     """The name of the file's format, and the contents of `part`, by default the first."""
     try:
         tree = open_tree(path)
@@ -31,6 +34,8 @@ def read(path: PathLike, part: str | None) -> tuple[str, Contents]:
                 raise ValueError(f"has no part {part!r}. It has {', '.join(parts)}")
             part = part or parts[0]
             which = f", part {part} (of {', '.join(parts)})" if len(parts) > 1 else ""
+            if reader is verasonics:
+                return reader.NAME + which, verasonics.read(tree, part, channel_map)
             return reader.NAME + which, reader.read(tree, part)
     raise UnknownLayoutError(
         path, "holds no channel data in a known layout. `usjax info` prints a descriptor to fill in for it"
