@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Complex, Float, Inexact
 
 from usjax._core.arguments import ArrayInput, Number, check_array, static_number, whole
@@ -74,7 +75,7 @@ def demodulate(
 
 
 @functools.partial(jax.jit, static_argnames="step")  # As one program, which mixes the result in place.
-def _mixed_down(channels: Array, gain: Any, mixer: Array, step: int) -> Array:
+def _mixed_down(channels: Array, gain: ArrayLike, mixer: Array, step: int) -> Array:
     return _filter(channels, gain, real=False, step=step) * jax.lax.broadcast_to_rank(mixer, channels.ndim)
 
 
@@ -129,7 +130,7 @@ def time_gain(
 
 
 @jax.jit
-def _time_gain(channels: Array, acquisition: Acquisition, attenuation: Any) -> Array:
+def _time_gain(channels: Array, acquisition: Acquisition, attenuation: Number) -> Array:
     elapsed = np.arange(channels.shape[-1]) / acquisition.sampling_frequency
     centimetres = (
         100 * acquisition.sound_speed * jnp.maximum(acquisition.start_times[:, None] + elapsed[None], 0)
@@ -180,7 +181,7 @@ def _frequencies(acquisition: Acquisition, samples: int) -> Float[np.ndarray, " 
 
 @functools.partial(jax.jit, static_argnames=("real", "step"))
 def _filter(
-    channels: Inexact[Array, "*channel sample"], gain: Any, *, real: bool, step: int = 1
+    channels: Inexact[Array, "*channel sample"], gain: ArrayLike, *, real: bool, step: int = 1
 ) -> Inexact[Array, "*channel kept"]:
     """Every `step`th sample after a gain on each bin of a padded FFT."""
 

@@ -327,6 +327,16 @@ def test_a_sector_of_wide_beams(load):
     assert_points_in_place(load(script), script.points)
 
 
+def test_an_f_number_keeps_the_edge_of_a_phased_sector(load):
+    angles = np.radians([0, 35])
+    script = Script(pitch=0.5, points=14e-3 * np.c_[np.sin(angles), np.cos(angles)])
+    script.acquire(script.transmit(delays=np.hypot(script.arc, 8)))
+    recording, grid = load(script), usjax.Points(script.points)
+    image = usjax.beamform(recording.channels[0], recording.acquisition, grid, f_number=1.5, analytic=True)
+    ahead, aside = 20 * np.log10(np.abs(image[0]))
+    assert abs(ahead - aside) < 6
+
+
 def test_with_no_events_the_waves_are_taken_in_turn_unless_that_is_in_doubt(load):
     workspace = (script := flash(-5, 5)).run()
     del workspace["Event"], workspace["SeqControl"], workspace["Resource"]

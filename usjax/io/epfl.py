@@ -56,8 +56,9 @@ def read_axes(found: Sequence[Member]) -> list[np.ndarray]:
     """The angles and the samples' times: those of settings.zip if it is there, or else the published ones."""
     published = epfl.read(Tree.of({"data": Stored.holding(np.broadcast_to(0.0, epfl.SHAPE))}), "data")
     axes = {
-        "steering_angles.npy": published.angles,
-        "time_axis.npy": published.start_time + np.arange(epfl.SHAPE[2]) / epfl.SAMPLING_FREQUENCY,
+        "steering_angles.npy": np.asarray(published.angles),
+        "time_axis.npy": np.asarray(published.start_time)
+        + np.arange(epfl.SHAPE[2]) / epfl.SAMPLING_FREQUENCY,
     }
     for member in found:
         if (file := str(member).rpartition("/")[2]) in axes:

@@ -1,9 +1,14 @@
 """What a reader finds in a file, in SI units but on the file's own clock."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeAlias
+
+from numpy.typing import ArrayLike
 
 from usjax.io.channels.stored_samples import Frames
+
+Stated: TypeAlias = ArrayLike | None
+"""A number or an array, with whatever axes of length one the file wraps it in."""
 
 PER_TRANSMIT = (
     *("angles", "sources", "foci", "apertures", "origins", "delays", "apodizations"),
@@ -35,40 +40,40 @@ class Contents:
     """
 
     channels: Frames
-    offset: Any = None
+    offset: Stated = None
 
-    sampling_frequency: Any = None
-    center_frequency: Any = None
-    demodulation_frequency: Any = None
-    sound_speed: Any = None
+    sampling_frequency: Stated = None
+    center_frequency: Stated = None
+    demodulation_frequency: Stated = None
+    sound_speed: Stated = None
 
     probe: str | None = None
     positions: Any = None
-    normals: Any = None
-    pitch: Any = None
-    radius: Any = None
-    width: Any = None
-    bandwidth: Any = None
+    normals: Stated = None
+    pitch: Stated = None
+    radius: Stated = None
+    width: Stated = None
+    bandwidth: Stated = None
 
-    angles: Any = None
-    sources: Any = None
+    angles: Stated = None
+    sources: Stated = None
     foci: Any = None
-    apertures: Any = None
-    origins: Any = None
-    delays: Any = None
-    apodizations: Any = None
+    apertures: Stated = None
+    origins: Stated = None
+    delays: Stated = None
+    apodizations: Stated = None
     fit_delays: bool = True
-    receive_apertures: Any = None
+    receive_apertures: Stated = None
 
-    start_time: Any = None
+    start_time: Stated = None
     time_zero: str | None = "origin"
-    clock_zero: Any = None
+    clock_zero: Stated = None
     pulse_delay: Any = None
     phase_zero: str = "clock"
 
-    times: Any = None
-    frame_rate: Any = None
-    prf: Any = None
+    times: Stated = None
+    frame_rate: Stated = None
+    prf: Stated = None
 
     provenance: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: dict[str, str] = dataclasses.field(default_factory=dict)

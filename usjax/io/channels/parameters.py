@@ -21,7 +21,7 @@ class Parameters:
         self.options = {name: value for name, value in options.items() if value is not None}
         self.provenance: dict[str, str] = {}
 
-    def get(self, name: str, default: Any = None, source: str = "default") -> Any:
+    def get(self, name: str, default: object = None, source: str = "default") -> Any:
         if name in self.options:
             self.provenance[name] = "option"
             return self._shaped(name, self.options[name])
@@ -37,7 +37,7 @@ class Parameters:
         value = getattr(self.contents, name)
         return None if value is None else self._shaped(name, value)
 
-    def _shaped(self, name: str, value: Any) -> Any:
+    def _shaped(self, name: str, value: object) -> str | float | np.ndarray:
         """Files wrap numbers and vectors in axes of length one, and repeat a number for each transmit."""
         if isinstance(value, str):
             return value

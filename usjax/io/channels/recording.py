@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from usjax.acquisition import Acquisition
 
@@ -20,7 +21,7 @@ class Channels:
     def __init__(
         self,
         shape: tuple[int, ...],
-        dtype: Any,
+        dtype: DTypeLike,
         read: Callable[[int], np.ndarray],
         read_run: Callable[[int, int], np.ndarray] | None = None,
     ) -> None:
@@ -33,7 +34,7 @@ class Channels:
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[frame] for frame in range(len(self)))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
 
     def __getitem__(self, key: Any) -> Any:

@@ -9,11 +9,10 @@ import itertools
 import math
 import struct
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from usjax.io.containers.streams import BLOCK, check_unpacked, inflated
+from usjax.io.containers.streams import BLOCK, KeptOpen, check_unpacked, inflated
 from usjax.io.containers.tree import Stored, Tree, check_entries
 
 _TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
@@ -27,7 +26,7 @@ _COMPLEX_FLAG = 0x800
 class _Element:
     """A tagged run of bytes."""
 
-    file: Any
+    file: KeptOpen
     byte_order: str
     type: int
     start: int
@@ -62,7 +61,7 @@ class _Element:
         return self.stored().whole()
 
 
-def read_mat5(file: Any, scratch: Any) -> Tree:
+def read_mat5(file: KeptOpen, scratch: KeptOpen) -> Tree:
     """The variables in `file`. Compressed ones are unpacked into `scratch`."""
     file.seek(126)
     byte_order = "<" if file.read(2) == b"IM" else ">"
@@ -84,7 +83,7 @@ def _unpacked_size(element: _Element) -> int:
     return 8 + struct.unpack_from(f"{element.byte_order}II", tag)[1]
 
 
-def _unpack(element: _Element, size: int, scratch: Any) -> _Element:
+def _unpack(element: _Element, size: int, scratch: KeptOpen) -> _Element:
     start = scratch.seek(0, 2)
     element.file.seek(element.start)
     for block in inflated(element.file, element.size):
@@ -94,7 +93,7 @@ def _unpack(element: _Element, size: int, scratch: Any) -> _Element:
     return next(_Element(scratch, element.byte_order, 0, start, scratch.tell() - start).children())
 
 
-def _entry(matrix: _Element) -> Any:
+def _entry(matrix: _Element) -> Tree | Stored | str:
     if not matrix.size:
         return Stored.holding(np.empty((0, 0)))
     children = matrix.children()
