@@ -13,7 +13,7 @@ from tests.reference import delay_and_sum, error_db
 
 
 def compounds() -> None:
-    """Many plane waves, as analytic images. vbeam's are real and have no apodization, which is its quickest."""
+    """Many plane waves, as analytic images. vbeam's are real, with no apodization."""
     rows = []
     for job, f_number, windows in (
         (jobs.picmus(), 1.75, ("tukey", "hann")),

@@ -5,6 +5,8 @@ import dataclasses
 import numpy as np
 from jaxtyping import Bool, Complex, Inexact
 
+from usjax.acquisition import Acquisition
+from usjax.io.channels.drift import remove_drift
 from usjax.io.channels.offsets import remove_offsets
 from usjax.io.channels.recording import Channels
 from usjax.io.channels.stored_samples import Frames
@@ -39,13 +41,17 @@ class FrameReader:
             mean = self._convert(block, samples)
         return samples, mean if abs(mean) > 1e-3 * np.abs(samples[0]).mean() else 0.0
 
-    def channels(self, first: Frame, turns: Complex[np.ndarray, " transmit"]) -> Channels:
+    def channels(
+        self, first: Frame, acquisition: Acquisition, turns: Complex[np.ndarray, " transmit"]
+    ) -> Channels:
         """Frames of the shape and type of the `first`, with each transmit's IQ phase turned by `turns`."""
         shape, dtype, turns = first.shape, first.dtype, turns.astype(np.complex64)[:, None, None]
 
         def fill(frame: int, samples: Frame) -> None:
             with reading(self.path), np.errstate(all="ignore"):
-                self._convert(self._read(frame), samples)
+                self._convert(block := self._read(frame), samples)
+            for transmit, traces in zip(self.transmits, samples, strict=True) if self.offset != 0 else ():
+                remove_drift(block[transmit], traces, acquisition)
             if (turns != 1).any():
                 samples *= turns
 

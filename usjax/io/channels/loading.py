@@ -107,7 +107,7 @@ def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) 
     if offset:
         given.provenance.setdefault("offset", "estimate")
     acquisition, phase_zero = _acquisition(given, first)
-    channels = reader.channels(first, np.exp(-2j * np.pi * acquisition.carrier * phase_zero))
+    channels = reader.channels(first, acquisition, np.exp(-2j * np.pi * acquisition.carrier * phase_zero))
     times = _times(given)
     return Recording(
         channels,
