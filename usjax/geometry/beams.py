@@ -8,6 +8,9 @@ from usjax._core.arguments import Number
 from usjax._core.pytree import namespace
 from usjax._core.units import Values
 
+_WEAKEST = 0.3
+"""The least amplitude, as a share of a beam's mean. Beyond it, evening out would only amplify noise."""
+
 
 class TransmitField(NamedTuple):
     """What beamforming needs to know of each wave at each point."""
@@ -41,23 +44,42 @@ class Beam(NamedTuple):
         """1 where rays describe the wave, falling to 0 at a focus, where diffraction sets its width."""
         return self.width**2 / self._full_width() ** 2
 
-    def profile(self) -> Values:
-        """The amplitude across the beam: 1 inside, and a half on its edge, which is a Fresnel zone wide."""
-        xp, width = namespace(self), self._full_width()
-        edge = xp.sqrt(width * self._diffraction())
-        return smoothstep(0.5 + (width / 2 - xp.abs(self.off_axis)) / edge)
+    def coverage(self) -> Values:
+        """1 inside the beam and 0 outside. It is a half on the edge, which is a Fresnel zone wide."""
+        return smoothstep(0.5 + self._inside_edges()[0])
 
     def amplitude(self) -> Values:
-        """Relative to a plane wave: a narrower beam carries the same power. Diverging waves count as 1."""
+        """Relative to a plane wave: a narrower beam carries the same power. Diverging waves count as 1.
+
+        Each edge diffracts as that of a half-plane does. Together they make the main lobe at a focus.
+        """
         xp = namespace(self)
-        on_axis = xp.sqrt(xp.maximum(self.aperture, self.width) / self._full_width())
-        return on_axis * (1 + self.profile()) / 2
+        mean = xp.sqrt(xp.maximum(self.aperture, self.width) / self._full_width())
+        near, far = map(_edge_response, self._inside_edges())
+        return mean * xp.maximum(near + far - 1, _WEAKEST)
+
+    def _inside_edges(self) -> tuple[Values, Values]:
+        """How far a point lies inside the nearer edge and the farther one, in Fresnel zones."""
+        xp, width = namespace(self), self._full_width()
+        zone, off_axis = xp.sqrt(width * self._diffraction()), xp.abs(self.off_axis)
+        return (width / 2 - off_axis) / zone, (width / 2 + off_axis) / zone
 
     def _diffraction(self) -> Values:
         return self.wavelength * (self.distance + self.wavelength) / self.aperture
 
     def _full_width(self) -> Values:
         return (self.width**2 + self._diffraction() ** 2) ** 0.5
+
+
+def _edge_response(inside: Values) -> Values:
+    """A pulse's amplitude, so many Fresnel zones `inside` the edge of a beam.
+
+    It is a half on the edge and overshoots once, by 14%. The later fringes of one frequency average out.
+    """
+    xp = namespace(inside)
+    depth = xp.minimum(xp.abs(inside), 1.4)
+    shortfall = (1 - 2 * depth) * (1 + 1.9 * depth) * (1 - depth / 1.4) ** 2 / 2
+    return xp.where(inside > 0, 1 - shortfall, shortfall)
 
 
 def smoothstep(rise: Values) -> Values:

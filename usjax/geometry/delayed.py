@@ -117,12 +117,12 @@ class DelayedWaves(Transmits):
         self, points: Float[Values, "point 2"], wavelength: Number
     ) -> Float[Values, "transmit point"]:
         """1 between the outermost rays, fading across them over a Fresnel zone."""
-        return self._beam(points, wavelength).profile()
+        return self._beam(points, wavelength).coverage()
 
     def field(self, points: Float[Values, "point 2"], wavelength: Number) -> TransmitField:
         beam, middle = self._beam(points, wavelength), _RAYS // 2
         ray = middle + beam.geometric_share() * (self._ray_through(points) - middle)
-        return TransmitField(self._path(points, ray), beam.profile(), beam.amplitude())
+        return TransmitField(self._path(points, ray), beam.coverage(), beam.amplitude())
 
     def _beam(self, points: Float[Values, "point 2"], wavelength: Number) -> Beam:
         first, middle, last = (Rays(*(part[:, [n]] for part in self.rays)) for n in (0, _RAYS // 2, -1))
