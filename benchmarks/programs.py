@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 _HEADER = re.compile(r"(?P<entry>ENTRY )?%(?P<name>\S+) \(.*\{")
 _INSTRUCTION = re.compile(
-    r" +(?:ROOT )?%(?P<name>\S+) = (?P<type>.*?) (?P<operation>[a-z][a-z0-9-]*)\((?P<operands>.*?)\)(?P<rest>,.*)?"
+    r" +(?:ROOT )?%(?P<name>\S+) = (?P<type>.*?) (?P<operation>[a-z][a-z0-9-]*)"
+    r"\((?P<operands>.*?)\)(?P<rest>,.*)?"
 )
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(?P<bits>\d+))\[(?P<shape>[\d,]*)\]")
 _LAUNCHED = {"fusion", "custom-call", "fft", "copy", "sort", "scatter"}

@@ -91,10 +91,13 @@ def point_echoes(acquisition, samples, points, amplitudes=1.0):
     return echoes * np.exp(-2j * np.pi * acquisition.demodulation_frequency * times[:, None])
 
 
-def huygens(acquisition, physics, points, amplitudes, samples):
-    """Every path from an element to a point to an element, each with its own delay and loss, in float64."""
+def huygens(acquisition, physics, points, amplitudes, samples, delays=None, length=4096):
+    """Every path from an element to a point to an element, each with its own delay and loss, in float64.
+
+    `delays` take the place of the acquisition's waves, with NaN for an element that does not fire.
+    """
     probe, physics = acquisition.probe, physics.settled(acquisition)
-    f = np.fft.rfftfreq(4096, 1 / acquisition.sampling_frequency)[1:, None, None]
+    f = np.fft.rfftfreq(length, 1 / acquisition.sampling_frequency)[1:, None, None]
     k, unit = f / physics.sound_speed, acquisition.wavelength
     x, z = (points[:, None] - probe.positions).transpose(2, 0, 1)
     r, angle = np.hypot(x, z), np.arctan2(x, z)
@@ -104,9 +107,13 @@ def huygens(acquisition, physics, points, amplitudes, samples):
     pulse = 0.5 ** ((2 * (f[:, 0] / probe.center_frequency - 1) / probe.bandwidth) ** 2)
     records = []
     for wave, start in enumerate(acquisition.start_times):
-        firing = outward_path(acquisition.transmits, wave, *probe.positions.T) / acquisition.sound_speed
-        field = (probe.pitch * np.sqrt(1j * k) * leg * np.exp(-2j * np.pi * f * firing)).sum(axis=-1)
+        if delays is None:
+            firing = outward_path(acquisition.transmits, wave, *probe.positions.T) / acquisition.sound_speed
+        else:
+            firing = delays[wave]
+        drive = np.nan_to_num(np.exp(-2j * np.pi * f * firing))
+        field = (probe.pitch * np.sqrt(1j * k) * leg * drive).sum(axis=-1)
         heard = np.einsum("fp,p,fpe->fe", field, amplitudes, np.sqrt(unit) * leg)
         spectrum = np.pad(heard * pulse * np.exp(2j * np.pi * f[:, 0] * start), [(1, 0), (0, 0)])
-        records.append(np.fft.irfft(spectrum, axis=0)[:samples].T * 2048 / pulse.sum())
+        records.append(np.fft.irfft(spectrum, axis=0)[:samples].T * length / 2 / pulse.sum())
     return np.array(records)

@@ -66,3 +66,16 @@ def test_a_taper_or_a_dead_element_leaves_a_plane_wave_plane():
     silent = np.isin(np.arange(128), [0, 1, 50, 126, 127])
     waves, _ = fit_transmits(usjax.Probe.preset("L7-4"), [np.where(silent, np.nan, 0)])
     assert isinstance(waves, usjax.PlaneWaves)
+
+
+def test_a_tapered_beam_in_a_file_has_the_aperture_of_its_area(tmp_path):
+    x = usjax.Probe.preset("L7-4").positions[:, 0]
+    paths = -np.hypot(x, 0.03)
+    taper = np.pad(np.hanning(66)[1:-1], 32)
+    np.savez(tmp_path / "a.npz", rf=np.ones((1, 128, 50)), delays=(paths - paths.min()) / 1540, taper=taper)
+    (tmp_path / "a.toml").write_text(
+        'data = "rf"\naxes = ["transmit", "element", "sample"]\nprobe = "L7-4"\nsampling_frequency = 20e6\n'
+        'delays = "delays"\napodizations = "taper"\n'
+    )
+    waves = usjax.load(tmp_path / "a.npz", describe=tmp_path / "a.toml").acquisition.transmits
+    assert waves.apertures[0] == pytest.approx(32 * 298e-6, rel=0.03)

@@ -18,10 +18,12 @@ from usjax.beamforming.aperture import Aperture, bearing
 from usjax.beamforming.echo import receive_apodization
 from usjax.beamforming.frames import in_batches, slots
 from usjax.beamforming.tuning import tuning_for
-from usjax.geometry import DelayedWaves, FocusedWaves, Probe
+from usjax.geometry import DelayedWaves, FocusedWaves
 
 _FRINGE = 0.25
 """Where the beams' coverage adds up to less than this, the image fades out instead of being amplified."""
+_LOWEST_F_NUMBER = 0.7
+"""Of a transmit from narrow elements, whose cos φ limits it."""
 
 
 def listened_to(
@@ -46,10 +48,10 @@ def as_received(
 
 
 def as_fired(acquisition: Acquisition) -> Acquisition:
-    """With each focused beam's aperture cut to the array, and foreshortened by the beam's steering."""
+    """With each focused beam's aperture cut to the elements that reach its focus, as seen from there."""
     if not isinstance(waves := acquisition.transmits, FocusedWaves):
         return acquisition
-    fired = jax.vmap(functools.partial(_fired, acquisition.probe))
+    fired = jax.vmap(functools.partial(_fired, acquisition))
     return acquisition.replace(transmits=FocusedWaves(waves.foci, *fired(*jax.tree.leaves(waves))))
 
 
@@ -93,9 +95,10 @@ def are_overlapping_beams(acquisition: Acquisition) -> bool:
 
 
 def _fired(
-    probe: Probe, focus: Float[Array, " 2"], width: Float[Array, ""], origin: Float[Array, " 2"]
+    acquisition: Acquisition, focus: Float[Array, " 2"], width: Float[Array, ""], origin: Float[Array, " 2"]
 ) -> tuple[Float[Array, ""], Float[Array, " 2"]]:
     """The width and the centre of one beam's aperture."""
+    probe = acquisition.probe
     offsets = probe.positions - origin[None]
     normal = jnp.asarray(probe.normals)[(offsets**2).sum(axis=1).argmin()]
     elements, _ = bearing(normal, *offsets.T)
@@ -103,7 +106,10 @@ def _fired(
     low, high = jnp.clip(ends, elements.min() - probe.width / 2, elements.max() + probe.width / 2)
     origin = origin + (low + high) / 2 * jnp.array([normal[1], -normal[0]])
     across, along = bearing(normal, *(focus - origin))
-    return jnp.maximum((high - low) * along / jnp.hypot(across, along), probe.width), origin
+    focal_length = jnp.hypot(across, along)
+    # An element's own beam is about λ / width wide, so it adds nothing to a focus far to its side.
+    widest = focal_length / jnp.maximum(probe.width / acquisition.wavelength, _LOWEST_F_NUMBER)
+    return jnp.clip((high - low) * along / focal_length, probe.width, widest), origin
 
 
 def _gain(

@@ -67,7 +67,8 @@ def build_transmits(given: Parameters, probe: Probe, sound_speed: float) -> tupl
         if not given.contents.fit_delays:
             return DelayedWaves(probe, values, sound_speed), np.zeros(len(values))
         given.provenance["transmits"] += ", fitted to the delays"
-        return fit_transmits(probe, values, sound_speed)
+        transmits, starts = fit_transmits(probe, values, sound_speed)
+        return (transmits if apodizations is None else _tapered(transmits, apodizations)), starts
     if name == "angles":
         transmits = PlaneWaves(values)
         if values.any() and not (values % 1).any():
@@ -88,6 +89,14 @@ def build_transmits(given: Parameters, probe: Probe, sound_speed: float) -> tupl
     if given.contents.time_zero == "first_firing":
         return transmits, first_firing(probe, transmits, sound_speed)
     return transmits, np.zeros(len(transmits))
+
+
+def _tapered(waves: Transmits, apodizations: np.ndarray) -> Transmits:
+    """A tapered aperture focuses like a plain one of the same area, which is narrower."""
+    if not isinstance(waves, FocusedWaves):
+        return waves
+    levels = np.abs(apodizations) / np.abs(apodizations).max(axis=1, keepdims=True)
+    return FocusedWaves(waves.foci, waves.apertures * levels.mean(axis=1, where=levels > 0), waves.origins)
 
 
 def in_plane(name: str, points: np.ndarray) -> np.ndarray:
