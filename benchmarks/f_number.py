@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import time
 
 import jax.numpy as jnp
 import numpy as np
@@ -47,7 +48,7 @@ def compounds() -> None:
 
 
 def sequences(probe: str, phased_probe: usjax.Probe, depth: float, f_number: float) -> None:
-    """One frame of real RF, to a `depth` in wavelengths, from each peer at its quickest."""
+    """One frame of real RF, to a `depth` in wavelengths, with the same F-number for every peer."""
     linear = usjax.Probe.preset(probe)
     fan, centres = np.linspace(-0.6, 0.6, 49), linear.positions[1::3]
     sector = np.stack([np.sin(fan), np.cos(fan)], axis=-1)
@@ -76,21 +77,21 @@ def sequences(probe: str, phased_probe: usjax.Probe, depth: float, f_number: flo
         ours = measure(
             functools.partial(usjax.beamform, jnp.asarray(inputs[0]), *inputs[1:], f_number=f_number), 9
         )
-        theirs = [
-            measure(peer(), 3 if len(waves) < 10 else 1).warm
-            for peer in (
-                functools.partial(peers.vbeam_image, *inputs),
-                functools.partial(peers.ultraspy_image, *inputs, f_number),
-                functools.partial(peers.pymust_image, *inputs, f_number),
-            )
-        ]
-        rows.append([f"{name}: {job.name}", ours.first, ours.warm, *theirs, min(theirs) / ours.warm])
+        vbeam, ultraspy = (
+            measure(peer(*inputs, f_number), 2).warm for peer in (peers.vbeam_image, peers.ultraspy_image)
+        )
+        start = time.perf_counter()
+        products = peers.pymust_image(*inputs, f_number)
+        building, product = time.perf_counter() - start, measure(products).warm
+        theirs = [vbeam, ultraspy, building + product]
+        rows.append([f"{name}: {job.name}", ours.first, ours.warm, *theirs, min(theirs) / ours.warm, product])
     header = ["", "First call (s)", "Later (s)", "vbeam (s)", "ultraspy (s)", "PyMUST (s)", "× the fastest"]
-    report(f"Sequences at F/{f_number}", header, rows)
+    report(f"Sequences at F/{f_number}", [*header, "PyMUST's products alone (s)"], rows)
 
 
 if __name__ == "__main__":
     if "sequences" not in sys.argv:
         compounds()
     if "compounds" not in sys.argv:
-        sequences("L7-4", usjax.Probe.preset("P4-2v"), depth=170, f_number=1.5)
+        phased = usjax.Probe.linear(elements=80, pitch=2.4e-4, center_frequency=3.1e6)
+        sequences("L11-5v", phased, depth=150, f_number=2.0)

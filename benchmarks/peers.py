@@ -13,13 +13,19 @@ from usjax.geometry import AnyGrid
 
 
 def vbeam_image(
-    channels: Float[np.ndarray, "transmit element sample"], acquisition: usjax.Acquisition, grid: AnyGrid
+    channels: Float[np.ndarray, "transmit element sample"],
+    acquisition: usjax.Acquisition,
+    grid: AnyGrid,
+    f_number: float | None = None,
 ) -> Callable[[], Float[jax.Array, "z x"]]:
-    """vbeam's kernel with no receive apodization, a few rows at a time so that it fits in memory."""
+    """vbeam's kernel, a few rows at a time so that it fits in memory.
+
+    With an F-number its receive window is Tukey's (25%). It has no other apodization.
+    """
     from vbeam.fastmath import backend_manager
 
     backend_manager.active_backend = "jax"
-    from vbeam.apodization import NoApodization
+    from vbeam.apodization import NoApodization, PlaneWaveReceiveApodization, Tukey25
     from vbeam.core import ElementGeometry, WaveData, signal_for_point
     from vbeam.interpolation import FastInterpLinspace
     from vbeam.wavefront import FocusedSphericalWavefront, PlaneWavefront, ReflectedWavefront
@@ -42,7 +48,7 @@ def vbeam_image(
             else WaveData(source=wave, t0=0.0),
             interpolate=FastInterpLinspace(0.0, 1 / acquisition.sampling_frequency, channels.shape[-1]),
             modulation_frequency=None,
-            apodization=NoApodization(),
+            apodization=PlaneWaveReceiveApodization(Tukey25(), f_number) if f_number else NoApodization(),
         )
 
     row = jax.vmap(jax.vmap(jax.vmap(term, (0, None, None, None)), (None, 0, 0, None)), (None, None, 0, 0))

@@ -47,8 +47,10 @@ def beamformers() -> Iterator[Row]:
 
     image = usjax.beamform(NOISE, ACQUISITION, GRID, method="spectral", analytic=True)
     yield accuracy("f-k migration", image, exact(NOISE), -40)
-    image = usjax.beamform(NOISE, ACQUISITION, GRID, f_number=1.5)
+    image = usjax.beamform(NOISE, ACQUISITION, GRID, f_number=1.5, method="das")
     yield accuracy("Delay-and-sum at F/1.5", image, exact(NOISE, f_number=1.5).real, -40)
+    image = usjax.beamform(NOISE, ACQUISITION, GRID, f_number=1.5, method="spectral")
+    yield accuracy("f-k migration at F/1.5", image, exact(NOISE, f_number=1.5).real, -40)
 
     diverging = ACQUISITION.replace(
         transmits=usjax.DivergingWaves([[-2e-3, -5e-3], [0, -6e-3], [3e-3, -4e-3]])

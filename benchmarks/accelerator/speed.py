@@ -28,6 +28,9 @@ def beamforming() -> Iterator[Row]:
     seconds, image = _timed("f-k", lambda: form(channels, method="spectral"))
     yield goal(f"{job.name}, f-k", duration(seconds), "10 ms", seconds <= 10e-3)
     yield accuracy("Its error, from 14 λ down", *_on_lattice(image), -40)
+    seconds, image = _timed("slabs", lambda: form(channels, f_number=1.5, method="spectral"))
+    yield Row("The same at F/1.5, f-k", duration(seconds))
+    yield accuracy("Its error, from 14 λ down", *_on_lattice(image, f_number=1.5), -40)
     seconds, image = _timed("das", lambda: form(channels, f_number=1.5, method="das"))
     yield Row("The same at F/1.5, delay-and-sum", duration(seconds))
     yield accuracy("Its error, from 14 λ down", *_on_lattice(image, f_number=1.5), -40)
@@ -52,7 +55,7 @@ def mach() -> Iterator[Row]:
         yield Row("mach", verdict="skipped: it needs a GPU")
         return
     job, data = _waves()
-    for ours, name, f_number, wanted in [("f-k", "the whole aperture", 1e-3, 2), ("das", "F/1.5", 1.5, None)]:
+    for ours, name, f_number, wanted in [("f-k", "the whole aperture", 1e-3, 2), ("slabs", "F/1.5", 1.5, 2)]:
         timing = measure(peers.mach_images(data[None], job.acquisition, job.grid, f_number))
         error = error_db(*_on_lattice(timing.result[0].cpu().numpy(), f_number=f_number))
         yield _beside(

@@ -66,8 +66,8 @@ _CPU = Costs(
     migration=3,
     wave_transform=1.5,
     image_transform=15,
-    term=0.3,
-    slab=3e6,
+    term=0.4,
+    slab=1e7,
 )
 _ACCELERATOR = Costs(
     tap=3.3e-4,

@@ -6,6 +6,7 @@ from usjax.acquisition import Acquisition
 from usjax.beamforming import das
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.layout import Range, Ranges
+from usjax.beamforming.slabs.migration import WAVES
 from usjax.beamforming.slabs.sizes import Slab, Stack, even_rows, possible_depths, stack_up
 from usjax.beamforming.tuning import Tuning
 
@@ -41,18 +42,17 @@ def cost(
     shallow, *rows = even_rows(stack, ranges, shape[0])
     lengths = len(record.bins) + record.fine + sum(slab.time_length for slab in stack.slabs)
     wave_points = record.coarse * acquisition.probe.elements + lengths * record.element_length
-    total = waves * wave_points * costs.wave_transform
+    total = waves * wave_points * 2 * costs.wave_transform  # Each point is transposed too.
     for slab, count in zip(stack.slabs, rows, strict=True):
-        terms, columns = _terms(slab, acquisition, ranges), len(slab.columns)
-        kernel = slab.kernel
+        kernel, terms, columns = slab.kernel, _terms(slab, acquisition, ranges), len(slab.columns)
+        transformed = columns * terms * (len(slab.rows) + count) + count * (columns + shape[1])
+        total += transformed * costs.image_transform / 3 + costs.slab
+        total += 0 if tuning.loop else kernel.entries * terms * costs.image_transform / 2
         if tuning.platform == "cpu":  # It skips the tiles that a batch of waves misses.
-            band = sum(kernel.wavenumbers) * kernel.edge + 2 * kernel.spread
+            steering = (ranges.angles.high - ranges.angles.low) * min(WAVES / waves, 1)
+            band = sum(kernel.wavenumbers) * (kernel.edge + steering / 2) + 2 * kernel.spread
             columns = min(columns, round(band * record.width) + 100)
         total += waves * len(slab.rows) * columns * (costs.migration + terms * costs.term)
-        transformed = len(slab.columns) * terms * (len(slab.rows) + count) + count * (
-            len(slab.columns) + shape[1]
-        )
-        total += transformed * costs.image_transform / 4 + costs.slab
     if shallow:
         aperture, depths = stack.slabs[0].kernel.aperture, Range(ranges.z.low, stack.depths[0])
         total += das.cost(acquisition, stack.shallow_samples, shallow * shape[1], aperture, tuning, depths)
@@ -62,4 +62,4 @@ def cost(
 def _terms(slab: Slab, acquisition: Acquisition, ranges: Ranges) -> float:
     """About how many the kernel will need, from the Fresnel number of its taper at the slab's top."""
     aperture, wavelength = slab.kernel.aperture, ranges.sound_speed.high / acquisition.probe.center_frequency
-    return 3 + 1.8 * wavelength / (slab.kernel.depths.low * aperture.half_width**2 * aperture.taper)
+    return 4 + 1.8 * wavelength / (slab.kernel.depths.low * aperture.half_width**2 * aperture.taper)

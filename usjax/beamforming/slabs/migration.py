@@ -23,7 +23,7 @@ from usjax.beamforming.slabs.spectra import analytic_record, middle_time, slab_s
 from usjax.beamforming.tiles import Tiling, where_needed
 from usjax.beamforming.tuning import Tuning
 
-_WAVES, _TILE = 8, 3072
+WAVES, _TILE = 8, 3072
 """On a CPU: the waves that are added in one pass, and the points of the spectrum that it covers."""
 _FINER, _ENTRIES = 8, 2**23
 """The kernel is read at the nearest k, so its rows are made this much finer, while the entries allow."""
@@ -82,7 +82,7 @@ def image_spectra(
         math.prod(shape) * table.shape[-1] for shape, table in zip(shapes, kernel_tables, strict=True)
     )
     held = max(record.coarse * record.element_length, *map(math.prod, shapes))
-    batches = slots(len(angles), _WAVES if tiled else min(tuning.scratch // held, tuning.terms // terms))
+    batches = slots(len(angles), WAVES if tiled else min(tuning.scratch // held, tuning.terms // terms))
     order = jnp.append(jnp.argsort(angles), np.arange(len(angles), batches.size)).reshape(batches.shape)
     dtype = jnp.result_type(channels, 1j)
     blanks = [
