@@ -12,7 +12,7 @@ import json
 import logging
 import re
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from flax import traverse_util
 from tfds_builders import copies
 from tfds_builders.generating import Generation
 from tfds_builders.work import Work
+from usjax._core.records import Record
 from usjax._core.settings import Settings, checked
 from usjax.io.datasets import folders
 from usjax.io.datasets.folders import BUILDING, NEW, WORK
@@ -38,7 +39,7 @@ Source = PathLike | Sequence[PathLike] | None
 class BuilderConfig(tfds.core.BuilderConfig):
     """`settings` are the builder's own class of them, or changes to those of its first config."""
 
-    settings: Settings | Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    settings: Settings | Mapping[str, object] = dataclasses.field(default_factory=dict)
 
 
 class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -63,13 +64,13 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         self,
         *,
         data_dir: PathLike | None = None,
-        changes: Mapping[str, Any] | None = None,
+        changes: Mapping[str, object] | None = None,
         source: Source = None,
         file_format: str | tfds.core.FileFormat | None = None,
         skip_corrupt: bool = False,
         on_progress: Callable[[int, int], object] | None = None,
         on_note: Callable[[str], object] = _LOG.info,
-        **options: Any,
+        **options: object,
     ) -> None:
         self.root, self._changes = folders.data_root(data_dir), changes
         self.skip_corrupt, self.on_progress, self.on_note = skip_corrupt, on_progress, on_note
@@ -98,7 +99,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         return self.config_folders(self.root, self.builder_config.name)
 
     @property
-    def changes(self) -> dict[str, Any]:
+    def changes(self) -> Record:
         stored = self._changes is None and self.stored()
         return dict(stored.manifest["changes"] if stored else self._changes or {})
 
@@ -129,7 +130,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         """How many tasks the build has, and about how many bytes they store."""
         raise NotImplementedError
 
-    def describe(self, folder: Location) -> dict[str, Any]:
+    def describe(self, folder: Location) -> Record:
         """Write what is kept beside the new examples in `folder`, and return more for the manifest."""
         return {}
 
@@ -153,7 +154,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         download_dir: PathLike | None = None,
         download_config: tfds.download.DownloadConfig | None = None,
         file_format: str | tfds.core.FileFormat | None = None,
-        **options: Any,
+        **options: object,
     ) -> None:
         """As in TFDS, but a dataset that is stale or was cut short is built again."""
         config, stored = download_config or tfds.download.DownloadConfig(), self.stored()
@@ -172,11 +173,11 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         if config.max_examples_per_split != 0:
             self.copy_for_tfds(None if self.source else (), self._format)
 
-    def as_data_source(self, split: Any = None, **options: Any) -> Any:
+    def as_data_source(self, split: object = None, **options: object) -> Sequence | Mapping:
         self.copy_for_tfds(split, options.get("file_format") or copies.OURS)
         return tfds.builder_from_directory(self.data_dir).as_data_source(split, **options)
 
-    def as_dataset(self, split: Any = None, **options: Any) -> Any:
+    def as_dataset(self, split: object = None, **options: object) -> Iterable:
         asked = copies.format_name(getattr(options.get("read_config"), "file_format", None) or self._format)
         self.copy_for_tfds(split, "tfrecord" if asked == copies.OURS else asked)
         return tfds.builder_from_directory(self.data_dir).as_dataset(split, **options)

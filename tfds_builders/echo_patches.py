@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -10,6 +9,7 @@ import tensorflow_datasets as tfds
 from tfds_builders.base import Builder, BuilderConfig
 from tfds_builders.echo_patches_sources import Cines, Pickles, Simulated
 from tfds_builders.work import Made
+from usjax._core.records import Record
 from usjax.io.datasets.stored import Example
 from usjax.io.locations import Location
 from usjax.pairs.devices import HoldDevice
@@ -56,7 +56,7 @@ class EchoPatches(Builder):
             split: self._generate_examples(split, subjects) for split, subjects in splits.items() if subjects
         }
 
-    def _generate_examples(self, split: str, subjects: list[Any]) -> Iterator[tuple[int, Example]]:
+    def _generate_examples(self, split: str, subjects: list) -> Iterator[tuple[int, Example]]:
         def cut(number: int, hold_device: HoldDevice) -> Made:
             with hold_device():
                 patches = self.settings.examples(subjects[number])
@@ -75,7 +75,7 @@ class EchoPatches(Builder):
         subjects = sum(map(len, self.settings.subjects().values()))
         return subjects, subjects * getattr(self.settings, "patches", 15_000) * 5000
 
-    def describe(self, folder: Location) -> dict[str, Any]:
+    def describe(self, folder: Location) -> Record:
         if empty := [split for split in self.generation.tasks if split not in self.info.splits]:
             raise ValueError(f"the {empty[0]} subjects gave no patches of both classes: add more subjects")
         return {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from usjax._core.settings import Seed, Settings
 from usjax.io import FileError, concerning, load_cine
 from usjax.io.archives import is_remote, local_folder
-from usjax.io.cines.subjects import cines_by_subject, entries
+from usjax.io.cines.subjects import Row, cines_by_subject, entries
 from usjax.io.datasets.stored import SPLITS
 from usjax.io.patches import load_patches
 from usjax.pairs import patches
@@ -29,13 +29,13 @@ class Simulated(Settings, frozen=True):
     patches: Count = 250
     seed: Seed = 0
 
-    def provenance(self) -> dict[str, Any]:
+    def provenance(self) -> dict[str, object]:
         return {"simulated": True, "rule": True, "labelled_by": patches.TRUE_ERROR}
 
     def stamps(self) -> list:
         return []
 
-    def subjects(self) -> dict[str, list[Any]]:
+    def subjects(self) -> dict[str, list[int]]:
         # Each split has its own range of seeds, clear of the small ones that experiments use.
         return {
             split: [(3 * self.seed + number + 1) * 2**32 + index for index in range(getattr(self, split))]
@@ -79,7 +79,7 @@ class Pickles(FromFiles, frozen=True):
 
     trackable: Literal[0, 1] = 0
 
-    def provenance(self) -> dict[str, Any]:
+    def provenance(self) -> dict[str, object]:
         by = f"the makers of the pickles, whose class {self.trackable} is taken as trackable"
         return {"simulated": False, "rule": False, "labelled_by": by, "trackable_class": self.trackable}
 
@@ -90,7 +90,7 @@ class Pickles(FromFiles, frozen=True):
             raise FileError(folder, "holds no train.pickle")
         return [path for split in SPLITS if (path := folder / f"{split}.pickle").is_file()]
 
-    def subjects(self) -> dict[str, list[Any]]:
+    def subjects(self) -> dict[str, list[Path]]:
         """The files name no subjects, so each counts as one, and the authors' splits stand."""
         return {path.stem: [path] for path in self.files()}
 
@@ -108,7 +108,7 @@ class Cines(FromFiles, frozen=True):
     patches: Count = 400
     seed: Seed = 0
 
-    def provenance(self) -> dict[str, Any]:
+    def provenance(self) -> dict[str, object]:
         rule = self._table() is None
         by = patches.CONSISTENCY if rule else "the table given with the cines"
         return {"simulated": False, "rule": rule, "labelled_by": by}
@@ -120,7 +120,7 @@ class Cines(FromFiles, frozen=True):
         files = [file for cine in cines for file in (entries(cine) if cine.is_dir() else [cine])]
         return files + ([table] if (table := self._table()) else [])
 
-    def subjects(self) -> dict[str, list[Any]]:
+    def subjects(self) -> dict[str, list[dict[Path, list[Row]]]]:
         everyone = cines_by_subject(self.folder("cines"), self._table())
         order = np.random.default_rng(self.seed).permutation(len(everyone))
         held = np.ceil(np.array([self.validation, self.test]) * len(everyone)).astype(int).cumsum()
@@ -132,7 +132,7 @@ class Cines(FromFiles, frozen=True):
         validation, test, train = ([everyone[i] for i in part] for part in np.split(order, held))
         return {"train": train, "validation": validation, "test": test}
 
-    def examples(self, subject: dict[Path, list[dict[str, Any]]]) -> Iterator[Example]:
+    def examples(self, subject: dict[Path, list[Row]]) -> Iterator[Example]:
         for path, rows in subject.items():
             cine = load_cine(path)
             with concerning(path):

@@ -5,8 +5,7 @@ import importlib.util
 import itertools
 import math
 import os
-from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
 import tensorflow_datasets as tfds
 
@@ -59,8 +58,8 @@ class Generation:
         self._on_progress(next(self._counts), self._total)
 
     def examples(
-        self, split: str, make: Make, tasks: Mapping[str, Any], runner: Callable = on_devices
-    ) -> Any:
+        self, split: str, make: Make, tasks: Mapping[str, object], runner: Callable = on_devices
+    ) -> Iterator[tuple[int, Example]]:
         """What `_generate_examples` returns: keys and examples, or the Beam transform that makes them."""
         self.tasks[split] = list(tasks.items())[: self.config.max_examples_per_split]
         if not self.is_on_beam:
@@ -70,7 +69,7 @@ class Generation:
         return beam.Create(list(enumerate(self.tasks[split]))) | beam.FlatMap(self.work.on_worker, make)
 
     def run(
-        self, make: Make, tasks: list[Task], runner: Callable = on_devices
+        self, make: Make, tasks: Sequence[Task], runner: Callable = on_devices
     ) -> Generator[Made, None, None]:
         """What each task makes on this host, in order."""
         with contextlib.closing(runner(lambda task, hold: self.work.do(make, task, hold), tasks)) as results:

@@ -3,8 +3,8 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Annotated, ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -82,8 +82,9 @@ class InvivoRf(PairBuilder):
         shape = 1, len(angles), settings.elements, len(times)
         checks = settings.check_volunteer_id, settings.check_body_region
         items = [
-            Item(labels, member.stamp, functools.partial(_read, acquisition, member, labels, shape, *checks))
+            Item(labels, member.stamp, functools.partial(_read, acquisition, read))
             for labels, member in find_frames(found)
+            for read in [functools.partial(read_frame, member, labels, shape, *checks)]
         ]
         speckle = [item for item in items if item.labels["region"] == SPECKLE]
         examples = [item for item in items if item.labels["region"] != SPECKLE]
@@ -162,5 +163,7 @@ def _acquisition(settings: Corpus, angles: np.ndarray, times: np.ndarray) -> usj
     )
 
 
-def _read(acquisition: usjax.Acquisition, *frame: Any) -> tuple[np.ndarray, usjax.Acquisition]:
-    return read_frame(*frame), acquisition
+def _read(
+    acquisition: usjax.Acquisition, read: Callable[[], np.ndarray]
+) -> tuple[np.ndarray, usjax.Acquisition]:
+    return read(), acquisition

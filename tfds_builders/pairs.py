@@ -8,7 +8,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -16,6 +16,7 @@ import tensorflow_datasets as tfds
 import usjax
 from tfds_builders.base import Builder
 from tfds_builders.work import Made, Work
+from usjax._core.records import Record
 from usjax.beamforming.processing import PLAIN, Processing
 from usjax.io.datasets.stored import SPLITTINGS, Example
 from usjax.io.errors import FileError
@@ -54,7 +55,7 @@ class Survey:
 
     acquisition: usjax.Acquisition
     grid: usjax.Grid
-    method: Any
+    method: object
     examples: Sequence[Item]
     maps: Maps
     notes: Sequence[str] = ()
@@ -128,7 +129,7 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
         tasks = len(self.survey.examples) + len(maps.speckle) + len(maps.tissue)
         return tasks, tasks * 8 * math.prod(self.survey.grid.shape)
 
-    def describe(self, folder: Location) -> dict[str, Any]:
+    def describe(self, folder: Location) -> Record:
         survey, acquisition = self.survey, self.survey.acquisition
         save_setup(folder, Setup(acquisition.probe, float(acquisition.sound_speed), survey.grid, *self._maps))
         rows = [row for split in self.generation.rows.values() for row in split]
@@ -205,9 +206,8 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
         if not speckle or (maps.tissue and not tissue):
             raise ValueError("every frame that the maps need is corrupt: replace them, or give `maps` a file")
         made = images.mean_maps(lambda: pairs(speckle), pairs(tissue), grid)
-        return made, [] if maps.tissue else list(
-            speckle.values()
-        )  # Settings say all about simulated speckle.
+        # The settings say all there is to say about simulated speckle.
+        return made, [] if maps.tissue else list(speckle.values())
 
 
 def _beamformed(grid: usjax.Grid, processing: Processing, item: Item, hold_device: HoldDevice) -> Made:

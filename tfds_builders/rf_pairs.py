@@ -3,13 +3,13 @@
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 
 from tfds_builders.base import Builder, BuilderConfig
 from tfds_builders.work import Made
+from usjax._core.records import Record
 from usjax._core.settings import Settings
 from usjax.io import archives
 from usjax.io.datasets.stored import SPLITS, Example
@@ -57,7 +57,7 @@ class RfPairs(Builder):
         sizes = [file.size for files in self._files.values() for file in files]
         return len(sizes), sum(sizes)
 
-    def describe(self, folder: Location) -> dict[str, Any]:
+    def describe(self, folder: Location) -> Record:
         """A run knows its data by the images that it reads, so files may be copied and tests added."""
         for first, *others in filter(None, self.generation.rows.values()):
             if other := next((row for row in others if row["shape"] != first["shape"]), None):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,6 +12,7 @@ from pydantic import NonNegativeInt, PositiveInt
 import usjax
 from tfds_builders.base import Builder, BuilderConfig
 from tfds_builders.work import Made
+from usjax._core.records import Record
 from usjax._core.settings import Seed, Settings
 from usjax.beamforming.processing import PLAIN, Processing
 from usjax.enhancement.requirements import plane_angles
@@ -103,7 +103,7 @@ class SimulatedProbes(Builder):
         count = sum(scenes * sum(map(rig.tiles, range(INPUTS))) for scenes, rig in rigs)
         return len(probes) + bool(self._frames), 8 * count * math.prod(TILE)
 
-    def describe(self, folder: Location) -> dict[str, Any]:
+    def describe(self, folder: Location) -> Record:
         save_setup(folder, setup_of(rig_of(self._recording) if self._recording else None))
         if self._frames:
             self.on_note(f"{len(self._frames)} of the recording's own frames are among the training pairs")

@@ -1,7 +1,6 @@
 """Building, opening and listing datasets by name."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import tensorflow_datasets as tfds
 
@@ -14,6 +13,7 @@ from tfds_builders.rf_pairs import RfPairs
 from tfds_builders.simulated_probes import SimulatedProbes
 from tfds_builders.simulated_rf import SimulatedRf
 from usjax._core.extras import require
+from usjax._core.records import Record
 from usjax.io.datasets.folders import data_root as data_root
 from usjax.io.datasets.folders import is_kept, stored_in, version_of
 from usjax.io.datasets.stored import Split, Stored
@@ -26,7 +26,7 @@ BUILDERS = (SimulatedRf, SimulatedProbes, InvivoRf, RecordedRf, RfPairs, EchoPat
 def build(
     name: str,
     data_dir: PathLike | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, object] | None = None,
     *,
     source: Source = None,
     tfrecord: bool = False,
@@ -56,7 +56,7 @@ def build(
     if stored and not tfrecord:
         return stored
     kind, config = _lookup(name)
-    options: dict[str, Any] = {"skip_corrupt": skip_corrupt, "on_progress": on_progress, "on_note": on_note}
+    options: Record = {"skip_corrupt": skip_corrupt, "on_progress": on_progress, "on_note": on_note}
     builder = kind(data_dir=data_dir, config=config.name, changes=settings, source=source, **options)
     if not (stored and builder.stored()):
         builder.update(

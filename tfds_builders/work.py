@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from flax import serialization
 
@@ -27,8 +27,9 @@ class Made(NamedTuple):
     corrupt: str = ""
 
 
-Make: TypeAlias = Callable[[Any, HoldDevice], Made]
-Task: TypeAlias = tuple[str, Any]
+Make: TypeAlias = Callable[..., Made]
+"""From a task's argument and a `HoldDevice` to what the task makes."""
+Task: TypeAlias = tuple[str, object]
 """A key, and the argument of a `Make`."""
 
 

@@ -3,15 +3,16 @@
 import functools
 import itertools
 from pathlib import Path
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, PyTree
 from scipy import ndimage, special
 
 from usjax._core.arguments import ArrayInput, static_array, static_number, whole
 from usjax._core.limits import MAX_NODES
+from usjax.io.locations import PathLike
 from usjax.io.models import Classifier, load_classifier
 from usjax.models import SpeckleDNet
 from usjax.tracking import find_sector
@@ -35,7 +36,11 @@ BATCH = 32  # Windows whose features stay in a CPU's cache.
 
 
 def trackability_map(
-    frames: ArrayInput, mask: ArrayInput | None = None, *, window: int = 24, model: Any = None
+    frames: ArrayInput,
+    mask: ArrayInput | None = None,
+    *,
+    window: int = 24,
+    model: Classifier | PathLike | None = None,
 ) -> Float[np.ndarray, "row column"]:
     """The probability that the speckle about each pixel of frame 0 can be tracked through the next few.
 
@@ -55,15 +60,15 @@ def select_nodes(
     count: int = 100,
     mask: ArrayInput | None = None,
     *,
-    sector: Any = None,
+    sector: ArrayInput | None = None,
     distance: float | None = None,
     window: int = 24,
-    model: Any = None,
+    model: Classifier | PathLike | None = None,
 ) -> Float[np.ndarray, "node 2"]:
     """The `(row, column)` points of frame 0 whose speckle is best to track, best first.
 
     The peaks of the trackability map make a shortlist. Each is followed through about a beat and back, and
-    ranked by the network's verdicts along its way and by how well the way back retraces it.
+    ranked by the network's scores along its way and by how well the way back retraces it.
     If no frame differs from the first, corner strength stands in.
 
     Args:
@@ -104,19 +109,21 @@ def select_nodes(
     back = match_blocks(clip[::-1], paths[-1], window + 1, window // 2)[0]
     stray = np.linalg.norm(paths - back[::-1], axis=-1).mean(axis=0)
     steps = np.unique(np.linspace(0, len(clip) - 2, SCORED_STEPS).round().astype(int))
-    verdicts = [_logits(classifier, clip[step], clip[step + 1], paths[step], window) for step in steps]
+    logits = [_logits(classifier, clip[step], clip[step + 1], paths[step], window) for step in steps]
     # One bad step loses a node, however good the rest. Below 2% a step, the risk tells little more.
-    risk = 0.02 - special.log_expit([mapped[shortlist], *verdicts]).mean(axis=0)
+    risk = 0.02 - special.log_expit([mapped[shortlist], *logits]).mean(axis=0)
     return nodes[np.argsort(risk * (1 + stray) ** 2, kind="stable")[:count]]
 
 
-def _checked(frames: Any, mask: Any, window: Any) -> tuple[np.ndarray, Any, int]:
-    frames = checked_frames(static_array("frames", frames), 12)
+def _checked(
+    frames: ArrayInput, mask: ArrayInput | None, window: int
+) -> tuple[np.ndarray, np.ndarray | None, int]:
+    frames = np.asarray(checked_frames(static_array("frames", frames), 12))
     return frames, checked_mask("mask", mask, frames.shape[1:]), whole("window", window, 12, 48)
 
 
 def _prepared(
-    frames: np.ndarray, mask: Any, window: int, sector: Any = None
+    frames: np.ndarray, mask: np.ndarray | None, window: int, sector: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first distinct frames in 8 bits, and the mask."""
     clip = eight_bit(frames[: 2 * FOLLOWED_STEPS])
@@ -162,9 +169,11 @@ def _logits(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _apply(network: SpeckleDNet, params: Any, target: Any, complementary: Any) -> Any:
-    return network.apply(params, target, complementary)
+def _apply(
+    network: SpeckleDNet, params: PyTree, target: jax.Array, complementary: jax.Array
+) -> Float[jax.Array, " window"]:
+    return jnp.asarray(network.apply(params, target, complementary))
 
 
-def _classifier(model: Any) -> Classifier:
+def _classifier(model: Classifier | PathLike | None) -> Classifier:
     return model if isinstance(model, Classifier) else load_classifier(SHIPPED if model is None else model)

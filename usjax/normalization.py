@@ -1,7 +1,6 @@
 """Gains that make uniform speckle read 0 dB. Divide an RF image by one to apply it."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,9 @@ from usjax.geometry import Grid
 from usjax.imaging import envelope
 
 
-def normalization_map(speckle: Iterable[Any], grid: Grid, smoothing: float = 2e-3) -> Float[Array, "z x"]:
+def normalization_map(
+    speckle: Iterable[ArrayLike], grid: Grid, smoothing: float = 2e-3
+) -> Float[Array, "z x"]:
     """The mean B-mode of uniform speckle frames, as an amplitude (Viñals and Thiran 2023).
 
     Args:
@@ -70,7 +71,9 @@ def _log_envelope(image: Inexact[ArrayLike, "*frame z x"]) -> Float[Array, "*fra
 
 
 @jax.jit
-def _fit_lines(values: Float[Array, "n m"], axis: Float[Array, " n"], sigma: Any) -> Float[Array, "n m"]:
+def _fit_lines(
+    values: Float[Array, "n m"], axis: Float[Array, " n"], sigma: ArrayLike
+) -> Float[Array, "n m"]:
     """Gaussian local regression down the first axis. Unlike an average, it keeps a slope up to the edges."""
     offset = (axis[None] - axis[:, None]) / sigma
     window = jnp.exp(-0.5 * offset**2)
@@ -81,7 +84,7 @@ def _fit_lines(values: Float[Array, "n m"], axis: Float[Array, " n"], sigma: Any
 
 @jax.jit
 def _smooth(
-    values: Float[Array, "*batch n"], axis: Float[Array, " n"], sigma: Any
+    values: Float[Array, "*batch n"], axis: Float[Array, " n"], sigma: ArrayLike
 ) -> Float[Array, "*batch n"]:
     """A Gaussian average along the last axis, over the points that exist."""
     count = len(axis)

@@ -3,6 +3,7 @@
 import math
 import reprlib
 from collections.abc import Sequence
+from types import UnionType
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import jax
@@ -35,7 +36,7 @@ else:  # The checks below refuse anything else with a better message than a run-
     ArrayInput = Number = object
 
 
-def numbers(name: str, value: Any, *, real: bool = False) -> Any:
+def numbers(name: str, value: object, *, real: bool = False) -> Any:
     """`value` as a NumPy or JAX array."""
     try:
         as_array = np.asarray if is_concrete(value) else jnp.asarray
@@ -49,7 +50,7 @@ def numbers(name: str, value: Any, *, real: bool = False) -> Any:
     return array
 
 
-def static_array(name: str, value: Any, *, real: bool = False) -> np.ndarray:
+def static_array(name: str, value: object, *, real: bool = False) -> np.ndarray:
     """`value` in NumPy, for work that depends on what it holds."""
     if not is_concrete(value):
         raise TypeError(
@@ -59,31 +60,31 @@ def static_array(name: str, value: Any, *, real: bool = False) -> np.ndarray:
     return np.asarray(numbers(name, value, real=real))
 
 
-def static_number(name: str, value: Any) -> float:
+def static_number(name: str, value: object) -> float:
     if (array := static_array(name, value)).ndim or array.dtype.kind == "c":
         raise TypeError(f"{name} must be one real number, not {reprlib.repr(value)}")
     return float(array)
 
 
-def positive(name: str, value: Any) -> float:
+def positive(name: str, value: object) -> float:
     if not 0 < (number := static_number(name, value)) < math.inf:
         raise ValueError(f"{name} must be positive (above zero and finite), not {value}")
     return number
 
 
-def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
+def whole(name: str, value: object, least: int, most: float = math.inf) -> int:
     if not (number := static_number(name, value)).is_integer() or not least <= number <= most:
         span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
         raise ValueError(f"{name} must be a whole number {span}, not {value}")
     return int(number)
 
 
-def instance(name: str, value: Any, kind: Any, wanted: str) -> None:
+def instance(name: str, value: object, kind: type | UnionType | tuple[type, ...], wanted: str) -> None:
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
 
 
-def check_array(name: str, value: Any, *axes: str) -> Any:
+def check_array(name: str, value: object, *axes: str) -> Any:
     """`value`, still unread if lazy, once it is known to hold numbers and to end in `axes`."""
     array = value if hasattr(value, "shape") and hasattr(value, "dtype") else numbers(name, value)
     if not jnp.issubdtype(array.dtype, jnp.number):

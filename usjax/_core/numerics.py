@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -22,12 +22,14 @@ def added(arrays: Iterable[Array]) -> Array:
     return functools.reduce(jnp.add, arrays)
 
 
-def polynomial(function: Callable[[Any], Any], degree: int, end: float = 1.0) -> Callable[[Array], Array]:
+def polynomial(
+    function: Callable[[np.ndarray], np.ndarray], degree: int, end: float = 1.0
+) -> Callable[[Array], Array]:
     """A NumPy `function` on [0, end] as a polynomial of low degree."""
     *lower, highest = Chebyshev.interpolate(function, degree, (0, end)).convert(kind=Polynomial).coef.tolist()
 
     def horner(x: Array) -> Array:
-        total: Any = highest
+        total = cast(Array, highest)
         for coefficient in reversed(lower):
             total = total * x + coefficient
         return total

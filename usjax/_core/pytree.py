@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar, dataclass_transform
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import GetAttrKey
 
 T = TypeVar("T")
 
@@ -42,11 +43,11 @@ def pytree(cls: type[T]) -> type[T]:
     statics = [field.name for field in fields if field.metadata.get("static")]
     leaves = [field.name for field in fields if field.name not in statics]
 
-    def flatten(node: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
-        children = [(jax.tree_util.GetAttrKey(name), vars(node)[name]) for name in leaves]
+    def flatten(node: T) -> tuple[list[tuple[GetAttrKey, object]], tuple[object, ...]]:
+        children = [(GetAttrKey(name), vars(node)[name]) for name in leaves]
         return children, tuple(getattr(node, name) for name in statics)
 
-    def unflatten(constants: tuple[Any, ...], children: Iterable[Any]) -> T:
+    def unflatten(constants: tuple[object, ...], children: Iterable[object]) -> T:
         node = object.__new__(cls)
         vars(node).update(zip([*statics, *leaves], [*constants, *children], strict=True))
         return node
@@ -55,16 +56,16 @@ def pytree(cls: type[T]) -> type[T]:
     return cls
 
 
-def is_concrete(*trees: Any) -> bool:
+def is_concrete(*trees: object) -> bool:
     """Whether every leaf has values that Python can read."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def store(node: Any, **fields: Any) -> None:
+def store(node: object, **fields: object) -> None:
     """Set fields of a frozen dataclass while it is being constructed."""
     vars(node).update(fields)
 
 
-def namespace(*trees: Any) -> Any:
+def namespace(*trees: object) -> Any:
     """NumPy if no leaf is a JAX array, so that known geometry stays readable inside `jit`."""
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np

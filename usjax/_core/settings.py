@@ -2,11 +2,13 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 import pydantic
 from flax import traverse_util
 from pydantic import Field
+
+from usjax._core.records import Record
 
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -18,7 +20,7 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fa
 S = TypeVar("S", bound=Settings)
 
 
-def checked(kind: type[S], values: Mapping[str, Any]) -> S:
+def checked(kind: type[S], values: Mapping[str, object]) -> S:
     """Settings from `values`, or a one-line error that names each bad one."""
     try:
         return kind.model_validate(values)
@@ -34,7 +36,7 @@ def checked(kind: type[S], values: Mapping[str, Any]) -> S:
         raise ValueError("; ".join(faults)) from None
 
 
-def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+def parse_overrides(assignments: Iterable[str]) -> Record:
     """Read `name=value` pairs. A value is TOML, where a string needs no quotes.
 
     >>> parse_overrides(["augmentation.crop=[64, 32]", "model.dtype=bfloat16"])

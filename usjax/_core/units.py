@@ -23,7 +23,7 @@ class Quantity:
     high: float
     mistaken_for: str
 
-    def array(self, name: str, value: Any, shape: tuple[int | str, ...] | None = None) -> Any:
+    def array(self, name: str, value: object, shape: tuple[int | str, ...] | None = None) -> Any:
         """Check `value` and return it as float64 NumPy, or as it is if it is traced.
 
         In `shape`, a name stands for any length above zero.
@@ -39,7 +39,7 @@ class Quantity:
             self._check_range(name, np.asarray(array))
         return array
 
-    def number(self, name: str, value: Any) -> float:
+    def number(self, name: str, value: object) -> float:
         """Check a static value and return it as a Python number."""
         return float(self.array(name, static_array(name, value), ()))
 

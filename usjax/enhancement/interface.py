@@ -2,10 +2,10 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 import jax
-from jaxtyping import Inexact
+from jaxtyping import Inexact, PyTree
 
 from usjax.acquisition import Acquisition
 from usjax.enhancement.domains import Pixel, domain_of
@@ -14,7 +14,7 @@ from usjax.geometry import AnyGrid, Grid
 from usjax.io.models import Enhancer
 from usjax.models.view import pixel_size
 
-Params: TypeAlias = Mapping[str, Any]
+Params: TypeAlias = Mapping[str, PyTree]
 """A network's Flax variables: its `params`, and any state such as `batch_stats`."""
 Batch: TypeAlias = Mapping[str, Images]
 """Normalised pairs: `input` and `target`, `(batch, z, x)`, and the `view` of each."""

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -59,7 +58,9 @@ def evaluate_classifier(
     return results
 
 
-def write_classifier_report(folder: PathLike, results: Results, title: str, about: Mapping[str, Any]) -> None:
+def write_classifier_report(
+    folder: PathLike, results: Results, title: str, about: Mapping[str, object]
+) -> None:
     """Write `FILES` in `folder`. `about` joins the curves in `details.json`."""
     metrics = {name: scores for name, (scores, _) in results.items()}
     points = {

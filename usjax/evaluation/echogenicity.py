@@ -1,13 +1,17 @@
 """The paper's Table 1 for any dataset of pairs: how many images there are, and how echogenic."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias, cast
 
 import numpy as np
 
+from usjax.io.datasets.stored import Split
 from usjax.io.pairs import IMAGES
 from usjax.pairs.images import echogenicity
 from usjax.training.interface import Dataset
+
+Levels: TypeAlias = tuple[str, int, float, float, float, float]
+"""A group's name and size, then the mean and standard deviation in dB of its inputs and of its targets."""
 
 PUBLISHED = {
     "Dataset": (20_000, 4.65, 9.93, -3.83, 12.28),
@@ -21,17 +25,18 @@ PUBLISHED = {
 """Table 1 of Viñals and Thiran (2023), in the form that `table` gives."""
 
 
-def groups(dataset: Dataset) -> dict[str, list[tuple[Any, int]]]:
+def groups(dataset: Dataset) -> dict[str, list[tuple[Split, int]]]:
     """The source and index of each example, once, by its region, or else its subject, or else its split."""
-    found: dict[str, dict[str, tuple[Any, int]]] = {}
-    for split, source in dataset.splits.items():
-        for index, row in enumerate(source.rows):  # type: ignore[attr-defined]
-            found.setdefault(row.get("region", row.get("subject", split)), {})[row["name"]] = source, index
+    found: dict[str, dict[str, tuple[Split, int]]] = {}
+    for split, source in cast(dict[str, Split], dataset.splits).items():
+        for index, row in enumerate(source.rows):
+            group = str(row.get("region", row.get("subject", split)))
+            found.setdefault(group, {})[row["name"]] = source, index
     return {group: list(examples.values()) for group, examples in found.items()}
 
 
-def table(dataset: Dataset, reference: float = 1.0) -> list[tuple[Any, ...]]:
-    """Rows of a name, a count, and the mean and deviation in dB over the inputs' pixels and the targets'.
+def table(dataset: Dataset, reference: float = 1.0) -> list[Levels]:
+    """The levels of the whole dataset, and then of each of its `groups`.
 
     Args:
         reference: The amplitude that reads 0 dB, in pairs that no maps have normalised.
@@ -46,12 +51,12 @@ def table(dataset: Dataset, reference: float = 1.0) -> list[tuple[Any, ...]]:
     return [(name, len(values), *_pooled(values)) for name, values in rows if values]
 
 
-def _moments(source: Any, index: int, reference: float) -> list[list[float]]:
+def _moments(source: Split, index: int, reference: float) -> list[list[float]]:
     levels = source.rows[index].get("echogenicity")  # Only beamformed pairs are stored with it.
     levels = levels or echogenicity(np.stack([source[index][image] for image in IMAGES]) / reference)
     return [levels[image] for image in IMAGES]
 
 
-def _pooled(moments: Sequence[Any]) -> list[float]:
+def _pooled(moments: Sequence[list[list[float]]]) -> tuple[float, float, float, float]:
     means, variances = np.moveaxis(np.array(moments), -1, 0)
-    return np.column_stack([means.mean(0), np.sqrt(variances.mean(0) + means.var(0))]).ravel().tolist()
+    return tuple(np.column_stack([means.mean(0), np.sqrt(variances.mean(0) + means.var(0))]).ravel().tolist())

@@ -1,7 +1,7 @@
 """The node experiment of Shiri et al.: does block matching err less on selected nodes than on random ones?"""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import spatial, stats
@@ -68,7 +68,7 @@ def node_experiment(
     which shows whether a method merely picks tissue that stands still.
     """
     rng, most = np.random.default_rng(seed), max(counts)
-    rows: list[Any] = []
+    rows: list[list[list[np.ndarray]]] = []
     for case in cases:
         points = np.argwhere(case.mask)
         selected = select_nodes(case.frames, most, case.mask, distance=distance, model=model)
@@ -89,7 +89,7 @@ def node_experiment(
     return {name: {"error": table[:, i, :, 0], "motion": table[:, i, :, 1]} for i, name in enumerate(METHODS)}
 
 
-def summarize_nodes(results: dict[str, dict[str, np.ndarray]]) -> dict[str, dict[str, Any]]:
+def summarize_nodes(results: dict[str, dict[str, np.ndarray]]) -> dict[str, dict[str, float | None]]:
     """Each method's mean and standard deviation over the counts, and how the selected nodes compare with it.
 
     `p_counts` is Welch's t-test over the counts, as the paper compares them. Counts share their cines, so

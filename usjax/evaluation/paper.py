@@ -1,10 +1,10 @@
 """The experiments of Viñals and Thiran (J. Imaging 9:256, 2023), and the figures that they published."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from usjax.evaluation.scores import BASELINES, Scores, spread
-from usjax.evaluation.tables import HEADINGS, Table, cells, with_target
+from usjax.evaluation.tables import HEADINGS, Summary, Table, cells, with_target
 from usjax.losses.objectives import KL_WEIGHT
 
 
@@ -86,6 +86,6 @@ def beside_published(comparison: Comparison, scores: Scores, runs: Mapping[str, 
     return Table(comparison.title, rows)
 
 
-def _named(numbers: tuple[float, ...]) -> dict[str, Any]:
+def _named(numbers: tuple[float, ...]) -> Summary:
     names = list(HEADINGS)[-len(numbers) // 2 :]
     return {name: {"mean": numbers[2 * n], "std": numbers[2 * n + 1]} for n, name in enumerate(names)}

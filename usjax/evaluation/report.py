@@ -4,12 +4,12 @@ import base64
 import csv
 import io
 import json
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import jinja2
 import numpy as np
 
+from usjax._core.records import Record
 from usjax.evaluation import tables
 from usjax.evaluation.sections import Section
 from usjax.io import replacing
@@ -67,7 +67,7 @@ def write_report(
             draft.write_bytes(content)
 
 
-def _blocks(section: Section, range_db: tuple[float, float]) -> dict[str, Any]:
+def _blocks(section: Section, range_db: tuple[float, float]) -> Record:
     """A section's tables and pictures."""
     shown = [index for index in section.shown if index < len(section.examples)]
     bmodes = {
@@ -97,7 +97,7 @@ def _blocks(section: Section, range_db: tuple[float, float]) -> dict[str, Any]:
     }
 
 
-def _details(section: Section) -> dict[str, Any]:
+def _details(section: Section) -> Record:
     rows = section.scores.images
     return {
         "data": section.title,
@@ -119,7 +119,7 @@ def _json(value: object) -> bytes:
     ).encode()
 
 
-def _csv(records: Iterable[dict[str, Any]]) -> bytes:
+def _csv(records: Iterable[Mapping[str, object]]) -> bytes:
     rows, text = list(records), io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(["data", *(name for row in rows for name in row)])))
     writer.writeheader()

@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
+from usjax._core.records import Record
 from usjax.evaluation.scores import Models, Networks, Scores, evaluate, rf_images
 from usjax.geometry import Grid
 from usjax.io.locations import PathLike, locate
@@ -28,7 +28,7 @@ class Closeup:
 
     index: int
     outlines: Sequence[Sequence[Region]]
-    measurements: Mapping[str, list[dict[str, Any]]]
+    measurements: Mapping[str, list[Record]]
 
 
 @dataclasses.dataclass(frozen=True)

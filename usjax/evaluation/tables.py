@@ -1,11 +1,15 @@
 """An evaluation as tables: of text for people, and of numbers for CSV."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from usjax._core.records import Record
 from usjax.evaluation.scores import Scores, spread
 from usjax.evaluation.sections import Closeup, Section
 from usjax.training.scoring import METRICS
+
+Summary: TypeAlias = dict[str, dict[str, float]]
+"""The `mean` and `std` of each metric, for one row of a table."""
 
 HEADINGS = {"psnr": "PSNR (dB)", "ssim": "SSIM", "kl": "KL", "echogenicity": "Echogenicity (dB)"}
 DIGITS = {"psnr": 2, "ssim": 3, "kl": 3, "echogenicity": 2}
@@ -28,7 +32,8 @@ class Table(NamedTuple):
     """The first holds the headings."""
 
 
-def with_target(scores: Scores) -> dict[str, Any]:
+def with_target(scores: Scores) -> dict[str, Summary]:
+    """The summary of each row. The target has only its echogenicity."""
     return scores.summary() | {"target": {"echogenicity": scores.echogenicity("target")}}
 
 
@@ -36,7 +41,7 @@ def cell(value: Mapping[str, float], digits: int) -> str:
     return f"{value['mean']:z.{digits}f} ± {value['std']:.{digits}f}"
 
 
-def cells(summary: Mapping[str, Any]) -> list[str]:
+def cells(summary: Summary) -> list[str]:
     """One row's mean ± std under each of `HEADINGS`."""
     return [cell(summary[name], digits) if name in summary else "" for name, digits in DIGITS.items()]
 
@@ -60,22 +65,22 @@ def closeup_tables(section: Section, closeup: Closeup) -> Iterator[Table]:
         for row in section.scores.images:
             own = [record for record in records if record["row"] == row]
             for record in own:
-                place = f"{record['x_mm']:zg}, {record['z_mm']:zg}"
-                rows.append([row, place, *(f"{record[name]:z.3f}" for name in names)])
+                position = f"{record['x_mm']:zg}, {record['z_mm']:zg}"
+                rows.append([row, position, *(f"{record[name]:z.3f}" for name in names)])
             if kind == "speckle" and len(own) > 1:
                 rows.append([row, "mean", *(cell(spread([each[name] for each in own]), 3) for name in names)])
         yield Table(f"{kind.capitalize()} in {section.names[closeup.index]}", rows)
 
 
-def summary_records(sections: Sequence[Section]) -> Iterator[dict[str, Any]]:
+def summary_records(sections: Sequence[Section]) -> Iterator[Record]:
     for section in sections:
         for group, scores in section.groups():
             for row, summary in with_target(scores).items():
-                place = {"data": section.title, "region": group, "images": len(scores), "row": row}
-                yield place | {f"{name}_{key}": each[key] for name, each in summary.items() for key in each}
+                labels = {"data": section.title, "region": group, "images": len(scores), "row": row}
+                yield labels | {f"{name}_{key}": each[key] for name, each in summary.items() for key in each}
 
 
-def image_records(sections: Sequence[Section]) -> Iterator[dict[str, Any]]:
+def image_records(sections: Sequence[Section]) -> Iterator[Record]:
     for section in sections:
         for index, name in enumerate(section.names):
             region = section.regions[index] if section.regions else ""
@@ -85,9 +90,9 @@ def image_records(sections: Sequence[Section]) -> Iterator[dict[str, Any]]:
                 yield record | {"echogenicity": values["mean"][index]}
 
 
-def measurement_records(sections: Sequence[Section]) -> Iterator[dict[str, Any]]:
+def measurement_records(sections: Sequence[Section]) -> Iterator[Record]:
     for section in sections:
         for closeup in section.closeups:
-            place = {"data": section.title, "image": section.names[closeup.index]}
+            labels = {"data": section.title, "image": section.names[closeup.index]}
             for kind, records in closeup.measurements.items():
-                yield from (place | {"kind": kind} | record for record in records)
+                yield from (labels | {"kind": kind} | record for record in records)

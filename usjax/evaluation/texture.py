@@ -1,6 +1,6 @@
 """The baselines of Shiri et al.: 16 texture features of the target patch, and three classifiers."""
 
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -8,6 +8,14 @@ from jaxtyping import Float, UInt8
 from usjax._core.extras import require
 
 DISTANCES = (1, 3, 7)
+
+
+@runtime_checkable
+class Estimator(Protocol):
+    """What is used of a scikit-learn classifier."""
+
+    def fit(self, features: np.ndarray, classes: np.ndarray, /) -> object: ...
+    def predict_proba(self, features: np.ndarray, /) -> np.ndarray: ...
 
 
 def texture_features(patch: UInt8[np.ndarray, "row column"]) -> Float[np.ndarray, " 16"]:
@@ -26,8 +34,11 @@ def texture_features(patch: UInt8[np.ndarray, "row column"]) -> Float[np.ndarray
     return np.array(features)
 
 
-def _haralick(levels: np.ndarray, down: int, across: int) -> tuple[Any, ...]:
-    """From the pairs of pixels themselves, since a patch fills little of a 256 × 256 matrix."""
+def _haralick(levels: np.ndarray, down: int, across: int) -> tuple[float, ...]:
+    """ASM, contrast, correlation and homogeneity at one offset.
+
+    They come from the pairs of pixels themselves, since a patch fills little of a 256 × 256 matrix.
+    """
     levels, across = levels[:, :: 1 if across >= 0 else -1], abs(across)
     first, second = levels[: -down or None, : -across or None].ravel(), levels[down:, across:].ravel()
     if not first.size:
@@ -36,10 +47,11 @@ def _haralick(levels: np.ndarray, down: int, across: int) -> tuple[Any, ...]:
     squares = (first - second) ** 2
     contrast, variance = squares.mean(), np.concatenate([first, second]).var()
     correlation = 1 - contrast / (2 * variance) if variance else 1.0
-    return counts @ counts / (2 * first.size) ** 2, contrast, correlation, np.mean(1 / (1 + squares))
+    angular_second_moment = float(counts @ counts) / (2 * first.size) ** 2
+    return angular_second_moment, contrast, correlation, np.mean(1 / (1 + squares))
 
 
-def texture_classifiers(examples: int) -> dict[str, Any]:
+def texture_classifiers(examples: int) -> dict[str, Estimator]:
     """Unfitted scikit-learn classifiers, for a training set of this size. The paper gives no settings."""
     require(
         "the texture baselines, which --no-baselines or baselines=False leaves out", sklearn="scikit-learn"

@@ -4,15 +4,16 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 import h5py
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
-from jaxtyping import Float
+from jaxtyping import Float, PyTree
 
+from usjax._core.records import Record
 from usjax.acquisition import Acquisition
 from usjax.geometry import Grid, PlaneWaves, Probe
 from usjax.io.containers.opening import open_tree
@@ -89,8 +90,8 @@ class Enhancer:
         response: What a user's network gave for a fixed image. It shows whether its code has changed since.
     """
 
-    architecture: dict[str, Any]
-    params: Mapping[str, Any]
+    architecture: Record
+    params: Mapping[str, PyTree]
     setup: Setup | None
     gain_db: float
     levels_db: tuple[float, float]
@@ -103,8 +104,8 @@ class Enhancer:
 class Classifier:
     """A trained SpeckleDNet: its options, its Flax variables, and the least logit of trackable speckle."""
 
-    architecture: dict[str, Any]
-    params: Mapping[str, Any]
+    architecture: Record
+    params: Mapping[str, PyTree]
     threshold: float
 
 
@@ -187,7 +188,7 @@ def _write_network(file: h5py.File, model: Enhancer | Classifier) -> None:
         weights["/".join(quote(name, safe="") for name in path)] = _storable(np.asarray(value))
 
 
-def _read_network(tree: Tree) -> tuple[dict[str, Any], dict[str, Any]]:
+def _read_network(tree: Tree) -> tuple[Record, dict[str, PyTree]]:
     weights = {
         tuple(map(unquote, path.split("/"))): _storable(entry.whole())
         for path, entry in tree["weights"].walk(MAX_VARIABLES, MAX_NESTING)

@@ -5,7 +5,7 @@ import io
 import pickle
 import pickletools
 import re
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def load_patches(path: PathLike) -> tuple[list[np.ndarray], list[np.ndarray], np
         return [*map(_patch, parts[0])], [*map(_patch, parts[1])], classes.astype(int)
 
 
-def _patch(values: Any) -> np.ndarray:
+def _patch(values: object) -> np.ndarray:
     patch = np.asarray(values, float)
     patch = patch[..., 0] if patch.shape[2:] == (1,) else patch
     if patch.ndim != 2 or not patch.size or not (patch.min() >= 0 and patch.max() <= 255):
@@ -40,7 +40,7 @@ def _patch(values: Any) -> np.ndarray:
     return np.rint(patch).astype(np.uint8)
 
 
-def _unpickle(content: bytes) -> Any:
+def _unpickle(content: bytes) -> object:
     # Listing the operations checks each length against the file. Loading would allocate first.
     names = set()
     try:
@@ -58,7 +58,7 @@ def _unpickle(content: bytes) -> Any:
     return _plain(value)
 
 
-def _expanded_size(value: Any, sizes: dict[int, int]) -> int:
+def _expanded_size(value: object, sizes: dict[int, int]) -> int:
     if not isinstance(value, list | tuple | _Call):
         return len(value) if isinstance(value, bytes | bytearray | str) else 1
     if id(value) not in sizes:
@@ -70,21 +70,21 @@ def _expanded_size(value: Any, sizes: dict[int, int]) -> int:
 class _Call:
     """Stands in for each of NumPy's constructors, so that even NumPy never acts on a pickle's word."""
 
-    state: Any = None
+    state: tuple | None = None
 
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
+    def __init__(self, *arguments: object) -> None:
+        self.arguments: tuple = arguments
 
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
+    def __setstate__(self, state: object) -> None:
+        self.state = cast(tuple, state)
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.encode = functools.cache(str.encode)  # One long string may be used many times over.
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         if (module, name) == ("_codecs", "encode"):  # How protocol 2 spells bytes.
             return lambda text, _: self.encode(text, "latin-1")
         if module.partition(".")[0] == "numpy" and name in _CONSTRUCTORS:

@@ -9,11 +9,17 @@ import os
 import posixpath
 import re
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from usjax._core.extras import require
+from usjax._core.records import Record
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem as FileSystem
+else:  # Local paths must not cost its import.
+    FileSystem = object
 
 _CLIENTS = {"gs": {"gcsfs": "gcsfs"}, "s3": {"s3fs": "s3fs"}, "memory": {}}
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+)://(?P<rest>.*)", re.DOTALL)
@@ -177,7 +183,7 @@ class Url:
             return None
 
     @contextlib.contextmanager
-    def _client(self, find_bucket: bool = True) -> Iterator[Any]:
+    def _client(self, find_bucket: bool = True) -> Iterator[FileSystem]:
         """The fsspec filesystem. Whatever it raises inside the block becomes one line."""
         bucket = self.key.partition("/")[0]
         if self.scheme not in _CLIENTS or not bucket:
@@ -222,7 +228,7 @@ def locate(place: PathLike) -> Location:
     return Url(scheme, posixpath.normpath(rest.strip("/")) if is_bucket else rest)
 
 
-def _filesystem(scheme: str) -> Any:
+def _filesystem(scheme: str) -> FileSystem:
     """fsspec keeps one for each process, and takes credentials and endpoints from the environment."""
     import fsspec
 
@@ -237,7 +243,7 @@ def _filesystem(scheme: str) -> Any:
     return fsspec.filesystem(scheme, **options)
 
 
-def _lacks(client: Any, bucket: str) -> bool:
+def _lacks(client: FileSystem, bucket: str) -> bool:
     try:
         client.info(bucket)
     except Exception as error:  # We may be allowed to read its objects, and not to ask about the bucket.
@@ -262,7 +268,7 @@ def _explained(error: Exception) -> tuple[int, str]:
     return errno.EIO, f"the request failed ({said})"
 
 
-def _listed(info: Mapping[str, Any]) -> Listed:
+def _listed(info: Record) -> Listed:
     """From what s3fs, gcsfs or fsspec's memory gives."""
     when = next(info[name] for name in ("LastModified", "mtime", "created") if info.get(name))
     seconds = when.timestamp() if isinstance(when, datetime.datetime) else float(when)

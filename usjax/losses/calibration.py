@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from usjax._core.arguments import static_array
+from usjax._core.arguments import ArrayInput, static_array
+from usjax._core.records import Record
 from usjax.losses.objectives import (
     BINS,
     FLOOR_DB,
     KL_WEIGHT,
     LIMIT_DB,
     STEEPNESS,
-    Image,
     checked_bins,
     checked_reference,
 )
@@ -24,7 +23,7 @@ RF_MEDIAN, IQ_MEDIAN = 0.6365, 1.1111
 WIDEST_DB = 120
 
 
-def calibrate(targets: Image | Iterable[Image]) -> dict[str, Any]:
+def calibrate(targets: ArrayInput | Iterable[ArrayInput]) -> Record:
     """Propose `reference`, `floor_db`, `limit_db` and `bins` for images like `targets`.
 
     `reference` puts speckle of the median brightness at 0 dB. The others stay the paper's unless that would
@@ -45,9 +44,9 @@ def calibrate(targets: Image | Iterable[Image]) -> dict[str, Any]:
 
 
 def check_range(
-    targets: Image | Iterable[Image],
+    targets: ArrayInput | Iterable[ArrayInput],
     *,
-    reference: Any = 1.0,
+    reference: ArrayInput = 1.0,
     floor_db: float = FLOOR_DB,
     limit_db: float = LIMIT_DB,
     bins: int = BINS,
@@ -59,12 +58,13 @@ def check_range(
     Exact zeros are taken as padding. NaN and infinity are refused too.
     """
     checked_bins(floor_db, limit_db, bins, steepness)
-    levels, speckle = _sample(targets, static_array("reference", checked_reference(reference)))
+    amplitudes = static_array("reference", checked_reference(reference))
+    levels, speckle = _sample(targets, amplitudes)
     low = max(floor_db, -limit_db)
     outside = np.mean((levels < low) | (levels > limit_db))
     if outside > 0.5:
         proposal = _propose(levels, speckle)
-        proposal["reference"] *= float(np.median(reference))
+        proposal["reference"] *= float(np.median(amplitudes))
         keywords = ", ".join(f"{name}={value:.3g}" for name, value in proposal.items())
         raise ValueError(
             f"{outside:.0%} of the target pixels lie outside the loss's range of {low:g} to {limit_db:g} dB "
@@ -73,10 +73,14 @@ def check_range(
         )
 
 
-def _sample(targets: Image | Iterable[Image], reference: Any) -> tuple[Float[np.ndarray, " pixel"], float]:
-    """The levels (dB) of the pixels that are not zero, and the median magnitude of such images at 0 dB."""
+def _sample(
+    targets: ArrayInput | Iterable[ArrayInput], reference: np.ndarray | float
+) -> tuple[Float[np.ndarray, " pixel"], float]:
+    """The levels in dB of all pixels but zeros, and `RF_MEDIAN` or `IQ_MEDIAN` as suits the images."""
     levels, speckle = [np.empty(0, np.float32)], RF_MEDIAN
-    batches: Any = [targets] if hasattr(targets, "shape") or not isinstance(targets, Iterable) else targets
+    batches: Iterable[object] = (
+        [targets] if hasattr(targets, "shape") or not isinstance(targets, Iterable) else targets
+    )
     for images in (static_array("targets", batch) for batch in batches):
         speckle = IQ_MEDIAN if np.iscomplexobj(images) else RF_MEDIAN
         magnitude = (
@@ -90,7 +94,7 @@ def _sample(targets: Image | Iterable[Image], reference: Any) -> tuple[Float[np.
     return np.concatenate(levels), speckle
 
 
-def _propose(levels: Float[np.ndarray, " pixel"], speckle: float) -> dict[str, Any]:
+def _propose(levels: Float[np.ndarray, " pixel"], speckle: float) -> Record:
     faint, median, bright = map(float, np.percentile(levels, [1, 50, 99.99]))
     zero = median - 20 * math.log10(speckle)
     depth = min(max(-FLOOR_DB, math.ceil(zero - faint)), WIDEST_DB)

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,10 +25,11 @@ from usjax._core.units import Quantity
 from usjax.signal import analytic_signal, as_float
 
 FLOOR_DB, TEXTURE_WEIGHT = -40.0, 400.0
-_GRAIN_LAGS, _CONTRAST_LAG = ((0, 1 / 3), (0, 2 / 3), (1 / 2, 0)), (3 / 2, 5 / 3)
-"""In wavelengths of z and x: within one speckle, across it and along it; and past it."""
+_WIDTH_LAGS, _CONTRAST_LAG = ((0, 1 / 3), (0, 2 / 3), (1 / 2, 0)), (3 / 2, 5 / 3)
+"""As `(z, x)` in wavelengths: two lateral lags and an axial one within a speckle, and one beyond it."""
 _WIDER, _NARROWER = 1.7, 0.3
-_HAZY = 10 ** (7 / 10)
+_CLUTTERED = 10 ** (7 / 10)
+"""The ratio of the input's power to the target's above which a block counts as clutter."""
 _PIXEL = Quantity("wavelengths", 0.002, 10, "metres")
 _BLOCK = 8
 _ROW = 1 / 4  # The envelope needs no finer rows.
@@ -39,11 +39,11 @@ def envelope_error(
     prediction: ArrayInput,
     target: ArrayInput,
     *,
-    pixel: Any,
+    pixel: ArrayInput,
     source: ArrayInput | None = None,
     texture_weight: Number = TEXTURE_WEIGHT,
     floor_db: Number = FLOOR_DB,
-    reference: Any = 1.0,
+    reference: ArrayInput = 1.0,
 ) -> Float[Array, "..."]:
     """`√(mean(Δ²) + texture_weight · Σ mean(w · ln² (texture / the target's)))`, in dB, for each image.
 
@@ -114,11 +114,11 @@ def _error(
         # The constants serve black blocks and mirrors, which have no texture.
         contrast = blocks(lambda a, b: jnp.abs(a - b), level, _CONTRAST_LAG) + 3
         far, *near = (
-            blocks(lambda a, b: (a - b) ** 2, envelope, lag) for lag in (_CONTRAST_LAG, *_GRAIN_LAGS)
+            blocks(lambda a, b: (a - b) ** 2, envelope, lag) for lag in (_CONTRAST_LAG, *_WIDTH_LAGS)
         )
         return [contrast, *(jnp.sqrt(each / (far + 0.02 * blocks(jnp.add, power)) + 0.03) for each in near)]
 
-    tissue = 1 / (1 + (blocks(jnp.add, before) / blocks(jnp.add, theirs) / _HAZY) ** 3)
+    tissue = 1 / (1 + (blocks(jnp.add, before) / blocks(jnp.add, theirs) / _CLUTTERED) ** 3)
     found, wanted = map(textures, (ours, theirs), levels, envelopes)
     contrast, *widths = (jnp.log(a / b) for a, b in zip(found, wanted, strict=True))
     errors = 2 * contrast**2 + sum(jnp.where(width < 0, _WIDER, _NARROWER) * width**2 for width in widths)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Inexact
 
 from usjax._core.arguments import (
+    ArrayInput,
     Number,
     aligned,
     numbers,
@@ -24,20 +25,19 @@ from usjax._core.arguments import (
 from usjax._core.limits import MAX_BINS
 from usjax._core.pytree import is_concrete
 from usjax._core.sharding import left_to_compiler, varying_like
+from usjax._core.units import Values
 from usjax.losses.binning import Bins
 from usjax.losses.divergence import divergence, histogram
 from usjax.losses.pixels import Pair, compare, polar
 from usjax.losses.summing import per_image, sum_over_tiles
 
-Image: TypeAlias = Any
-"""Any array of numbers. A narrower type would have a checker speak before our own errors."""
 Axis: TypeAlias = int | Sequence[int] | None
 
 FLOOR_DB, LIMIT_DB, BINS, STEEPNESS, KL_WEIGHT = -60.0, 60.0, 40, 0.5, 0.5
 
 
 def signed_log(
-    image: Image, *, floor_db: ArrayLike = FLOOR_DB, reference: ArrayLike = 1.0
+    image: ArrayInput, *, floor_db: ArrayLike = FLOOR_DB, reference: ArrayLike = 1.0
 ) -> Inexact[Array, "..."]:
     """Compress an image: `sign(x) · log(max(α, |x|) / α) / log(1 / α)`, with `x = image / reference`.
 
@@ -52,7 +52,7 @@ def signed_log(
 
 
 def soft_histogram(
-    image: Image,
+    image: ArrayInput,
     *,
     floor_db: ArrayLike = FLOOR_DB,
     limit_db: ArrayLike = LIMIT_DB,
@@ -76,8 +76,8 @@ def soft_histogram(
 
 
 def mslae(
-    prediction: Image,
-    target: Image,
+    prediction: ArrayInput,
+    target: ArrayInput,
     *,
     floor_db: ArrayLike = FLOOR_DB,
     reference: ArrayLike = 1.0,
@@ -96,8 +96,8 @@ def mslae(
 
 
 def echogenicity_kl(
-    prediction: Image,
-    target: Image,
+    prediction: ArrayInput,
+    target: ArrayInput,
     *,
     floor_db: ArrayLike = FLOOR_DB,
     limit_db: ArrayLike = LIMIT_DB,
@@ -121,8 +121,8 @@ def echogenicity_kl(
 
 
 def kld_mslae(
-    prediction: Image,
-    target: Image,
+    prediction: ArrayInput,
+    target: ArrayInput,
     *,
     kl_weight: ArrayLike = KL_WEIGHT,
     floor_db: ArrayLike = FLOOR_DB,
@@ -231,25 +231,27 @@ def checked_bins(floor_db: Number, limit_db: Number, bins: Number, steepness: Nu
     return layout
 
 
-def _floor(floor_db: Any) -> float:
+def _floor(floor_db: Number) -> float:
     if not -300 <= static_number("floor_db", floor_db) < 0:
         raise ValueError(f"floor_db is in dB and must lie in [-300, 0), like {FLOOR_DB:g}, not {floor_db}")
-    return float(floor_db)
+    return static_number("floor_db", floor_db)
 
 
-def _weight(kl_weight: Any) -> Any:
+def _weight(kl_weight: ArrayLike) -> ArrayLike:
     weight = numbers("kl_weight", kl_weight, real=True)
     if weight.ndim or (is_concrete(weight) and not 0 <= float(weight) < math.inf):
         raise ValueError(f"kl_weight must be one number, 0 or more, not {kl_weight}")
     return kl_weight
 
 
-def _floating(name: str, image: Image) -> Inexact[Array, "..."]:
+def _floating(name: str, image: ArrayInput) -> Inexact[Array, "..."]:
     image = jnp.asarray(numbers(name, image))
     return image.astype(jnp.promote_types(image.dtype, jnp.float32))
 
 
-def _pair(prediction: Image, target: Image, reference: Any, where: Any) -> Pair:
+def _pair(
+    prediction: ArrayInput, target: ArrayInput, reference: ArrayInput, where: ArrayInput | None
+) -> Pair:
     prediction, target = _floating("prediction", prediction), _floating("target", target)
     if prediction.shape != target.shape:
         raise ValueError(
@@ -262,27 +264,30 @@ def _pair(prediction: Image, target: Image, reference: Any, where: Any) -> Pair:
     return Pair(prediction, target, _reference(reference, target), _mask(where, target))
 
 
-def checked_reference(reference: Any) -> Any:
-    """A map may hold NaN where a mask hides it."""
-    reference = numbers("reference", reference, real=True)
-    if is_concrete(reference) and ((known := np.asarray(reference)) <= 0).any() | (~np.isfinite(known)).all():
+def checked_reference(reference: ArrayInput) -> Values:
+    """Positive amplitudes. Some may be NaN, since a map need not be known where a mask hides it."""
+    amplitudes = numbers("reference", reference, real=True)
+    if (
+        is_concrete(amplitudes)
+        and ((known := np.asarray(amplitudes)) <= 0).any() | (~np.isfinite(known)).all()
+    ):
         raise ValueError("reference is the amplitude of 0 dB, not a level in dB, and must be above zero")
-    return reference
+    return amplitudes
 
 
-def _reference(reference: Any, image: Array) -> Float[Array, "..."]:
-    reference = jnp.asarray(checked_reference(reference), jnp.finfo(image.dtype).dtype)
-    return aligned("reference", reference, image.shape)
+def _reference(reference: ArrayInput, image: Array) -> Float[Array, "..."]:
+    amplitudes = jnp.asarray(checked_reference(reference), jnp.finfo(image.dtype).dtype)
+    return aligned("reference", amplitudes, image.shape)
 
 
-def _mask(where: Any, image: Array) -> Bool[Array, "..."]:
+def _mask(where: ArrayInput | None, image: Array) -> Bool[Array, "..."]:
     keep = jnp.asarray(True if where is None else numbers("where", where))
     if keep.dtype != bool:
         raise TypeError(f"where must be boolean, not {keep.dtype}: pass `mask > 0`")
     return aligned("where", keep, image.shape)
 
 
-def _axes(axis: Any, pair: Pair) -> tuple[int, ...]:
+def _axes(axis: object, pair: Pair) -> tuple[int, ...]:
     if (image := pair.target).size == 0:
         raise ValueError(f"the images are empty: their shape is {image.shape}")
     if axis is None and image.ndim > 2:

@@ -5,18 +5,17 @@ numbers of pixels, so these run in NumPy, in float64, outside `jit`.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 import scipy
 from jaxtyping import Bool, Float
 
-from usjax._core.arguments import ArrayInput, instance, static_array, whole
+from usjax._core.arguments import ArrayInput, Number, instance, static_array, whole
 from usjax._core.limits import MAX_BINS
 from usjax._core.units import LENGTH
 from usjax.geometry import AnyGrid
-from usjax.metrics.regions import Disc, Rectangle, Region, Ring, surroundings
-from usjax.metrics.similarity import Image
+from usjax.metrics.regions import Disc, Point, Rectangle, Region, Ring, surroundings
 
 Scores: TypeAlias = Float[np.ndarray, "..."] | np.floating
 
@@ -28,7 +27,7 @@ class Widths(NamedTuple):
     lateral: Scores
 
 
-def contrast(envelope: Image, grid: AnyGrid, inside: Region, outside: Region) -> Scores:
+def contrast(envelope: ArrayInput, grid: AnyGrid, inside: Region, outside: Region) -> Scores:
     """`20·log10(μi / μo)` of the mean envelopes: negative for a dark lesion.
 
     >>> from usjax import Grid
@@ -41,13 +40,15 @@ def contrast(envelope: Image, grid: AnyGrid, inside: Region, outside: Region) ->
     return 20 * np.log10(a.mean(-1) / b.mean(-1))
 
 
-def cnr(envelope: Image, grid: AnyGrid, inside: Region, outside: Region) -> Scores:
+def cnr(envelope: ArrayInput, grid: AnyGrid, inside: Region, outside: Region) -> Scores:
     """The contrast-to-noise ratio of the envelope, `|μi − μo| / √(σi² + σo²)`, as a plain ratio."""
     a, b = _pixels(envelope, grid, inside, outside)
     return np.abs(a.mean(-1) - b.mean(-1)) / np.sqrt(a.var(-1) + b.var(-1))
 
 
-def gcnr(envelope: Image, grid: AnyGrid, inside: Region, outside: Region, bins: int | None = None) -> Scores:
+def gcnr(
+    envelope: ArrayInput, grid: AnyGrid, inside: Region, outside: Region, bins: int | None = None
+) -> Scores:
     """The generalised CNR: 1 less the overlap of the two regions' distributions.
 
     The bins hold equal shares of the two distributions together, so no monotonic compression changes the
@@ -67,7 +68,7 @@ def gcnr(envelope: Image, grid: AnyGrid, inside: Region, outside: Region, bins: 
     return np.vectorize(separation, signature="(a),(b)->()")(a, b)[()]
 
 
-def picmus_contrast(envelope: Image, grid: AnyGrid, lesion: Disc, resolution: Any) -> Scores:
+def picmus_contrast(envelope: ArrayInput, grid: AnyGrid, lesion: Disc, resolution: Number) -> Scores:
     """The PICMUS challenge's contrast, `20·log10(|μi − μo| / √((σi² + σo²) / 2))` of the dB image.
 
     With r the lesion's radius and p the lateral `resolution` in metres, the inside is the disc of r − p, and
@@ -92,13 +93,13 @@ def picmus_contrast(envelope: Image, grid: AnyGrid, lesion: Disc, resolution: An
     )
 
 
-def speckle_snr(envelope: Image, grid: AnyGrid, region: Region) -> Scores:
+def speckle_snr(envelope: ArrayInput, grid: AnyGrid, region: Region) -> Scores:
     """The envelope's mean over its standard deviation: 1.91 for fully developed speckle."""
     (pixels,) = _pixels(envelope, grid, region)
     return pixels.mean(-1) / pixels.std(-1)
 
 
-def point_fwhm(envelope: Image, grid: AnyGrid, target: ArrayInput) -> Widths:
+def point_fwhm(envelope: ArrayInput, grid: AnyGrid, target: Region | ArrayInput) -> Widths:
     """The −6 dB widths of a point's echo, along the column and the row through its peak.
 
     Args:
@@ -109,7 +110,7 @@ def point_fwhm(envelope: Image, grid: AnyGrid, target: ArrayInput) -> Widths:
     return _through_peak(_half_maximum_width, envelope, grid, target)
 
 
-def picmus_fwhm(envelope: Image, grid: AnyGrid, target: ArrayInput) -> Widths:
+def picmus_fwhm(envelope: ArrayInput, grid: AnyGrid, target: Region | ArrayInput) -> Widths:
     """`point_fwhm` as the PICMUS challenge takes it, for comparison with its published tables.
 
     It is the span of the samples within 6 dB of the top, on the dB profile interpolated tenfold. That reads
@@ -118,7 +119,7 @@ def picmus_fwhm(envelope: Image, grid: AnyGrid, target: ArrayInput) -> Widths:
     return _through_peak(_picmus_width, envelope, grid, target)
 
 
-def speckle_resolution(envelope: Image, grid: AnyGrid, region: Region) -> Widths:
+def speckle_resolution(envelope: ArrayInput, grid: AnyGrid, region: Region) -> Widths:
     """The widths at half maximum of the envelope's autocovariance in a region of uniform speckle.
 
     The grid must be evenly spaced there. A width is NaN if the autocovariance does not fall to half.
@@ -143,12 +144,14 @@ def speckle_resolution(envelope: Image, grid: AnyGrid, region: Region) -> Widths
     return Widths(width(-2), width(-1))
 
 
-def _through_peak(width: Callable[..., float], envelope: Image, grid: AnyGrid, target: Any) -> Widths:
+def _through_peak(
+    width: Callable[..., float], envelope: ArrayInput, grid: AnyGrid, target: Region | ArrayInput
+) -> Widths:
     """Apply `width(profile, distances)` to the column and the row through each image's peak."""
-    region = target if isinstance(target, Region) else Rectangle(target, 3.6e-3, 3.6e-3)
+    region = target if isinstance(target, Region) else Rectangle(cast(Point, target), 3.6e-3, 3.6e-3)
     patches, mask, points = _crop(envelope, grid, region)
 
-    def along(patch: np.ndarray, line: Any) -> float:
+    def along(patch: np.ndarray, line: np.integer | tuple[slice, np.integer]) -> float:
         steps = np.linalg.norm(np.diff(points[line][mask[line]], axis=0), axis=-1)
         return width(patch[line][mask[line]], np.r_[0, steps.cumsum()]) if patch[mask].any() else np.nan
 
@@ -176,7 +179,7 @@ def _picmus_width(profile: Float[np.ndarray, " n"], distance: Float[np.ndarray, 
     return float(np.ptp(fine[levels >= levels.max() - 6]))
 
 
-def _fall(curve: Float[np.ndarray, " n"], level: Any) -> float:
+def _fall(curve: Float[np.ndarray, " n"], level: float | np.floating) -> float:
     """The fractional index at which `curve` first falls to `level`, or NaN if it ends before."""
     index = np.argmin(curve > level)
     if index == 0:
@@ -184,13 +187,13 @@ def _fall(curve: Float[np.ndarray, " n"], level: Any) -> float:
     return float(index - (level - curve[index]) / (curve[index - 1] - curve[index]))
 
 
-def _pixels(envelope: Image, grid: AnyGrid, *regions: Region) -> list[np.ndarray]:
+def _pixels(envelope: ArrayInput, grid: AnyGrid, *regions: Region) -> list[np.ndarray]:
     crops = (_crop(envelope, grid, region) for region in regions)
     return [patches[..., mask] for patches, mask, _ in crops]
 
 
 def _crop(
-    envelope: Image, grid: AnyGrid, region: Region
+    envelope: ArrayInput, grid: AnyGrid, region: Region
 ) -> tuple[Float[np.ndarray, "*batch z x"], Bool[np.ndarray, "z x"], Float[np.ndarray, "z x 2"]]:
     """The envelope, the region's mask and the grid's points, in the region's bounding box."""
     instance("grid", grid, AnyGrid, "the Grid or PolarGrid that the image was formed on")

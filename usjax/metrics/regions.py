@@ -1,7 +1,7 @@
-"""Regions of an image, in metres. A centre is `(x, z)`."""
+"""Regions of interest (ROIs), in metres. A centre is `(x, z)`."""
 
 import dataclasses
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool
@@ -11,13 +11,19 @@ from usjax._core.pytree import store
 from usjax._core.units import LENGTH, POSITION
 from usjax.geometry import AnyGrid, Grid
 
+if TYPE_CHECKING:
+    Point: TypeAlias = tuple[float, float]
+    Metres: TypeAlias = float
+else:  # A region converts whatever numbers it is given, and refuses the rest by name.
+    Point = Metres = object
+
 
 @dataclasses.dataclass(frozen=True)
 class Disc:
     """The points within `radius` of `center`."""
 
-    center: Any
-    radius: Any
+    center: Point
+    radius: Metres
 
     def __post_init__(self) -> None:
         _check(self, "radius")
@@ -33,9 +39,9 @@ class Disc:
 class Ring:
     """The points between two radii about `center`."""
 
-    center: Any
-    inner: Any
-    outer: Any
+    center: Point
+    inner: Metres
+    outer: Metres
 
     def __post_init__(self) -> None:
         _check(self, "inner", "outer")
@@ -55,9 +61,9 @@ class Ring:
 class Rectangle:
     """`width` along `x` by `height` along `z`, about `center`."""
 
-    center: Any
-    width: Any
-    height: Any
+    center: Point
+    width: Metres
+    height: Metres
 
     def __post_init__(self) -> None:
         _check(self, "width", "height")

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,8 @@ from usjax._core.arguments import numbers, refuse_channel_axis, static_array, wh
 from usjax._core.limits import MAX_BINS
 from usjax._core.platforms import isolated
 from usjax._core.sharding import on_each_device
+from usjax._core.units import Values
 
-Image: TypeAlias = Any
-"""Any array of numbers. A narrower type would have a checker speak before our own errors."""
 Range: TypeAlias = tuple[float, float]
 
 RANGE_DB = (-40.0, 40.0)
@@ -35,7 +34,7 @@ def _compiled(metric: Callable[..., Array]) -> Callable[..., Array]:
         return on_each_device(lambda part: metric(**part, **settings), images, axes=batch_axes)
 
     @functools.wraps(metric)
-    def checked(*arguments: Any, **keywords: Any) -> Array:
+    def checked(*arguments: object, **keywords: object) -> Array:
         given = signature.bind(*arguments, **keywords).arguments
         images = {name: numbers(name, value) for name, value in given.items() if name not in options}
         ends = static_array("range_db", given.get("range_db", RANGE_DB))
@@ -48,7 +47,7 @@ def _compiled(metric: Callable[..., Array]) -> Callable[..., Array]:
     return checked
 
 
-def _check(images: list[Any], has_range: bool) -> None:
+def _check(images: list[Values], has_range: bool) -> None:
     shapes = [image.shape for image in images]
     if len(set(shapes)) > 1 or len(shapes[0]) < 2 or 0 in shapes[0][-2:]:
         raise ValueError(f"images must share one shape (..., z, x), not {' and '.join(map(str, shapes))}")
@@ -60,7 +59,7 @@ def _check(images: list[Any], has_range: bool) -> None:
 
 
 @_compiled
-def psnr(prediction: Image, target: Image, *, range_db: Range = RANGE_DB) -> Float[Array, "..."]:
+def psnr(prediction: Values, target: Values, *, range_db: Range = RANGE_DB) -> Float[Array, "..."]:
     """The peak signal-to-noise ratio in dB, after clipping to `range_db`, whose width is the peak.
 
     >>> round(float(psnr(jnp.full((4, 4), 8.0), jnp.zeros((4, 4)))), 3)
@@ -72,7 +71,7 @@ def psnr(prediction: Image, target: Image, *, range_db: Range = RANGE_DB) -> Flo
 
 
 @_compiled
-def ssim(prediction: Image, target: Image, *, range_db: Range = RANGE_DB) -> Float[Array, "..."]:
+def ssim(prediction: Values, target: Values, *, range_db: Range = RANGE_DB) -> Float[Array, "..."]:
     """The structural similarity (Wang et al., IEEE TIP 13:600, 2004), after clipping to `range_db`.
 
     The window is an 11 × 11 Gaussian with σ = 1.5 that stays inside the image, and covariances are those of
@@ -95,7 +94,7 @@ def ssim(prediction: Image, target: Image, *, range_db: Range = RANGE_DB) -> Flo
 
 
 @_compiled
-def histogram(image: Image, *, range_db: Range = RANGE_DB, bins: int = 80) -> Float[Array, "*batch bin"]:
+def histogram(image: Values, *, range_db: Range = RANGE_DB, bins: int = 80) -> Float[Array, "*batch bin"]:
     """The share of an image's pixels in each of `bins` equal bins. The end bins take what lies beyond."""
     (image,) = _clipped(range_db, image)
     low, high = range_db
@@ -108,7 +107,7 @@ def histogram(image: Image, *, range_db: Range = RANGE_DB, bins: int = 80) -> Fl
 
 @_compiled
 def histogram_kl(
-    prediction: Image, target: Image, *, range_db: Range = RANGE_DB, bins: int = 80
+    prediction: Values, target: Values, *, range_db: Range = RANGE_DB, bins: int = 80
 ) -> Float[Array, "..."]:
     """KL(target ‖ prediction) between the images' `histogram`s, in nats.
 
@@ -121,7 +120,7 @@ def histogram_kl(
     return jnp.sum(p * jnp.log(jnp.where(p == 0, q, p) / q), -1)
 
 
-def _clipped(range_db: Range, *images: Image) -> list[Array]:
+def _clipped(range_db: Range, *images: Values) -> list[Array]:
     return [
         jnp.clip(image.astype(jnp.promote_types(image.dtype, jnp.float32)), *range_db) for image in images
     ]

@@ -150,8 +150,8 @@ def _place(view: View, z: Array | np.ndarray, x: Array | np.ndarray) -> list[Arr
         2 * jnp.log(view.pitch),
         5 * (jnp.clip(view.width / view.pitch, 0.75, 0.97) - 0.86),
         jnp.log(view.waves),
-        5 * view.steering,
-        8 * view.spread,
+        jnp.multiply(5, view.steering),
+        jnp.multiply(8, view.spread),
     ]
 
 

@@ -36,8 +36,8 @@ class Layer(nn.Module):
 
 
 class Dense(Layer, nn.Dense):
-    promote_dtype: Callable[..., Any] = _on_one_mesh
+    promote_dtype: Callable[..., list[Array | None]] = _on_one_mesh
 
 
 class Conv(Layer, nn.Conv):
-    promote_dtype: Callable[..., Any] = _on_one_mesh
+    promote_dtype: Callable[..., list[Array | None]] = _on_one_mesh

@@ -1,11 +1,17 @@
 """Where an image lies under its probe, and which waves insonified it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
+import jax
 import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from usjax.acquisition import Acquisition
 from usjax.geometry import Grid
+
+Field: TypeAlias = float | np.floating | jax.Array
+"""A number, or within a network an array of one for each image."""
 
 
 class View(NamedTuple):
@@ -19,14 +25,14 @@ class View(NamedTuple):
         steering, spread: The mean of their angles, and the standard deviation.
     """
 
-    top: Any
-    left: Any
-    aperture: Any
-    pitch: Any
-    width: Any
-    waves: Any
-    steering: Any
-    spread: Any
+    top: Field
+    left: Field
+    aperture: Field
+    pitch: Field
+    width: Field
+    waves: Field
+    steering: Field
+    spread: Field
 
     @classmethod
     def of(cls, acquisition: Acquisition, grid: Grid) -> "View":
@@ -42,7 +48,7 @@ class View(NamedTuple):
         scaled = (float(length / acquisition.wavelength) for length in lengths)
         return cls(*scaled, len(angles), angles.mean(), angles.std())  # type: ignore[call-arg]
 
-    def array(self) -> np.ndarray:
+    def array(self) -> Float[np.ndarray, " 8"]:
         return np.array(self, np.float32)
 
     def moved(self, down: float, across: float) -> "View":
@@ -54,7 +60,7 @@ class View(NamedTuple):
         return self._replace(left=-self.left - span, steering=-self.steering)
 
 
-def pixel_size(grid: Grid, wavelength: Any) -> tuple[float, float]:
+def pixel_size(grid: Grid, wavelength: ArrayLike) -> tuple[float, float]:
     """In z and x, in wavelengths. Rounding lets grids that hardly differ share compiled code."""
     z, x = (float(f"{(axis[-1] - axis[0]) / (len(axis) - 1) / wavelength:.4g}") for axis in (grid.z, grid.x))
     return z, x

@@ -2,13 +2,15 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Shaped
 
+from usjax._core.records import Record
+from usjax._core.units import Values
 from usjax.io.cines.cine import Cine
 from usjax.simulation import SimulatedHeart
 from usjax.tracking.blocks import match_blocks
@@ -25,7 +27,7 @@ _LIMITS = f"at most {TRACKABLE_PX:g} px is trackable, at least {UNTRACKABLE_PX:g
 TRUE_ERROR = f"a rule: block matching's mean error against the true motion, over {STEPS} steps; {_LIMITS}"
 CONSISTENCY = f"a rule: how far block matching ends from its start, {STEPS} steps on and back; {_LIMITS}"
 
-Example = dict[str, Any]
+Example = dict[str, np.ndarray | int]
 
 
 def pair(frames: np.ndarray, centre: np.ndarray, size: int, label: int) -> Example:
@@ -34,9 +36,7 @@ def pair(frames: np.ndarray, centre: np.ndarray, size: int, label: int) -> Examp
     return {"target": target, "complementary": complementary, "label": label}
 
 
-def from_cine(
-    cine: Cine, rows: Sequence[Mapping[str, Any]], rng: np.random.Generator, count: int
-) -> Iterator[Example]:
+def from_cine(cine: Cine, rows: Sequence[Record], rng: np.random.Generator, count: int) -> Iterator[Example]:
     """The examples that the `rows` of a table label. With no rows, up to `count` labelled by consistency."""
     if is_radiofrequency(cine.frames):
         raise ValueError("holds RF images, and patches are cut from B-mode cines")
@@ -48,7 +48,7 @@ def from_cine(
     yield from (_labelled(frames, cine.sector, row) for row in rows)
 
 
-def _labelled(frames: np.ndarray, sector: np.ndarray, row: Mapping[str, Any]) -> Example:
+def _labelled(frames: np.ndarray, sector: np.ndarray, row: Record) -> Example:
     count, rows, columns = frames.shape
     limits = {
         "frame": (0, count - 2),
@@ -133,6 +133,6 @@ def _shifts(before: np.ndarray, after: np.ndarray, centres: np.ndarray, size: in
 
 
 @functools.partial(jax.jit, static_argnames="size")
-def _match(windows: Any, size: int) -> Any:
+def _match(windows: Shaped[jax.Array, "window 2 row column"], size: int) -> tuple[Values, Values]:
     # On windows rather than frames, so that cines of any shape share the compiled code.
     return jax.vmap(lambda two: match_blocks(two, jnp.full((1, 2), float(size)), size, size // 2))(windows)

@@ -7,11 +7,11 @@ many of the input's waves reach there over how many of its own. So it is in the 
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 import scipy
+from jaxtyping import Num
 
 from usjax.acquisition import Acquisition
 from usjax.beamforming import beamform, plan
@@ -36,7 +36,7 @@ MOST_WAVES = 9
 """In a random input."""
 INPUTS = 3
 """Of each scene. The first gives two tiles for each one of the others."""
-Example = dict[str, Any]
+Example = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,7 +101,12 @@ def simulated_tiles(
     pulse, fan = random_pulse(jax.random.fold_in(key, scenes), rig.probe), np.arange(len(FAN))
 
     def image(
-        field: Field, physics: Physics, waves: Any, key: Any = None, noise_db: Any = None, lag: Any = 0.0
+        field: Field,
+        physics: Physics,
+        waves: np.ndarray | np.integer,
+        key: jax.Array | None = None,
+        noise_db: float | None = None,
+        lag: float = 0.0,
     ) -> np.ndarray:
         part = acquisition.select(waves)
         echoes = record(field.select(waves), part.replace(start_time=lag), samples, physics)
@@ -135,7 +140,7 @@ def simulated_tiles(
 
 
 def recorded_tiles(
-    channels: Any,
+    channels: Num[np.ndarray, "transmit element sample"],
     acquisition: Acquisition,
     rig: Rig,
     rng: np.random.Generator,
@@ -148,7 +153,7 @@ def recorded_tiles(
     centred = acquisition.replace(probe=rig.probe)
     under = Grid(grid.x + np.mean(acquisition.probe.positions[:, 0]), grid.z)
 
-    def image(waves: Any) -> np.ndarray:
+    def image(waves: slice | list) -> np.ndarray:
         part, f_number, window = acquisition.select(waves), processing.f_number, processing.window
         traces = processing.filtered(channels[waves], part)
         return np.asarray(beamform(traces, part, under, f_number=f_number, window=window, analytic=False))
@@ -204,6 +209,6 @@ def _cut(
     examples = []
     for row, column in (np.clip(1.4 * shares - 0.2, 0, 1) * room).astype(int):
         before, target = pair[:, row : row + TILE[0], column : column + TILE[1]]
-        place = view.moved(row * PIXEL[0], column * PIXEL[1])
-        examples.append({"input": before, "target": target, "view": place.array()})
+        corner = view.moved(row * PIXEL[0], column * PIXEL[1])
+        examples.append({"input": before, "target": target, "view": corner.array()})
     return examples

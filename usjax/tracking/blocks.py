@@ -1,6 +1,7 @@
 """Block matching, as in Shiri et al.: each node alone, from frame to frame, in whole pixels."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from usjax._core.pytree import is_concrete
 from usjax._core.units import Values
 
 BATCH = 64
+Pair: TypeAlias = tuple[Values, Values]
 
 
 def match_blocks(
@@ -26,14 +28,15 @@ def match_blocks(
     margin, last = window // 2 + search, np.array([frames.shape[1:]]) - 1
     start = xp.clip(xp.round(nodes).astype(int), 0, last)
 
-    def step(state: tuple[Any, Any], frame: Any) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
+    def step(state: Pair, frame: Values) -> tuple[Pair, Pair]:
         (before, centres), after = state, xp.pad(frame, margin, "edge")
-        match = _match_known if xp is np else _match_traced
+        match: Callable = _match_known if xp is np else _match_traced
         shifts, scores = match(before, after, centres, window, search)
         centres = xp.clip(centres + shifts, 0, last)
         return (after, centres), (nodes + (centres - start).astype(nodes.dtype), scores)
 
-    state, steps = (xp.pad(frames[0], margin, "edge"), start), []
+    state: Pair = xp.pad(frames[0], margin, "edge"), start
+    steps = []
     if xp is np:
         for frame in frames[1:]:
             state, found = step(state, frame)
@@ -44,7 +47,9 @@ def match_blocks(
     return xp.concatenate([nodes[None], positions]), xp.pad(scores, ((1, 0), (0, 0)), constant_values=1)
 
 
-def _match_known(before: Any, after: Any, centres: Any, window: int, search: int) -> list[np.ndarray]:
+def _match_known(
+    before: np.ndarray, after: np.ndarray, centres: np.ndarray, window: int, search: int
+) -> list[np.ndarray]:
     blocks = np.lib.stride_tricks.sliding_window_view(before, (window,) * 2)
     regions = np.lib.stride_tricks.sliding_window_view(after, (window + 2 * search,) * 2)
     found = [
@@ -54,7 +59,9 @@ def _match_known(before: Any, after: Any, centres: Any, window: int, search: int
     return [np.concatenate(part)[: len(centres)] for part in zip(*found, strict=True)]
 
 
-def _match_traced(before: Any, after: Any, centres: Any, window: int, search: int) -> tuple[Array, Array]:
+def _match_traced(
+    before: Array, after: Array, centres: Array, window: int, search: int
+) -> tuple[Array, Array]:
     def cut(frame: Array, corners: Array, size: int) -> Array:
         return jax.vmap(lambda corner: jax.lax.dynamic_slice(frame, corner, (size, size)))(corners)
 

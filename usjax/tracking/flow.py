@@ -1,14 +1,15 @@
 """The default tracker: a smooth flow from frame to frame, held to the first frame where that still matches.
 
-All the tissue is followed at once, so each node leans on its surroundings and not on the other nodes.
+All the tissue is followed at once, so a node's track depends on the pixels around it, and not on other nodes.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Shaped
 
 from usjax._core.pytree import is_concrete, namespace
@@ -34,8 +35,8 @@ CANVAS = np.array([320, 352])
 _FLOW = np.array([1e-4, 0.2, 0.7, 10], np.float32)
 _DRIFT = np.array([3e-3, 0.3, 10, 30], np.float32)
 _DETAIL = np.array([5e-4, 0.03, 0.3, 3], np.float32)
-_RECOVERY = 0.01  # Of confidence in each frame, unless the first frame vouches for the node.
-_FAINTEST = 0.003  # Of the grey range. A flatter patch owes its correlation to edges far from it.
+_RECOVERY = 0.01  # The most that confidence rises in a frame, unless the node matches the first frame.
+_FAINTEST = 0.003  # Local contrast, over the grey range, below which confidence is scaled down.
 
 
 class _State(NamedTuple):
@@ -74,10 +75,10 @@ def follow(
     black, span = levels.min(), levels.max() - levels.min()
     span = xp.where(span > 0, span, np.float32(1))
 
-    def texture(frame: Any) -> list[Array]:
+    def texture(frame: Values) -> list[Array]:
         return _pyramid(resample(frame, shown, down, across, black, span), cover)
 
-    def advance(state: _State, frame: Any) -> tuple[_State, Array]:
+    def advance(state: _State, frame: Values) -> tuple[_State, Array]:
         state, maps = _advance(state, texture(frame), cover, np.float32(smoothness))
         return state, _read(maps, cells)
 
@@ -96,7 +97,9 @@ def follow(
 
 
 @jax.default_matmul_precision("highest")
-def _resample(frame: Any, mask: Any, down: Any, across: Any, black: Any, span: Any) -> Any:
+def _resample(
+    frame: Values, mask: Values, down: Values, across: Values, black: ArrayLike, span: ArrayLike
+) -> Values:
     return down @ namespace(down).where(mask, (frame.astype(np.float32) - black) / span, 0) @ across.T
 
 
@@ -121,8 +124,8 @@ def _read(maps: Array, cells: Array) -> Array:
 def _advance(state: _State, now: list[Array], cover: Array, smoothness: Array) -> tuple[_State, Array]:
     """Take in one frame. The maps hold, for each cell of the first frame, what `_look_back` needs."""
     flow, correlation = _between(state.last, now, smoothness)
-    places = np.indices(correlation.shape, np.float32) + state.moved / CELL
-    halfway = places + sample(flow, *places) / (2 * CELL)
+    positions = np.indices(correlation.shape, np.float32) + state.moved / CELL
+    halfway = positions + sample(flow, *positions) / (2 * CELL)
     found = sample(jnp.concatenate([flow, jnp.stack([correlation, pool(cover, CELL)])]), *halfway)
     stride, correlation, in_view = found[:2], found[2], found[3]
     fix, gain = _drift(state.first, now, state.moved + stride, smoothness)
@@ -145,7 +148,7 @@ def _between(before: list[Array], after: list[Array], smoothness: Array) -> tupl
     field = jnp.zeros((2, *(length // CELL for length in before[-1].shape)), jnp.float32)
     for level in reversed(range(LEVELS)):
 
-        def improve(_: Any, state: tuple[Array, Array], level: int = level) -> tuple[Array, Array]:
+        def improve(_: ArrayLike, state: tuple[Array, Array], level: int = level) -> tuple[Array, Array]:
             half = enlarge(state[0] / 2, CELL)
             match = compare(warp(before[level], -half), warp(after[level], half), 2.0)
             weight = match.correlation * jax.lax.rsqrt(1.2 - match.correlation**2)

@@ -1,12 +1,13 @@
 """RF and IQ images: a B-mode to find the motion in, and the phase that then refines it."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Complex, Float, Shaped, UInt8
 
 from usjax._core.arguments import ArrayInput, static_array
@@ -54,7 +55,7 @@ def is_radiofrequency(frames: Shaped[Values, "..."]) -> bool:
 
 def as_bmode(frames: ArrayInput) -> BMode:
     """RF or IQ frames as grey levels with about three pixels to a speckle. Other frames stay as they are."""
-    frames = checked_frames(static_array("frames", frames), 2)
+    frames = np.asarray(checked_frames(static_array("frames", frames), 2))
     if not is_radiofrequency(frames):
         return BMode(frames, np.ones(2))
     size = np.array(frames.shape[1:])
@@ -105,7 +106,7 @@ def refine_by_phase(
     return refined
 
 
-def _analytic(frames: Any) -> Iterator[np.ndarray]:
+def _analytic(frames: Shaped[Values, "frame row column"]) -> Iterator[np.ndarray]:
     """One frame at a time, scaled so that no square overflows."""
     offset = 0 if np.iscomplexobj(frames) else np.asarray(frames[0]).mean(dtype=np.float64)
     peak = np.abs(frames[0] - offset).max() or 1
@@ -126,7 +127,7 @@ def _speckle(image: Complex[np.ndarray, "row column"]) -> tuple[Float[np.ndarray
 @jax.jit
 @jax.default_matmul_precision("highest")
 def _correlate(
-    before: Array, after: Array, centres: Array, window: Array, carrier: Any
+    before: Array, after: Array, centres: Array, window: Array, carrier: ArrayLike
 ) -> tuple[Array, Array]:
     """Each node's complex correlation at baseband, and how far its own frequency is from the carrier."""
     down, across = (np.linspace(-0.5, 0.5, count + 2, dtype=np.float32)[1:-1] for count in _SAMPLES)

@@ -20,7 +20,7 @@ def find_sector(frames: ArrayInput) -> Bool[np.ndarray, "row column"]:
     picture, of the large areas above black. RF and IQ images have no surroundings, and are kept whole.
     """
     frames = static_array("frames", frames)
-    frames = checked_frames(frames[None] if frames.ndim == 2 else frames, 1)
+    frames = np.asarray(checked_frames(frames[None] if frames.ndim == 2 else frames, 1))
     if is_radiofrequency(frames):
         return np.ones(frames.shape[1:], bool)
     sample, width = _sample(frames)

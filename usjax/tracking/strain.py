@@ -3,7 +3,7 @@
 `spacing` is the size of a pixel as (row, column). Strain needs only their ratio.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -20,25 +20,27 @@ class LongitudinalStrain(NamedTuple):
     segments: Float[np.ndarray, "frame segment"]
 
 
-def displacement(positions: ArrayInput, spacing: Any = None) -> Float[np.ndarray, "frame node 2"]:
+def displacement(
+    positions: ArrayInput, spacing: ArrayInput | None = None
+) -> Float[np.ndarray, "frame node 2"]:
     """From the first frame, in the unit of `spacing`, or in pixels."""
-    places = _places(positions, spacing)
-    return places - places[0]
+    scaled = _scaled(positions, spacing)
+    return scaled - scaled[0]
 
 
 def velocity(
-    positions: ArrayInput, times: Any = None, spacing: Any = None
+    positions: ArrayInput, times: ArrayInput | None = None, spacing: ArrayInput | None = None
 ) -> Float[np.ndarray, "frame node 2"]:
     """By central differences: per second, or per frame if there are no `times`."""
-    places = _places(positions, spacing)
-    times = np.arange(len(places)) if times is None else _floats("times", times)
-    if times.shape != places.shape[:1] or len(times) < 2 or not (np.diff(times) > 0).all():
+    scaled = _scaled(positions, spacing)
+    clock = np.arange(len(scaled)) if times is None else _floats("times", times)
+    if clock.shape != scaled.shape[:1] or len(clock) < 2 or not (np.diff(clock) > 0).all():
         raise ValueError("velocity needs two or more frames, with one increasing time for each")
-    return np.gradient(places, times, axis=0)
+    return np.gradient(scaled, clock, axis=0)
 
 
 def longitudinal_strain(
-    positions: ArrayInput, spacing: Any = None, *, segments: int = 6
+    positions: ArrayInput, spacing: ArrayInput | None = None, *, segments: int = 6
 ) -> LongitudinalStrain:
     """Lagrangian strain along the tracks of a contour's points, in segments of equal first length.
 
@@ -46,7 +48,7 @@ def longitudinal_strain(
     >>> longitudinal_strain([line, 0.8 * line]).overall.round(2)
     array([ 0. , -0.2])
     """
-    along = _distances(_places(positions, spacing))
+    along = _distances(_scaled(positions, spacing))
     if not along[0, -1] > 0:
         raise ValueError("longitudinal strain needs two or more distinct points")
     borders = np.linspace(0, along[0, -1], whole("segments", segments, 1, MAX_NODES) + 1)
@@ -55,22 +57,26 @@ def longitudinal_strain(
 
 
 def strain_tensor(
-    positions: ArrayInput, spacing: Any = None, *, confidence: Any = None, neighbours: int = 12
+    positions: ArrayInput,
+    spacing: ArrayInput | None = None,
+    *,
+    confidence: ArrayInput | None = None,
+    neighbours: int = 12,
 ) -> Float[np.ndarray, "frame node 2 2"]:
     """The Green–Lagrange tensor `(FᵀF − I) / 2` at each node, on (row, column) axes. Rotation leaves it zero.
 
     F is fitted to the node and its nearest `neighbours`, each weighted by its `confidence` squared.
     Where they lie on a line, or all are lost, the tensor is NaN.
     """
-    places = _places(positions, spacing)
-    count = min(whole("neighbours", neighbours, 2) + 1, places.shape[1])
-    near = spatial.KDTree(places[0]).query(places[0], range(1, count + 1))[1]
-    weights = np.ones(places.shape[:2]) if confidence is None else _floats("confidence", confidence) ** 2
-    if weights.shape != places.shape[:2]:
-        raise ValueError(f"confidence must have shape {places.shape[:2]}, not {weights.shape}")
+    scaled = _scaled(positions, spacing)
+    count = min(whole("neighbours", neighbours, 2) + 1, scaled.shape[1])
+    near = spatial.KDTree(scaled[0]).query(scaled[0], range(1, count + 1))[1]
+    weights = np.ones(scaled.shape[:2]) if confidence is None else _floats("confidence", confidence) ** 2
+    if weights.shape != scaled.shape[:2]:
+        raise ValueError(f"confidence must have shape {scaled.shape[:2]}, not {weights.shape}")
     weights = weights[:, near, None] / (weights[:, near, None].sum(axis=2, keepdims=True) + 1e-300)
     before, after = (
-        x - (weights * x).sum(axis=2, keepdims=True) for x in (places[:1, near], places[:, near])
+        x - (weights * x).sum(axis=2, keepdims=True) for x in (scaled[:1, near], scaled[:, near])
     )
     spread, moved = ((weights * before).mT @ x for x in (before, after))
     narrow, wide = np.moveaxis(np.linalg.eigvalsh(spread), -1, 0)
@@ -79,7 +85,7 @@ def strain_tensor(
     return np.where(flat, np.nan, (transposed @ transposed.mT - np.eye(2)) / 2)
 
 
-def principal_strains(tensor: Any) -> Float[np.ndarray, "*node 2"]:
+def principal_strains(tensor: ArrayInput) -> Float[np.ndarray, "*node 2"]:
     """The least and the greatest `length / first length − 1` over all directions, from `strain_tensor`."""
     if (tensor := _floats("tensor", tensor)).shape[-2:] != (2, 2):
         raise ValueError(f"tensor must have shape (..., 2, 2), as from strain_tensor, not {tensor.shape}")
@@ -89,40 +95,40 @@ def principal_strains(tensor: Any) -> Float[np.ndarray, "*node 2"]:
 
 
 def resample_contour(
-    points: ArrayInput, spacing: Any = None, count: int = 49
+    points: ArrayInput, spacing: ArrayInput | None = None, count: int = 49
 ) -> Float[np.ndarray, "point 2"]:
     """`count` points evenly along a smooth curve through `(point, 2)` pixels, which may be few."""
     points, count = _floats("points", points), whole("count", count, 2, MAX_NODES)
     if points.shape[1:] != (2,):
         raise ValueError(f"a contour must be (row, column) pairs, but has shape {points.shape}")
-    along = _distances(_places(points[None], spacing))[0]
+    along = _distances(_scaled(points[None], spacing))[0]
     along, distinct = np.unique(along, return_index=True)
     if len(along) < 2:
         raise ValueError("a contour needs two or more distinct points")
     curve = interpolate.Akima1DInterpolator(along, points[distinct], method="makima")
     fine = np.linspace(0, along[-1], 20 * count)
-    lengths = _distances(_places(curve(fine)[None], spacing))[0]
+    lengths = _distances(_scaled(curve(fine)[None], spacing))[0]
     return curve(np.interp(np.linspace(0, lengths[-1], count), lengths, fine))
 
 
-def pixel_sizes(spacing: Any) -> Float[np.ndarray, " 2"]:
+def pixel_sizes(spacing: ArrayInput | None) -> Float[np.ndarray, " 2"]:
     sizes = _floats("spacing", (1, 1) if spacing is None else spacing)
     if sizes.shape != (2,) or not ((sizes > 0) & np.isfinite(sizes)).all():
         raise ValueError(f"spacing must be two positive sizes, for rows and columns, not {spacing}")
     return sizes
 
 
-def _floats(name: str, values: Any) -> np.ndarray:
+def _floats(name: str, values: ArrayInput) -> np.ndarray:
     return static_array(name, numbers(name, values, real=True)).astype(float)
 
 
-def _places(positions: Any, spacing: Any) -> np.ndarray:
+def _scaled(positions: ArrayInput, spacing: ArrayInput | None) -> np.ndarray:
     positions = _floats("positions", positions)
     if positions.shape[2:] != (2,) or not positions.size or not np.isfinite(positions).all():
         raise ValueError(f"positions must be finite and of shape (frame, node, 2), not {positions.shape}")
     return positions * pixel_sizes(spacing)
 
 
-def _distances(places: np.ndarray) -> np.ndarray:
+def _distances(scaled: np.ndarray) -> np.ndarray:
     """From the first point to each, along the line through them."""
-    return np.linalg.norm(np.diff(places, axis=1, prepend=places[:, :1]), axis=-1).cumsum(axis=1)
+    return np.linalg.norm(np.diff(scaled, axis=1, prepend=scaled[:, :1]), axis=-1).cumsum(axis=1)

@@ -1,7 +1,6 @@
 """Choosing where to track: windows for SpeckleDNet, corner strength, and spreading nodes out."""
 
 import functools
-from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Real, Shaped, UInt8
@@ -43,13 +42,13 @@ def corner_strength(
 
 
 def spread(
-    points: Real[np.ndarray, "point 2"], scores: Any, count: int, distance: float
+    points: Real[np.ndarray, "point 2"], scores: Real[np.ndarray, " point"], count: int, distance: float
 ) -> Int[np.ndarray, " node"]:
     """The indices of up to `count` points, best first, each at least `distance` from the better ones."""
     tree = spatial.KDTree(points, balanced_tree=False, compact_nodes=False)  # The quickest to build.
     free = np.ones(len(points), bool)
     chosen: list[int] = []
-    for best in np.argsort(-np.asarray(scores), kind="stable"):
+    for best in np.argsort(-scores, kind="stable"):
         if len(chosen) == count:
             break
         if free[best]:

@@ -1,7 +1,8 @@
 """Following nodes through a cine."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import ndimage
@@ -38,7 +39,7 @@ def track(
     *,
     method: str = "flow",
     mask: ArrayInput | None = None,
-    sector: Any = None,
+    sector: ArrayInput | None = None,
     smoothness: float = 1.0,
     window: int = 25,
     search: int = 12,
@@ -73,7 +74,7 @@ def track(
 
     def in_grey(
         frames: Values, nodes: Values, mask: np.ndarray | None, on_host: bool = False
-    ) -> tuple[Any, Any]:
+    ) -> tuple[jax.Array, jax.Array]:
         if method == "block_matching":
             positions, scores = match_blocks(frames, nodes.astype(np.float32), window, search)
             return jnp.asarray(positions), jnp.asarray(scores)
@@ -93,7 +94,7 @@ def track(
     return Tracks(jnp.asarray(positions), confidence)
 
 
-def _view(frames: Any, nodes: Any, sector: Any) -> np.ndarray:
+def _view(frames: Values, nodes: Values, sector: np.ndarray | None) -> np.ndarray:
     """The sector, and the surroundings of any node beyond it: tissue that stands still is not found."""
     if not is_concrete(frames, nodes):
         return np.ones(frames.shape[1:], bool) if sector is None else sector

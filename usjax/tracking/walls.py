@@ -1,7 +1,5 @@
 """From a mask of a wall to the contour along its middle."""
 
-from typing import Any
-
 import numpy as np
 from jaxtyping import Float
 from scipy import ndimage, sparse
@@ -11,7 +9,7 @@ from usjax._core.arguments import ArrayInput, static_array
 from usjax.tracking.strain import pixel_sizes, resample_contour
 
 
-def midline(mask: ArrayInput, spacing: Any = None) -> Float[np.ndarray, "point 2"]:
+def midline(mask: ArrayInput, spacing: ArrayInput | None = None) -> Float[np.ndarray, "point 2"]:
     """The `(row, column)` points along the middle of an open band, from its left end to its right."""
     mask, sizes = static_array("mask", mask) != 0, pixel_sizes(spacing)
     if mask.ndim != 2 or not mask.any():
@@ -41,7 +39,7 @@ def midline(mask: ArrayInput, spacing: Any = None) -> Float[np.ndarray, "point 2
     return resample_contour(points if points[0, 1] <= points[-1, 1] else points[::-1], sizes)
 
 
-def _neighbours(wall: np.ndarray, sizes: np.ndarray) -> Any:
+def _neighbours(wall: np.ndarray, sizes: np.ndarray) -> sparse.coo_array:
     """The distances between touching pixels of `wall`, which has an empty border."""
     pixels, index = np.argwhere(wall), np.cumsum(wall).reshape(wall.shape) - 1
     moves = np.delete(np.indices((3, 3)).reshape(2, -1).T - 1, 4, axis=0)

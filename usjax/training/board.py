@@ -2,12 +2,13 @@
 
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+from usjax.training.runs import Row
 
 FLUSH_SECONDS = 30
 
@@ -27,7 +28,7 @@ class Board:
         restart = SessionLog(status=SessionLog.START)
         self._writer.write_event(Event(wall_time=time.time(), step=start + 1, session_log=restart))
 
-    def add(self, row: dict[str, Any], picture: np.ndarray | None) -> None:
+    def add(self, row: Row, picture: np.ndarray | None) -> None:
         event = Event(wall_time=time.time(), step=row["step"])
         for name, value in row.items():
             if name not in ("step", "validation"):

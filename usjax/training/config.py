@@ -2,10 +2,10 @@
 
 import tomllib
 from collections.abc import Mapping
-from typing import Any
 
 from flax import traverse_util
 
+from usjax._core.records import Record
 from usjax._core.settings import checked
 from usjax.enhancement import networks
 from usjax.enhancement.networks import Network
@@ -21,7 +21,7 @@ CONFIGS: dict[str, type[Config]] = {"bands": BandConfig, "unet": Config, "speckl
 
 def load_config(
     file: PathLike | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, object] | None = None,
     *,
     preset: str | None = None,
     network: Network | None = None,
@@ -53,14 +53,14 @@ def with_network(config: Config, network: Network | None) -> Config:
     return _layered([config.model_dump(mode="json", exclude_none=True)], {}, network)
 
 
-def _layered(bases: list[dict[str, Any]], overrides: dict[str, Any], network: Network | None) -> Config:
+def _layered(bases: list[Record], overrides: Record, network: Network | None) -> Config:
     layers = [traverse_util.flatten_dict(layer, sep=".") for layer in (*bases, overrides)]
     if network is not None:
         name = networks.name_of(network)
         if not networks.is_named(network, other := str(layers[-1].get("model.name", name))):
             raise ValueError(f"model.name is {other}, and the network is {name}: give one of them")
         layers = [*(_suited(layer, network) for layer in layers), {"model.name": name}]
-    values: dict[str, Any] = {}
+    values: Record = {}
     for layer in layers:
         if "epochs" in layer:  # The later of the two ways to give a length wins.
             values.pop("steps", None)
@@ -74,7 +74,7 @@ def _layered(bases: list[dict[str, Any]], overrides: dict[str, Any], network: Ne
     return checked(_kind(str(values.get("model.name"))), settings)
 
 
-def _suited(layer: dict[str, Any], network: Network) -> dict[str, Any]:
+def _suited(layer: Record, network: Network) -> Record:
     """Without the options of another network, and without those of its loss if that differs too."""
     if "model.name" not in layer or networks.is_named(network, str(layer["model.name"])):
         return layer

@@ -36,10 +36,10 @@ def copies(folder: Location) -> list[Copy]:
         ValueError: If two hosts hold different runs there.
     """
 
-    def look() -> list[object] | None:
+    def look() -> tuple[str, int, str, dict[str, object]] | None:
         if not runs.has_run(folder):
             return None
-        return [hosts.name(), checkpoints.newest(folder), *runs.identity(folder)]
+        return hosts.name(), checkpoints.newest(folder), *runs.identity(folder)
 
     found = [Copy(host, *seen) for host, seen in enumerate(hosts.gather(hosts.on_each(look))) if seen]
     for first, other in ((found[0], other) for other in found[1:]):

@@ -6,7 +6,7 @@ One host alone reads and writes the workdir, so the hosts need no shared disk.
 import json
 import socket
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import jax
 import numpy as np
@@ -84,7 +84,7 @@ def broadcast(arrays: T, host: int) -> T:
     return multihost_utils.broadcast_one_to_all(arrays, is_source=jax.process_index() == host)
 
 
-def gather(value: Any) -> list[Any]:
+def gather(value: T) -> list[T]:
     """Every host's value, which JSON must be able to hold."""
     if jax.process_count() == 1:
         return [value]
@@ -111,6 +111,6 @@ def on(host: int, action: Callable[[], T]) -> T | None:
     return on_each(lambda: action() if jax.process_index() == host else None)
 
 
-def ask(host: int, question: Callable[[], Any]) -> Any:
+def ask(host: int, question: Callable[[], T]) -> T:
     """What `question` returns on one host, on all of them. JSON must be able to hold it."""
-    return gather(on(host, question))[host]
+    return cast(T, gather(on(host, question))[host])

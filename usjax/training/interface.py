@@ -4,16 +4,18 @@ import dataclasses
 import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from usjax._core.arguments import ArrayInput, numbers
 from usjax.io.locations import Location
 
-Params: TypeAlias = Any
-Arrays: TypeAlias = Mapping[str, Any]
+Params: TypeAlias = PyTree
+"""A network's weights: any tree of arrays."""
+Arrays: TypeAlias = Mapping[str, PyTree]
 """One example, or a batch of them stacked on a first axis."""
 PICTURE = "picture"
 TRAINING_SPLITS = ("train", "validation")
@@ -25,7 +27,7 @@ class Source(Protocol):
     """Examples by index: a list, a TFDS data source, or a class of your own."""
 
     def __len__(self) -> int: ...
-    def __getitem__(self, index: int, /) -> Any: ...
+    def __getitem__(self, index: int, /) -> Arrays: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Subset:
     def __len__(self) -> int:
         return len(self.indices)
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Arrays:
         return self.source[self.indices[index]]
 
     @property

@@ -5,7 +5,6 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -17,6 +16,7 @@ from usjax.training.devices import Feed, on_host, replicate
 from usjax.training.interface import Dataset, Params, Task, marks_of
 from usjax.training.pipeline import batches
 from usjax.training.profiling import Profile
+from usjax.training.runs import Row
 from usjax.training.signals import deferred_signals
 from usjax.training.stepping import Outcome, take_steps
 from usjax.training.steps import State, batch_layout, train_step
@@ -30,10 +30,10 @@ def train(
     config: Config,
     workdir: PathLike,
     *,
-    on_step: Callable[[dict[str, Any]], Any] = lambda row: None,
+    on_step: Callable[[Row], object] = lambda row: None,
     profile: bool = False,
     on_note: Callable[[str], object] = print,
-) -> list[dict[str, Any]]:
+) -> list[Row]:
     """Train, or go on from the newest checkpoint in `workdir`, and return the rows of `metrics.jsonl`.
 
     The best model by validation is kept in `workdir`. With `config.patience`, training stops after that
@@ -67,7 +67,7 @@ def train(
 
     with deferred_signals() as signals, contextlib.ExitStack() as stack:
         keeper, run, earlier = stack.enter_context(_opened(task, dataset, config, path, on_note))
-        rows = list(hosts.gather(run and run.rows)[keeper])
+        rows = list(hosts.gather(run.rows if run else [])[keeper])
         saved = len(rows)
         steps = range(saved + 1, saved + 1 if _stalled(rows, task.score, config.patience) else stop + 1)
         if profile and run and len(steps) < 2:
@@ -136,12 +136,12 @@ def train(
     return rows
 
 
-def best_score(rows: list[dict[str, Any]], name: str) -> float:
+def best_score(rows: list[Row], name: str) -> float:
     # With -inf first, `max` never picks a NaN.
     return max([-math.inf, *(row["validation"][name] for row in rows if "validation" in row)])
 
 
-def waiting_share(rows: Iterable[dict[str, Any]]) -> float:
+def waiting_share(rows: Iterable[Row]) -> float:
     """The share of these steps' time in which the devices stood idle for want of data.
 
     >>> waiting_share([{"seconds": 1.0, "data_wait": 0.5}, {"seconds": 3.0, "data_wait": 0.0}])
@@ -152,7 +152,7 @@ def waiting_share(rows: Iterable[dict[str, Any]]) -> float:
     return sum(seconds * share for seconds, share in timings) / total if total else 0.0
 
 
-def _stalled(rows: list[dict[str, Any]], name: str, patience: int | None) -> bool:
+def _stalled(rows: list[Row], name: str, patience: int | None) -> bool:
     """Whether the last `patience` validations have all failed to beat the best before them."""
     validated = [row for row in rows if "validation" in row]
     if patience is None or len(validated) <= patience:
@@ -208,7 +208,7 @@ def _opened(
 ) -> Iterator[tuple[int, Workdir | None, Params]]:
     """The host that keeps the run, its folder on that host alone, and any earlier weights that it needs."""
 
-    def has_ended(saved: Config, rows: list[runs.Row]) -> bool:
+    def has_ended(saved: Config, rows: list[Row]) -> bool:
         is_whole = len(rows) >= saved.length(len(dataset.split("train")))
         return is_whole or _stalled(rows, task.score, saved.patience)
 

@@ -5,11 +5,11 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import grain
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from usjax.training.interface import Arrays, Source, Task
 
@@ -104,9 +104,9 @@ def batches_in_order(
     return Batches(batch, range(0, len(source), size), size * _bytes(stored), size * _bytes(first), workers)
 
 
-def stack(examples: Iterable[Any], size: int) -> Arrays:
+def stack(examples: Iterable[Arrays], size: int) -> Arrays:
     """A batch of `size`, padded with its last example. Copying each as it comes halves the memory."""
-    batch: Any = None
+    batch: PyTree = None
     for index, example in enumerate(examples):
         if batch is None:
             batch = jax.tree.map(
@@ -121,5 +121,5 @@ def stack(examples: Iterable[Any], size: int) -> Arrays:
     return batch
 
 
-def _bytes(example: Any) -> int:
+def _bytes(example: Arrays) -> int:
     return sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(example))

@@ -1,13 +1,12 @@
 """The settings that a run starts from, as changes to the defaults of `config`."""
 
-from typing import Any
-
+from usjax._core.records import Record
 from usjax.losses import envelopes, objectives
 
 SHIPPED = "shipped"
 """As `start_from`: the weights that come with usjax."""
 
-_ENHANCER: dict[str, Any] = {
+_ENHANCER: Record = {
     "steps": 20_000,
     "validate_every": 2000,
     "checkpoint_every": 1000,
@@ -17,7 +16,7 @@ _ENHANCER: dict[str, Any] = {
     "loss": {"texture_weight": envelopes.TEXTURE_WEIGHT},
     "optimizer": {"learning_rate": 3e-3, "decay_steps": 20_000, "average": 0.998},
 }
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, Record] = {
     "demo": {"model": {"name": "bands"}},
     "unet": {"model": {"name": "unet"}},
     "enhancer": _ENHANCER,

@@ -1,8 +1,8 @@
 """What a run records of its task and its data: those that it really has, whatever its settings name."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
+from usjax._core.records import Record
 from usjax.io.locations import Location
 from usjax.training.config import Config
 from usjax.training.interface import Dataset, Task
@@ -16,10 +16,10 @@ class RecordedTask(Task, Protocol):
     def settings(self, run: Config) -> Config:
         """Those of the `run`, with the network, loss and augmentation that the task really has."""
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         """For `run.json`. A run goes on only with the same `network` and `loss`."""
 
-    def resume(self, record: Mapping[str, Any]) -> None:
+    def resume(self, record: Record) -> None:
         """Take up what the run recorded when it began. Version 1 of a run recorded nothing."""
 
     def check_model(self, workdir: Location) -> None:
@@ -38,7 +38,7 @@ def with_dataset(config: Config, dataset: Dataset) -> Config:
     return config.changed({"data.name": dataset.name or FROM_PYTHON, "data.dir": dataset.data_dir})
 
 
-def record_of(task: Task) -> dict[str, Any]:
+def record_of(task: Task) -> Record:
     """The task's class, and whatever else it tells."""
     own = task.record() if isinstance(task, RecordedTask) else {}
     return {"class": f"{type(task).__module__}:{type(task).__qualname__}"} | own
@@ -49,7 +49,7 @@ def check_model(task: Task, workdir: Location) -> None:
         task.check_model(workdir)
 
 
-def resume_task(task: Task, recorded: Mapping[str, Any], workdir: Location) -> None:
+def resume_task(task: Task, recorded: Record, workdir: Location) -> None:
     """Refuse a task with another network or loss than the run's. Otherwise give it the run's record."""
     ours = record_of(task)
     for name in ("network", "loss") if recorded else ():

@@ -3,8 +3,9 @@
 import contextlib
 import json
 import re
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+from usjax._core.records import Record
 from usjax.io.errors import check_version
 from usjax.io.locations import Location, check_bucket
 from usjax.training.config import Config, load_config
@@ -17,7 +18,7 @@ TRAINED_ON, BOARD, MANIFEST = "trained_on.json", "tensorboard", "last_checkpoint
 KEPT = "kept-step-"
 """With a step's number, the folder of a model and a log that training would have replaced."""
 
-Row: TypeAlias = dict[str, Any]
+Row: TypeAlias = Record
 """One step in the log: its number, loss and timings, and any scores under `validation`."""
 
 
@@ -44,7 +45,7 @@ def identity(path: Location) -> tuple[str, dict[str, object]]:
     return record["data"], record["settings"]
 
 
-def task_record(path: Location) -> dict[str, object]:
+def task_record(path: Location) -> Record:
     """What the run's task told of itself. Version 1 has nothing."""
     return _record(path).get("task", {})
 
@@ -108,7 +109,7 @@ def check_same_run(path: Location, config: Config, fingerprint: str | None = Non
         )
 
 
-def _record(path: Location) -> dict:
+def _record(path: Location) -> Record:
     try:
         record = json.loads((path / RECORD).read_bytes())
         version = int(record["version"])

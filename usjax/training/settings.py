@@ -1,12 +1,13 @@
 """The settings that a run has whatever its network. Those of each network are in `tasks`."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, ClassVar, Literal, TypeVar
 
 import tomli_w
 from flax import traverse_util
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from usjax._core.records import Record
 from usjax._core.settings import Seed, Settings, checked
 
 S = TypeVar("S", bound="RunSettings")
@@ -63,16 +64,16 @@ class RunSettings(Settings, frozen=True):
             return -(-self.epochs * examples // self.batch)
         return self.steps or DEFAULT_STEPS
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> Record:
         """The settings that decide the weights at a given step, by dotted name."""
         free = {"steps", "epochs", "patience", "microbatch", "workers", "checkpoint_every", "validate_every"}
         free |= {"data.dir", "model.remat"}
         return {name: value for name, value in self.flat().items() if name not in free}
 
-    def flat(self) -> dict[str, Any]:
+    def flat(self) -> Record:
         return traverse_util.flatten_dict(self.model_dump(mode="json"), sep=".")
 
-    def changed(self: S, changes: Mapping[str, Any]) -> S:
+    def changed(self: S, changes: Mapping[str, object]) -> S:
         """A copy with other values for some dotted names."""
         return checked(type(self), traverse_util.unflatten_dict(self.flat() | dict(changes), sep="."))
 

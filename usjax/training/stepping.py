@@ -3,13 +3,13 @@
 import dataclasses
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
 from usjax._core.platforms import assuming, possible_platforms
 from usjax.training.devices import Feed, replicate
+from usjax.training.runs import Row
 from usjax.training.steps import NEWS, State, Update
 
 POLL_SECONDS, POLL_SHARE = 1e-4, 0.01
@@ -32,7 +32,7 @@ class Outcome:
     data_wait: float
     state: State | None
 
-    def row(self) -> dict[str, Any]:
+    def row(self) -> Row:
         """As the log has it."""
         timings = {"seconds": round(self.seconds, 5), "data_wait": round(self.data_wait, 3)}
         return {"step": self.step} | self.metrics | timings

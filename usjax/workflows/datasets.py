@@ -3,11 +3,12 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from tfds_builders import store
 from usjax._core.arguments import whole
 from usjax.evaluation import echogenicity
+from usjax.evaluation.echogenicity import Levels
 from usjax.io import reading
 from usjax.io.datasets.stored import MANIFEST, Split, read_json
 from usjax.io.locations import Location, PathLike, locate
@@ -20,7 +21,6 @@ from usjax.workflows.options import DatasetFormat, ProcessingOptions
 from usjax.workflows.outputs import check_suffixes
 from usjax.workflows.reporting import OnNote, OnProgress, Progress, ignore
 
-Levels: TypeAlias = tuple[str, int, float, float, float, float]
 _FROM_RECORDINGS = ("recorded_rf", "simulated_probes/like")
 
 

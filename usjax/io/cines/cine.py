@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def check_size(count: int, rows: int, columns: int) -> None:
         )
 
 
-def _if_positive(values: Any) -> tuple | None:
+def _if_positive(values: Sequence[float | np.number] | np.ndarray | None) -> tuple | None:
     array = np.array(values if values is not None else np.nan, float)
     return tuple(array.tolist()) if (np.isfinite(array) & (array > 0)).all() else None
 

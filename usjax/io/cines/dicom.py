@@ -4,12 +4,12 @@ import itertools
 import warnings
 import zlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pydicom
 from pydicom import filereader, uid
 
+from usjax._core.records import Record
 from usjax.io.cines.cine import Cine, check_size
 from usjax.io.cines.dicom_pixels import grey_frames
 from usjax.io.containers.streams import check_held, inflated
@@ -53,7 +53,7 @@ def _check_deflated(path: Path) -> None:
                 check_held(size)
 
 
-def _times(dataset: Any, count: int) -> np.ndarray | None:
+def _times(dataset: pydicom.Dataset, count: int) -> np.ndarray | None:
     step, vector = dataset.get("FrameTime"), dataset.get("FrameTimeVector")
     pointers = np.atleast_1d(dataset.get("FrameIncrementPointer") or [])
     if vector is not None and (not step or pydicom.tag.Tag("FrameTimeVector") in pointers):
@@ -63,9 +63,9 @@ def _times(dataset: Any, count: int) -> np.ndarray | None:
     return np.arange(count) * float(step) / 1e3 if step else None
 
 
-def _geometry(dataset: Any) -> dict[str, Any]:
+def _geometry(dataset: pydicom.Dataset) -> Record:
     ratio = np.array(dataset.get("PixelAspectRatio") or [1, 1], float, ndmin=1)
-    found: dict[str, Any] = {"aspect": ratio[0] / ratio[-1]}
+    found: Record = {"aspect": ratio[0] / ratio[-1]}
     listed = dataset.get("SequenceOfUltrasoundRegions") or []
     if not listed:
         millimetres = np.array(dataset.get("PixelSpacing") or [], float, ndmin=1)

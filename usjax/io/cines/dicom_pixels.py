@@ -4,12 +4,11 @@ import io
 import itertools
 import struct
 from collections.abc import Iterator
-from typing import Any
 
 import av
 import numpy as np
 from PIL import Image
-from pydicom import encaps, pixels, uid
+from pydicom import Dataset, encaps, pixels, uid
 
 from usjax.io.cines import videos
 from usjax.io.cines.cine import luma
@@ -22,7 +21,7 @@ _LOSSLESS_JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1)
 _START_OF_FRAME = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
 
 
-def grey_frames(dataset: Any, count: int) -> np.ndarray:
+def grey_frames(dataset: Dataset, count: int) -> np.ndarray:
     """Up to `count` frames."""
     if dataset.file_meta.TransferSyntaxUID in uid.MPEGTransferSyntaxes:
         fragments = list(encaps.generate_fragments(dataset.PixelData))[1:]  # After the offset table.
@@ -38,7 +37,7 @@ def grey_frames(dataset: Any, count: int) -> np.ndarray:
     return grey
 
 
-def _decoded(dataset: Any, count: int) -> Iterator[np.ndarray]:
+def _decoded(dataset: Dataset, count: int) -> Iterator[np.ndarray]:
     syntax = dataset.file_meta.TransferSyntaxUID
     if not syntax.is_compressed:
         if len(dataset.PixelData) < pixels.utils.get_expected_length(dataset):
@@ -72,9 +71,9 @@ def _jpeg_header(frame: bytes) -> tuple[int, ...]:
     return struct.unpack_from(">BHHB", frame, at + 4)
 
 
-def _lossless_jpeg(frame: bytes, dataset: Any) -> np.ndarray:
+def _lossless_jpeg(frame: bytes, dataset: Dataset) -> np.ndarray:
     """FFmpeg fills each word from its top bit, and gives three components in reverse."""
-    decoder: Any = av.CodecContext.create("mjpeg", "r")
+    decoder = av.CodecContext.create("mjpeg", "r")
     decoder.options = {"err_detect": "explode"}
     try:
         (picture,) = decoder.decode(av.Packet(frame))
@@ -83,7 +82,7 @@ def _lossless_jpeg(frame: bytes, dataset: Any) -> np.ndarray:
     is_colour = len(picture.format.components) > 1
     if is_colour and picture.format.name != "bgr24":
         return picture.to_ndarray(format="rgb24")
-    words = picture.to_ndarray()
+    words: np.ndarray = picture.to_ndarray()
     samples = words >> (-_jpeg_header(frame)[0] % 8)
     if is_colour:
         return samples[..., 2] if "YBR" in dataset.PhotometricInterpretation else samples[..., ::-1]

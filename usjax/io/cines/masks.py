@@ -1,9 +1,8 @@
 """Regions that a user marks, in a picture or in any file that could be a cine."""
 
-from typing import Any
-
 import numpy as np
 from jaxtyping import Bool
+from PIL import Image
 
 from usjax.io.cines import pictures
 from usjax.io.cines.loading import load_cine
@@ -20,7 +19,7 @@ def load_mask(
 ) -> Bool[np.ndarray, "row column"]:
     """The pixels that are set, or that equal `label`, in one picture or in `frame` of a sequence."""
 
-    def levels(picture: Any) -> np.ndarray:
+    def levels(picture: Image.Image) -> np.ndarray:
         """A palette's indices are labels, with 0 for the background, unless it only saves space."""
         grey = pictures.grey(picture)
         if picture.mode != "P" or picture.format == "GIF":  # Writers renumber a GIF's colours.

@@ -3,7 +3,6 @@
 import gzip
 import math
 from pathlib import Path
-from typing import Any
 
 import nibabel
 import numpy as np
@@ -41,7 +40,7 @@ def read(path: Path, packed: bool) -> Cine:
     return Cine(frames, spacing, times, aspect=zooms[1] / zooms[0] if zooms[0] else 1.0)
 
 
-def _header(head: bytes) -> Any:
+def _header(head: bytes) -> nibabel.Nifti1Header:
     """Without its extensions, which nibabel would read whole, whatever size they claim."""
     for kind in nibabel.Nifti1Header, nibabel.Nifti2Header:
         if kind.may_contain_header(head):

@@ -5,7 +5,6 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageSequence
@@ -75,7 +74,7 @@ def _in_order(names: list[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path) -> Iterator[Image.Image]:
     first_bytes(path)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -5,13 +5,14 @@ import os
 import re
 import unicodedata
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+from usjax._core.records import Record
 from usjax.io.cines.pictures import PICTURES
 from usjax.io.errors import FileError, concerning
 from usjax.io.tables import read_table
 
-Row: TypeAlias = dict[str, Any]
+Row: TypeAlias = Record
 _COLUMNS = {"cine": Path, "frame": int, "row": float, "column": float, "size": int, "label": int}
 _NOTES = {".csv", ".txt", ".md", ".json"}
 _SUBJECT_HEADER = re.compile(

@@ -1,12 +1,14 @@
 """Videos, through FFmpeg."""
 
+import io
 import re
-from typing import Any
 
 import av
 import numpy as np
+from av.container import InputContainer
 
 from usjax._core.limits import MAX_PIXELS
+from usjax._core.records import Record
 from usjax.io.cines.cine import Cine, check_size, stacked
 
 _OPTIONS = {
@@ -15,10 +17,10 @@ _OPTIONS = {
     "max_pixels": str(MAX_PIXELS),  # Opening a file decodes its first frame.
 }
 # Tags need not be UTF-8. From version 19, PyAV allows that by itself.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+_ANY_TAGS: Record = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
-def decode(file: Any) -> Cine:
+def decode(file: io.BufferedIOBase) -> Cine:
     """The first video stream of an open file."""
     try:
         container = av.open(file, options=_OPTIONS, **_ANY_TAGS)
@@ -55,7 +57,7 @@ def decode(file: Any) -> Cine:
     return Cine(stacked(frames), times=np.sort(np.array(times, float)) if timed else None, aspect=aspect)
 
 
-def _check_duration(container: Any, times: list[Any]) -> None:
+def _check_duration(container: InputContainer, times: list) -> None:
     """Matroska and ASF do not count their frames. FFmpeg withholds the length of an ASF file that is cut."""
     kind = container.format.name
     if kind == "asf" and container.duration is None:

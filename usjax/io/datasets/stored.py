@@ -5,10 +5,11 @@ import functools
 import itertools
 import json
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import SupportsIndex, TypeAlias
 
 import tensorflow_datasets as tfds
 
+from usjax._core.records import Record
 from usjax.io.datasets.shards import Shards
 from usjax.io.errors import FileError, check_version, reading
 from usjax.io.locations import Location, Url
@@ -17,8 +18,8 @@ SPLITS = ("train", "validation", "test")
 MANIFEST, FORMAT_VERSION = "usjax.json", 1
 INFO, FEATURES, INDEX, SPLITTINGS = "dataset_info.json", "features.json", "examples.json", "splits.json"
 LABELS = ("name", "volunteer", "region", "subject")
-Example: TypeAlias = dict[str, Any]
-Row: TypeAlias = dict[str, Any]
+Example: TypeAlias = Record
+Row: TypeAlias = Record
 """What `INDEX` says of an example."""
 
 
@@ -35,7 +36,7 @@ class Stored:
     """
 
     folder: Location
-    manifest: dict[str, Any]
+    manifest: Record
 
     @classmethod
     def at(cls, folder: Location) -> "Stored | None":
@@ -53,14 +54,14 @@ class Stored:
     @property
     def contents(self) -> str:
         """A hash that changes with any example."""
-        return self.manifest.get("contents", self.manifest["fingerprint"])
+        return self.manifest.get("contents") or self.manifest["fingerprint"]
 
     @property
     def is_cut_short(self) -> bool:
         return bool(self.manifest.get("limit"))
 
     @functools.cached_property
-    def info(self) -> dict[str, Any]:
+    def info(self) -> Record:
         return read_json(self.folder / INFO)
 
     @functools.cached_property
@@ -146,7 +147,7 @@ def shard_name(builder: str, split: str, file_format: str, number: int, count: i
     return f"{builder}-{split}.{file_format}-{number:05}-of-{count:05}"
 
 
-def read_json(file: Location) -> Any:
+def read_json(file: Location) -> Record:
     with reading(file):
         return json.loads(file.read_bytes())
 

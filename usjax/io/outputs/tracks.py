@@ -1,7 +1,6 @@
 """Tracks and strain, as HDF5 and as CSV tables."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from usjax.tracking.motion import Motion
 FORMAT = "usjax tracks"
 
 
-def save_motion(path: PathLike, motion: Motion, *, settings: Mapping[str, Any] | None = None) -> None:
+def save_motion(path: PathLike, motion: Motion, *, settings: Mapping[str, object] | None = None) -> None:
     with creating_ours(path, FORMAT, vars(motion), settings) as file:
         length, time = motion.units
         file["displacement"].attrs["unit"], file["velocity"].attrs["unit"] = length, f"{length}/{time}"

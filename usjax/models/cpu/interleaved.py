@@ -11,14 +11,17 @@ That and the rest follow from how XLA treats a convolution:
 
 import functools
 import math
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
+from jax.typing import ArrayLike
 from jaxtyping import Float, Int
+
+from usjax._core.numerics import added
 
 Features: TypeAlias = Float[Array, "_ _ _ _"]
 Kernel: TypeAlias = Float[Array, "_ _ _ _"]
@@ -42,7 +45,7 @@ def convolve(x: Features, kernel: Kernel, resample: str) -> Features:
 
 
 @functools.partial(convolve.defjvp, symbolic_zeros=True)
-def _convolve_jvp(resample: str, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _convolve_jvp(resample: str, primals: tuple[Features, Kernel], tangents: tuple) -> tuple[Array, Array]:
     # Each term is written so that its transpose, which is what a gradient runs, is quick.
     (x, kernel), (x_dot, kernel_dot) = primals, tangents
     y, terms = convolve(x, kernel, resample), []
@@ -87,9 +90,9 @@ def _winograd(x: Features, kernel: Kernel) -> Features:
     def evaluation(terms: int) -> np.ndarray:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
-    def combine(weights: np.ndarray, terms: Any) -> Any:
+    def combine(weights: np.ndarray, terms: Array | list[Array]) -> Array:
         pairs = zip(weights.round(15).tolist(), terms, strict=True)
-        return sum(weight * term for weight, term in pairs if weight)
+        return added(weight * term for weight, term in pairs if weight)
 
     rows, y = [_rows(x, jnp.arange(0, len(x), 4) + shift) for shift in range(-1, 5)], []
     for into, taps, out in zip(np.linalg.inv(evaluation(6)).T, evaluation(3), evaluation(4), strict=True):
@@ -155,7 +158,7 @@ def _kernel_term(x: Features, kernel: Kernel, resample: str) -> Features:
     kernel = lax.collapse(kernel, 1, 3)[None]
 
     @functools.partial(jax.checkpoint, prevent_cse=False)  # Or a gradient would store every strip of x.
-    def strip(start: Any) -> Features:
+    def strip(start: ArrayLike) -> Features:
         window = _rows(x, start - before + jnp.arange((height - 1) * step + kernel.shape[1]))
         y = lax.conv_general_dilated(
             lax.collapse(window.swapaxes(2, 3), 1, 3)[None],

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from usjax.models.cpu.tangents import sparse_jvp
 
@@ -17,7 +18,7 @@ HALO, FEWEST_ROWS = 2, 32
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def in_strips(stage: Callable[..., Any], size: int, weights: Any, *maps: Array) -> Any:
+def in_strips(stage: Callable[..., PyTree], size: int, weights: PyTree, *maps: Array) -> PyTree:
     """`stage(weights, *maps)`, whose maps of features hold `size` values each, in strips of rows.
 
     Each input and output has its rows first. Every strip has a halo, which is dropped. At the top and
@@ -30,7 +31,7 @@ def in_strips(stage: Callable[..., Any], size: int, weights: Any, *maps: Array) 
     if window >= rows:
         return stage(weights, *maps)
 
-    def step(index: Any, outputs: Any) -> Any:
+    def step(index: ArrayLike, outputs: PyTree) -> PyTree:
         start = jnp.minimum(index * height, rows - height)
         top = jnp.clip(start - HALO, 0, rows - window)
 
@@ -51,5 +52,7 @@ def in_strips(stage: Callable[..., Any], size: int, weights: Any, *maps: Array) 
 
 
 @functools.partial(in_strips.defjvp, symbolic_zeros=True)
-def _in_strips_jvp(stage: Callable[..., Any], size: int, primals: Any, tangents: Any) -> Any:
+def _in_strips_jvp(
+    stage: Callable[..., PyTree], size: int, primals: tuple, tangents: tuple
+) -> tuple[PyTree, PyTree]:
     return sparse_jvp(stage, primals, tangents)  # In one piece, since a gradient keeps every feature anyway.

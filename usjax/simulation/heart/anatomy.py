@@ -1,13 +1,12 @@
 """A left ventricle in an apical view: where its tissue is, how bright it is, and how it moves."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy import ndimage, special
 
-Places = Float[np.ndarray, "point 2"]
+RestPositions = Float[np.ndarray, "point 2"]
 """`(x, z)` in metres from the probe, at end-diastole."""
 
 _CAP = 0.6  # The wall is half an ellipse over this share of its length, and straight from there to the base.
@@ -92,11 +91,11 @@ class Anatomy:
         cosine, sine = np.cos(ventricle.tilt), np.sin(ventricle.tilt)
         self._axes = np.array([[cosine, -sine], [sine, cosine]])
 
-    def contraction(self, time: Any) -> Any:
+    def contraction(self, time: float | np.ndarray) -> np.ndarray | np.floating:
         """0 at end-diastole (time zero), 1 at end-systole; then filling, a pause and the atrial kick."""
         phase = np.asarray(time) / self.ventricle.period % 1
 
-        def rise(start: float, end: float) -> Any:
+        def rise(start: float, end: float) -> np.ndarray | np.floating:
             return np.sin(np.pi / 2 * np.clip((phase - start) / (end - start), 0, 1)) ** 2
 
         return rise(0, _SYSTOLE) - 0.75 * rise(_SYSTOLE + 0.03, 0.68) - 0.25 * rise(0.8, 1)
@@ -106,10 +105,10 @@ class Anatomy:
         lagging = self.contraction(time - 0.08) - self.contraction(-0.08)
         return np.array([self.contraction(time), lagging, time])
 
-    def modes(self, places: Places) -> Float[np.ndarray, "point 2 mode"]:
-        """Tissue lies at `places + modes(places) @ weights(time)`. The motion is smooth and never folds."""
+    def modes(self, points: RestPositions) -> Float[np.ndarray, "point 2 mode"]:
+        """Tissue lies at `points + modes(points) @ weights(time)`. The motion is smooth and never folds."""
         heart = self.ventricle
-        across, along, depth, normal = self._coordinates(places)
+        across, along, depth, normal = self._coordinates(points)
         half = heart.thickness / 2
         # The base descends towards a still apex, and the atrium stretches to make up for it.
         descent = _ramp(along, 0.003) - 2 * _ramp(along - 1.08 * heart.length, 0.003)
@@ -121,25 +120,25 @@ class Anatomy:
         shift += (gain * squeeze * bulge)[:, None] * normal
         shift += heart.swing * np.stack([along, -across], axis=-1)
         near = np.exp(-((_ramp(depth - half, 0.002) / 0.022) ** 2))[:, None]
-        uneven = heart.unevenness * np.stack([self._field(i, places, 0.012) for i in (0, 1)], axis=-1)
-        drift = np.broadcast_to(heart.drift, places.shape)
+        uneven = heart.unevenness * np.stack([self._field(i, points, 0.012) for i in (0, 1)], axis=-1)
+        drift = np.broadcast_to(heart.drift, points.shape)
         return np.stack([near * shift @ self._axes, near * uneven, drift], axis=-1)
 
-    def elevation(self, places: Places) -> Float[np.ndarray, " point"]:
+    def elevation(self, points: RestPositions) -> Float[np.ndarray, " point"]:
         """How far tissue has crossed the image plane at end-systole."""
-        depth = self._coordinates(places)[2]
+        depth = self._coordinates(points)[2]
         near = np.exp(-((np.maximum(depth, 0) / 0.03) ** 2))
-        return self.ventricle.out_of_plane * near * self._field(2, places, 0.008)
+        return self.ventricle.out_of_plane * near * self._field(2, points, 0.008)
 
-    def churn(self, places: Places) -> Float[np.ndarray, " point"]:
+    def churn(self, points: RestPositions) -> Float[np.ndarray, " point"]:
         """The RMS rate at which echo phases wander apart."""
-        return self.ventricle.churn * np.exp(0.9 * self._field(2, places + 0.3, 0.009))
+        return self.ventricle.churn * np.exp(0.9 * self._field(2, points + 0.3, 0.009))
 
-    def myocardium(self, places: Places) -> Bool[np.ndarray, " point"]:
-        _, along, depth, _ = self._coordinates(places)
+    def myocardium(self, points: RestPositions) -> Bool[np.ndarray, " point"]:
+        _, along, depth, _ = self._coordinates(points)
         return (np.abs(depth) < self.ventricle.thickness / 2) & (along < self.ventricle.length)
 
-    def contour(self, count: int) -> Places:
+    def contour(self, count: int) -> RestPositions:
         """The middle of the wall in even steps, from one side of the base through the apex to the other."""
         heart = self.ventricle
         angle = np.linspace(-np.pi / 2, np.pi / 2, 200)
@@ -149,31 +148,33 @@ class Anatomy:
         even = np.stack([np.interp(np.linspace(0, arc[-1], count), arc, axis) for axis in line.T], axis=-1)
         return even @ self._axes + np.array(heart.apex)
 
-    def echogenicity(self, places: Places) -> tuple[Float[np.ndarray, " point"], Bool[np.ndarray, " point"]]:
+    def echogenicity(
+        self, points: RestPositions
+    ) -> tuple[Float[np.ndarray, " point"], Bool[np.ndarray, " point"]]:
         """In dB against the wall, and whether it is blood."""
         heart = self.ventricle
-        across, along, depth, normal = self._coordinates(places)
+        across, along, depth, normal = self._coordinates(points)
         half, side = heart.thickness / 2, across * self._septum
         outside, beyond = depth - half, along - heart.length
-        trabeculae = 1.2e-3 * np.abs(self._field(3, places, 0.002))
+        trabeculae = 1.2e-3 * np.abs(self._field(3, points, 0.002))
         atrium = np.hypot(across / (0.85 * heart.radius), (beyond - 0.02) / 0.024) < 1
         right = np.hypot((side - heart.radius - 0.012) / 0.022, (beyond + 0.012) / 0.055) < 1
         papillary = np.hypot((side + heart.radius - half) / 0.007, (beyond + 0.04) / 0.013) < 1
         blood = ((depth < -half - trabeculae) & (beyond < 0) & ~papillary) | (atrium & (depth < -half))
         blood |= right & (outside > 0) & (np.abs(beyond) > 0.002)
         # Fibres that run along the beam send little back.
-        beam = places / np.maximum(np.linalg.norm(places, axis=-1, keepdims=True), 1e-6)
+        beam = points / np.maximum(np.linalg.norm(points, axis=-1, keepdims=True), 1e-6)
         facing = np.abs(np.sum(normal @ self._axes * beam, axis=-1))
-        level = np.where(outside < 0, 5 * facing - 2, -7 + 4 * self._field(4, places, 0.01))
+        level = np.where(outside < 0, 5 * facing - 2, -7 + 4 * self._field(4, points, 0.01))
         level += 14 * np.exp(-((outside / 1.5e-3 - 0.5) ** 2)) * np.where(side < 0, 0.5 + facing / 2, 0.3)
         level += 8 * np.exp(-((beyond / 0.004) ** 2) - (depth / 0.008) ** 2)  # The mitral ring.
-        level += heart.texture * (self._field(5, places, 0.0012) + self._field(3, places, 0.004)) / 2**0.5
+        level += heart.texture * (self._field(5, points, 0.0012) + self._field(3, points, 0.004)) / 2**0.5
         return np.where(blood, heart.blood, level), blood
 
-    def _coordinates(self, places: Places) -> tuple[Any, Any, Any, Any]:
+    def _coordinates(self, points: RestPositions) -> tuple[np.ndarray, ...]:
         """Across and along the long axis, the distance out from the mid-wall, and the wall's normal."""
         heart = self.ventricle
-        across, along = ((places - np.array(heart.apex)) @ self._axes.T).T
+        across, along = ((points - np.array(heart.apex)) @ self._axes.T).T
         semiaxes = np.array([heart.radius, _CAP * heart.length])
         scaled = np.stack([across, np.minimum(along - semiaxes[1], 0)], axis=-1) / semiaxes
         level = np.hypot(*scaled.T) + 1e-9
@@ -182,20 +183,20 @@ class Anatomy:
         # The normal shrinks to nothing on the axis, where it has no direction.
         return across, along, (level - 1) / steepness, slope * (np.tanh(4 * level) / steepness)[:, None]
 
-    def _field(self, index: int, places: Places, scale: float) -> Float[np.ndarray, " point"]:
+    def _field(self, index: int, points: RestPositions, scale: float) -> Float[np.ndarray, " point"]:
         """Smooth noise of unit variance, that changes over `scale` metres."""
         # Unfiltered quadratic splines of white noise have a standard deviation of 0.55.
-        at = places.T / (2 * scale) % 64
+        at = points.T / (2 * scale) % 64
         return (
             ndimage.map_coordinates(self._noise[index], at, order=2, mode="grid-wrap", prefilter=False) / 0.55
         )
 
 
-def _ramp(x: Any, softness: float) -> Any:
+def _ramp(x: np.ndarray, softness: float) -> np.ndarray:
     return softness * np.logaddexp(x / softness, 0)
 
 
-def require_within(settings: Any, **ranges: tuple[float, float]) -> None:
+def require_within(settings: object, **ranges: tuple[float, float]) -> None:
     for name, (low, high) in ranges.items():
         if not low <= (value := getattr(settings, name)) <= high:
             raise ValueError(f"{name} must be from {low:g} to {high:g} (in SI units), not {value}")

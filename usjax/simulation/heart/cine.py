@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jax import Array
 from jaxtyping import Bool, Float, UInt8
 
 from usjax._core.arguments import ArrayInput, whole
-from usjax.simulation.heart.anatomy import Anatomy, Places, Ventricle
+from usjax.simulation.heart.anatomy import Anatomy, RestPositions, Ventricle
 from usjax.simulation.heart.scanner import Scanner
 
 
@@ -42,7 +41,7 @@ class SimulatedHeart:
     def myocardium(self) -> Bool[np.ndarray, "row column"]:
         """The ventricle's wall in frame 0, where the sector shows it."""
         mask = self.sector
-        mask[mask] = self.anatomy.myocardium(self._places(np.argwhere(mask), 0))
+        mask[mask] = self.anatomy.myocardium(self._at_rest(np.argwhere(mask), 0))
         return mask
 
     @property
@@ -60,25 +59,25 @@ class SimulatedHeart:
         points = np.asarray(points, float)
         if points.ndim != 2 or points.shape[1] != 2:
             raise ValueError(f"points must have shape (point, 2), as (row, column), not {points.shape}")
-        return self._pixels(self._places(points, frame))
+        return self._pixels(self._at_rest(points, frame))
 
-    def _pixels(self, places: Places) -> Float[np.ndarray, "frame point 2"]:
+    def _pixels(self, at_rest: RestPositions) -> Float[np.ndarray, "frame point 2"]:
         weights = np.array([self.anatomy.weights(time) for time in self.times])
-        moved = places + np.einsum("pcm,fm->fpc", self.anatomy.modes(places), weights)
+        moved = at_rest + np.einsum("pcm,fm->fpc", self.anatomy.modes(at_rest), weights)
         return (moved - self._origin)[..., ::-1] / np.array(self.spacing)
 
-    def _places(self, pixels: Any, frame: int) -> Places:
+    def _at_rest(self, pixels: np.ndarray, frame: int) -> RestPositions:
         """Undo the motion. Damped fixed-point steps converge wherever it does not fold."""
         moved = (pixels * np.array(self.spacing))[:, ::-1] + self._origin
         weights = self.anatomy.weights(self.times[frame])
-        places, pending = moved.copy(), np.arange(len(moved))
+        at_rest, pending = moved.copy(), np.arange(len(moved))
         for _ in range(200 if weights.any() else 0):
-            miss = places[pending] + self.anatomy.modes(places[pending]) @ weights - moved[pending]
-            places[pending] -= 0.7 * miss
+            miss = at_rest[pending] + self.anatomy.modes(at_rest[pending]) @ weights - moved[pending]
+            at_rest[pending] -= 0.7 * miss
             pending = pending[np.abs(miss).max(axis=1) > 1e-7]
             if not pending.size:
                 break
-        return places
+        return at_rest
 
     @property
     def _origin(self) -> Float[np.ndarray, " 2"]:
@@ -112,16 +111,16 @@ def simulate_heart(
     anatomy = Anatomy(ventricle, rng)
     times = start * ventricle.period + np.arange(frames) / scanner.frame_rate
 
-    places, areas = scanner.scatter(rng)
-    decibels, blood = anatomy.echogenicity(places)
+    at_rest, areas = scanner.scatter(rng)
+    decibels, blood = anatomy.echogenicity(at_rest)
     amplitudes = 10 ** (decibels / 20) * np.sqrt(areas)
     # Each scatterer stands for one wave across the slice. Over Gaussian wavenumbers, the correlation falls
     # with displacement just as it does for scatterers that cross a Gaussian beam.
-    wavenumbers = rng.standard_normal(len(places)) * 2.355 / scanner.slice_thickness / 2**0.5
-    phases, turns = rng.uniform(0, 2 * np.pi, len(places)), wavenumbers * anatomy.elevation(places)
-    rates = rng.spawn(1)[0].standard_normal(len(places)) * anatomy.churn(places)
+    wavenumbers = rng.standard_normal(len(at_rest)) * 2.355 / scanner.slice_thickness / 2**0.5
+    phases, turns = rng.uniform(0, 2 * np.pi, len(at_rest)), wavenumbers * anatomy.elevation(at_rest)
+    rates = rng.spawn(1)[0].standard_normal(len(at_rest)) * anatomy.churn(at_rest)
     turns = np.stack([turns, np.zeros_like(turns), rates], axis=-1)  # Of the phase, for each mode.
-    tissue = jax.device_put((places, anatomy.modes(places), amplitudes, phases, turns, blood))
+    tissue = jax.device_put((at_rest, anatomy.modes(at_rest), amplitudes, phases, turns, blood))
 
     depths = np.asarray(scanner.beams.radii)[:, None]
     shadows = scanner.shadows(rng)
@@ -129,7 +128,7 @@ def simulate_heart(
     noise = 10 ** ((scanner.noise + 12 * (depths / scanner.depth - 0.5)) / 20)
     sector, pictures, shown = scanner.sector, [], None
     for time in times:
-        moved = _move(*tissue, anatomy.weights(time), rng.random(len(places), np.float32))
+        moved = _move(*tissue, anatomy.weights(time), rng.random(len(at_rest), np.float32))
         beams = (
             np.asarray(scanner.echoes(*moved)) * shadows + clutter + np.asarray(scanner.speckle(rng)) * noise
         )
@@ -165,14 +164,14 @@ def random_heart(
 
 @jax.jit
 def _move(
-    places: Array,
+    at_rest: Array,
     modes: Array,
     amplitudes: Array,
     phases: Array,
     turns: Array,
     blood: Array,
     weights: Array,
-    luck: Array,
+    blood_phases: Array,
 ) -> tuple[Array, Array]:
-    phases = jnp.where(blood, 2 * jnp.pi * luck, phases + jnp.sum(turns * weights[None], axis=-1))
-    return places + jnp.sum(modes * weights[None, None], axis=-1), amplitudes * jnp.exp(1j * phases)
+    phases = jnp.where(blood, 2 * jnp.pi * blood_phases, phases + jnp.sum(turns * weights[None], axis=-1))
+    return at_rest + jnp.sum(modes * weights[None, None], axis=-1), amplitudes * jnp.exp(1j * phases)

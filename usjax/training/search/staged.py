@@ -3,8 +3,8 @@
 import itertools
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
 
+from usjax._core.records import Record
 from usjax.io.locations import PathLike, check_writable, locate
 from usjax.io.outputs.atomic import write_text
 from usjax.training.config import SpeckleConfig
@@ -27,8 +27,8 @@ def staged_search(
     widths: Sequence[int] = WIDTHS,
     sizes: Sequence[int] = SIZES,
     layers: Sequence[int] = COMPLEMENTARY_LAYERS,
-    on_trial: Callable[[dict[str, Any]], Any] = lambda row: None,
-) -> list[dict[str, Any]]:
+    on_trial: Callable[[Record], object] = lambda row: None,
+) -> list[Record]:
     """Search the main path alone, then its input size, then the complementary path. Return a row a trial.
 
     Each trial is an ordinary run in `workdir`, so the same call goes on where it stopped. One whose input is
@@ -39,7 +39,7 @@ def staged_search(
     if (path / BEST).exists() and not (path / RESULTS).exists():
         raise ValueError(f"{path} already holds {BEST}, which is not a search's: choose another workdir")
     dual = {"correlation": config.model.correlation}
-    stages: dict[str, list[dict[str, Any]]] = {
+    stages: dict[str, list[Record]] = {
         "main": [{"main": main, "width": width} for main, width in itertools.product(mains, widths)],
         "size": [{"size": size} for size in sizes],
         "complementary": [
@@ -47,7 +47,7 @@ def staged_search(
             for count, width in itertools.product(layers, widths)
         ],
     }
-    best: Any = config.changed({"model.complementary_layers": 0, "model.correlation": False})
+    best = config.changed({"model.complementary_layers": 0, "model.correlation": False})
     for stage, candidates in stages.items():
         scored = []
         for changes in candidates:

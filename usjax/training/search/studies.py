@@ -6,7 +6,6 @@ import math
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -25,7 +24,9 @@ from usjax.training.workdir import locked
 
 try:
     import optuna
-    from optuna.trial import TrialState
+    from optuna.distributions import BaseDistribution
+    from optuna.pruners import BasePruner
+    from optuna.trial import FrozenTrial, TrialState
     from sqlalchemy import URL
 except ModuleNotFoundError:
     require("tuning", optuna="optuna", sqlalchemy="sqlalchemy")
@@ -41,13 +42,13 @@ def tune(
     workdir: PathLike,
     *,
     trials: int,
-    space: Mapping[str, Any] | None = None,
+    space: Mapping[str, object] | None = None,
     network: Network | None = None,
     loss: LossFunction | None = None,
     make_task: Callable[[Config, Dataset], Task] | None = None,
-    pruner: Any = None,
-    on_trial: Callable[[Any], Any] = lambda trial: None,
-) -> Any:
+    pruner: BasePruner | None = None,
+    on_trial: Callable[[FrozenTrial], object] = lambda trial: None,
+) -> optuna.Study:
     """Run trials until the study in `workdir` has finished `trials`, and return the Optuna study.
 
     A trial that was cut short goes on from its checkpoint. The best settings so far are in `best.toml`.
@@ -89,7 +90,7 @@ def tune(
         return _in_memory(study, storage) if isinstance(path, Url) else study
 
 
-def finished(study: Any) -> list[Any]:
+def finished(study: optuna.Study) -> list[FrozenTrial]:
     return study.get_trials(states=(TrialState.COMPLETE, TrialState.PRUNED))
 
 
@@ -125,7 +126,7 @@ def _in_memory(study: optuna.Study, storage: str) -> optuna.Study:
     return optuna.load_study(study_name=study.study_name, storage=memory)
 
 
-def _open(path: Location, storage: str, identity: dict[str, Any], pruner: Any) -> Any:
+def _open(path: Location, storage: str, identity: Mapping[str, object], pruner: BasePruner) -> optuna.Study:
     if (path / BEST).exists() and not (path / STUDY).exists():
         raise ValueError(f"{path} already holds {BEST}, which is not ours: choose another workdir")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -144,13 +145,13 @@ def _open(path: Location, storage: str, identity: dict[str, Any], pruner: Any) -
 
 
 def _attempt(
-    trial: Any, make_task: Callable[..., Task], dataset: Dataset, base: Config, folder: Location
+    trial: optuna.Trial, make_task: Callable[..., Task], dataset: Dataset, base: Config, folder: Location
 ) -> float | None:
     """The trial's best validation score, or None if it was pruned or its settings cannot train."""
     config = base.changed(trial.params)
     earlier = {row["step"]: row["validation"] for row in runs.logged_rows(folder) if "validation" in row}
 
-    def report(row: dict[str, Any]) -> None:
+    def report(row: runs.Row) -> None:
         if "validation" in row:
             if row["step"] not in earlier:
                 trial.report(row["validation"][task.score], row["step"])
@@ -177,13 +178,13 @@ def _attempt(
     return score if math.isfinite(score) else None
 
 
-def _write_best(study: Any, config: Config, path: Location) -> bool:
+def _write_best(study: optuna.Study, config: Config, path: Location) -> bool:
     if found := bool(study.get_trials(states=(TrialState.COMPLETE,))):
         write_text(path / BEST, config.changed(study.best_params).to_toml())
     return found
 
 
-def _distribution(config: Config, name: str, values: Any) -> Any:
+def _distribution(config: Config, name: str, values: object) -> BaseDistribution:
     """Optuna's form of a range or a list, whose ends or choices must be valid settings."""
     if isinstance(values, list) and values and not any(isinstance(value, list | dict) for value in values):
         for value in values:

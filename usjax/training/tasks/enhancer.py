@@ -1,15 +1,16 @@
 """The task that all enhancers share: turning one plane wave's image into the compound of many."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Inexact
 
+from usjax._core.records import Record
 from usjax.enhancement import Method, open_enhancer, open_model
 from usjax.enhancement.own_network import fixed_noise
 from usjax.io.locations import Location
@@ -95,12 +96,12 @@ class EnhancerTask:
     def settings(self, run: Config) -> Config:
         return self.config.run_like(run)
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         loss = self.config.loss.function if self._own_loss is None else _name_of(self._own_loss)
         record = {"network": self.architecture["name"], "loss": loss, "references": list(self.references)}
         return record if self._loss_value is None else record | {"loss_value": self._loss_value}
 
-    def resume(self, record: Mapping[str, Any]) -> None:
+    def resume(self, record: Record) -> None:
         """Go on in the units that the weights were trained in, and only with the same loss."""
         if "loss_value" in record and not np.isclose(self._loss_value or 0, record["loss_value"], rtol=0.02):
             raise ValueError(

@@ -4,13 +4,14 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import flax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.linen.module import InterceptorContext
 
 from usjax._core.settings import Settings
 from usjax.enhancement import Method, Network, open_enhancer
@@ -130,7 +131,9 @@ class OwnNetworkTask(EnhancerTask):
 def _batch_norm_over(axis: str | None) -> contextlib.AbstractContextManager[None]:
     """Within this block, every `nn.BatchNorm` averages over the devices of `axis`, whatever its own is."""
 
-    def intercept(call: Callable[..., Any], arguments: tuple, keywords: dict, context: Any) -> Any:
+    def intercept(
+        call: Callable[..., object], arguments: tuple, keywords: dict, context: InterceptorContext
+    ) -> object:
         if isinstance(context.module, nn.BatchNorm):
             object.__setattr__(context.module, "axis_name", axis)  # On the copy that Flax has bound.
         return call(*arguments, **keywords)
