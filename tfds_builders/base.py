@@ -26,8 +26,18 @@ from usjax._core.records import Record
 from usjax._core.settings import Settings, checked
 from usjax.io.datasets import folders
 from usjax.io.datasets.folders import BUILDING, NEW, WORK
-from usjax.io.datasets.stored import FORMAT_VERSION, INDEX, INFO, MANIFEST, Stored, file_sizes
-from usjax.io.locations import Lease, Location, PathLike, Url, check_writable, lease, locate, remove
+from usjax.io.datasets.stored import FORMAT_VERSION, INDEX, INFO, MANIFEST, Stored
+from usjax.io.locations import (
+    Lease,
+    Location,
+    PathLike,
+    Url,
+    check_writable,
+    file_sizes,
+    lease,
+    locate,
+    remove,
+)
 from usjax.io.outputs.atomic import write_text
 from usjax.pairs.digests import digest
 

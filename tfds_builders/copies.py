@@ -7,9 +7,9 @@ import tensorflow_datasets as tfds
 
 from usjax._core.extras import require
 from usjax.io.datasets.folders import require_space
-from usjax.io.datasets.shards import local_file, write_shard
-from usjax.io.datasets.stored import FEATURES, INFO, Stored, file_sizes, read_json, shard_name
-from usjax.io.locations import Location, PathLike, locate
+from usjax.io.datasets.shards import write_shard, writing_file
+from usjax.io.datasets.stored import FEATURES, INFO, Stored, read_json, shard_name
+from usjax.io.locations import Location, PathLike, file_sizes, locate
 from usjax.io.outputs.atomic import write_text
 
 OURS = "array_record"
@@ -20,7 +20,7 @@ class ShardWriter(tfds.core.ExampleWriter):
     """Writes ArrayRecord uncompressed, and any format to a bucket."""
 
     def write(self, path: PathLike, examples: Iterable[tuple[object, bytes]]) -> None:
-        with local_file(locate(path)) as file:
+        with writing_file(locate(path)) as file:
             if self.file_format.value == OURS:
                 write_shard(file, (record for _, record in examples))
             else:

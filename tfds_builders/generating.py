@@ -80,7 +80,7 @@ class Generation:
 
     def refuse_or_skip(self, corrupt: str) -> None:
         if corrupt and not self._skip_corrupt:
-            raise ValueError(f"{corrupt}. Replace it, or leave it out with `skip_corrupt`")
+            raise refusal_of(corrupt)
         self.skipped += [corrupt] if corrupt and corrupt not in self.skipped else []
 
     def _examples(self, split: str, make: Make, runner: Callable) -> Iterator[tuple[int, Example]]:
@@ -127,6 +127,10 @@ class Generation:
                 writer.write(shard, [])
         del self.rows[split][sum(lengths) :]
         return tfds.core.SplitInfo(split, lengths, sum(map(sum, sizes)))
+
+
+def refusal_of(corrupt: object) -> ValueError:
+    return ValueError(f"{corrupt}. Replace it, or leave it out with `skip_corrupt`")
 
 
 def _beam_runner(config: tfds.download.DownloadConfig, folder: Location) -> object:

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 import usjax
 from tfds_builders.base import BuilderConfig
+from tfds_builders.generating import refusal_of
 from tfds_builders.pairs import PairBuilder, Survey
 from usjax.io import archives
 from usjax.io.channels.readers import epfl
@@ -90,7 +91,7 @@ class InvivoRf(PairBuilder):
         examples = [item for item in items if item.labels["region"] != SPECKLE]
         examples = split(examples, settings, self.configs[0].name)
         if damaged and not (examples and self.skip_corrupt):
-            raise ValueError(f"{damaged[0]}. Replace it, or leave it out with `skip_corrupt`")
+            raise refusal_of(damaged[0])
         if not examples:
             raise ValueError(
                 f"{', '.join(self.source)} holds no <region>/invivo_NNNNN.npz, loose or in a zip: "

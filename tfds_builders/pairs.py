@@ -15,6 +15,7 @@ import tensorflow_datasets as tfds
 
 import usjax
 from tfds_builders.base import Builder
+from tfds_builders.generating import refusal_of
 from tfds_builders.work import Made, Work
 from usjax._core.records import Record
 from usjax.beamforming.processing import PLAIN, Processing
@@ -87,7 +88,7 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
     def survey(self) -> Survey:
         survey = self._survey()
         if survey.unreadable and not self.skip_corrupt:
-            raise ValueError(f"{survey.unreadable[0]}. Replace it, or leave it out with `skip_corrupt`")
+            raise refusal_of(survey.unreadable[0])
         for note in survey.notes:
             self.on_note(note)
         return survey

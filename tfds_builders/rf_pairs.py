@@ -1,7 +1,6 @@
 """Pairs of RF images that you formed yourself."""
 
 import functools
-import hashlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,7 +14,7 @@ from usjax.io import archives
 from usjax.io.datasets.stored import SPLITS, Example
 from usjax.io.errors import FileError, reading
 from usjax.io.locations import Location
-from usjax.io.pairs import IMAGES, read_pair
+from usjax.io.pairs import IMAGES, pair_checksum, read_pair
 from usjax.pairs.devices import HoldDevice
 from usjax.pairs.digests import digest
 from usjax.training.interface import TRAINING_SPLITS
@@ -92,9 +91,5 @@ def _read(file: archives.Member, hold_device: HoldDevice) -> Made:
             pair = read_pair(content)
     except FileError as error:
         return Made(corrupt=str(error))
-    row = {
-        "name": file.name,
-        "alias": hashlib.sha256(pair.tobytes()).hexdigest()[:16],
-        "shape": list(pair.shape[1:]),
-    }
+    row = {"name": file.name, "alias": pair_checksum(pair), "shape": list(pair.shape[1:])}
     return Made([{"input": pair[0], "target": pair[1], "name": file.name}], [row])

@@ -12,9 +12,9 @@ from typing import NamedTuple, TypeAlias
 
 from flax import serialization
 
-from usjax.io.datasets.stored import Example, Row, Stored, file_sizes
+from usjax.io.datasets.stored import Example, Row, Stored
 from usjax.io.errors import FileError
-from usjax.io.locations import Location, Url, local_copy
+from usjax.io.locations import Location, Url, file_sizes, local_copy
 from usjax.io.outputs.atomic import replacing
 from usjax.pairs.devices import HoldDevice
 

@@ -1,5 +1,6 @@
 """Pairs of RF images, and of normalisation maps, in the user's own files."""
 
+import hashlib
 import io
 import zipfile
 
@@ -29,6 +30,11 @@ def read_pair(content: bytes) -> Float[np.ndarray, "2 z x"]:
             f"its input has the shape {first.shape} and its target {second.shape}: give both one"
         )
     return np.stack([first, second])
+
+
+def pair_checksum(pair: Float[np.ndarray, "2 z x"]) -> str:
+    """What a run knows a float32 pair by, whether it comes from a file or from an array."""
+    return hashlib.sha256(pair.tobytes()).hexdigest()[:16]
 
 
 def open_npz(content: bytes) -> zipfile.ZipFile:

@@ -25,7 +25,8 @@ _CLIENTS = {"gs": {"gcsfs": "gcsfs"}, "s3": {"s3fs": "s3fs"}, "memory": {}}
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+)://(?P<rest>.*)", re.DOTALL)
 _THROUGH_PATHLIB = re.compile(r"^(gs|gcs|s3|memory):/(?!/)|^(file):(?=/[^/])")
 """`pathlib.Path("gs://bucket")` drops a slash. Nobody means a local folder named `gs:`."""
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""The error numbers of a full disk, a spent quota and a limit on file size."""
 
 
 class BucketError(OSError):
@@ -201,7 +202,7 @@ class Url:
                 raise BucketError(errno.ENXIO, f"there is no bucket named {bucket}", str(self)) from error
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self)) from error
         except Exception as error:  # Each client has exceptions of its own, with no common base.
-            if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
                 raise
             raise BucketError(*_explained(error), str(self)) from error
 

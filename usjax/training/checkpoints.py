@@ -6,7 +6,6 @@ it. The manifest lies outside `checkpoints/`, so it still tells of a checkpoint 
 """
 
 import contextlib
-import errno
 import json
 import logging
 import os
@@ -22,6 +21,7 @@ import orbax.checkpoint as ocp
 from usjax.io.errors import FileError, reading
 from usjax.io.locations import Lease, Location, file_sizes, remove
 from usjax.io.outputs.atomic import write_text
+from usjax.io.urls import NO_ROOM
 from usjax.training import runs
 from usjax.training.config import Config
 from usjax.training.runs import CHECKPOINTS, MANIFEST, Row
@@ -107,7 +107,7 @@ class Saver:
             for left in (folder, *self._folder.glob(f"{folder.name}{_UNFINISHED}*")):
                 with contextlib.suppress(OSError):
                     remove(left)
-            for number in errno.ENOSPC, errno.EDQUOT, errno.EFBIG:
+            for number in NO_ROOM:
                 if os.strerror(number) in str(error):
                     raise OSError(number, os.strerror(number)) from error
             raise OSError(f"Orbax failed: {error}") from error
@@ -181,9 +181,8 @@ def _saved_by_log(workdir: Location, has_ended: HasEnded | None) -> int:
     config, last = runs.saved_config(workdir), len(rows)
     is_last_step = last % config.validate_every or last >= (config.steps or last + 1)
     ended = "validation" in rows[-1] and (is_last_step or (has_ended and has_ended(config, rows)))
-    due = [step for step in range(found + 1, last) if step % config.checkpoint_every == 0] + [last] * bool(
-        ended
-    )
+    due = [step for step in range(found + 1, last) if step % config.checkpoint_every == 0]
+    due += [last] if ended else []
     if not due or any(each.name.startswith(f"{due[0]}{_UNFINISHED}") for each in _folders(workdir)):
         return 0
     return due[-1]

@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 
 from usjax._core.arguments import ArrayInput, numbers
 from usjax.io.locations import Location
+from usjax.io.pairs import pair_checksum
 
 Params: TypeAlias = PyTree
 """A network's weights: any tree of arrays."""
@@ -70,7 +71,7 @@ class ArrayPairs:
         if not (np.isfinite(self._inputs).all() and np.isfinite(self._targets).all()):
             raise ValueError(f"the {split} pairs hold NaN or infinity: set such pixels to 0")
         pairs = zip(self._inputs, self._targets, strict=True)
-        self.aliases = [hashlib.sha256(np.stack(pair).data).hexdigest()[:16] for pair in pairs]
+        self.aliases = [pair_checksum(np.stack(pair)) for pair in pairs]
         self.names = [f"{split}/{index}-{alias[:8]}" for index, alias in enumerate(self.aliases)]
 
     def __len__(self) -> int:

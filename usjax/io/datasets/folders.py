@@ -11,9 +11,9 @@ from pathlib import Path
 
 import tensorflow_datasets as tfds
 
-from usjax.io.datasets.shards import local_file
-from usjax.io.datasets.stored import INFO, MANIFEST, Stored, file_sizes
-from usjax.io.locations import Location, PathLike, locate, remove
+from usjax.io.datasets.shards import writing_file
+from usjax.io.datasets.stored import INFO, MANIFEST, Stored
+from usjax.io.locations import Location, PathLike, file_sizes, locate, remove
 
 # None of these names is a version, so TFDS never takes them for datasets.
 BUILDING, NEW, WORK, KEPT = ".building", ".new", ".work", "kept-"
@@ -69,7 +69,7 @@ def move(folder: Location, to: Location) -> None:
         folder.rename(to)
         return
     for name in sorted(file_sizes(folder), key=lambda name: (name == MANIFEST, name == INFO)):
-        with local_file(to / name) as copy:
+        with writing_file(to / name) as copy:
             file = folder / name
             shutil.move(file, copy) if isinstance(file, Path) else file.download(copy)
     discard(folder)

@@ -21,7 +21,7 @@ _TOO_LARGE = (
 
 
 @contextlib.contextmanager
-def local_file(place: Location) -> Iterator[Path]:
+def writing_file(place: Location) -> Iterator[Path]:
     """A path to write, which is `place` itself, or is uploaded there when the block ends."""
     if isinstance(place, Path):
         place.parent.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ import tensorflow_datasets as tfds
 from usjax._core.records import Record
 from usjax.io.datasets.shards import Shards
 from usjax.io.errors import FileError, check_version, reading
-from usjax.io.locations import Location, Url
+from usjax.io.locations import Location, file_sizes
 
 SPLITS = ("train", "validation", "test")
 MANIFEST, FORMAT_VERSION = "usjax.json", 1
@@ -150,12 +150,6 @@ def shard_name(builder: str, split: str, file_format: str, number: int, count: i
 def read_json(file: Location) -> Record:
     with reading(file):
         return json.loads(file.read_bytes())
-
-
-def file_sizes(folder: Location) -> dict[str, int]:
-    if isinstance(folder, Url):
-        return {name: listed.size for name, listed in folder.files().items()}
-    return {file.name: file.stat().st_size for file in folder.glob("*")}
 
 
 def _check_unchanged(folder: Location, contents: str, sizes: dict[str, int] | None) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from usjax.io.errors import FileError, reading
 from usjax.io.locations.environment import positive_number
-from usjax.io.urls import BucketError, Listed, PathLike, Url, locate
+from usjax.io.urls import NO_ROOM, BucketError, Listed, PathLike, Url, locate
 
 CACHE_GB = 20.0
 _DOWNLOADS_AT_ONCE = 8
@@ -116,7 +116,7 @@ def _fill(entry: Path, url: str, download: Callable[[Path], object]) -> None:
         shutil.rmtree(entry, ignore_errors=True)
         draft.rename(entry)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in NO_ROOM:
             raise
         cause = f"there is no room for a copy in {entry.parent}: set XDG_CACHE_HOME to another folder"
         raise BucketError(error.errno, cause, url) from error
