@@ -28,7 +28,7 @@ class ShardWriter(tfds.core.ExampleWriter):
 
 
 def format_name(file_format: str | tfds.core.FileFormat) -> str:
-    """Its name, unless it is unknown or needs a package that is missing."""
+    """A file format's name. One that is unknown, or needs a missing package, is refused."""
     if (name := tfds.core.FileFormat.from_value(file_format).value) == "tfrecord":
         require("TFRecord", tensorflow="tensorflow")
     return name

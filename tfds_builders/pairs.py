@@ -120,7 +120,7 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
         return self.generation.examples(split, make, tasks)
 
     def recipe(self) -> str:
-        """Of what the settings and the source come to, so that moving the source changes nothing."""
+        """A hash of the examples, splits and maps that will be made. Moving the source does not change it."""
         splits = [item.splits for item in self.survey.examples]
         unreadable = [error.path.name for error in self.survey.unreadable]
         return self._key(self.survey.examples, splits, self._maps_key, unreadable)
@@ -143,7 +143,7 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
         write_text(folder / SPLITTINGS, json.dumps(splittings))
 
         def fingerprint(splits: dict[str, list[int]]) -> str:
-            """Files get new dates when they are copied. That costs a rebuild, but must not strand a run."""
+            """A hash of the channel data itself, so that copying the files, which redates them, strands no run."""
             held = {
                 name: [(rows[at]["name"], rows[at]["checksum"]) for at in splits[name]] for name in splits
             }
@@ -212,7 +212,7 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
 
 
 def _beamformed(grid: usjax.Grid, processing: Processing, item: Item, hold_device: HoldDevice) -> Made:
-    """The checksum is of the channel data, since the images' last digits vary between machines."""
+    """Beamform one item. Its checksum is of the channel data, since images vary between machines."""
     try:
         channels, acquisition = item.read()
     except FileError as error:

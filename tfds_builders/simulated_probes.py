@@ -93,7 +93,7 @@ class SimulatedProbes(Builder):
         return self.generation.examples(split, self._named, tasks, **options)
 
     def recipe(self) -> str:
-        """Of what the source holds, so that moving it changes nothing."""
+        """A hash of the settings and of what the recording holds. Moving its file does not change it."""
         unset = {"source", "processing"} if self._processing == PLAIN else {"source"}
         return digest(self.name, str(self.version), self.settings.model_dump(exclude=unset), self._like)
 
@@ -136,7 +136,7 @@ class SimulatedProbes(Builder):
         return self.settings.scenes if split == "train" else self.settings.held_out_scenes
 
     def _rig(self, split: str, probe: int) -> tuple[jax.Array, Rig]:
-        """A probe of a split, after the key of its scenes."""
+        """The random key of a probe's scenes, and its rig."""
         number = SPLITS.index(split) + (len(SPLITS) if self._recording else 0)
         stream = jax.random.fold_in(jax.random.key(self.settings.seed), number)
         probe_key, scene_key = jax.random.split(jax.random.fold_in(stream, probe))

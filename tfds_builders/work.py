@@ -35,7 +35,7 @@ Task: TypeAlias = tuple[str, object]
 
 @dataclasses.dataclass(frozen=True)
 class Work:
-    """It runs alike in a thread and on a Beam worker.
+    """Does tasks, and keeps and finds their results. It runs alike in a thread and on a Beam worker.
 
     Attributes:
         folder: Holds a file for each finished task: a line of JSON, and then the examples.

@@ -71,7 +71,7 @@ def _circle() -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
 
 
 def divisible(length: int) -> int:
-    """A slightly greater length that XLA's CPU threads can share evenly. Otherwise loops run far slower."""
+    """`length`, rounded up so that XLA's CPU threads can share it evenly. Otherwise loops run far slower."""
     unit = 8 if length >= 64 else 2 if length >= 8 else 1
     return -(-length // unit) * unit
 

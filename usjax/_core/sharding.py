@@ -105,7 +105,10 @@ def reshape_each(batch: jax.Array, *shape: int) -> jax.Array:
 
 
 def _even_split(mesh: AbstractMesh, shape: tuple[int, ...]) -> PartitionSpec:
-    """A trace cannot see how automatic axes split an array, so each takes the first axis it divides."""
+    """How to split a batch over automatic mesh axes.
+
+    A trace cannot see how they really split it, so each takes the first axis of the batch that it divides.
+    """
     remaining = list(shape)
     names: list[list[str]] = [[] for _ in shape]
     for name in mesh.auto_axes:

@@ -40,7 +40,7 @@ class Domain(abc.ABC):
     """The acquisitions that a model was trained on, and how a new one is shown to it.
 
     Attributes:
-        pixel: That of the training pairs.
+        pixel: The training pairs' pixel size.
         bandwidth: The training probe's, as a share of its centre frequency, or 0 if it is unknown.
         takes_sums: Whether the image may be the sum of several waves.
     """
@@ -51,7 +51,7 @@ class Domain(abc.ABC):
 
     @abc.abstractmethod
     def training_view(self) -> View:
-        """That of any training pair which has none of its own."""
+        """The view given to any training pair that has none of its own."""
 
     @abc.abstractmethod
     def check(self, acquisition: Acquisition, command: str = TRAIN) -> None:
@@ -70,7 +70,7 @@ class Domain(abc.ABC):
         return pixel_size(grid, acquisition.wavelength)
 
     def fewest_pixels(self, usual: tuple[float, float]) -> tuple[float, float]:
-        """Per wavelength, in z and x, for a network that would usually need `usual`."""
+        """The fewest pixels per wavelength in z and x, for a network that would usually need `usual`."""
         return usual
 
 
@@ -179,14 +179,14 @@ class UnknownProbe(Domain):
         return self.pixel[0] if abs(row / self.pixel[0] - 1) <= ESTIMATE_TOLERANCE else row, self.pixel[1]
 
     def fewest_pixels(self, usual: tuple[float, float]) -> tuple[float, float]:
-        """No finer than the training pairs may have been."""
+        """Ask for no finer pixels than the training pairs may have had."""
         if self.is_stated:
             return min(usual[0], 1 / self.pixel[0]), min(usual[1], 1 / self.pixel[1])
         return min(usual[0], 1 / (self.pixel[0] * (1 + ESTIMATE_TOLERANCE))), 0.0
 
 
 def domain_of(setup: Setup | None, sampling: Sampling | None) -> Domain:
-    """That of pairs with this set-up, or of pairs that have none and are sampled so."""
+    """The domain of pairs with this `setup`, or without one, of pairs with this `sampling`."""
     if setup is not None:
         return OneProbe(setup) if setup.scope is None else RangeOfProbes(setup, setup.scope)
     if sampling is None:

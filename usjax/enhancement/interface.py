@@ -50,7 +50,7 @@ class Method(abc.ABC, Generic[N]):
 
     @abc.abstractmethod
     def fewest_pixels(self, analytic: bool) -> tuple[float, float]:
-        """Per wavelength, in z and x, that hold an image with its grating lobes."""
+        """The fewest pixels per wavelength, in z and x, that sample an image and its grating lobes."""
 
     def checked_grid(
         self, grid: AnyGrid, acquisition: Acquisition, *, analytic: bool = False, fix: str = GRID_FIX

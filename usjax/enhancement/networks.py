@@ -46,7 +46,10 @@ def is_own(name: str) -> bool:
 
 
 def is_named(network: Network, stored: str) -> bool:
-    """Whether `network` has the `stored` name. Its file may have moved, or have been the script."""
+    """Whether `network` has the `stored` name.
+
+    The class must match. So must the last part of the module's name, unless either is `__main__`.
+    """
     (ours, our_class), (theirs, their_class) = (
         name.partition(":")[::2] for name in (name_of(network), stored)
     )
@@ -134,7 +137,7 @@ def _imported(name: str) -> object:
 
 
 def _options(architecture: Architecture) -> dict[str, object]:
-    """With tuples for the lists that JSON and TOML give."""
+    """The architecture's options, with tuples in place of the lists that JSON and TOML give."""
     return {name: _stored(value) for name, value in architecture.items() if name != "name"}
 
 

@@ -59,7 +59,7 @@ class NormalizedMethod(Method[ImageNetwork]):
         return self.domain.fewest_pixels((6, 3))  # The network sees the real part alone.
 
     def preferred_grid(self, acquisition: Acquisition, grid: Grid) -> Grid:
-        """With pixels of the size that the model was trained on, so that none are resampled."""
+        """The region of `grid`, on pixels of the size that the model was trained on, to spare resampling."""
 
         def axis(given: Values, size: float) -> np.ndarray:
             (first, last), step = np.asarray(given)[[0, -1]], acquisition.wavelength * size

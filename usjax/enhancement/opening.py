@@ -62,7 +62,7 @@ def open_model(model: Model) -> Enhancer:
 
 @functools.lru_cache(4)
 def _stored(path: Path, stamp: tuple[int, ...]) -> Enhancer:
-    """Read again only when the file's `stamp` changes."""
+    """The model in a file. It is cached until `stamp`, which changes with the file, does."""
     return models.load_enhancer(path)
 
 

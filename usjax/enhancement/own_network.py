@@ -63,7 +63,7 @@ class OwnNetwork:
             return np.asarray(_apply(self, variables, fixed_noise(1, *shape))[0])
 
     def check_unchanged(self, variables: Params, response: Float[np.ndarray, "z x"]) -> None:
-        """Refuse a network whose code no longer makes of these weights what it did in training."""
+        """Refuse a network whose output for the fixed image is no longer the stored `response`."""
         change = np.linalg.norm(self.response(variables, response.shape) - response)
         whole, correction = (np.linalg.norm(response - each) for each in (0, fixed_noise(*response.shape)))
         # Room for another platform's rounding, even of a network in bfloat16.
@@ -83,7 +83,7 @@ def fixed_noise(*shape: int) -> Float[np.ndarray, "..."]:
 
 
 def streams(key: jax.Array) -> dict[str, jax.Array]:
-    """Flax's random streams. It serves one of any other name from `params`."""
+    """Flax's random streams from one key. Flax falls back on `params` for a stream that is not among them."""
     return {"params": key, "dropout": jax.random.fold_in(key, 1)}
 
 

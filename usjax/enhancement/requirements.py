@@ -28,7 +28,7 @@ TRAIN = "usjax train --like FILE --workdir runs/mine"
 
 
 def plane_angles(acquisition: Acquisition) -> np.ndarray:
-    """Raises `ValueError` for anything but plane waves from a flat array."""
+    """The steering angles. Anything but plane waves from a flat array raises `ValueError`."""
     if not isinstance(acquisition.transmits, PlaneWaves) or np.ptp(acquisition.probe.normals[:, 0]) > 1e-3:
         raise ValueError(
             "the enhancer is for plane waves from a flat array, and `usjax train --like FILE` trains for no "
@@ -110,7 +110,10 @@ def cycles_per_row(image: Images) -> float:
 
 
 def _measured(images: Images, rows: int, analytic: bool) -> tuple[bool, complex]:
-    """Whether the images are finite, and their correlation `rows` apart. Only those two leave a device."""
+    """Whether the images are finite, and their correlation at an axial lag of `rows`.
+
+    On an accelerator both are computed there, so the images are not copied to the host.
+    """
     on_host = isinstance(images, np.ndarray) or (
         possible_platforms(images) == ("cpu",) and len(images.devices()) == 1
     )
@@ -121,7 +124,7 @@ def _measured(images: Images, rows: int, analytic: bool) -> tuple[bool, complex]
 
 
 def _statistics(images: Images, rows: int, analytic: bool) -> tuple[ArrayLike, ArrayLike]:
-    """In NumPy or in JAX, as the images are. `analytic` makes real ones so first."""
+    """The work of `_measured`, in NumPy or in JAX. With `analytic`, real images are made analytic first."""
     xp, count = namespace(images), images.shape[-2]
     # Positive frequencies count twice, and negative ones not at all.
     gain = 1 + np.sign(np.arange(count) * (count - 2 * np.arange(count)))

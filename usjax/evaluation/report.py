@@ -113,7 +113,7 @@ def _details(section: Section) -> Record:
 
 
 def _json(value: object) -> bytes:
-    """With null for what could not be measured, since JSON has no NaN."""
+    """`value` as JSON, with null for NaN and infinity, which JSON lacks."""
     return (
         json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2) + "\n"
     ).encode()
@@ -128,5 +128,5 @@ def _csv(records: Iterable[Mapping[str, object]]) -> bytes:
 
 
 def _inert(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+    """`value`, with a quote before any text that a spreadsheet would run as a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

@@ -51,7 +51,7 @@ class Scores:
         return {"mean": float(means.mean()), "std": float(np.sqrt(variances.mean() + means.var()))}
 
     def take(self, which: int | Sequence[int] | np.ndarray) -> "Scores":
-        """Those of some images, by indices or a mask."""
+        """The scores of some images, chosen by indices or a mask."""
         return Scores(
             {row: {name: each[which] for name, each in values.items()} for row, values in self.images.items()}
         )
@@ -145,7 +145,7 @@ def rf_images(
 def _like(
     methods: Mapping[str, Method], setup: Setup | None, references: References | None
 ) -> tuple[Domain, References]:
-    """What the examples are like: as given, or else as the first model's training pairs were."""
+    """The examples' domain and references: as given, or else those of the first model's training pairs."""
     first = next(iter(methods.values()))
     if references is None:  # Pairs with maps are never in the units of pairs that had none.
         references = References() if setup and not first.model.setup else first.model.references

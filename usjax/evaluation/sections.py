@@ -54,7 +54,7 @@ class Section:
 
     @property
     def grid(self) -> Grid | None:
-        """None for pairs that have no probe."""
+        """The images' grid, or None for pairs that have no probe."""
         return self.setup.grid if self.setup else None
 
     def rf_images(self, index: int) -> dict[str, np.ndarray]:

@@ -47,7 +47,7 @@ def cells(summary: Summary) -> list[str]:
 
 
 def score_tables(section: Section) -> list[Table]:
-    """For the whole split, and then for each body region."""
+    """A table of scores for the whole split, and then one for each body region."""
     return [
         Table(
             f"{section.title}{'' if group == 'all' else f', {group}'} (n = {len(scores)})",
@@ -58,7 +58,7 @@ def score_tables(section: Section) -> list[Table]:
 
 
 def closeup_tables(section: Section, closeup: Closeup) -> Iterator[Table]:
-    """One for each kind of region. Several speckle regions also get their mean ± std."""
+    """A table for each kind of ROI. Several speckle ROIs also get their mean ± std."""
     for kind, records in closeup.measurements.items():
         names = list(records[0])[3:]
         rows = [["", "At x, z (mm)", *(MEASURES.get(name, name) for name in names)]]

@@ -101,7 +101,11 @@ class Member:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[IO[bytes]]:
-        """Damage is a `FileError`. A failing disk or network is not, so no sound file is skipped for it."""
+        """The file at `path`, open to read.
+
+        Damage raises `FileError`. A failing disk or network raises `OSError`, so that `skip_corrupt` never
+        drops a sound file.
+        """
         try:
             with _reaching(self.path), self.filesystem.open(self.path, block_size=2**16) as file:
                 yield file

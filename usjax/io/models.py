@@ -51,7 +51,7 @@ class Setup:
         return pixel_size(self.grid, self.sound_speed / self.probe.center_frequency)
 
     def view(self) -> View:
-        """That of the 0° wave."""
+        """The view of the 0° wave on this grid."""
         rate = 4 * self.probe.center_frequency
         return View.of(Acquisition(self.probe, PlaneWaves([0.0]), rate, 0.0, self.sound_speed), self.grid)
 

@@ -59,7 +59,11 @@ class Bins:
         return range(math.floor(low), math.ceil(high) + 1)
 
     def responses(self) -> tuple[Float[np.ndarray, "cell bin"], Float[np.ndarray, "4 cell bin"]]:
-        """The log of each bin's response at each centre, and the Taylor series of the response over that."""
+        """The log of each bin's response at each cell's centre, and a cubic for the rest of the cell.
+
+        The cubic is the Taylor series, in the offset from the centre, of the response divided by its value
+        there.
+        """
         edges = np.linspace(-self.limit_db, self.limit_db, self.count + 1)
         beyond = CELL * np.array(self.cells)[:, None] - self.steepness * (edges - self.floor_db)
         logs = -np.logaddexp(0, [-beyond[:, :-1], beyond[:, 1:]])
@@ -72,7 +76,10 @@ class Bins:
     def locate(
         self, level: Float[Array, "*pixel"], change: Float[Array, "*pixel"] | float = 0.0
     ) -> tuple[Int[Array, "*pixel"], Float[Array, "*pixel"], Float[Array, "*pixel"]]:
-        """The cell of `level + change` (dB above the floor), the offset in it, and its decay outside."""
+        """For `level + change`, in dB above the floor: its cell, its offset in cells, and a factor.
+
+        The factor is 1 within `cells`. Beyond them it is the responses' exponential decay from the nearest.
+        """
         start = jnp.round(level / self.cell_db)
         offset = (level / self.cell_db - start) + change / self.cell_db  # keeps a small change's digits
         cell = start + jnp.round(offset)

@@ -41,7 +41,10 @@ def polar(
 
 
 def compare(pair: Pair, floor_db: float) -> tuple[Pixels, Pixels, Float[Array, "..."]]:
-    """The prediction, the target, and how much brighter the prediction is (dB), with every digit of that."""
+    """The prediction and the target in polar form, and the difference of their levels in dB.
+
+    The difference keeps its precision when the two are nearly equal.
+    """
     prediction, target = (polar(image, pair.reference, pair.keep, floor_db) for image in pair[:2])
     rough = prediction.above_floor - target.above_floor
     a, b = jax.lax.stop_gradient((prediction.magnitude, target.magnitude))

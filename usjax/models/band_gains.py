@@ -18,7 +18,7 @@ from usjax.models.view import View
 Cells = Float[Array, "batch down across _"]
 Samples = Complex[Array, "batch down across band"]
 _SILENCE = 1e-12  # In power, below the image's peak.
-_NULL = 0.05  # Clutter is smoothed by the gain (power / local mean + _NULL) ** -0.5, which this bounds.
+_NULL = 0.05  # Clutter's gain is (power / local mean + _NULL) ** -0.5, so this bounds it in a null.
 _NEIGHBOURHOODS = ((1, 8), (5, 5), (16, 16))
 """In cells of z and x. Side lobes reach sideways, and clutter everywhere."""
 
@@ -90,7 +90,7 @@ def _analysed(
     bank: Bank,
     pixel: tuple[float, float],
 ) -> tuple[Samples, Float[Array, "batch 1 1"], Cells, Cells]:
-    """The bands of each image over its peak, that peak, and the `_features` of its cells."""
+    """Each image's bands divided by its peak amplitude, then that peak, then the two arrays of `_features`."""
 
     def analyse(batch: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
         images, views = batch
@@ -122,7 +122,11 @@ def _smoothed(bank: Bank, samples: Samples, clutter: Cells) -> Inexact[Array, "b
 
 
 def _features(power: Cells, views: Float[Array, "batch _"], extent: np.ndarray) -> tuple[Cells, Cells]:
-    """Each band's level against its cell's; and the cell's against its surroundings, with where it lies."""
+    """The network's two inputs for each cell.
+
+    The first is each band's log power relative to the cell's total. The second is the cell's log power
+    relative to each of its `_NEIGHBOURHOODS`, and its `_position`.
+    """
     power /= jax.lax.stop_gradient(power.max((1, 2, 3), keepdims=True)) + 1e-20
     total = power.mean(-1, keepdims=True)
     level = jnp.log(total + _SILENCE)
@@ -136,12 +140,16 @@ def _features(power: Cells, views: Float[Array, "batch _"], extent: np.ndarray) 
     references = [jnp.log(around(total, cells) + _SILENCE) for cells in _NEIGHBOURHOODS]
     references.append(around(level, _NEIGHBOURHOODS[-1]))
     contrasts = [jnp.clip(level - reference, -14, 14) / 1.5 for reference in references]
-    place = _place(View(*jnp.asarray(views).T[..., None, None, None]), z, x)
-    return shape, jnp.concatenate(jnp.broadcast_arrays(heard, *contrasts, *place), axis=-1)
+    position = _position(View(*jnp.asarray(views).T[..., None, None, None]), z, x)
+    return shape, jnp.concatenate(jnp.broadcast_arrays(heard, *contrasts, *position), axis=-1)
 
 
-def _place(view: View, z: Array | np.ndarray, x: Array | np.ndarray) -> list[Array]:
-    """The directions of the array's ends, the transmit field at a cell, and the view: each about ±1."""
+def _position(view: View, z: Array | np.ndarray, x: Array | np.ndarray) -> list[Array]:
+    """Where each cell lies under the probe, as features scaled to about ±1.
+
+    They are the sines of the directions to the array's two ends, whether the wave insonifies the cell, its
+    depth, and the view's pitch, element width, number of waves, steering and spread.
+    """
     z, x, half = jnp.maximum(z + view.top, 1), x + view.left, view.aperture / 2
     return [
         *((x + end) / jnp.hypot(x + end, z) for end in (half, -half)),
@@ -165,7 +173,7 @@ def _blur(values: Cells, cells: tuple[int, int]) -> Cells:
 
 
 def _folded(x: Cells) -> Float[Array, "batch _ _ _"]:
-    """Each 2 × 2 cells as one."""
+    """Halve the rows and columns, moving each block of 2 × 2 cells into the channels."""
     _, rows, columns, _ = x.shape
     down, across = rows // 2, columns // 2
     return reshape_each(reshape_each(x, down, 2, across, -1).swapaxes(2, 3), down, across, -1)

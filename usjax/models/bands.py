@@ -48,7 +48,7 @@ class Axis:
     held: int
 
     def window(self, spectrum: Array) -> Array:
-        """`(..., bin)` to `(..., band, bin)`."""
+        """Cut a spectrum `(..., bin)` into tapered bands that overlap by half, `(..., band, bin)`."""
         low, high, padding = self._overlap(spectrum.shape[-1])
         part = jnp.roll(spectrum, -low, -1)[..., : high - low]
         halves = _pad(part, *padding).reshape(*part.shape[:-1], self.bands + 1, self.hop)
@@ -62,8 +62,8 @@ class Axis:
         return jnp.roll(_pad(part, 0, bins - (high - low)), low, -1)
 
     def interpolator(self, middle: float) -> Float[Array, "pixel cell"]:
-        places = jnp.maximum(jnp.arange(self.pixels) * (self.cells / self.length) - middle, 0)
-        return jnp.maximum(1 - jnp.abs(places[:, None] - jnp.arange(self.cells)[None]), 0)
+        in_cells = jnp.maximum(jnp.arange(self.pixels) * (self.cells / self.length) - middle, 0)
+        return jnp.maximum(1 - jnp.abs(in_cells[:, None] - jnp.arange(self.cells)[None]), 0)
 
     def _overlap(self, bins: int) -> tuple[int, int, tuple[int, int]]:
         """The bins that both the bands and the samples have, and how many more the bands have each side."""
@@ -86,7 +86,7 @@ class Bank:
 
     @classmethod
     def of(cls, shape: tuple[int, ...], pixel: tuple[float, float], real: bool, multiple: int = 2) -> "Bank":
-        """With a `multiple` of cells along each axis. `pixel` is in wavelengths."""
+        """The bank for `pixel` sizes in wavelengths, with a `multiple` of cells along each axis."""
         cells = [
             multiple * math.ceil((n * size + _MARGIN) / (CELL * multiple) - 1e-3)
             for n, size in zip(shape, pixel, strict=True)
@@ -102,7 +102,7 @@ class Bank:
         return cls(z, x, real)
 
     def split(self, images: Inexact[Array, "batch z x"]) -> Complex[Array, "batch down across band"]:
-        """The samples in each cell."""
+        """Split images into their bands, each sampled once a cell in x and twice in z."""
         columns = (jnp.fft.rfft if self.real else jnp.fft.fft)(
             _pad(_moved(images, 0, 2, 1), 0, self.z.length - self.z.pixels)
         )
@@ -125,7 +125,10 @@ class Bank:
         return gain**2 / 2 * (samples.real**2 + samples.imag**2).sum(-1, keepdims=True)
 
     def at_pixels(self, values: Float[Array, "batch down across 1"]) -> Float[Array, "batch z x"]:
-        """Interpolated linearly. A cell's two samples in z put its middle a quarter of the way down."""
+        """Interpolate a value for each cell linearly onto the pixels.
+
+        A cell has two samples in z, so its middle lies a quarter of the way down.
+        """
         down, across = self.z.interpolator(0.25), self.x.interpolator(0)
         return jnp.einsum("zd,bda,xa->bzx", down, values[..., 0], across, precision="highest")
 
@@ -135,5 +138,5 @@ def _pad(values: Array, before: int, after: int) -> Array:
 
 
 def _moved(values: Array, *axes: int) -> Array:
-    """Transposed in memory. Fused into a pad, that would take ten times as long."""
+    """`values.transpose(axes)`, compiled by itself. Fused into a pad, it would take ten times as long."""
     return isolated(lambda values: values.transpose(axes), values)

@@ -17,7 +17,7 @@ _WORDS = {
 
 
 class Scope(NamedTuple):
-    """The least and the most of each: pitch in wavelengths, frequency in megahertz, steering in degrees."""
+    """The range of each trait: pitch in wavelengths, frequency in megahertz and steering in degrees."""
 
     pitch: Span
     elements: Span
@@ -27,7 +27,7 @@ class Scope(NamedTuple):
 
     @classmethod
     def of(cls, acquisition: Acquisition) -> "Scope":
-        """That of one acquisition of plane waves."""
+        """The scope that covers one acquisition of plane waves, and no more."""
         probe, angles = acquisition.probe, np.rad2deg(acquisition.angles)
         values = (
             probe.pitch / acquisition.wavelength,

@@ -52,15 +52,15 @@ class View(NamedTuple):
         return np.array(self, np.float32)
 
     def moved(self, down: float, across: float) -> "View":
-        """That of a part of the image, which starts so many wavelengths from the first pixel."""
+        """The view of a crop that starts `down` and `across` wavelengths from the first pixel."""
         return self._replace(top=self.top + down, left=self.left + across)
 
     def mirrored(self, span: float) -> "View":
-        """That of the mirror image, if its last column is `span` wavelengths from its first."""
+        """The view of the image flipped in x, if its last column is `span` wavelengths from its first."""
         return self._replace(left=-self.left - span, steering=-self.steering)
 
 
 def pixel_size(grid: Grid, wavelength: ArrayLike) -> tuple[float, float]:
-    """In z and x, in wavelengths. Rounding lets grids that hardly differ share compiled code."""
+    """A pixel's size in z and x, in wavelengths. It is rounded, so that like grids share compiled code."""
     z, x = (float(f"{(axis[-1] - axis[0]) / (len(axis) - 1) / wavelength:.4g}") for axis in (grid.z, grid.x))
     return z, x

@@ -5,5 +5,5 @@ import json
 
 
 def digest(*values: object) -> str:
-    """Of values that JSON can hold."""
+    """The SHA-256 of values that JSON can hold."""
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()

@@ -40,7 +40,7 @@ def spread_frames(
 
 
 def recording_digest(recording: Recording) -> str:
-    """Of its geometry, its size and a few of its frames."""
+    """A hash of a recording's geometry, its size and a few of its frames."""
     geometry = [np.asarray(leaf, float).tolist() for leaf in jax.tree.leaves(recording.acquisition)]
     constants = str(jax.tree.structure(recording.acquisition))
     samples = zlib.crc32(spread_frames(recording).tobytes())
@@ -48,7 +48,7 @@ def recording_digest(recording: Recording) -> str:
 
 
 def rig_of(recording: Recording) -> Rig:
-    """Its probe, centred and evenly spaced, and as deep as it records."""
+    """The rig that simulates a recording: its probe, centred and evenly spaced, its angles and its depth."""
     acquisition, given = recording.acquisition, recording.acquisition.probe
     fields = ("elements", "pitch", "width", "center_frequency", "bandwidth")
     probe = Probe.linear(**{name: getattr(given, name) for name in fields})
@@ -58,7 +58,11 @@ def rig_of(recording: Recording) -> Rig:
 
 
 def setup_of(rig: Rig | None) -> Setup:
-    """With no one probe, the grid is in the wavelengths of a nominal one. There is nothing to normalise."""
+    """The set-up of a dataset of tiles: of `rig`, or with None, of random probes.
+
+    Tiles have no maps, so those are 1. Random probes share no wavelength, so reports draw their tiles in an
+    L7-4's.
+    """
     scope = RANDOM_SCOPE
     if rig:
         most = len(rig.choose(np.random.default_rng(0), INPUTS - 1))

@@ -114,7 +114,7 @@ def _balanced(
     rng: np.random.Generator,
     count: int,
 ) -> Iterator[Example]:
-    """As many of one class as of the other, so that the look of a subject says nothing about a label."""
+    """Equally many trackable and untrackable examples, so that a subject's look says nothing of the label."""
     # The sector's edge matches itself perfectly, and is not speckle.
     parts = zip(np.split(centres, len(SIZES)), SIZES, strict=True)
     inside = np.concatenate([cut_windows(sector, part, size).all(axis=(1, 2)) for part, size in parts])

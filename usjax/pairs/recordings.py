@@ -126,7 +126,7 @@ def _stamp(file: Location) -> str:
 
 
 def check_alike(first: RecordingFile, file: RecordingFile) -> None:
-    """One pair of maps must hold for every file."""
+    """Refuse a file whose probe, frequency or angles differ from the first's: all share one pair of maps."""
 
     def traits(acquisition: Acquisition) -> dict[str, tuple[np.ndarray, float]]:
         """Each with the most by which two files may differ in it."""
@@ -146,7 +146,7 @@ def check_alike(first: RecordingFile, file: RecordingFile) -> None:
 
 
 def shared_grid(files: Sequence[RecordingFile], settings: Geometry) -> Grid:
-    """Where `settings` give no size, it spans the aperture and the depths that every record holds."""
+    """The grid of `settings`. A size that they leave out spans the aperture, or the depths in every record."""
     acquisition = files[0].acquisition
     wavelength, across = float(acquisition.wavelength), np.asarray(acquisition.probe.positions)[:, 0]
     depths = np.array([_depths(file) for file in files])

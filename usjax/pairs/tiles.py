@@ -169,7 +169,7 @@ def recorded_tiles(
 
 
 def as_insonified_by(compound: np.ndarray, many: Acquisition, few: Acquisition, grid: Grid) -> np.ndarray:
-    """The image of `many` waves, at the brightness that `few` would give it."""
+    """`compound`, the image of `many` waves, rescaled at each pixel to the transmit field of `few`."""
     return (
         compound
         * (_transmit_field(few, grid) + 0.02)
@@ -188,7 +188,10 @@ def _transmit_field(acquisition: Acquisition, grid: Grid) -> np.ndarray:
 
 
 def _narrowed(images: np.ndarray, acquisition: Acquisition, aperture: Aperture) -> np.ndarray:
-    """As if beamformed with an F-number: the receive angle is twice the spectrum's, less the steering."""
+    """The images as if beamformed with an F-number, by applying its receive apodization to their spectrum.
+
+    A wavenumber at an angle α from the z axis was received at 2α less the steering angle.
+    """
     shape = [scipy.fft.next_fast_len(length + 32) for length in images.shape[1:]]
     down, across = np.fft.rfftfreq(shape[0], PIXEL[0]), np.fft.fftfreq(shape[1], PIXEL[1])
     angle = 2 * np.arctan2(across[None], down[:, None]) - acquisition.angles[0]
@@ -200,7 +203,7 @@ def _narrowed(images: np.ndarray, acquisition: Acquisition, aperture: Aperture) 
 def _cut(
     pair: np.ndarray, acquisition: Acquisition, grid: Grid, count: int, rng: np.random.Generator
 ) -> list[Example]:
-    """Tiles spread over the pair, edges included, at a scale where bright speckle reads about 0 dB."""
+    """Cut `count` tiles spread over the pair, edges included, scaled to put bright speckle near 0 dB."""
     view = View.of(acquisition, grid)
     under = np.abs(grid.x / acquisition.wavelength) < view.aperture / 2
     pair = (pair / (np.quantile(np.abs(pair[1, ::3][:, under]), 0.8) or 1)).astype(np.float32)

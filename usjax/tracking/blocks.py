@@ -1,7 +1,7 @@
 """Block matching, as in Shiri et al.: each node alone, from frame to frame, in whole pixels."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from usjax._core.pytree import is_concrete
 from usjax._core.units import Values
 
 BATCH = 64
-Pair: TypeAlias = tuple[Values, Values]
 
 
 def match_blocks(
@@ -28,15 +27,14 @@ def match_blocks(
     margin, last = window // 2 + search, np.array([frames.shape[1:]]) - 1
     start = xp.clip(xp.round(nodes).astype(int), 0, last)
 
-    def step(state: Pair, frame: Values) -> tuple[Pair, Pair]:
+    def step(state: tuple, frame: Values) -> tuple[tuple, tuple]:
         (before, centres), after = state, xp.pad(frame, margin, "edge")
         match: Callable = _match_known if xp is np else _match_traced
         shifts, scores = match(before, after, centres, window, search)
         centres = xp.clip(centres + shifts, 0, last)
         return (after, centres), (nodes + (centres - start).astype(nodes.dtype), scores)
 
-    state: Pair = xp.pad(frames[0], margin, "edge"), start
-    steps = []
+    state, steps = (xp.pad(frames[0], margin, "edge"), start), []
     if xp is np:
         for frame in frames[1:]:
             state, found = step(state, frame)

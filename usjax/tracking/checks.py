@@ -9,7 +9,7 @@ from usjax._core.units import Values
 
 
 def checked_frames(frames: ArrayInput, smallest: int) -> Shaped[Values, "frame row column"]:
-    """In NumPy, unless they are traced."""
+    """`frames`, once they are finite and at least `smallest` a side. They are in NumPy unless traced."""
     cine = numbers("frames", frames)
     if cine.ndim != 3 or min(cine.shape[1:]) < smallest or not cine.size:
         raise ValueError(
@@ -27,7 +27,7 @@ def checked_frames(frames: ArrayInput, smallest: int) -> Shaped[Values, "frame r
 def checked_mask(
     name: str, mask: ArrayInput | None, shape: tuple[int, ...]
 ) -> Bool[np.ndarray, "row column"] | None:
-    """As booleans. None stays None."""
+    """`mask` as booleans, once it has a frame's `shape` and is not empty. None stays None."""
     if mask is None:
         return None
     if (marked := static_array(name, mask) != 0).shape != shape:
@@ -38,7 +38,7 @@ def checked_mask(
 
 
 def checked_points(name: str, points: ArrayInput, shape: tuple[int, ...]) -> Float[Values, "point 2"]:
-    """As float32, in NumPy unless they are traced."""
+    """`points` as float32, once they lie within a frame of this `shape`. They are in NumPy unless traced."""
     pairs = numbers(name, points, real=True)
     if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs):
         raise ValueError(f"{name} must be one or more (row, column) pairs, but have shape {pairs.shape}")

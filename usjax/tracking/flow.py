@@ -173,12 +173,17 @@ def _drift(first: list[Array], now: list[Array], moved: Array, smoothness: Array
 
 
 def _trust(correlation: Array, least: float, softening: float) -> Array:
+    """The weight of a match: 0 up to a correlation of `least`, and then rising. `softening` bounds it."""
     return jnp.clip((correlation - least) / 0.7, 0, 1) ** 2 / (1 + softening - correlation**2)
 
 
 @jax.jit
 def _look_back(readings: Float[Array, "step 8 node"]) -> tuple[Array, Array]:
-    """Displacements with each correction spread over the frames that drifted, as by a Kalman smoother."""
+    """Displacements and confidences, from what `_advance` gave at each node.
+
+    As in a Kalman smoother, each correction of drift is spread back over the earlier frames, in proportion to
+    their process variance.
+    """
     moved, fixes, scores = readings[:, :2], readings[:, 2:4], readings[:, 4:]
 
     def forwards(

@@ -107,7 +107,7 @@ def refine_by_phase(
 
 
 def _analytic(frames: Shaped[Values, "frame row column"]) -> Iterator[np.ndarray]:
-    """One frame at a time, scaled so that no square overflows."""
+    """Each frame's analytic image, scaled by the first one's peak so that no square overflows."""
     offset = 0 if np.iscomplexobj(frames) else np.asarray(frames[0]).mean(dtype=np.float64)
     peak = np.abs(frames[0] - offset).max() or 1
     for frame in frames:
@@ -129,7 +129,7 @@ def _speckle(image: Complex[np.ndarray, "row column"]) -> tuple[Float[np.ndarray
 def _correlate(
     before: Array, after: Array, centres: Array, window: Array, carrier: ArrayLike
 ) -> tuple[Array, Array]:
-    """Each node's complex correlation at baseband, and how far its own frequency is from the carrier."""
+    """Each node's complex correlation at baseband, and its frequency's offset from `carrier`."""
     down, across = (np.linspace(-0.5, 0.5, count + 2, dtype=np.float32)[1:-1] for count in _SAMPLES)
     down, across = (each.reshape(1, -1) for each in np.meshgrid(down, across))
     taper = np.cos(np.pi * down) * np.cos(np.pi * across)

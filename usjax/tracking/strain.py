@@ -23,7 +23,7 @@ class LongitudinalStrain(NamedTuple):
 def displacement(
     positions: ArrayInput, spacing: ArrayInput | None = None
 ) -> Float[np.ndarray, "frame node 2"]:
-    """From the first frame, in the unit of `spacing`, or in pixels."""
+    """Each node's displacement from the first frame, in the unit of `spacing`, or in pixels."""
     scaled = _scaled(positions, spacing)
     return scaled - scaled[0]
 
@@ -31,7 +31,7 @@ def displacement(
 def velocity(
     positions: ArrayInput, times: ArrayInput | None = None, spacing: ArrayInput | None = None
 ) -> Float[np.ndarray, "frame node 2"]:
-    """By central differences: per second, or per frame if there are no `times`."""
+    """Each node's velocity by central differences: per second, or per frame if there are no `times`."""
     scaled = _scaled(positions, spacing)
     clock = np.arange(len(scaled)) if times is None else _floats("times", times)
     if clock.shape != scaled.shape[:1] or len(clock) < 2 or not (np.diff(clock) > 0).all():
@@ -130,5 +130,5 @@ def _scaled(positions: ArrayInput, spacing: ArrayInput | None) -> np.ndarray:
 
 
 def _distances(scaled: np.ndarray) -> np.ndarray:
-    """From the first point to each, along the line through them."""
+    """The arc length from the first point to each, along the polyline through them."""
     return np.linalg.norm(np.diff(scaled, axis=1, prepend=scaled[:, :1]), axis=-1).cumsum(axis=1)

@@ -95,7 +95,10 @@ def track(
 
 
 def _view(frames: Values, nodes: Values, sector: np.ndarray | None) -> np.ndarray:
-    """The sector, and the surroundings of any node beyond it: tissue that stands still is not found."""
+    """The pixels that the flow looks at: the sector, and the surroundings of any node outside it.
+
+    `find_sector` misses tissue that stands still, so a node outside the sector may yet be on tissue.
+    """
     if not is_concrete(frames, nodes):
         return np.ones(frames.shape[1:], bool) if sector is None else sector
     view, reach = find_sector(frames) if sector is None else sector.copy(), max(frames.shape[1:]) // 16 + 4

@@ -75,7 +75,10 @@ def _layered(bases: list[Record], overrides: Record, network: Network | None) ->
 
 
 def _suited(layer: Record, network: Network) -> Record:
-    """Without the options of another network, and without those of its loss if that differs too."""
+    """A layer of settings, less what it says of a network other than `network`.
+
+    The settings of the loss go too, except its reference, if the two networks train with different losses.
+    """
     if "model.name" not in layer or networks.is_named(network, str(layer["model.name"])):
         return layer
     ours, theirs = (_kind(name)().loss for name in (networks.name_of(network), str(layer["model.name"])))

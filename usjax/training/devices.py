@@ -33,7 +33,7 @@ def replicate(tree: T, devices: Sequence[jax.Device]) -> T:
 
 
 def spread(replicas: T, devices: Sequence[jax.Device]) -> T:
-    """Replicas that are on some devices, on `devices`. Only a device that has none is sent a copy."""
+    """The same replicas on `devices`. Only a device that has no copy yet is sent one."""
     sharding = _by_device(tuple(devices))
 
     def spread_leaf(leaf: jax.Array) -> jax.Array:

@@ -171,6 +171,6 @@ class StatefulTask(Task, Protocol):
 
 
 def marks_of(source: Source) -> list[set[str]]:
-    """What tells each example from all others: its name, and its alias if the source has those."""
+    """For each example, the strings that identify it: its name, and its alias if the source has those."""
     names = names_of(source)
     return [set(pair) for pair in zip(names, getattr(source, "aliases", names), strict=True)]

@@ -14,7 +14,7 @@ METRICS = {"psnr": metrics.psnr, "ssim": metrics.ssim, "kl": metrics.histogram_k
 
 
 def pair(example: Arrays, shared_view: np.ndarray, references: References) -> dict[str, np.ndarray]:
-    """An example's images over their references, and its view: its own, or else the one that all share."""
+    """An example's images divided by their `references`, with its own view, or else `shared_view`."""
     images = {name: np.asarray(example[name], np.float32) for name in References._fields}
     if references != References():
         images = {name: images[name] / np.float32(each) for name, each in references._asdict().items()}

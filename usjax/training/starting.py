@@ -74,7 +74,7 @@ def starting_state(task: Task, config: Config, keeper: int, run: Workdir | None,
 
 
 def _may_be_exported(name: str) -> bool:
-    """Whether `Task.load` may need this file of a run, or it is one that we know of."""
+    """Whether `Task.load` may need this file of a run. Checkpoints, logs, reports and data are not needed."""
     ours = runs.CHECKPOINTS + "/", runs.BOARD + "/", runs.LOG, runs.MANIFEST, "evaluation/", "data-", "."
     return not name.startswith((*ours, runs.KEPT))
 

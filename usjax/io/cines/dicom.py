@@ -20,7 +20,7 @@ _CORNERS = ("MinY0", "MinX0", "MaxY1", "MaxX1")
 
 
 def recognises(head: bytes) -> bool:
-    """By the preamble, or by a first tag of group 2 or 8 in a file that has none."""
+    """Whether a file is DICOM, by its preamble, or if it has none by a first tag of group 2 or 8."""
     return head[128:132] == b"DICM" or (head[:2] in (b"\x02\0", b"\x08\0") and head[3:4] == b"\0")
 
 
@@ -44,7 +44,7 @@ def read(path: Path) -> Cine:
 
 
 def _check_deflated(path: Path) -> None:
-    """pydicom unpacks such a file whole, and nothing in it declares how large that is."""
+    """Refuse a deflated file that unpacks past the limit. pydicom would unpack it whole, whatever its size."""
     with path.open("rb") as file:
         filereader.read_preamble(file, force=True)
         meta = filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)

@@ -22,7 +22,7 @@ _START_OF_FRAME = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
 
 
 def grey_frames(dataset: Dataset, count: int) -> np.ndarray:
-    """Up to `count` frames."""
+    """Up to `count` frames as grey levels, `(frame, row, column)`."""
     if dataset.file_meta.TransferSyntaxUID in uid.MPEGTransferSyntaxes:
         fragments = list(encaps.generate_fragments(dataset.PixelData))[1:]  # After the offset table.
         return videos.decode(io.BytesIO(b"".join(fragments))).frames[:count]
@@ -72,7 +72,7 @@ def _jpeg_header(frame: bytes) -> tuple[int, ...]:
 
 
 def _lossless_jpeg(frame: bytes, dataset: Dataset) -> np.ndarray:
-    """FFmpeg fills each word from its top bit, and gives three components in reverse."""
+    """Decode one frame with FFmpeg, which aligns samples to a word's top bit, and orders colours as BGR."""
     decoder = av.CodecContext.create("mjpeg", "r")
     decoder.options = {"err_detect": "explode"}
     try:

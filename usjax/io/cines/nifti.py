@@ -16,7 +16,7 @@ _BEST_DEFLATE = 1032
 
 
 def read(path: Path, packed: bool) -> Cine:
-    """`(x, y, t)` or `(x, y, 1, t)`. Only the second has a clock."""
+    """Read an array `(x, y, t)` or `(x, y, 1, t)`. Only the second form states a frame time."""
     with gzip.open(path) if packed else path.open("rb") as file:
         header = _header(file.read(nibabel.Nifti2Header.sizeof_hdr))
         shape, start = header.get_data_shape(), header.get_data_offset() or header.single_vox_offset
@@ -41,7 +41,7 @@ def read(path: Path, packed: bool) -> Cine:
 
 
 def _header(head: bytes) -> nibabel.Nifti1Header:
-    """Without its extensions, which nibabel would read whole, whatever size they claim."""
+    """The header, less its extensions, which nibabel would read whole whatever size they claim."""
     for kind in nibabel.Nifti1Header, nibabel.Nifti2Header:
         if kind.may_contain_header(head):
             header = kind(head[: kind.sizeof_hdr], check=False)

@@ -77,7 +77,11 @@ def _rows_by_cine(folder: Path, table: Path) -> dict[Path, list[Row]]:
 
 
 def _subjects(folder: Path, rows: dict[Path, list[Row]]) -> dict[Path, str]:
-    """A cine whose rows name nobody takes the one subject of its subfolder. Other gaps are refused."""
+    """The subject of each cine.
+
+    A cine whose rows name nobody takes the subject of its subfolder, if that has just one. Any other gap is
+    refused.
+    """
     tops = {cine: _top(folder, labels[0]) for cine, labels in rows.items()}
     header = _subject_header(rows, tops)
     stated = {cine: _values(labels, header) if header else {} for cine, labels in rows.items()}
@@ -97,7 +101,10 @@ def _subjects(folder: Path, rows: dict[Path, list[Row]]) -> dict[Path, str]:
 
 
 def _subject_header(rows: dict[Path, list[Row]], tops: dict[Path, str]) -> str | None:
-    """With no column for the subject, one that might be it under another name is refused."""
+    """The column that names the subjects, or None.
+
+    If there is none, a column that groups the cines as subjects would is refused, since it may be one.
+    """
     others = [name for name in next(iter(rows.values()))[0] if name not in _COLUMNS]
     headers = [name for name in others if _SUBJECT_HEADER.fullmatch(re.sub(r"[\W_]|n°|nº", "", name))]
     if "subject" in headers or len(headers) == 1:

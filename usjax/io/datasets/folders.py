@@ -25,7 +25,7 @@ def data_root(data_dir: PathLike | None = None) -> Location:
 
 
 def stored_in(*configs: Location) -> list[Stored]:
-    """The datasets in the folders of these configs: first those only kept for their runs, the latest last."""
+    """The datasets in these configs' folders: first those kept only for old runs, then by version."""
     folders: list[Location] = []
     for config in dict.fromkeys(configs):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -64,7 +64,7 @@ def put_in_place(new: Stored, configs: Sequence[Location], keep: bool, note: Cal
 
 
 def move(folder: Location, to: Location) -> None:
-    """Rename it, or else copy its files, with those last that make a dataset pass for whole."""
+    """Rename a dataset's folder. To or from a bucket, copy its files, with the manifest last."""
     if isinstance(folder, Path) and isinstance(to, Path):
         folder.rename(to)
         return

@@ -35,7 +35,7 @@ def writing_file(place: Location) -> Iterator[Path]:
 
 
 def write_shard(path: Path, records: Iterable[bytes]) -> None:
-    """They are not compressed: RF hardly shrinks, and training must read it fast."""
+    """Write an ArrayRecord file, uncompressed: RF hardly shrinks, and training must read it fast."""
     writer = ArrayRecordWriter(str(path), "group_size:1,uncompressed,max_parallelism:1")
     try:
         for record in records:

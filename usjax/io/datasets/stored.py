@@ -90,7 +90,7 @@ class Stored:
 
     @functools.cached_property
     def shard_lengths(self) -> dict[str, list[int]]:
-        """Of each stored split. TFDS's own list may also have copies."""
+        """How many examples each shard of each stored split holds. Splits copied for TFDS are left out."""
         listed = {split["name"]: list(map(int, split["shardLengths"])) for split in self.info["splits"]}
         return {split: listed[split] for split in self.index or listed}
 

@@ -101,7 +101,7 @@ class Anatomy:
         return rise(0, _SYSTOLE) - 0.75 * rise(_SYSTOLE + 0.03, 0.68) - 0.25 * rise(0.8, 1)
 
     def weights(self, time: float) -> Float[np.ndarray, " mode"]:
-        """Of the modes, at a time in seconds."""
+        """The weight of each of the `modes` at a time in seconds: contraction, its lagging copy, and drift."""
         lagging = self.contraction(time - 0.08) - self.contraction(-0.08)
         return np.array([self.contraction(time), lagging, time])
 
@@ -151,7 +151,7 @@ class Anatomy:
     def echogenicity(
         self, points: RestPositions
     ) -> tuple[Float[np.ndarray, " point"], Bool[np.ndarray, " point"]]:
-        """In dB against the wall, and whether it is blood."""
+        """Each point's echogenicity in dB relative to the wall, and whether the point is in blood."""
         heart = self.ventricle
         across, along, depth, normal = self._coordinates(points)
         half, side = heart.thickness / 2, across * self._septum

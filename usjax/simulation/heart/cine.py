@@ -30,7 +30,7 @@ class SimulatedHeart:
 
     @property
     def spacing(self) -> tuple[float, float]:
-        """Of rows and columns, in metres."""
+        """The distance between rows and between columns, in metres."""
         return self.scanner.spacing
 
     @property
@@ -67,7 +67,10 @@ class SimulatedHeart:
         return (moved - self._origin)[..., ::-1] / np.array(self.spacing)
 
     def _at_rest(self, pixels: np.ndarray, frame: int) -> RestPositions:
-        """Undo the motion. Damped fixed-point steps converge wherever it does not fold."""
+        """Where the tissue at these pixels of `frame` lies at end-diastole.
+
+        Damped fixed-point steps invert the motion, and converge wherever it does not fold.
+        """
         moved = (pixels * np.array(self.spacing))[:, ::-1] + self._origin
         weights = self.anatomy.weights(self.times[frame])
         at_rest, pending = moved.copy(), np.arange(len(moved))

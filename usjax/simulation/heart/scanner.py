@@ -76,7 +76,7 @@ class Scanner:
 
     @staticmethod
     def random(rng: np.random.Generator) -> "Scanner":
-        """From a pocket device's small, smooth, compressed picture to a cart's large and grainy one."""
+        """From a pocket device's small, smooth, compressed picture to a cart's large, unsmoothed one."""
         between, rows = rng.uniform, int(rng.choice([240, 320, 400, 480, 600]))
         white = between(14, 26)
         return Scanner(
@@ -101,7 +101,7 @@ class Scanner:
 
     @property
     def spacing(self) -> tuple[float, float]:
-        """Of rows and columns."""
+        """The distance between rows and between columns, in metres."""
         height = self.depth / (self.shape[0] - 1)
         return height, height * self.aspect
 
@@ -121,19 +121,19 @@ class Scanner:
     def scatter(
         self, rng: np.random.Generator
     ) -> tuple[Float[np.ndarray, "point 2"], Float[np.ndarray, " point"]]:
-        """Random `(x, z)` places, in and around the sector, and the area that each stands for."""
+        """Random `(x, z)` positions, in and around the sector, and the area that each stands for."""
         # Even in angle and radius, like the resolution cells. The fan starts behind the probe for a margin.
         behind, opening = _MARGIN / np.sin(self.angle / 2), self.angle
         reach = self.depth + behind + _MARGIN
         radius, angle = rng.uniform([0, -opening / 2], [reach, opening / 2], (SCATTERERS, 2)).T
-        places = np.stack([radius * np.sin(angle), radius * np.cos(angle) - behind], axis=-1)
-        return places, radius * reach * opening / SCATTERERS
+        positions = np.stack([radius * np.sin(angle), radius * np.cos(angle) - behind], axis=-1)
+        return positions, radius * reach * opening / SCATTERERS
 
     def echoes(
-        self, places: Float[Array, "point 2"], amplitudes: Complex[Array, " point"]
+        self, positions: Float[Array, "point 2"], amplitudes: Complex[Array, " point"]
     ) -> Complex[Array, "radius angle"]:
         """IQ beams. Scatterers whose power is the area that they stand for give speckle of 0 dB."""
-        return _echoes(places, amplitudes, self.beams, self.wavelength, self._widths)
+        return _echoes(positions, amplitudes, self.beams, self.wavelength, self._widths)
 
     def speckle(self, rng: np.random.Generator) -> Complex[Array, "radius angle"]:
         """Fresh speckle of 0 dB."""
@@ -141,7 +141,7 @@ class Scanner:
         return _blur(white, self._widths)
 
     def shadows(self, rng: np.random.Generator) -> Float[np.ndarray, "radius angle"]:
-        """The gain that is left behind ribs and lung."""
+        """The gain of each sample, which is below 1 in the shadows of ribs and lung."""
         radius, angle = np.linspace(0, 1, SAMPLES)[:, None], np.linspace(-1, 1, LINES)[None]
         loss = np.zeros((SAMPLES, LINES))
         for share in 1, 0.6, 0.3:
@@ -173,8 +173,8 @@ class Scanner:
 
 
 @jax.jit
-def _echoes(places: Array, amplitudes: Array, beams: PolarGrid, wavelength: Array, widths: tuple) -> Array:
-    radius, angle = jnp.hypot(*places.T), jnp.arctan2(*places.T)
+def _echoes(positions: Array, amplitudes: Array, beams: PolarGrid, wavelength: Array, widths: tuple) -> Array:
+    radius, angle = jnp.hypot(*positions.T), jnp.arctan2(*positions.T)
     pitch, turn = beams.radii[1] - beams.radii[0], beams.angles[1] - beams.angles[0]
     # The phase of the round trip is what makes speckle change under strain and rotation.
     echo = amplitudes * jnp.exp(-4j * jnp.pi * radius / wavelength) / jnp.sqrt(radius * pitch * turn + 1e-12)

@@ -68,7 +68,10 @@ class EnhancerTask:
         self._loss_value = self._try_loss(examples) if loss else None
 
     def _try_loss(self, examples: Source) -> float:
-        """The user's loss on fixed noise. That tells one loss from another, and refuses a faulty one now."""
+        """The value of the user's loss on fixed noise.
+
+        The run records it, to tell this loss from an edited one. A faulty loss fails here, before training.
+        """
         crop = self.prepare(examples[0], np.random.default_rng(0))["target"].shape
         target, error = jnp.asarray(fixed_noise(2, 2, *crop))
         return float(np.nan_to_num(jax.jit(self.loss_of)(target + error / 2, {"target": target}).mean()))
@@ -181,7 +184,7 @@ class EnhancerTask:
 
 
 def _name_of(function: Callable[..., object]) -> str:
-    """As `module:name`. A `functools.partial` goes by its function, and any other object by its class."""
+    """A function's `module:name`. A `functools.partial` goes by its function, and other objects by class."""
     function = getattr(function, "func", function)
     named = function if hasattr(function, "__qualname__") else type(function)
     return f"{named.__module__}:{named.__qualname__}"

@@ -41,7 +41,11 @@ class Survey:
             self.levels.append(float(mean_level(images["input"])))
 
     def references(self) -> References:
-        """Those that put the targets' median speckle at 0 dB. Inputs share it unless in other units."""
+        """The amplitudes that put the median speckle at 0 dB.
+
+        The inputs take the targets' reference, unless their own is over `SAME_UNITS_DB` away and so in other
+        units.
+        """
         if blank := [name for name, pixels in self.amplitudes.items() if not np.any(pixels)]:
             raise ValueError(f"the {blank[0]}s are blank: give images with pixels other than 0")
         own = References(*(losses.calibrate(pixels)["reference"] for pixels in self.amplitudes.values()))
@@ -56,11 +60,11 @@ class Survey:
         return matching_gain(*pixels)
 
     def levels_db(self, references: References) -> np.ndarray:
-        """The mean level of each input, likewise."""
+        """The mean level of each input, once it is divided by its reference."""
         return np.array(self.levels) - _in_db(references.input)
 
     def sampling(self) -> Sampling:
-        """With the row spacing at which the inputs' echoes turn twice a wavelength."""
+        """The pixel size that the inputs suggest: their RF has two cycles per wavelength of depth."""
         inputs = (np.asarray(self._examples[index]["input"], np.float32) for index in self._indices[:8])
         row = np.clip(np.median([cycles_per_row(image) for image in inputs]) / 2, *ROWS)
         return Sampling((float(f"{row:.2g}"), NOMINAL_COLUMN), is_stated=False)
