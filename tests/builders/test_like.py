@@ -31,3 +31,9 @@ def test_another_choice_of_frames_is_another_recording():
     frames = np.random.default_rng(0).standard_normal((3, 15, 16, 32), "f")
     choices = [0, 1], [0, 2]
     assert len({recording_digest(usjax.Recording(frames[each], ACQUISITION)) for each in choices}) == 2
+
+
+def test_a_recording_has_the_digest_that_runs_of_0_1_0_know_it_by():
+    acquisition = ACQUISITION.replace(transmits=usjax.PlaneWaves(np.array([-0.125, 0.25])))
+    digest = recording_digest(usjax.Recording(np.ones((1, 2, 16, 8), "f"), acquisition))
+    assert digest == "35fd35fa8cf42340456fddae737c8ffdb8e546db81aa1ac6fc0eb8da963c8b77"

@@ -2,7 +2,6 @@
 
 import zlib
 
-import jax
 import numpy as np
 from jaxtyping import Num
 
@@ -40,9 +39,20 @@ def spread_frames(
 
 
 def recording_digest(recording: Recording) -> str:
-    """A hash of a recording's geometry, its size and a few of its frames."""
-    geometry = [np.asarray(leaf, float).tolist() for leaf in jax.tree.leaves(recording.acquisition)]
-    constants = str(jax.tree.structure(recording.acquisition))
+    """A hash of a recording of plane waves: its geometry, its size and a few of its frames.
+
+    Stored runs know their data by it, so it names each field, and keeps the text that 0.1.0 hashed.
+    """
+    acquisition, probe = recording.acquisition, recording.acquisition.probe
+    arrays = [probe.positions, probe.normals, acquisition.angles, acquisition.start_time]
+    arrays += [acquisition.sound_speed, acquisition.receive_apertures]
+    geometry = [np.asarray(array, float).tolist() for array in arrays if array is not None]
+    rates = acquisition.sampling_frequency, acquisition.demodulation_frequency
+    element = probe.width, probe.center_frequency, probe.bandwidth
+    constants = (
+        f"PyTreeDef(CustomNode(Acquisition[{rates}], [CustomNode(Probe[{element}], [*, *]), "
+        "CustomNode(PlaneWaves[()], [*]), *, *]))"
+    )
     samples = zlib.crc32(spread_frames(recording).tobytes())
     return digest(geometry, constants, recording.channels.shape, samples)
 
