@@ -100,7 +100,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
 
     @classmethod
     def config_folders(cls, root: Location, config: str) -> list[Location]:
-        """The folders of the configs that share their examples with `config`. The first holds the examples."""
+        """The folders of the configs that share their examples with `config`. The first stores them."""
         is_shared = cls.ONE_COPY and config in cls.builder_configs
         return [root / cls.name / name for name in (cls.builder_configs if is_shared else [config])]
 
@@ -155,7 +155,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         return info
 
     def is_prepared(self) -> bool:
-        """Whether the stored dataset is whole and up to date. False if there is no source to compare it with."""
+        """Whether the stored dataset is whole and up to date. False with no source to compare it with."""
         return not self._lacks_source() and self._is_current(limit=None)
 
     def download_and_prepare(

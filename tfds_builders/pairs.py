@@ -143,7 +143,7 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
         write_text(folder / SPLITTINGS, json.dumps(splittings))
 
         def fingerprint(splits: dict[str, list[int]]) -> str:
-            """A hash of the channel data itself, so that copying the files, which redates them, strands no run."""
+            """A hash of the channel data itself, so that a run goes on with copies of the files."""
             held = {
                 name: [(rows[at]["name"], rows[at]["checksum"]) for at in splits[name]] for name in splits
             }

@@ -115,5 +115,5 @@ def _label(archive: zipfile.ZipFile, name: str) -> str:
 
 
 def _body_parts(text: str) -> set[str]:
-    """The parts of the body that `text` names. Unknown words count as none: the spellings are undocumented."""
+    """The parts of the body that `text` names. Unknown words are ignored: the spellings are undocumented."""
     return {part for part in _BODY_PARTS if re.search(part, text.lower())}

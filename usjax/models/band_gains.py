@@ -90,7 +90,7 @@ def _analysed(
     bank: Bank,
     pixel: tuple[float, float],
 ) -> tuple[Samples, Float[Array, "batch 1 1"], Cells, Cells]:
-    """Each image's bands divided by its peak amplitude, then that peak, then the two arrays of `_features`."""
+    """Each image's bands divided by its peak amplitude, that peak, and the two arrays of `_features`."""
 
     def analyse(batch: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
         images, views = batch

@@ -146,7 +146,7 @@ def check_alike(first: RecordingFile, file: RecordingFile) -> None:
 
 
 def shared_grid(files: Sequence[RecordingFile], settings: Geometry) -> Grid:
-    """The grid of `settings`. A size that they leave out spans the aperture, or the depths in every record."""
+    """The grid of `settings`. A size that they leave out spans the aperture, or the shared depths."""
     acquisition = files[0].acquisition
     wavelength, across = float(acquisition.wavelength), np.asarray(acquisition.probe.positions)[:, 0]
     depths = np.array([_depths(file) for file in files])

@@ -44,7 +44,7 @@ def read(path: Path) -> Cine:
 
 
 def _check_deflated(path: Path) -> None:
-    """Refuse a deflated file that unpacks past the limit. pydicom would unpack it whole, whatever its size."""
+    """Refuse a deflated file that unpacks past the limit. pydicom would unpack it whole, at any size."""
     with path.open("rb") as file:
         filereader.read_preamble(file, force=True)
         meta = filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)

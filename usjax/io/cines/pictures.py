@@ -64,7 +64,7 @@ def _read_folder(folder: Path, levels: Callable[[Image.Image], np.ndarray]) -> C
 
 
 def _in_order(names: list[str]) -> list[str]:
-    """The names in counting order. Decimal points are refused if they leave it open, as in `t0.05`, `t0.1`."""
+    """The names in counting order. Decimal points that leave it open are refused, as in `t0.05`, `t0.1`."""
     ordered = counting_order(names)
     numbers = [tuple(map(float, re.findall(r"\d+(?:\.\d+)?", Path(name).stem))) for name in ordered]
     has_points = any(re.search(r"\d\.\d", Path(name).stem) for name in names)

@@ -101,7 +101,7 @@ class Anatomy:
         return rise(0, _SYSTOLE) - 0.75 * rise(_SYSTOLE + 0.03, 0.68) - 0.25 * rise(0.8, 1)
 
     def weights(self, time: float) -> Float[np.ndarray, " mode"]:
-        """The weight of each of the `modes` at a time in seconds: contraction, its lagging copy, and drift."""
+        """The weights of the `modes` at a time in seconds: contraction, its lagging copy, and drift."""
         lagging = self.contraction(time - 0.08) - self.contraction(-0.08)
         return np.array([self.contraction(time), lagging, time])
 
