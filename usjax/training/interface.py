@@ -28,7 +28,7 @@ class Source(Protocol):
     """Examples by index: a list, a TFDS data source, or a class of your own."""
 
     def __len__(self) -> int: ...
-    def __getitem__(self, index: int, /) -> Arrays: ...
+    def __getitem__(self, index: int, /) -> PyTree: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Subset:
     def __len__(self) -> int:
         return len(self.indices)
 
-    def __getitem__(self, index: int) -> Arrays:
+    def __getitem__(self, index: int) -> PyTree:
         return self.source[self.indices[index]]
 
     @property

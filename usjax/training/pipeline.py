@@ -104,7 +104,7 @@ def batches_in_order(
     return Batches(batch, range(0, len(source), size), size * _bytes(stored), size * _bytes(first), workers)
 
 
-def stack(examples: Iterable[Arrays], size: int) -> Arrays:
+def stack(examples: Iterable[PyTree], size: int) -> Arrays:
     """A batch of `size`, padded with its last example. Copying each as it comes halves the memory."""
     batch: PyTree = None
     for index, example in enumerate(examples):
@@ -121,5 +121,5 @@ def stack(examples: Iterable[Arrays], size: int) -> Arrays:
     return batch
 
 
-def _bytes(example: Arrays) -> int:
+def _bytes(example: PyTree) -> int:
     return sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(example))

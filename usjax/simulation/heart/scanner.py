@@ -130,10 +130,10 @@ class Scanner:
         return positions, radius * reach * opening / SCATTERERS
 
     def echoes(
-        self, positions: Float[Array, "point 2"], amplitudes: Complex[Array, " point"]
+        self, places: Float[Array, "point 2"], amplitudes: Complex[Array, " point"]
     ) -> Complex[Array, "radius angle"]:
         """IQ beams. Scatterers whose power is the area that they stand for give speckle of 0 dB."""
-        return _echoes(positions, amplitudes, self.beams, self.wavelength, self._widths)
+        return _echoes(places, amplitudes, self.beams, self.wavelength, self._widths)
 
     def speckle(self, rng: np.random.Generator) -> Complex[Array, "radius angle"]:
         """Fresh speckle of 0 dB."""
