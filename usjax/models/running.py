@@ -15,7 +15,7 @@ from jaxtyping import Float, Shaped
 from usjax._core.platforms import by_platform
 from usjax._core.sharding import on_each_device, varying_like
 from usjax.models.convolutions import Features
-from usjax.models.cpu.strips import in_strips
+from usjax.models.cpu.strips import in_strips, is_large
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Residual(nn.Module):
     @nn.nowrap
     def stage(self, layers: Callable[..., T], *maps: Features, size: int) -> T:
         """`layers(*maps)`. A CPU takes them in strips if their widest map, of `size` values, is large."""
-        if not self.cpu:
+        if not (self.cpu and is_large(size)):
             return layers(*maps)
         apply = jax.jit(_Calling(layers, parent=None).apply, inline=True)  # Traced once for each shape.
         return in_strips(apply, size, self.variables, *maps)

@@ -17,6 +17,11 @@ HALO, FEWEST_ROWS = 2, 32
 """How far a stage sees, and the least height that is worth a halo, in rows of the stage's coarsest map."""
 
 
+def is_large(size: int) -> bool:
+    """Whether maps of `size` values fill several strips. Smaller ones are spared the cost of tracing any."""
+    return size >= 2 * STRIP
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def in_strips(stage: Callable[..., PyTree], size: int, weights: PyTree, *maps: Array) -> PyTree:
     """`stage(weights, *maps)`, whose maps of features hold `size` values each, in strips of rows.
