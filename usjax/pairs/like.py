@@ -44,8 +44,8 @@ def recording_digest(recording: Recording) -> str:
     Stored runs know their data by it, so it names each field, and keeps the text that 0.1.0 hashed.
     """
     acquisition, probe = recording.acquisition, recording.acquisition.probe
-    arrays = [probe.positions, probe.normals, acquisition.angles, acquisition.start_time]
-    arrays += [acquisition.sound_speed, acquisition.receive_apertures]
+    timing = acquisition.start_time, acquisition.sound_speed
+    arrays = probe.positions, probe.normals, acquisition.angles, *timing, acquisition.receive_apertures
     geometry = [np.asarray(array, float).tolist() for array in arrays if array is not None]
     rates = acquisition.sampling_frequency, acquisition.demodulation_frequency
     element = probe.width, probe.center_frequency, probe.bandwidth
