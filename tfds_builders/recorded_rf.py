@@ -16,7 +16,6 @@ from usjax.beamforming.processing import PLAIN, Processing
 from usjax.io.archives import is_remote
 from usjax.io.locations import locate
 from usjax.pairs import maps
-from usjax.pairs.digests import digest
 from usjax.pairs.geometry import Geometry, Pixels
 from usjax.pairs.maps import Item
 from usjax.pairs.recordings import (
@@ -27,9 +26,8 @@ from usjax.pairs.recordings import (
     read_frame,
     shared_grid,
 )
+from usjax.pairs.subjects import SHARES, split_subjects, subject_of
 
-SHARES = {"validation": 0.1, "test": 0.2}
-"""Of the subjects, unless the settings name them."""
 Words = Annotated[tuple[str, ...], BeforeValidator(lambda given: list(map(str, np.ravel(given))))]
 
 
@@ -82,8 +80,9 @@ class RecordedRf(PairBuilder):
             unreadable += more
         for file in files + speckle:
             check_alike(files[0], file)
-        subjects = {file.member.name: _subject(file, settings.subject) for file in files}
-        splits = _split(set(subjects.values()), settings)
+        subjects = {file.member.name: subject_of(file.member.name, settings.subject) for file in files}
+        named = {split: getattr(settings, split) for split in SHARES}
+        splits = split_subjects(set(subjects.values()), named, settings.seed)
         examples = [
             item
             for file in files
@@ -132,31 +131,3 @@ class RecordedRf(PairBuilder):
 def _is_folder(place: str) -> bool:
     """A web server does not say, so a URL goes by its name."""
     return not place.lower().endswith(Recordings().suffixes) if is_remote(place) else locate(place).is_dir()
-
-
-def _subject(file: RecordingFile, pattern: re.Pattern) -> str:
-    if not (match := pattern.search(file.member.name)):
-        raise ValueError(
-            f"{file.member.name} names no subject: give each subject a folder, or give `settings` "
-            "subject=PATTERN, a regular expression that finds the subject in a file's path, such as '^[^_]+'"
-        )
-    return match[match.lastindex or 0]
-
-
-def _split(subjects: set[str], settings: Recordings) -> dict[str, str]:
-    spellings: dict[str, str] = {}
-    for subject in sorted(subjects):
-        if (other := spellings.setdefault(subject.casefold(), subject)) != subject:
-            raise ValueError(f"the subjects {other!r} and {subject!r} may be one: spell them alike, or apart")
-    splits: dict[str, str] = {}
-    for split in SHARES:
-        for subject in getattr(settings, split) or ():
-            if subject not in subjects or splits.setdefault(subject, split) != split:
-                known = ", ".join(sorted(subjects))
-                raise ValueError(f"{split} cannot have {subject!r}: name each at most once, from {known}")
-    rest = sorted(subjects - set(splits), key=lambda subject: digest(settings.seed, subject))
-    for split, share in SHARES.items():
-        if getattr(settings, split) is None:
-            for _ in range(min(max(round(share * len(subjects)), 1), len(rest) - 1)):
-                splits[rest.pop()] = split
-    return splits | dict.fromkeys(rest, "train")
