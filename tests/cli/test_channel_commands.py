@@ -306,9 +306,7 @@ def test_enhance_takes_beamforms_options_and_each_command_says_what_it_assumed(r
     with h5py.File("formed.h5") as formed, h5py.File("enhanced.h5") as enhanced:
         np.testing.assert_array_equal(enhanced["input"], formed["image"])
     narrow = run(f"enhance {options.replace('2e6 6e6', '3.5e6 4.5e6')} -o narrow.png")
-    assert re.search(
-        r"dims tissue with .* a --band .* usjax train --like=a.mat --band 3500000 4500000", narrow
-    )
+    assert re.search(r"dims tissue with .* a --band that cuts into", narrow)
     assert ">Enhanced</text>" in (tmp_path / "enhanced.svg").read_text()
     assumed = json.loads(run("measure enhanced.h5 --point-mm 2.1,12 --json"))["assumed"]
     assert {"name": "sound speed", "value": "1540 m/s", "source": "default"} in assumed

@@ -108,8 +108,7 @@ def enhance(
         enhancer.domain.check(acquisition, _like_command(file, reading, processing))
         cautions = []
         if model is None and (narrowed := _narrowed(processing, acquisition.probe.center_frequency)):
-            command = _like_command(file, reading, processing)
-            cautions = [f"The shipped enhancer dims tissue with {narrowed}. Train for it with: {command}"]
+            cautions = [f"The shipped enhancer dims tissue with {narrowed}, and may make the image worse"]
         chosen: Grid | PolarGrid
         if isinstance(grid, GridOptions):
             chosen = choose_grid(acquisition, recording.channels.shape[-1], grid)
