@@ -22,8 +22,6 @@ def subject_of(path: str, pattern: re.Pattern) -> str:
 def split_subjects(
     subjects: set[str], named: Mapping[str, Sequence[str] | None], seed: int
 ) -> dict[str, str]:
-    subjects: set[str], named: Mapping[str, Sequence[str] | None], seed: int
-) -> dict[str, str]:
     """The split of each subject.
 
     Args:
