@@ -12,6 +12,7 @@ import os
 import re
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -104,9 +105,7 @@ class Saver:
                 self._manager.save(int(state.step), args=ocp.args.StandardSave(state))
             (folder / LAST_PART).stat()
         except Exception as error:  # TensorStore raises ValueError for a full disk.
-            for left in (folder, *self._folder.glob(f"{folder.name}{_UNFINISHED}*")):
-                with contextlib.suppress(OSError):
-                    remove(left)
+            _remove_failed(folder)
             for number in NO_ROOM:
                 if os.strerror(number) in str(error):
                     raise OSError(number, os.strerror(number)) from error
@@ -121,6 +120,15 @@ class Saver:
         except Exception as error:  # A damaged file can raise nearly anything.
             cause = str(error).partition("\n")[0][:200]
             raise FileError(shown, f"is damaged, or is of another network ({cause})") from error
+
+
+def _remove_failed(folder: Path) -> None:
+    """Remove what a failed save wrote. TensorStore's other writes end later, and make their folders anew."""
+    for _ in range(5):
+        time.sleep(0.2)
+        for left in (folder, *folder.parent.glob(f"{folder.name}{_UNFINISHED}*")):
+            with contextlib.suppress(OSError):
+                remove(left)
 
 
 @contextlib.contextmanager
