@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Inexact
 
+from usjax._core.platforms import isolated
 from usjax.acquisition import Acquisition
 from usjax.beamforming.aperture import Aperture, bearing
 from usjax.beamforming.echo import receive_apodization
@@ -115,6 +116,7 @@ def _fired(
 def _gain(
     acquisition: Acquisition, aperture: Aperture, points: Float[Array, "point 2"]
 ) -> Float[Array, " point"]:
+    points = isolated(lambda: points.T).T
     exposures, coverage = _exposures(acquisition, points)
     wanted = len(acquisition.transmits) * jnp.minimum(coverage / _FRINGE, 1)
     if acquisition.receive_apertures is None:

@@ -68,7 +68,7 @@ class Beam(NamedTuple):
         return self.wavelength * (self.distance + self.wavelength) / self.aperture
 
     def _full_width(self) -> Values:
-        return (self.width**2 + self._diffraction() ** 2) ** 0.5
+        return namespace(self).sqrt(self.width**2 + self._diffraction() ** 2)
 
 
 def _edge_response(inside: Values) -> Values:

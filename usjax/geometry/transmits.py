@@ -172,7 +172,7 @@ class FocusedWaves(Transmits):
         xp = namespace(self, points, wavelength)
         past_focus, off_axis, focal_length = self._beam_coordinates(points)
         f_number = focal_length / self.apertures[:, None]
-        half_width = xp.hypot(past_focus / (2 * f_number), wavelength * f_number)
+        half_width = xp.sqrt((past_focus / (2 * f_number)) ** 2 + (wavelength * f_number) ** 2)
         return smoothstep(2 - 2 * xp.abs(off_axis) / half_width)
 
     def field(self, points: Float[Values, "point 2"], wavelength: Number) -> TransmitField:
@@ -195,4 +195,5 @@ class FocusedWaves(Transmits):
 
 def _distances(a: Float[Values, "a 2"], b: Float[Values, "b 2"]) -> Float[Values, "a b"]:
     """With a floor of a nanometre, which keeps the gradient finite where two points meet."""
-    return ((a[:, None, 0] - b[None, :, 0]) ** 2 + (a[:, None, 1] - b[None, :, 1]) ** 2 + 1e-18) ** 0.5
+    squares = (a[:, None, 0] - b[None, :, 0]) ** 2 + (a[:, None, 1] - b[None, :, 1]) ** 2
+    return namespace(squares).sqrt(squares + 1e-18)
