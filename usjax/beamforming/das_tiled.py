@@ -84,8 +84,8 @@ def _images(
     assert setup.aperture is not None
     aperture, lanes = setup.aperture, len(channels) * (1 + setup.analytic)
     beams = not acquisition.transmits.count_everywhere
-    pixels = 2**12 if beams or aperture.f_number else max(2**12, 2**15 // lanes)
-    tiling = Tiling.of(points.shape[:2], pixels, aspect=0.4)
+    pixels = 2**11 if beams else 2**12 if aperture.f_number else max(2**12, 2**15 // lanes)
+    tiling = Tiling.of(points.shape[:2], pixels, aspect=0.1 if beams else 0.4)
     tiles = tiling.split(points)
     apodization, corners = aperture.apodization(acquisition), _corners(tiles)
     steering = aperture.steering(acquisition, tiles)
@@ -227,6 +227,8 @@ def _echo(
     table: Float[Array, "row lane"], upsampling: Upsampling, channel: Int[Array, ""], *legs: Leg
 ) -> Float[Array, "point lane"]:
     def read(row: Int[Array, " point"], taps: list[Float[Array, " point"]]) -> Float[Array, "point lane"]:
+        if table.shape[1] == 1:  # A fifth quicker with no axis of lanes.
+            return added(tap * take(table[:, 0], row + n) for n, tap in enumerate(taps))[:, None]
         return added(tap[:, None] * take(table, row + n) for n, tap in enumerate(taps))
 
     return echo(read, upsampling, channel, *legs)
