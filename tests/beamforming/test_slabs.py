@@ -1,5 +1,7 @@
 """f-k migration with an F-number, against exact float64 delay-and-sum."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -112,3 +114,13 @@ def test_the_gradient_in_the_data_is_the_adjoint_and_that_in_the_sound_speed_is_
     )
     slope = jax.jit(jax.grad(match, 1))(NOISE, 1540.0)
     assert slope == pytest.approx(((above - below) * pattern).sum() / 0.4, rel=0.02)
+
+
+@pytest.mark.parametrize("aperture", [{}, HANN], ids=["whole aperture", "F-number"])
+def test_an_array_off_the_origin_is_migrated_too(aperture):
+    moved = ACQUISITION.replace(
+        probe=dataclasses.replace(PROBE, positions=PROBE.positions - np.array([2e-3, 0.6e-3]))
+    )
+    grid = usjax.Grid(GRID.x, GRID.z[14:])
+    image = usjax.beamform(NOISE, moved, grid, method="spectral", **aperture)
+    assert error_db(image, exact(NOISE, moved, grid, **aperture).real) < -40

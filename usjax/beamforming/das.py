@@ -17,7 +17,6 @@ from usjax.beamforming.echo import Setup
 from usjax.beamforming.layout import Range
 from usjax.beamforming.tuning import Tuning
 from usjax.beamforming.upsampling import Upsampling
-from usjax.geometry import FocusedWaves
 
 
 def delay_and_sum(
@@ -77,7 +76,7 @@ def quickest(
     echoes, per_tap = float(pixels), tuning.costs.tap
     if tuning.platform == "cpu":
         # It skips what apertures and beams miss, and frames share the delays and fill the vector registers.
-        focused = isinstance(acquisition.transmits, FocusedWaves)
+        focused = not acquisition.transmits.count_everywhere
         echoes *= (share or (0.5 if aperture.f_number else 1)) * (0.3 if focused else 1)
         per_tap /= np.clip(tuning.scratch // pixels, 1, das_tiled.FRAMES // 2 if tuning.loop else 1) ** 0.5
     options = (Upsampling.of(acquisition, samples, spline) for spline in tuning.splines)

@@ -18,6 +18,7 @@ from usjax.acquisition import Acquisition
 from usjax.beamforming import compounding, das, planning, spectral
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.frames import check_geometry, checked, over_frames
+from usjax.beamforming.layout import centred
 from usjax.beamforming.planning import Plan
 from usjax.beamforming.slabs import image as slab_image
 from usjax.beamforming.upsampling import SMOOTH
@@ -111,10 +112,11 @@ def _form(
                 points = jnp.asarray(grid.points())
                 return das.delay_and_sum(frames, acquisition, points, aperture, tuning, analytic=analytic)
             assert isinstance(grid, Grid) and plan.layout is not None
+            geometry = centred(acquisition, grid, plan.layout.centre)
             if plan.stack is None:
-                image = spectral.migrate(frames, acquisition, grid, plan.layout, tuning, analytic=analytic)
+                image = spectral.migrate(frames, *geometry, plan.layout, tuning, analytic=analytic)
             else:
-                image = slab_image.migrate(frames, acquisition, grid, plan.stack, tuning, analytic=analytic)
+                image = slab_image.migrate(frames, *geometry, plan.stack, tuning, analytic=analytic)
             covered = jnp.array(list(plan.layout.covers(acquisition, grid).values())).all()
             return image * jnp.where(covered, 1, jnp.nan)
 

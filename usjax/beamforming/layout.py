@@ -34,8 +34,9 @@ class Range(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Ranges:
-    """The geometries that some transform sizes are valid for."""
+    """The geometries that some transform sizes are valid for, as seen from the array's `centre`."""
 
+    centre: tuple[float, float]
     pitch: float
     sound_speed: Range
     angles: Range
@@ -45,8 +46,8 @@ class Ranges:
 
     def covers(self, acquisition: Acquisition, grid: Grid) -> dict[str, Flag]:
         """For each part of a geometry, traced or not, whether it is within them."""
-        steps = _steps(acquisition)
-        values = _values(acquisition, grid)
+        acquisition, grid = centred(acquisition, grid, self.centre)
+        steps, values = _steps(acquisition), _values(acquisition, grid)
         parts = {name: getattr(self, name).holds(values[name], steps[name]) for name in steps}
         return parts | {"element positions": _is_uniform(acquisition, self.pitch)}
 
@@ -93,7 +94,22 @@ def unmet_requirement(acquisition: Acquisition, grid: AnyGrid) -> str | None:
         return "plane waves"
     if not isinstance(grid, Grid):
         return "a Cartesian grid"
-    return None if has_uniform_array(acquisition) else UNIFORM_ARRAY
+    uniform = has_uniform_array(centred(acquisition, grid, _centre(acquisition))[0])
+    return None if uniform else "a straight, evenly spaced array that faces +z, in order of x"
+
+
+def centred(acquisition: Acquisition, grid: Grid, centre: tuple[float, float]) -> tuple[Acquisition, Grid]:
+    """The same plane waves and pixels with the origin moved to `centre`, as a lens moves the array off it."""
+    if centre == (0, 0):
+        return acquisition, grid
+    shift = np.array([centre])
+    probe = dataclasses.replace(acquisition.probe, positions=acquisition.probe.positions - shift)
+    start_time = (
+        acquisition.start_times - acquisition.transmits.arrival(shift)[:, 0] / acquisition.sound_speed
+    )
+    return acquisition.replace(probe=probe, start_time=start_time), Grid(
+        grid.x - centre[0], grid.z - centre[1]
+    )
 
 
 def has_uniform_array(acquisition: Acquisition) -> bool:
@@ -102,7 +118,16 @@ def has_uniform_array(acquisition: Acquisition) -> bool:
 
 def lay_out(acquisition: Acquisition, grid: Grid, samples: int, speed_margin: float) -> Layout:
     """The smallest sizes that are exact for sound speeds within `speed_margin` of the acquisition's."""
+    centre = _centre(acquisition)
+    acquisition, grid = centred(acquisition, grid, centre)
     values, steps = _values(acquisition, grid), _steps(acquisition)
+    if any(centre):  # The time that a wave takes to get there depends on its angle and speed.
+        slack = (
+            math.hypot(*centre)
+            / acquisition.sound_speed
+            * (2 * speed_margin + np.ptp(acquisition.angles) + 0.04)
+        )
+        values["start_time"] = np.add.outer(values["start_time"], [-slack, slack])
     values["sound_speed"] = values["sound_speed"] * np.array([1 - speed_margin, 1 + speed_margin])
     ranges = {name: Range.around(values[name], steps[name]) for name in steps}
     speed, angles, start, x, z = ranges.values()
@@ -134,6 +159,7 @@ def lay_out(acquisition: Acquisition, grid: Grid, samples: int, speed_margin: fl
     low, high = acquisition.band[0] / speed.high, acquisition.band[1] / speed.low
     across = high * element_length * pitch
     return Layout(
+        centre=centre,
         pitch=pitch,
         **ranges,
         paths=Range(float(first), float(last)),
@@ -161,6 +187,12 @@ def _steps(acquisition: Acquisition) -> dict[str, float]:
     period = 1 / acquisition.probe.center_frequency
     length = 2 * acquisition.probe.width
     return {"sound_speed": 25.0, "angles": 0.01, "start_time": 4 * period, "x": length, "z": length}
+
+
+def _centre(acquisition: Acquisition) -> tuple[float, float]:
+    """Of the array: exactly the origin, if it is as close to that as the elements must be to their places."""
+    x, z = np.asarray(acquisition.probe.positions, float).mean(axis=0).tolist()
+    return (x, z) if math.hypot(x, z) > acquisition.wavelength / 2000 else (0.0, 0.0)
 
 
 def _pitch(acquisition: Acquisition) -> float:

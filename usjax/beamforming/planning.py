@@ -147,7 +147,7 @@ def settle(
         stack = _slabs(acquisition, grid, samples, aperture, layout, direct.tuning)
     if stack is None:
         return direct
-    stack = dataclasses.replace(stack, rows=rows_of(stack, layout, grid.z))
+    stack = dataclasses.replace(stack, rows=rows_of(stack, layout, grid.z - layout.centre[1]))
     return dataclasses.replace(settled, tuning=direct.tuning, stack=stack)
 
 

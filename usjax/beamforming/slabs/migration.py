@@ -54,16 +54,16 @@ def image_spectra(
     channels: Inexact[Array, "transmit element sample"],
     acquisition: Acquisition,
     stack: Stack,
-    kernel_tables: list[Complex[Array, "k kx term"]],
+    kernel_tables: list[Complex[Array, "_k _kx _term"]],
     tuning: Tuning,
-) -> list[Complex[Array, "row column term"]]:
+) -> list[Complex[Array, "_row _column _term"]]:
     """For each slab. Waves are taken in order of angle, so that those of a batch cover the same tiles."""
     record, angles = stack.record, jnp.asarray(acquisition.angles)
     tiled = tuning.platform == "cpu" and not tuning.differentiated
     shapes = [(len(slab.rows), len(slab.columns)) for slab in stack.slabs]
     tilings = [Tiling.of(shape, _TILE if tiled else math.prod(shape), aspect=0.8) for shape in shapes]
 
-    def transform(wave: Int[Array, ""]) -> list[Complex[Array, "column frequency"]]:
+    def transform(wave: Int[Array, ""]) -> list[Complex[Array, "column _frequency"]]:
         signals = jnp.take(channels, wave, 0, fill_value=0)  # A wave past the last is silent.
         angle, start_time = (jnp.take(each, wave, mode="clip") for each in (angles, acquisition.start_times))
         analytic = analytic_record(signals, jnp.sin(angle), start_time, acquisition, record)
