@@ -106,9 +106,11 @@ def possible_depths(
     if not aperture.fades_out or aperture.half_width > 1.25:
         return None
     wavelength = ranges.sound_speed.high / acquisition.probe.center_frequency
-    shallowest = wavelength * max(
-        spread_at_unit_depth(aperture) / 1.3, 1 / (4 * aperture.half_width**2 * aperture.taper), 4
+    narrow_spectrum, few_terms = (
+        spread_at_unit_depth(aperture) / 1.3,
+        1 / (4 * aperture.half_width**2 * aperture.taper),
     )
+    shallowest = wavelength * max(narrow_spectrum, few_terms, 2 / aperture.half_width, 4)
     recorded, slowness = _recorded(acquisition, ranges, samples), _slowness(ranges, aperture)
     top = max(shallowest, ranges.z.low - wavelength / 50, recorded.low / slowness.high)
     bottom = min(ranges.z.high + wavelength / 50, recorded.high / slowness.low)

@@ -5,6 +5,8 @@ Both are alike in neighbouring channels, so beamforming amplifies them, and the 
 whole depth as fog.
 """
 
+import math
+
 import numpy as np
 from jaxtyping import Bool, Float, Inexact, Num, Shaped
 
@@ -33,11 +35,16 @@ def remove_drift(
         traces[clipped] -= _joined(means, hop, samples) * live[clipped]
 
     # Only what the channels share is amplified, and pooling them leaves each one's noise alone.
-    hop, counts = samples // round(2 * samples / (PERIODS * period)), live.sum(axis=0, dtype=np.float32)
-    means = _local_means(traces.sum(axis=0)[None], counts[None], hop)
+    windows = round(2 * samples / (PERIODS * period))
+    counts = np.full(samples, len(live)) if live.all() else np.count_nonzero(live, axis=0)
+    sums = np.ones((1, len(traces)), np.float32) @ traces
     # A window that the record cuts short would take echoes for an offset, so the ends are extrapolated.
-    means = np.pad(means[:, 1 : samples // hop], [(0, 0), (1, 2)], "reflect", reflect_type="odd")
-    np.subtract(traces, _joined(means, hop, samples), traces, where=live)
+    means = _local_means(sums, counts[None], samples // windows)[0, 1:windows]
+    means = np.concatenate(
+        [[2 * means[0] - means[1]], means, means[-1] + (means[-1] - means[-2]) * np.arange(1, 3)]
+    )
+    traces -= _joined(means[None].astype(np.float32), samples // windows, samples)
+    traces *= live
 
 
 def _local_means(
@@ -46,13 +53,11 @@ def _local_means(
     """Under Hann windows about every `hop`th sample, from the `sums` of some `counts` of live samples."""
     traces, samples = sums.shape
     rise = np.sin(np.pi / 2 * (np.arange(hop, dtype=np.float32) + 0.5) / hop) ** 2
-
-    def windowed(values: np.ndarray) -> Float[np.ndarray, "trace window"]:
-        padded = np.pad(values, [(0, 0), (0, -samples % hop)]).reshape(-1, hop)
-        falling, rising = (np.stack([1 - rise, rise]) @ padded.T).reshape(2, traces, -1)
-        return np.pad(falling, [(0, 0), (0, 1)]) + np.pad(rising, [(0, 0), (1, 0)])
-
-    return windowed(sums) / np.maximum(windowed(counts), hop / 2 * max(counts.max(), 1))
+    padded = np.zeros((2, traces, (math.ceil(samples / hop) + 2) * hop), np.float32)
+    padded[0, :, hop : hop + samples], padded[1, :, hop : hop + samples] = sums, counts
+    hops = padded.reshape(2, traces, -1, hop)
+    totals, weights = hops[:, :, :-1] @ rise + hops[:, :, 1:] @ (1 - rise)
+    return totals / np.maximum(weights, hop / 2 * max(int(counts.max()), 1))
 
 
 def _joined(
@@ -70,11 +75,10 @@ def _on_a_rail(
     """Whether each trace reaches a greatest or least value at which the samples pile up."""
     values = stored if live.all() else np.where(live, stored, stored.flat[live.argmax()])
     low, high = values.min(), values.max()
-    near, clipped = (float(high) - float(low)) / 50, np.zeros(len(stored), bool)
-    for rail, nearby in (low, np.less), (high, np.greater):
+    near, clipped = values.dtype.type((float(high) - float(low)) / 50), np.zeros(len(stored), bool)
+    for rail, close in (low, values <= low + near), (high, values >= high - near):
         touching = values == rail
-        if np.count_nonzero(touching) >= _PILE:
+        if (count := np.count_nonzero(touching)) >= _PILE and 2 * count > np.count_nonzero(close):
             counts = np.count_nonzero(touching, axis=1)
-            within = np.count_nonzero(nearby(values, float(rail) + (near if rail == low else -near)))
-            clipped |= (counts > 0) & (counts.max() > 1) & (2 * counts.sum() > within)
+            clipped |= (counts > 0) & (counts.max() > 1)
     return clipped
