@@ -6,8 +6,8 @@ from usjax.acquisition import Acquisition
 from usjax.beamforming import das
 from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.layout import Range, Ranges
-from usjax.beamforming.slabs.migration import WAVES
 from usjax.beamforming.slabs.sizes import Slab, Stack, even_rows, possible_depths, stack_up
+from usjax.beamforming.slabs.summing import WAVES
 from usjax.beamforming.tuning import Tuning
 
 _ENTRIES = 2**20

@@ -16,8 +16,9 @@ from usjax._core.sharding import varying_like
 from usjax.acquisition import Acquisition
 from usjax.beamforming import das, fourier
 from usjax.beamforming.frames import in_batches
-from usjax.beamforming.slabs.migration import image_spectra, kernel_table
+from usjax.beamforming.slabs.migration import Migration, kernel_table
 from usjax.beamforming.slabs.sizes import Record, Slab, Stack
+from usjax.beamforming.slabs.summing import image_spectra
 from usjax.beamforming.tiles import where_needed
 from usjax.beamforming.tuning import Tuning
 from usjax.geometry import Grid
@@ -33,12 +34,15 @@ def migrate(
     analytic: bool,
 ) -> Inexact[Array, "frame z x"]:
     """Each frame's image. Rows below the last slab are 0, as the record holds no echo from there."""
-    tables = [kernel_table(slab.kernel) for slab in stack.slabs]
+    migrations = [
+        Migration(stack.record, slab, kernel_table(slab.kernel), acquisition.sound_speed)
+        for slab in stack.slabs
+    ]
     order = jnp.argsort(grid.z)
     x, z = jnp.asarray(grid.x), jnp.asarray(grid.z)[order]
 
     def deep(frame: Inexact[Array, "transmit element sample"]) -> Inexact[Array, "z x"]:
-        spectra = image_spectra(frame, acquisition, stack, tables, tuning)
+        spectra = image_spectra(frame, acquisition, migrations, tuning)
         image = varying_like(jnp.zeros(grid.shape, spectra[0].dtype), frame)
         image = image if analytic else image.real
         for part, slab, spectrum in zip(itertools.count(1), stack.slabs, spectra):
