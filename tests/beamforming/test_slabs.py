@@ -1,6 +1,7 @@
 """f-k migration with an F-number, against exact float64 delay-and-sum."""
 
 import dataclasses
+import functools
 
 import jax
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 import usjax
 from tests.reference import band_limited_noise, delay_and_sum, error_db, point_echoes
 from tests.rounding import rounded
+from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.planning import repays_compiling
 
 PROBE = usjax.Probe.linear(elements=40, pitch=3e-4, center_frequency=5e6)
 ACQUISITION = usjax.Acquisition(PROBE, usjax.PlaneWaves([0.2, -0.1, 0.0]), 20e6, start_time=[0, 1e-6, -1e-6])
@@ -68,6 +71,23 @@ def test_auto_takes_the_slabs_for_a_compound_and_only_with_a_window_that_fades_o
             for window in ("tukey", "hann", "hamming", "rectangular")
         ]
         assert methods == ["spectral", "spectral", "das", "das"]
+
+
+def test_a_single_run_takes_the_slabs_only_for_enough_frames():
+    acquisition = usjax.Acquisition(
+        usjax.Probe.preset("L7-4"), usjax.PlaneWaves(np.linspace(-0.2, 0.2, 5)), 20e6
+    )
+    job = acquisition, usjax.default_grid(acquisition, 1200), 1200, Aperture(1.5)
+    assert [repays_compiling(*job, frames) for frames in (1, 100)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "options", [{"method": "spectral"}, {"method": "spectral", **HANN}], ids=["whole", "slabs"]
+)
+def test_float32_samples_give_a_float64_image_under_x64(options):
+    with jax.enable_x64(True):
+        form = functools.partial(usjax.beamform, acquisition=ACQUISITION, grid=GRID, **options)
+        assert jax.eval_shape(form, NOISE).dtype == np.float64
 
 
 def test_a_window_with_a_step_is_exact_even_when_the_spectral_method_is_asked_for():

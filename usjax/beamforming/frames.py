@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +22,7 @@ from usjax.signal import as_float
 _TRANSFER_BYTES = 2**28
 
 
-def check_geometry(acquisition: Any, grid: Any) -> None:
+def check_geometry(acquisition: object, grid: object) -> None:
     check_acquisition(acquisition)
     instance(
         "grid", grid, AnyGrid, "a usjax.Grid(x, z), PolarGrid or Points, such as usjax.default_grid makes"
@@ -62,6 +61,8 @@ def over_frames(kernel: Partial, channels: Values | LazyArray) -> Array:
 @jax.jit
 def _on_devices(kernel: Partial, channels: Inexact[Array, "*frame transmit element sample"]) -> Array:
     def apply(channels: Array, kernel: Partial) -> Array:
+        # With x64 on the geometry is float64, and so must the sums be.
+        channels = channels.astype(jnp.promote_types(channels.dtype, jnp.result_type(float)))
         kernel, frames = varying_like((kernel, channels.reshape(-1, *channels.shape[-3:])))
         images = kernel(frames)
         return images.reshape(*channels.shape[:-3], *images.shape[1:])

@@ -20,6 +20,9 @@ from usjax.beamforming.spectral_tiled import can_mirror
 from usjax.beamforming.tuning import Tuning, tuning_for
 from usjax.geometry import AnyGrid, Grid, PlaneWaves
 
+_COMPILING = 6e8
+"""Nanoseconds for each slab: between those that it takes with a cache of compiled code and with none."""
+
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
@@ -91,9 +94,24 @@ def plan(
     stack = _slabs(acquisition, grid, samples, aperture, layout, as_called)
     if method == "auto":
         spectral = Plan("spectral", aperture, samples, layout, as_called, stack)
-        better = _is_accurate(acquisition, grid, aperture) and _is_faster(acquisition, grid, spectral)
+        better = _is_accurate(acquisition, grid, aperture) and _saving(acquisition, grid, spectral) > 0
         method = "spectral" if better else "das"
     return Plan(method, aperture, samples, layout, tuning, stack)
+
+
+def repays_compiling(
+    acquisition: Acquisition, grid: AnyGrid, samples: int, aperture: Aperture, frames: int
+) -> bool:
+    """Whether a job that runs once, on so many `frames` in all, should leave the method to `auto`.
+
+    If not, delay-and-sum will have finished before the slabs of an F-number have been compiled and run.
+    """
+    best = plan(
+        acquisition, grid, samples, f_number=aperture.f_number, window=aperture.window, speed_margin=0
+    )
+    if best.stack is None or not isinstance(grid, Grid):
+        return True
+    return frames * _saving(acquisition, grid, best) > len(best.stack.slabs) * _COMPILING
 
 
 def settle(
@@ -175,8 +193,8 @@ def _is_accurate(acquisition: Acquisition, grid: Grid, aperture: Aperture) -> bo
     )
 
 
-def _is_faster(acquisition: Acquisition, grid: Grid, plan: Plan) -> bool:
-    """From the nanoseconds that each inner loop takes on the platform."""
+def _saving(acquisition: Acquisition, grid: Grid, plan: Plan) -> float:
+    """The nanoseconds that f-k migration saves on a frame, from the platform's costs."""
     layout, tuning = plan.layout, plan.tuning
     assert layout is not None
     if plan.stack is not None:
@@ -187,7 +205,7 @@ def _is_faster(acquisition: Acquisition, grid: Grid, plan: Plan) -> bool:
         )
         spectral = len(acquisition.transmits) * per_wave + tuning.costs.image_transform * layout.image_points
     else:
-        return False
-    return spectral < das.cost(
-        acquisition, plan.samples, math.prod(grid.shape), plan.aperture, tuning, layout.z
+        return -math.inf
+    return (
+        das.cost(acquisition, plan.samples, math.prod(grid.shape), plan.aperture, tuning, layout.z) - spectral
     )

@@ -12,6 +12,8 @@ from jaxtyping import Complex, Num
 
 import usjax
 from usjax.acquisition import Acquisition
+from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.planning import repays_compiling
 from usjax.beamforming.processing import Processing
 from usjax.geometry import Grid, PolarGrid
 from usjax.io.channels.recording import Recording
@@ -79,7 +81,8 @@ def beamform(
             stack.enter_context(writing(draft, grid, recording.times, settings, dynamic_range))
             for draft in drafts
         ]
-        form = functools.partial(form_images, acquisition=acquisition, grid=grid, options=processing)
+        options = for_one_run(processing, acquisition, grid, recording.channels.shape)
+        form = functools.partial(form_images, acquisition=acquisition, grid=grid, options=options)
         pixels = math.prod(grid.shape)
         for images in in_blocks(
             form, recording.channels, pixels, label="Beamforming", on_progress=on_progress
@@ -89,6 +92,18 @@ def beamform(
             for write in writers:
                 write(images)
     return Beamformed(outputs, recording, grid, assumptions(recording), reading_notes(recording))
+
+
+def for_one_run(
+    options: BeamformerOptions, acquisition: Acquisition, grid: Grid | PolarGrid, shape: tuple[int, ...]
+) -> BeamformerOptions:
+    """The options, with the method that is quickest for channels of this `shape`, compiling included."""
+    if (options.beamformer, options.method) != ("das", "auto") or options.f_number is None:
+        return options
+    repaid = repays_compiling(
+        acquisition, grid, shape[-1], Aperture(options.f_number, options.window), shape[0]
+    )
+    return options if repaid else dataclasses.replace(options, method="das")
 
 
 def form_images(

@@ -16,7 +16,7 @@ from usjax.io.channels.summary import Parameter, assumptions
 from usjax.io.locations import Location, PathLike, locate
 from usjax.io.models import MODEL_FILE
 from usjax.io.outputs import PICTURE_SUFFIXES
-from usjax.workflows.beamforming import form_images
+from usjax.workflows.beamforming import for_one_run, form_images
 from usjax.workflows.blocks import in_blocks
 from usjax.workflows.declaring import check_option
 from usjax.workflows.grids import choose_grid
@@ -118,6 +118,7 @@ def enhance(
             chosen = grid
         # The file holds real RF, which needs finer rows than the analytic images do.
         grid = enhancer.checked_grid(chosen, acquisition, fix=_GRID_FIX)
+        forming = for_one_run(forming, acquisition, grid, recording.channels.shape)
 
         def before_and_after(block: np.ndarray) -> np.ndarray:
             before = form_images(block[:, waves], acquisition, grid, forming)
