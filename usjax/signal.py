@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Complex, Float, Inexact
 
-from usjax._core.arguments import ArrayInput, Number, check_array, static_number, whole
+from usjax._core.arguments import ArrayInput, Number, check_array, numbers, static_number, whole
 from usjax._core.platforms import by_platform
 from usjax._core.sharding import on_each_device
 from usjax.acquisition import Acquisition, check_channels, check_traces
@@ -80,7 +79,7 @@ def _mixed_down(channels: Array, gain: ArrayLike, mixer: Array, step: int) -> Ar
 
 
 def bandpass(
-    channels: ArrayInput, acquisition: Acquisition, band: Any = None, *, order: int = 5
+    channels: ArrayInput, acquisition: Acquisition, band: ArrayInput | None = None, *, order: int = 5
 ) -> Inexact[Array, "*frame transmit element sample"]:
     """Filter with no delay, by the gain of a Butterworth filter run forwards and backwards.
 
@@ -93,10 +92,9 @@ def bandpass(
     """
     channels, probe = as_float(check_traces(channels, acquisition)), acquisition.probe
     order = whole("order", order, 1)
-    edges = (
-        probe.center_frequency * (1 + np.array([-1, 1]) * min(probe.bandwidth, 0.9)) if band is None else band
-    )
-    if np.shape(edges) != (2,):
+    spared = probe.center_frequency * (1 + np.array([-1, 1]) * min(probe.bandwidth, 0.9))
+    edges = numbers("band", spared if band is None else band, real=True)
+    if edges.shape != (2,):
         raise ValueError(f"band must be two frequencies in hertz, (low, high), not {band!r}")
     low, high = (static_number("band", edge) for edge in edges)
     if not (low < high and low < acquisition.band[1] and high > max(acquisition.band[0], 1e3)):

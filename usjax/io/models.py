@@ -190,13 +190,13 @@ def _write_network(file: h5py.File, model: Enhancer | Classifier) -> None:
 
 def _read_network(tree: Tree) -> tuple[Record, dict[str, PyTree]]:
     weights = {
-        tuple(map(unquote, path.split("/"))): _storable(entry.whole())
-        for path, entry in tree["weights"].walk(MAX_VARIABLES, MAX_NESTING)
+        tuple(map(unquote, path.split("/"))): _storable(tree.stored(f"weights/{path}").whole())
+        for path, entry in tree.group("weights").walk(MAX_VARIABLES, MAX_NESTING)
         if not isinstance(entry, Tree)
     }
     if not all(np.isfinite(each).all() for each in weights.values()):
         raise ValueError("its weights hold NaN or infinity")
-    return json.loads(tree["architecture"]), traverse_util.unflatten_dict(weights)
+    return json.loads(str(tree["architecture"])), traverse_util.unflatten_dict(weights)
 
 
 def _storable(values: np.ndarray) -> np.ndarray:

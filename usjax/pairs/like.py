@@ -35,7 +35,7 @@ def spread_frames(
 ) -> Num[np.ndarray, "frame transmit element sample"]:
     """Up to `most` frames, evenly from the first to the last."""
     count = len(recording.channels)
-    return recording.channels[np.linspace(0, count - 1, min(count, most)).round().astype(int)]
+    return np.asarray(recording.channels[np.linspace(0, count - 1, min(count, most)).round().astype(int)])
 
 
 def recording_digest(recording: Recording) -> str:

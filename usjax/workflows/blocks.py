@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 
+import jax
 import numpy as np
 from jaxtyping import Num
 from numpy.typing import ArrayLike
@@ -16,7 +17,7 @@ BLOCK_VALUES = 2**22
 
 def in_blocks(
     job: Callable[[np.ndarray], ArrayLike],
-    channels: Channels | Num[np.ndarray, "frame transmit element sample"],
+    channels: Channels | Num[np.ndarray | jax.Array, "frame transmit element sample"],
     pixels: int,
     *,
     label: str = "Processing",
@@ -36,7 +37,7 @@ def in_blocks(
     blocks = math.ceil(frames / max(1, BLOCK_VALUES // (pixels + math.prod(channels.shape[1:]))))
     size = math.ceil(frames / blocks)
     for index, start in enumerate(range(0, frames, size), 1):
-        block = channels[start : start + size]
+        block = np.asarray(channels[start : start + size])
         count = len(block)
         if count < size:
             block = np.pad(block, [(0, size - count), (0, 0), (0, 0), (0, 0)], mode="edge")

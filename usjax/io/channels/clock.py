@@ -23,14 +23,16 @@ def start_times(
     Args:
         clock_zero: What our clock reads when the file's reads zero, as far as the waves tell.
     """
-    start, firing = given.get("start_time", 0.0), None
+    start, firing = given.per_transmit("start_time", 0.0), None
     if (
         isinstance(transmits, DivergingWaves)
         and on_array(np.asarray(transmits.sources), np.asarray(probe.positions)).all()
     ):
         firing = -np.linalg.norm(transmits.sources, axis=1) / sound_speed
     if "start_time" in given.options:
-        return start + (firing if firing is not None and np.size(given.options["start_time"]) == 1 else 0)
+        return start + (
+            firing if firing is not None and np.asarray(given.options["start_time"]).size == 1 else 0
+        )
 
     contents = given.contents
     if firing is not None and contents.delays is None and contents.time_zero != "origin":
@@ -42,7 +44,9 @@ def start_times(
                 'state time_zero as "first_firing" if it starts as each element fires, or as "origin"'
             )
         given.provenance["time_zero"] = "default"
-    start = start + clock_zero + given.get("clock_zero", 0.0) - given.get("pulse_delay", 0.0)
+    start = (
+        start + clock_zero + given.per_transmit("clock_zero", 0.0) - given.per_transmit("pulse_delay", 0.0)
+    )
     return np.broadcast_to(start, clock_zero.shape)
 
 

@@ -1,7 +1,7 @@
 """What a reader finds in a file, in SI units but on the file's own clock."""
 
 import dataclasses
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -48,7 +48,7 @@ class Contents:
     sound_speed: Stated = None
 
     probe: str | None = None
-    positions: Any = None
+    positions: Stated = None
     normals: Stated = None
     pitch: Stated = None
     radius: Stated = None
@@ -57,7 +57,7 @@ class Contents:
 
     angles: Stated = None
     sources: Stated = None
-    foci: Any = None
+    foci: Stated = None
     apertures: Stated = None
     origins: Stated = None
     delays: Stated = None
@@ -68,7 +68,7 @@ class Contents:
     start_time: Stated = None
     time_zero: str | None = "origin"
     clock_zero: Stated = None
-    pulse_delay: Any = None
+    pulse_delay: Stated = None
     phase_zero: str = "clock"
 
     times: Stated = None

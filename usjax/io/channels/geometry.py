@@ -1,5 +1,7 @@
 """The probe and the waves, from whichever way a file states them."""
 
+import functools
+
 import numpy as np
 
 from usjax._core.units import ELEMENT_SIZE, POSITION
@@ -19,46 +21,49 @@ from usjax.io.channels.parameters import Parameters
 def build_probe(given: Parameters, center_frequency: float) -> Probe:
     """A preset named as an option replaces the file's probe. One that a file names only fills its gaps."""
     elements = given.contents.channels.shape[2]
-    preset = Probe.preset(name) if (name := given.get("probe")) else None
+    preset = given.preset()
     if preset and "probe" in given.options:
         given.provenance |= dict.fromkeys(("pitch", "width", "bandwidth"), "preset")
         return Probe(preset.positions, preset.normals, preset.width, center_frequency, preset.bandwidth)
 
     source = "preset" if preset else "default"
-    bandwidth = given.get("bandwidth", preset.bandwidth if preset else 0.75, source)
-    if "pitch" not in given.options and (positions := given.get("positions")) is not None:
+    bandwidth = given.number("bandwidth", preset.bandwidth if preset else 0.75, source)
+    if "pitch" not in given.options and (stated := given.array("positions")) is not None:
         given.provenance["pitch"] = given.provenance["positions"]
-        positions = in_plane("element positions", _rows(positions, elements))
+        positions = in_plane("element positions", _rows(stated, elements))
         normals = (
-            face_normals(positions) if (normals := given.get("normals")) is None else normals.reshape(-1, 2)
+            face_normals(positions) if (stated := given.array("normals")) is None else stated.reshape(-1, 2)
         )
-    elif (pitch := given.get("pitch")) is not None:
-        radius = given.get("radius", np.inf)
-        layout = {"elements": elements, "pitch": pitch, "center_frequency": center_frequency}
-        probe = Probe.linear(**layout) if np.isinf(radius) else Probe.convex(radius=radius, **layout)
-        positions, normals = probe.positions, probe.normals
+    elif (pitch := given.number("pitch")) is not None:
+        radius = given.number("radius", np.inf)
+        lay_out = Probe.linear if np.isinf(radius) else functools.partial(Probe.convex, radius=radius)
+        probe = lay_out(elements=elements, pitch=pitch, center_frequency=center_frequency)
+        positions, normals = np.asarray(probe.positions), np.asarray(probe.normals)
     elif preset:
         given.provenance["pitch"] = source
-        positions, normals = preset.positions, preset.normals
+        positions, normals = np.asarray(preset.positions), np.asarray(preset.normals)
     else:
         raise ValueError("does not say where the elements are: give the pitch or a probe's name")
 
     pitch = ELEMENT_SIZE.number("pitch", Probe(positions, normals, 1e-4, center_frequency).pitch)
-    width = given.get("width", preset.width if preset else 0.9 * pitch, source)
+    width = given.number("width", preset.width if preset else 0.9 * pitch, source)
     return Probe(positions, normals, width, center_frequency, bandwidth)
 
 
 def build_transmits(given: Parameters, probe: Probe, sound_speed: float) -> tuple[Transmits, np.ndarray]:
     """The waves, and for each the time that we count when the file's clock reads zero."""
-    name = next(
-        (name for name in ("angles", "sources", "foci", "delays") if given.get(name) is not None), None
-    )
-    if name is None:
-        raise ValueError("does not say which waves were sent: give their angles, sources, foci or delays")
-    values, given.provenance["transmits"] = given.get(name), given.provenance[name]
+    for name in ("angles", "sources", "foci", "delays"):
+        if (values := given.array(name)) is not None:
+            break
+    else:
+        raise ValueError(
+            "does not say which waves were sent: give the angles of plane waves as an option, or "
+            "their angles, sources, foci or delays in a descriptor"
+        )
+    given.provenance["transmits"] = given.provenance[name]
     transmits: Transmits
     if name == "delays":
-        if (apodizations := given.get("apodizations")) is not None:
+        if (apodizations := given.array("apodizations")) is not None:
             if ((apodizations > 0).any(axis=1) & (apodizations < 0).any(axis=1)).any():
                 raise ValueError(
                     "has elements firing in opposite polarities: coded transmits are not supported"
@@ -80,10 +85,10 @@ def build_transmits(given: Parameters, probe: Probe, sound_speed: float) -> tupl
         gaps = np.linalg.norm(sources[:, None] - np.asarray(probe.positions)[None], axis=-1).min(axis=1)
         transmits = (SingleElements if gaps.max() < probe.pitch / 10 else DivergingWaves)(sources)
     else:
-        origins = given.get("origins")
+        origins = given.array("origins")
         transmits = FocusedWaves(
             in_plane(name, values),
-            given.get("apertures", np.ptp(probe.positions[:, 0]) + probe.pitch),
+            given.per_transmit("apertures", np.ptp(probe.positions[:, 0]) + probe.pitch),
             None if origins is None else in_plane("origins", origins),
         )
     if given.contents.time_zero == "first_firing":

@@ -10,7 +10,6 @@ from usjax._core.arguments import ArrayInput, Number
 from usjax._core.limits import MAX_WAVELENGTHS
 from usjax._core.units import FRAME_RATE, FREQUENCY, SPEED, TIME
 from usjax.acquisition import Acquisition
-from usjax.geometry import Probe
 from usjax.io.channels import readers
 from usjax.io.channels.clock import start_times
 from usjax.io.channels.descriptor import read_described
@@ -102,7 +101,7 @@ def _naming(path: PathLike, descriptor: PathLike | None) -> Iterator[None]:
 
 def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) -> Recording:
     stored, listened = given.contents.channels, _listened(given)
-    reader = FrameReader(path, stored, frames, given.transmits, given.get("offset"), listened)
+    reader = FrameReader(path, stored, frames, given.transmits, given.number("offset"), listened)
     first, offset = reader.without_offsets(0)
     if offset:
         given.provenance.setdefault("offset", "estimate")
@@ -124,24 +123,24 @@ def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) 
 
 def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.ndarray]:
     """The acquisition, and the time in each transmit from which the file counts IQ phase."""
-    if (sampling := given.get("sampling_frequency")) is None:
+    if (sampling := given.number("sampling_frequency")) is None:
         raise ValueError("does not give the sampling frequency")
     FREQUENCY.number("sampling_frequency", sampling)
-    speed = SPEED.number("sound_speed", given.get("sound_speed", 1540.0))
-    preset = Probe.preset(name).center_frequency if (name := given.get("probe")) else None
-    center = given.get("center_frequency", preset, "preset")
+    speed = SPEED.number("sound_speed", given.number("sound_speed", 1540.0))
+    preset = named.center_frequency if (named := given.preset()) else None
+    center = given.number("center_frequency", preset, "preset")
 
     demodulation = None
     if np.iscomplexobj(frame):
         # An option that changes the centre frequency does not change how the file was demodulated.
-        stated = given.stated("center_frequency") or center
-        demodulation = given.get("demodulation_frequency", stated, "default: the centre frequency")
+        carrier = given.stated().number("center_frequency") or center
+        demodulation = given.number("demodulation_frequency", carrier, "default: the centre frequency")
         if demodulation is None:
             raise ValueError("holds IQ data, but does not give the demodulation frequency")
     elif "demodulation_frequency" in given.options:
         raise ValueError("holds real samples, which have no demodulation frequency")
     if center is None:
-        center = given.get("center_frequency", _estimate_center(frame, sampling, demodulation), "estimate")
+        center = given.number("center_frequency", _estimate_center(frame, sampling, demodulation), "estimate")
 
     probe = build_probe(given, FREQUENCY.number("center_frequency", center))
     extent = (
@@ -154,14 +153,14 @@ def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.
         )
     transmits, clock_zero = build_transmits(given, probe, speed)
     start = TIME.array("start_time", start_times(given, probe, transmits, clock_zero, speed))
-    stated = given.stated("start_time") if given.contents.phase_zero == "clock" else None
+    stated = given.stated().array("start_time") if given.contents.phase_zero == "clock" else None
     phase_zero = start if stated is None else start - np.nan_to_num(stated)
     start = start[0] if np.ptp(start) == 0 else start
     return Acquisition(probe, transmits, sampling, start, speed, demodulation, _listened(given)), phase_zero
 
 
 def _listened(given: Parameters) -> np.ndarray | None:
-    if (apertures := given.get("receive_apertures")) is None:
+    if (apertures := given.array("receive_apertures")) is None:
         return None
     if apertures.shape[1] != (elements := given.contents.channels.shape[2]):
         raise ValueError(f"the data has {elements} channels, but receive_apertures has {apertures.shape[1]}")
@@ -176,12 +175,12 @@ def _estimate_center(frame: np.ndarray, sampling: float, demodulation: float | N
 
 def _times(given: Parameters) -> np.ndarray | None:
     frames, transmits = given.contents.channels.shape[:2]
-    if "frame_rate" not in given.options and (times := given.get("times")) is not None:
+    if "frame_rate" not in given.options and (times := given.array("times")) is not None:
         if times.shape != (frames,) or not np.isfinite(times).all():
             raise ValueError(f"its {frames} frames need as many finite times, not an array of {times.shape}")
         return times
-    rate = given.get(
-        "frame_rate", prf / transmits if (prf := given.get("prf")) else None, "file, from the PRF"
+    rate = given.number(
+        "frame_rate", prf / transmits if (prf := given.number("prf")) else None, "file, from the PRF"
     )
     if rate is None:
         return None

@@ -1,9 +1,11 @@
 """Parameters from a file and the user, with a record of where each came from."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import overload
 
 import numpy as np
 
+from usjax.geometry import Probe
 from usjax.io.channels.contents import PER_TRANSMIT, Contents
 
 _TABLES = ("sources", "foci", "origins", "delays", "apodizations", "receive_apertures")
@@ -16,42 +18,53 @@ class Parameters:
     `transmits` are the indices of the chosen waves, to which every per-transmit value is cut.
     """
 
-    def __init__(self, contents: Contents, options: dict[str, Any], transmits: np.ndarray) -> None:
+    def __init__(self, contents: Contents, options: Mapping[str, object], transmits: np.ndarray) -> None:
         self.contents, self.transmits = contents, transmits
         self.options = {name: value for name, value in options.items() if value is not None}
         self.provenance: dict[str, str] = {}
 
-    def get(self, name: str, default: object = None, source: str = "default") -> Any:
-        if name in self.options:
-            self.provenance[name] = "option"
-            return self._shaped(name, self.options[name])
-        if (value := self.stated(name)) is not None:
-            self.provenance[name] = self.contents.provenance.get(name, "file")
-            return value
+    def preset(self) -> Probe | None:
+        """The probe that is named, if one is."""
+        name = self._chosen("probe")
+        return Probe.preset(str(name)) if name else None
+
+    @overload
+    def number(self, name: str, default: float, source: str = ...) -> float: ...
+    @overload
+    def number(self, name: str, default: float | None = ..., source: str = ...) -> float | None: ...
+    def number(self, name: str, default: float | None = None, source: str = "default") -> float | None:
+        """`source` says where the default comes from."""
+        if (value := self._chosen(name)) is not None:
+            return _one_number(name, value)
         if default is not None:
             self.provenance[name] = source
         return default
 
-    def stated(self, name: str) -> Any:
-        """The file's own value, whatever the options say."""
-        value = getattr(self.contents, name)
-        return None if value is None else self._shaped(name, value)
+    def array(self, name: str) -> np.ndarray | None:
+        return None if (value := self._chosen(name)) is None else self._shaped(name, value)
 
-    def _shaped(self, name: str, value: object) -> str | float | np.ndarray:
-        """Files wrap numbers and vectors in axes of length one, and repeat a number for each transmit."""
-        if isinstance(value, str):
-            return value
-        array = np.asarray(value)
-        if array.dtype.kind not in "biuf" or not array.size:
-            raise TypeError(f"{name} must be real numbers")
-        array = np.squeeze(array.astype(np.float64))
-        if name in PER_TRANSMIT:
-            return self._per_transmit(name, array)
-        if name in ("positions", "normals", "times"):
-            return np.atleast_1d(array)
-        if len(np.unique(array)) != 1:
-            raise ValueError(f"{name} must be one number, but has {len(np.unique(array))} different values")
-        return array.flat[0].item()
+    def per_transmit(self, name: str, default: float) -> np.ndarray:
+        """A number for each chosen transmit."""
+        if (values := self.array(name)) is not None:
+            return values
+        self.provenance[name] = "default"
+        return np.full(len(self.transmits), default)
+
+    def stated(self) -> "Parameters":
+        """The file's own values, whatever the options say."""
+        return Parameters(self.contents, {}, self.transmits)
+
+    def _chosen(self, name: str) -> object:
+        if name in self.options:
+            self.provenance[name] = "option"
+            return self.options[name]
+        if (value := getattr(self.contents, name)) is not None:
+            self.provenance[name] = self.contents.provenance.get(name, "file")
+        return value
+
+    def _shaped(self, name: str, value: object) -> np.ndarray:
+        array = _real(name, value)
+        return self._per_transmit(name, array) if name in PER_TRANSMIT else np.atleast_1d(array)
 
     def _per_transmit(self, name: str, array: np.ndarray) -> np.ndarray:
         count = self.contents.channels.shape[1]
@@ -64,3 +77,18 @@ class Parameters:
         if len(array) != count or array.ndim != 1 + (name in _TABLES):
             raise ValueError(f"the data has {count} transmits, but {name} has shape {array.shape}")
         return array[self.transmits]
+
+
+def _real(name: str, value: object) -> np.ndarray:
+    """Without the axes of length one in which files wrap numbers and vectors."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf" or not array.size:
+        raise TypeError(f"{name} must be real numbers")
+    return np.squeeze(array.astype(np.float64))
+
+
+def _one_number(name: str, value: object) -> float:
+    """A file may repeat it for each transmit."""
+    if len(values := np.unique(_real(name, value))) != 1:
+        raise ValueError(f"{name} must be one number, but has {len(values)} different values")
+    return values.item()

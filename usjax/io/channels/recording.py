@@ -2,12 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import EllipsisType
+from typing import SupportsIndex, TypeAlias, overload
 
+import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
 from usjax.acquisition import Acquisition
+
+Index: TypeAlias = SupportsIndex | slice | EllipsisType | list | np.ndarray | None
 
 
 class Channels:
@@ -37,16 +41,20 @@ class Channels:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
 
-    def __getitem__(self, key: Any) -> Any:
+    @overload
+    def __getitem__(self, key: int | slice) -> np.ndarray: ...
+    @overload
+    def __getitem__(self, key: Index | tuple[Index, ...]) -> np.ndarray | np.generic: ...
+    def __getitem__(self, key: Index | tuple[Index, ...]) -> np.ndarray | np.generic:
         first, *rest = (key or (...,)) if isinstance(key, tuple) else (key,)
-        if first is None or first is ... or (np.ndim(first) > 1 and np.asarray(first).dtype == bool):
+        if first is None or first is ... or ((mask := np.asarray(first)).ndim > 1 and mask.dtype == bool):
             return self[:][key]
         chosen = np.arange(len(self))[first]
         if np.ndim(chosen) == 0 and not rest:
             return self._gather(chosen[None])[0]
         if not isinstance(first, slice):
-            chosen, places = np.unique(chosen, return_inverse=True)
-            first = places.reshape(np.shape(np.arange(len(self))[first]))
+            distinct, places = np.unique(chosen, return_inverse=True)
+            chosen, first = distinct, places.reshape(chosen.shape)
         return self._gather(chosen)[(slice(None) if isinstance(first, slice) else first, *rest)]
 
     def _gather(self, chosen: np.ndarray) -> np.ndarray:
@@ -76,7 +84,7 @@ class Recording:
         notes: What else the reader assumed, as text under a name such as `channel map`.
     """
 
-    channels: Any
+    channels: Channels | np.ndarray | jax.Array
     acquisition: Acquisition
     times: np.ndarray | None = None
     format: str | None = None

@@ -1,7 +1,6 @@
 """Writing channel data in our own format."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from usjax.io.errors import PathLike
 from usjax.io.outputs.hdf5 import CHANNELS, CHANNELS_VERSION, VERSION, creating_ours
 
 
-def save(path: PathLike, recording: Recording, *, settings: Mapping[str, Any] | None = None) -> None:
+def save(path: PathLike, recording: Recording, *, settings: Mapping[str, object] | None = None) -> None:
     """Write channel data that `usjax.load` reads back. `settings`, on how it was made, are kept as JSON."""
     acquisition = recording.acquisition
     fields = vars(acquisition) | {

@@ -48,6 +48,8 @@ class _Element:
             position = after
 
     def stored(self, shape: tuple[int, ...] | None = None) -> Stored:
+        if self.type not in _TYPES:
+            raise ValueError("is damaged: an array has a type that MATLAB does not write")
         dtype = np.dtype(self.byte_order + _TYPES[self.type])
         shape = shape or (self.size // dtype.itemsize,)
         if math.prod(shape) * dtype.itemsize != self.size:

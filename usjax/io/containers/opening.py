@@ -46,6 +46,8 @@ def _open(path: Path, head: bytes) -> Tree:
         return read_hdf5(path, matlab=head.startswith(b"MATLAB"))
     if head[124:128] in _MAT5_MARKS:
         return read_mat5(KeptOpen(path.open("rb")), KeptOpen(tempfile.TemporaryFile()))
+    if head.startswith(b"MATLAB"):
+        raise ValueError("is a MATLAB file that is cut short or damaged, in its header")
     raise UnknownContainerError("is not an HDF5, MATLAB (v5 to v7.3), .npz or .npy file, or is cut short")
 
 

@@ -4,12 +4,13 @@ import dataclasses
 import difflib
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from usjax._core.limits import MAX_ENTRIES, MAX_PARAMETER_VALUES
+from usjax.io.containers.streams import KeptOpen
 
 MAX_DEPTH = 8
 At: TypeAlias = tuple[int | slice, ...]
@@ -29,7 +30,7 @@ class Stored:
 
     @classmethod
     def mapped(
-        cls, file: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype, order: Literal["C", "F"]
+        cls, file: KeptOpen, offset: int, shape: tuple[int, ...], dtype: np.dtype, order: Literal["C", "F"]
     ) -> "Stored":
         """Raw values in an open file. Each read maps it afresh, so that pages do not pile up in memory."""
         if not math.prod(shape):
@@ -69,7 +70,7 @@ class Tree:
     def __init__(
         self,
         names: Iterable[str],
-        open_entry: Callable[[str], Any],
+        open_entry: Callable[[str], "Entry"],
         attribute: Callable[[str], object] | None = None,
     ) -> None:
         self.names, self._open = dict.fromkeys(names), open_entry
@@ -78,10 +79,10 @@ class Tree:
         self._values_read = [0]  # Shared by a file's groups: links can repeat one large array without end.
 
     @classmethod
-    def of(cls, entries: dict[str, Any]) -> "Tree":
+    def of(cls, entries: Mapping[str, "Entry"]) -> "Tree":
         return cls(entries, entries.__getitem__)
 
-    def get(self, key: str) -> Any:
+    def get(self, key: str) -> "Entry | None":
         """The entry at `key`, or None. An HDF5 attribute of a group counts as an entry."""
         name, _, rest = key.strip("/").partition("/")
         if name in self.names:
@@ -98,9 +99,14 @@ class Tree:
     def __contains__(self, key: str) -> bool:
         return self.get(key) is not None
 
-    def __getitem__(self, key: str) -> Any:
+    def __getitem__(self, key: str) -> "Entry":
         if (entry := self.get(key)) is None:
             raise ValueError(f"holds no {key!r}.{suggest(key, (name for name, _ in self.walk()))}")
+        return entry
+
+    def group(self, key: str) -> "Tree":
+        if not isinstance(entry := self[key], Tree):
+            raise ValueError(f"{key!r} is not a group or a struct")
         return entry
 
     def stored(self, key: str) -> Stored:
@@ -140,17 +146,20 @@ class Tree:
     def ordered(self) -> list[str]:
         return counting_order(self.names)
 
-    def walk(self, limit: int = 2000, depth: int = MAX_DEPTH) -> Iterator[tuple[str, "Tree | Stored | str"]]:
+    def walk(self, limit: int = 2000, depth: int = MAX_DEPTH) -> Iterator[tuple[str, "Entry"]]:
         """Up to `limit` entries with their keys, the shallowest first. Links may form cycles."""
         queue = [("", self)]
         for prefix, tree in queue:
             for name in tree.ordered():
                 if (limit := limit - 1) < 0:
                     return
-                entry = tree.get(name)
+                entry = tree[name]
                 yield prefix + name, entry
                 if isinstance(entry, Tree) and prefix.count("/") < depth:
                     queue.append((f"{prefix}{name}/", entry))
+
+
+Entry: TypeAlias = Tree | Stored | str
 
 
 def counting_order(names: Iterable[str]) -> list[str]:

@@ -10,7 +10,6 @@ from usjax.io.containers.opening import UnknownContainerError, open_tree
 from usjax.io.errors import FileError, PathLike
 
 READERS = (native, verasonics, uff, picmus, zea, cubdl, must, epfl)
-"""Verasonics comes before UFF, whose search would open every struct of a workspace."""
 
 
 class UnknownLayoutError(FileError):

@@ -1,7 +1,6 @@
 """MATLAB files as users of MUST and PyMUST save them: an array, and a struct of parameters."""
 
 import re
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,7 @@ def parts(tree: Tree) -> list[str]:
 def read(tree: Tree, part: str) -> Contents:
     """Time zero is the first element's firing, and IQ phase is counted from it."""
     # MUST ignores the case of fields, and scripts often save the waves beside the struct.
-    keys = [f"{part}/{name}" for name in tree[part].names] + list(tree.names)
+    keys = [f"{part}/{name}" for name in tree.group(part).names] + list(tree.names)
 
     def fields(*names: str) -> list[np.ndarray]:
         found = (_numbers(tree, key) for name in names for key in keys if key.split("/")[-1].lower() == name)
@@ -56,7 +55,8 @@ def read(tree: Tree, part: str) -> Contents:
         radius=field("radius"),
         width=pitch - kerf if width is None and kerf is not None and pitch is not None else width,
         bandwidth=None if bandwidth is None else bandwidth / 100,
-        **waves,
+        delays=waves.get("delays"),
+        angles=waves.get("angles"),
         apodizations=apodizations,
         start_time=field("t0"),
         time_zero="first_firing",
@@ -76,16 +76,16 @@ def _numbers(tree: Tree, key: str) -> np.ndarray | None:
 
 def _channels(
     tree: Tree, name: str, delays: list[np.ndarray], angles: list[np.ndarray]
-) -> tuple[Frames, dict[str, Any]]:
+) -> tuple[Frames, dict[str, np.ndarray]]:
     """The data and its waves. A third axis holds waves if the delays or angles count several.
 
     A loop over waves leaves the last one in the struct, so a variable with one for each comes first.
     """
     if isinstance(cells := tree[name], Tree):
         pieces = [arrange(cells.stored(cell), ["sample", "element"]) for cell in cells.ordered()]
-        shape = (pieces[0].shape[3], pieces[0].shape[2], len(pieces))
+        shape: tuple[int, ...] = (pieces[0].shape[3], pieces[0].shape[2], len(pieces))
     else:
-        shape = cells.shape
+        shape = tree.stored(name).shape
     stated = [(each.size // shape[1], {"delays": each}) for each in delays]
     stated += [(each.size, {"angles": each}) for each in angles]
     count, waves = min(stated, key=lambda entry: entry[0] not in shape[2:3], default=(1, {}))

@@ -2,7 +2,7 @@
 
 from usjax.io.channels.contents import Contents
 from usjax.io.channels.stored_samples import AXES, arrange
-from usjax.io.containers.tree import Tree
+from usjax.io.containers.tree import At, Tree
 
 NAME = "PICMUS"
 GROUP = "US/US_DATASET0000"
@@ -16,13 +16,13 @@ def parts(tree: Tree) -> list[str]:
 
 def read(tree: Tree, part: str) -> Contents:
     """The layout has no centre frequency, and others reuse it for probes of their own."""
-    group = tree[part]
+    group = tree.group(part)
     modulation = group.number("modulation_frequency", 0.0)
     data = group.stored("data/real")
     imaginary = group.stored("data/imag") if "data/imag" in group else None
     axes = AXES[-len(data.shape) :]
     arrange(data, axes)  # Refuses its size before any of it is read.
-    first_wave = (*[0] * (len(data.shape) - 2), slice(None), slice(None))
+    first_wave: At = (*[0] * (len(data.shape) - 2), slice(None), slice(None))
     if imaginary and imaginary.shape == data.shape and imaginary.read(first_wave).any():  # Blank for RF.
         data = group.stored("data")
     prf = group.number("PRF", 0.0)

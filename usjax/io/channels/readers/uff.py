@@ -21,6 +21,8 @@ def parts(tree: Tree) -> list[str]:
 
     Its fields identify it, because reading its `class` from a damaged file can hang the HDF5 library.
     """
+    if tree.is_matlab:  # USTB writes plain HDF5, and the search would open every struct of a workspace.
+        return []
     groups = dict(_groups(tree))
     complete = [
         key for key, names in groups.items() if {"data", "sequence", "probe"} <= names and "scan" not in names
@@ -42,12 +44,12 @@ def parts(tree: Tree) -> list[str]:
 
 
 def read(tree: Tree, part: str) -> Contents:
-    group = tree[part]
-    sequence = group["sequence"]
-    waves = [sequence] if "source" in sequence.names else [sequence[name] for name in sequence.ordered()]
+    group = tree.group(part)
+    sequence = group.group("sequence")
+    waves = [sequence] if "source" in sequence.names else [*map(sequence.group, sequence.ordered())]
     if not waves:
         raise ValueError(f"is UFF whose channel data {part!r} has an empty sequence")
-    data, (positions, width) = group.stored("data"), _elements(group["probe"])
+    data, (positions, width) = group.stored("data"), _elements(group.group("probe"))
     # MATLAB drops the last axes if they have one entry, and we see the axes in reverse.
     frames_only = len(data.shape) == 3 and len(waves) == 1
     contents = Contents(
@@ -64,7 +66,7 @@ def read(tree: Tree, part: str) -> Contents:
     )
     if contents.channels.shape[1] != len(waves):
         raise ValueError(f"its sequence has {len(waves)} waves, but its data {contents.channels.shape[1]}")
-    return with_waves(contents, waves, group.number("sound_speed", 1540.0))
+    return with_waves(contents, waves, positions[:, [0, 2]], group.number("sound_speed", 1540.0))
 
 
 def _groups(tree: Tree) -> Iterator[tuple[str, set[str]]]:

@@ -20,8 +20,10 @@ _WALKING_F_NUMBER = 2.0
 """What USTB takes for the beams of a linear scan where it needs their width."""
 
 
-def with_waves(contents: Contents, waves: list[Tree], sound_speed: float) -> Contents:
-    """`contents`, which has the elements' positions, with the waves of the sequence."""
+def with_waves(
+    contents: Contents, waves: list[Tree], elements: Float[np.ndarray, "element 2"], sound_speed: float
+) -> Contents:
+    """`contents`, with the waves of the sequence."""
     kinds, delays = _column(waves, "wavefront", _SPHERICAL), _column(waves, "delay")
     if (kinds == _PHOTOACOUSTIC).any():
         raise ValueError("holds photoacoustic data, which is not supported")
@@ -34,7 +36,7 @@ def with_waves(contents: Contents, waves: list[Tree], sound_speed: float) -> Con
     if plane.all():
         return dataclasses.replace(contents, angles=angles, clock_zero=delays)
 
-    elements, sources = contents.positions[:, [0, 2]], np.where(plane[:, None], 0, _points(waves, "source"))
+    sources = np.where(plane[:, None], 0, _points(waves, "source"))
     single = ~plane & on_array(sources, elements)
     focused = ~plane & ~single & (sources[:, 1] > _ROUNDING)
     to_origin = np.linalg.norm(sources, axis=1) / _column(waves, "sound_speed", sound_speed)
@@ -95,7 +97,7 @@ def _fired(waves: list[Tree], elements: int) -> tuple[Bool[np.ndarray, "wave ele
 
 def _with_beams(contents: Contents, waves: list[Tree], elements: Float[np.ndarray, "element 2"]) -> Contents:
     """With the centre and the width of each focused beam's aperture."""
-    foci, (fired, is_stated) = contents.foci, _fired(waves, len(elements))
+    foci, (fired, is_stated) = np.asarray(contents.foci), _fired(waves, len(elements))
     pitch = np.linalg.norm(np.diff(elements, axis=0), axis=1).mean() if len(elements) > 1 else 0.0
     if is_stated:
         groups = [elements[row] for row in fired]

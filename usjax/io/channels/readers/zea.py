@@ -26,10 +26,10 @@ def parts(tree: Tree) -> list[str]:
 
 def read(tree: Tree, part: str) -> Contents:
     """The clock starts with the delays, and IQ phase is counted from the first sample."""
-    track = tree if part == "data" else tree["tracks"][part]
-    scan = track["scan"]
+    track = tree if part == "data" else tree.group(f"tracks/{part}")
+    scan = track.group("scan")
     channels = arrange(track.stored("data/raw_data"), ["frame", "transmit", "sample", "element", "iq"])
-    (frames, transmits, *_), probe = channels.shape, tree.get("probe") or scan
+    (frames, transmits, *_), probe = channels.shape, tree.group("probe") if "probe" in tree else scan
     positions, listening = probe.array("probe_geometry"), None
     if (receiving := scan.optional("rx_aperture_indices")) is not None:
         channels, listening = _on_elements(channels, receiving, len(positions))
@@ -96,11 +96,11 @@ def _through_lens(contents: Contents, thickness: float, lens_speed: float, sound
             f"has a lens of {thickness:g} m at {lens_speed:g} m/s, which cannot be right: check their units"
         )
     ratio = lens_speed / SPEED.number("sound_speed", sound_speed)
-    positions = in_plane("element positions", contents.positions)
+    positions = in_plane("element positions", np.asarray(contents.positions))
     return dataclasses.replace(
         contents,
         positions=positions + thickness * (1 - ratio) * face_normals(positions),
-        pulse_delay=contents.pulse_delay + 2 * thickness * (1 - ratio**2) / lens_speed,
+        pulse_delay=np.asarray(contents.pulse_delay) + 2 * thickness * (1 - ratio**2) / lens_speed,
     )
 
 
@@ -141,10 +141,10 @@ def _time_to_peak(scan: Tree, center_frequency: np.ndarray) -> np.ndarray:
     def peak(pulse: np.ndarray) -> float:
         return np.abs(hilbert(pulse.ravel(), 2 * pulse.size)).argmax() / _WAVEFORM_RATE
 
-    stored = scan["waveforms_two_way"]
-    listed = isinstance(stored, Tree)  # Earlier files list the different pulses, and index them.
+    # Earlier files list the different pulses, and index them.
+    listed = stored if isinstance(stored := scan["waveforms_two_way"], Tree) else None
     rows = scan.array("tx_waveform_indices").ravel() if listed else scan.array("waveforms_two_way")
     if len(rows) > MAX_COUNT:
         raise ValueError(f"has {len(rows):,} pulses, past the limit of {MAX_COUNT:,} transmits")
-    names = stored.ordered() if listed else []
-    return np.array([peak(stored.array(names[int(row)]) if listed else row) for row in rows])
+    names = listed.ordered() if listed else []
+    return np.array([peak(listed.array(names[int(row)]) if listed else row) for row in rows])

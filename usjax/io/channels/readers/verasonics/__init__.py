@@ -38,7 +38,7 @@ def read(tree: Tree, part: str, channel_map: ChannelMap | None = None) -> Conten
     """Delays, depths and the pulse's peak are stored in periods of `Trans.frequency`."""
     if isinstance(found := find_parts(tree)[part], ValueError):
         raise ValueError(str(found))
-    sequence, trans = found.sequence, tree["Trans"]
+    sequence, trans = found.sequence, tree.group("Trans")
     mode, transmits = sequence.first.mode, sequence.frames[0]
     if mode.name not in frequencies.HALF_BANDS:
         raise ValueError(f"has the sample mode {mode.name}, which is not supported")

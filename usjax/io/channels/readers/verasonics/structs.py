@@ -3,23 +3,26 @@
 import numpy as np
 
 from usjax._core.limits import MAX_PARAMETER_VALUES
-from usjax.io.containers.tree import Stored, Tree
+from usjax.io.containers.tree import Entry, Stored, Tree
 
 
 class Structs:
     """A struct array, indexed from 1 as in MATLAB. An empty field counts as a missing one."""
 
     def __init__(self, tree: Tree, key: str) -> None:
-        self.name, self._fields = key.replace("/", "."), tree.get(key)
-        if not isinstance(self._fields, Tree) or not self._fields.names:
+        self.name = key.replace("/", ".")
+        if not isinstance(fields := tree.get(key), Tree) or not fields.names:
             raise ValueError(f"its {self.name} is not a struct, as the scanner's is")
+        self._fields = fields
         # MATLAB stores an array of one struct as a plain struct, whose fields are not cells.
-        firsts = [self._fields.get(name) for name in list(self._fields.names)[:3]]
-        self._is_array = all(isinstance(field, Tree) and "1" in field.names for field in firsts)
+        firsts = list(fields.names)[:3]
+        self._is_array = all(
+            isinstance(cells := fields[name], Tree) and "1" in cells.names for name in firsts
+        )
         self._values_read = 0
-        self.indices = range(1, len(firsts[0].names) + 1 if self._is_array else 2)
+        self.indices = range(1, len(fields.group(firsts[0]).names) + 1 if self._is_array else 2)
 
-    def _entry(self, field: str, index: int) -> Tree | Stored | str | None:
+    def _entry(self, field: str, index: int) -> Entry | None:
         if index not in self.indices:
             raise ValueError(f"refers to {self.name}({index}), but has only {len(self.indices)}")
         return self._fields.get(f"{field}/{index}" if self._is_array else field)
