@@ -12,7 +12,7 @@ Stated: TypeAlias = ArrayLike | None
 
 PER_TRANSMIT = (
     *("angles", "sources", "foci", "apertures", "origins", "delays", "apodizations"),
-    *("receive_apertures", "start_time", "clock_zero", "pulse_delay"),
+    *("receive_apertures", "start_time", "clock_zero", "pulse_delay", "presumed_firing"),
 )
 
 
@@ -32,11 +32,13 @@ class Contents:
         time_zero: When that clock starts: as the wave crosses the `origin`, or at the `first_firing`.
             With `delays`, it starts when they do. None leaves it to the kind of wave.
         clock_zero: How much later still it starts.
+        presumed_firing: For single elements with no `time_zero`: when the format has each fire on the file's
+            clock, if not at zero. Their echoes may overrule it.
         pulse_delay: How long after its travel time an echo peaks, from the pulse's length and the lens.
         phase_zero: What IQ phase is counted from: the file's `clock`, or the `first_sample`.
         prf: Transmits per second, which stands in for a frame rate.
         provenance: For a value that a reader supplies itself, where it comes from.
-        notes: What else a reader assumed, as text under a name.
+        notes: What else a reader assumed, as text under a name. `provenance` may give a note's source.
     """
 
     channels: Frames
@@ -68,6 +70,7 @@ class Contents:
     start_time: Stated = None
     time_zero: str | None = "origin"
     clock_zero: Stated = None
+    presumed_firing: Stated = None
     pulse_delay: Stated = None
     phase_zero: str = "clock"
 

@@ -11,7 +11,7 @@ from usjax._core.limits import MAX_WAVELENGTHS
 from usjax._core.units import FRAME_RATE, FREQUENCY, SPEED, TIME
 from usjax.acquisition import Acquisition
 from usjax.io.channels import readers
-from usjax.io.channels.clock import start_times
+from usjax.io.channels.clock import FirstFrame, start_times
 from usjax.io.channels.descriptor import read_described
 from usjax.io.channels.frame_reader import FrameReader
 from usjax.io.channels.geometry import build_probe, build_transmits
@@ -105,7 +105,11 @@ def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) 
     first, offset = reader.without_offsets(0)
     if offset:
         given.provenance.setdefault("offset", "estimate")
-    acquisition, phase_zero = _acquisition(given, first)
+
+    def first_in_file(transmits: np.ndarray) -> np.ndarray:
+        return FrameReader(path, stored, np.array([0]), transmits, reader.offset, None).without_offsets(0)[0]
+
+    acquisition, phase_zero = _acquisition(given, first, first_in_file)
     channels = reader.channels(first, acquisition, np.exp(-2j * np.pi * acquisition.carrier * phase_zero))
     times = _times(given)
     return Recording(
@@ -117,11 +121,13 @@ def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) 
         given.provenance,
         transmit_numbers=tuple(given.transmits.tolist()),
         transmits_in_file=stored.shape[1],
-        notes=given.contents.notes,
+        notes=given.notes,
     )
 
 
-def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.ndarray]:
+def _acquisition(
+    given: Parameters, frame: np.ndarray, first_in_file: FirstFrame
+) -> tuple[Acquisition, np.ndarray]:
     """The acquisition, and the time in each transmit from which the file counts IQ phase."""
     if (sampling := given.number("sampling_frequency")) is None:
         raise ValueError("does not give the sampling frequency")
@@ -152,7 +158,7 @@ def _acquisition(given: Parameters, frame: np.ndarray) -> tuple[Acquisition, np.
             "check the sampling and centre frequencies"
         )
     transmits, clock_zero = build_transmits(given, probe, speed)
-    start = TIME.array("start_time", start_times(given, probe, transmits, clock_zero, speed))
+    start = TIME.array("start_time", start_times(given, probe, transmits, clock_zero, speed, first_in_file))
     stated = given.stated().array("start_time") if given.contents.phase_zero == "clock" else None
     phase_zero = start if stated is None else start - np.nan_to_num(stated)
     start = start[0] if np.ptp(start) == 0 else start

@@ -21,7 +21,8 @@ class Parameters:
     def __init__(self, contents: Contents, options: Mapping[str, object], transmits: np.ndarray) -> None:
         self.contents, self.transmits = contents, transmits
         self.options = {name: value for name, value in options.items() if value is not None}
-        self.provenance: dict[str, str] = {}
+        self.notes = dict(contents.notes)
+        self.provenance = {name: source for name, source in contents.provenance.items() if name in self.notes}
 
     def preset(self) -> Probe | None:
         """The probe that is named, if one is."""

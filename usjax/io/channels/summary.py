@@ -89,14 +89,12 @@ def _parameters(recording: Recording) -> Iterator[tuple[str, str, str]]:
     ]:
         if value is not None:
             yield name.replace("_", " "), f"{_span(scale * value)} {unit}", source[name]
-    if "time_zero" in source:
-        yield "time zero", "each element's firing", source["time_zero"]
     if source.get("pulse_delay", "").startswith("default:"):  # A dataset's own. The plain default is none.
         yield "pulse delay", "taken off the start time", source["pulse_delay"]
     if rate := frame_rate(recording.times):
         yield "frame rate", f"{rate:.5g} Hz", source["times"]
     for name, note in recording.notes.items():
-        yield name, note, "default"
+        yield name, note, source.get(name, "default")
 
 
 def _waves(transmits: Transmits) -> str:

@@ -42,6 +42,11 @@ def with_waves(
     to_origin = np.linalg.norm(sources, axis=1) / _column(waves, "sound_speed", sound_speed)
     if single.all():
         firing = _firing_times(sources, to_origin, delays)
+        if not np.ptp(delays) and np.asarray(contents.start_time).size == 1:
+            # Either the samples were moved onto USTB's clock, or the writer left the delays out.
+            return dataclasses.replace(
+                contents, sources=sources, time_zero=None, clock_zero=delays, presumed_firing=firing
+            )
         return dataclasses.replace(
             contents, sources=sources, time_zero="first_firing", clock_zero=delays - firing
         )
