@@ -64,7 +64,7 @@ def test_the_map_runs_through_the_adapter(load):
 def test_a_map_that_stops_at_the_plug_is_checked_against_the_echoes(load, tmp_path):
     script = flash()
     connector = script.trans.pop("Connector").ravel().astype(int)
-    with pytest.raises(FileError, match=r"out of order by Trans.ConnectorES.*--channel-map"):
+    with pytest.raises(FileError, match=r"out of order by Trans.ConnectorES.*give `channel_map` as"):
         load(script)
     assert_hears(load(script, channel_map=connector).channels[0], script, [1])
     typed = RecordingOptions(channel_map=str(connector.tolist()))
@@ -179,6 +179,7 @@ def test_b_mode_and_doppler_are_parts(angle, settings, load):
         script.acquisitions = script.acquisitions[3:] + script.acquisitions[:3]
     image, doppler = load(workspace := script.run(pages=2)), load(workspace, part="1b")
     assert "part 1 (of 1, 1b)" in image.format and "1b is 1 wave in" in image.notes["parts"]
+    assert [note[:12] for note in reading_notes(image) if "1b is" in note] == ["Part 1 is 3 "]
     assert_hears(image.channels[1], script, [1, 2, 3])
     np.testing.assert_allclose(image.times, [0, 1300e-6])
     assert doppler.channels.shape[:2] == (8, 1)
@@ -398,3 +399,26 @@ def test_blank_and_coded_buffers_are_refused(load):
     script.acquire(script.transmit(5), mode=1)
     with pytest.raises(FileError, match="coded sequences"):
         load(script)
+
+
+@pytest.mark.parametrize("apertures_first", [False, True])
+def test_three_whole_apertures_of_a_multiplexer_are_one_even_plane_wave(apertures_first, load):
+    script = Script()
+    script.multiplex(22)
+    steps = [(angle, aperture) for angle in (-6, 6) for aperture in (1, 6, 11)]
+    steps = steps if apertures_first else sorted(steps, key=lambda step: step[1])
+    sums = {-6: 0, 6: 0}
+    for angle, aperture in steps:
+        on = script.apertures[:, aperture - 1] > 0
+        script.acquire(tx := script.transmit(angle, apod=on, aperture=aperture), on, aperture=aperture)
+        sums[angle] += script.expected(tx) * on[:, None]
+    recording, times_heard = load(script), (script.apertures[:, ::5] > 0).sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(recording.channels[0], np.stack([*sums.values()]) / times_heard, atol=1)
+    np.testing.assert_allclose(recording.acquisition.angles, np.radians([-6, 6]), atol=1e-6)
+
+
+def test_echoes_out_of_order_by_a_complete_map_get_a_line_of_their_own(load):
+    script = flash(columns=32)
+    workspace = script.run()
+    workspace["Trans"]["Connector"] = np.random.default_rng(1).permutation(32) + 1.0
+    assert reading_notes(load(workspace))[-1].startswith("The channels look out of order")

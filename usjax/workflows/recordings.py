@@ -9,6 +9,7 @@ import numpy as np
 
 import usjax
 from usjax.io.channels.descriptor import files_beside
+from usjax.io.channels.readers.verasonics import OUT_OF_ORDER
 from usjax.io.channels.recording import Recording
 from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, frame_rate, parameters
 from usjax.io.cines.cine import Cine
@@ -122,5 +123,12 @@ def stored_assumptions(settings: Mapping[str, object]) -> list[Parameter]:
 def reading_notes(recording: Recording) -> list[str]:
     """What a user should know of how a file was read: which of its parts, and what was assumed."""
     several = ", part " in str(recording.format)
-    part = [f"Read {recording.format}: choose another with `part`"] if several else []
-    return [*part, *assumption_notes(assumptions(recording))]
+    notes = [f"Read {recording.format}: choose another with `part`"] if several else []
+    if "parts" in recording.notes:
+        notes.append(f"Part {recording.notes['parts']}")
+    notes += assumption_notes(assumptions(recording))
+    if recording.notes.get("channel map", "").endswith(OUT_OF_ORDER):
+        notes.append(
+            "The channels look out of order. If the image is fog, give each element's column as `channel_map`"
+        )
+    return notes

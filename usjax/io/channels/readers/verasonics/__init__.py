@@ -16,6 +16,7 @@ from usjax.io.channels.readers.verasonics.workspace import Part, find_parts
 from usjax.io.containers.tree import Tree
 
 NAME = "Verasonics"
+OUT_OF_ORDER = "though the echoes look out of order"
 _NEEDED = ("RcvData", "Trans", "TX", "TW", "Receive")
 _IN_ORDER = 0.75
 """The least `share_in_order` of a right map. Real echoes give 1, and 0.4 once shuffled within sixteens."""
@@ -68,7 +69,7 @@ def read(tree: Tree, part: str, channel_map: ChannelMap | None = None) -> Conten
         pulse_delay=np.array([each.shots[0].pulse.peak for each in transmits]) / frequency + 2 * lens,
         phase_zero="first_sample",
         times=times,
-        provenance={"center_frequency": source},
+        provenance={"center_frequency": source, "parts": "file"},
         notes=wiring_notes | _sequence_notes(tree, sequence) | page_notes | time_notes,
     )
 
@@ -94,7 +95,7 @@ def _wiring(tree: Tree, part: Part, page: int, choice: ChannelMap | None) -> tup
         if (share_in_order(other) or 0) >= _IN_ORDER:
             return other, {"channel map": f"{other.name}, as the echoes are out of order by {first.name}"}
     if first.is_whole:
-        return first, {"channel map": f"{first.name}, though the echoes look out of order: see --channel-map"}
+        return first, {"channel map": f"{first.name}, {OUT_OF_ORDER}"}
     raise ValueError(
         f"its echoes are out of order by {first.name}, which may not be how the columns of RcvData were "
         f"wired. Save Trans after VSX has run, or {wiring.ADVICE}"

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
@@ -11,6 +12,10 @@ from jaxtyping import Float
 from usjax.io.channels.readers.verasonics.shots import SAME_DELAY, Shot
 
 Item = TypeVar("Item")
+_LEAST_OVERLAP = 4
+"""In elements. The edges of two different beams may share a delay or two."""
+_MOST_PLANE_WAVES = 256
+"""How far back the earlier step of a plane wave is looked for."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,12 +24,12 @@ class Transmit:
 
     shots: tuple[Shot, ...]
 
-    @property
+    @functools.cached_property
     def sending(self) -> Float[np.ndarray, " element"]:
         """The transmit apodization."""
         return self._where_fired([shot.sending for shot in self.shots])
 
-    @property
+    @functools.cached_property
     def delays(self) -> Float[np.ndarray, " element"]:
         return self._where_fired([shot.delays for shot in self.shots])
 
@@ -39,6 +44,11 @@ class Transmit:
         first = np.argmax([shot.sending != 0 for shot in self.shots], axis=0)
         return np.take_along_axis(np.array(values), first[None], axis=0)[0]
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether at least half of the array fires, as for a plane wave."""
+        return bool(np.mean(self.sending != 0) >= 0.5)
+
     def is_continued_by(self, other: "Transmit") -> bool:
         """Whether that sends the same wavefront from the next aperture, to hear it with other elements.
 
@@ -47,12 +57,11 @@ class Transmit:
         ours, theirs = self.shots[0], other.shots[0]
         if ours.aperture == theirs.aperture or ours.wave[2:] != theirs.wave[2:]:
             return False
-        both, heard = (self.sending != 0) & (other.sending != 0), other.hearing > 0
-        return bool(
-            both.any()
-            and np.abs(self.delays - other.delays)[both].max() <= SAME_DELAY
-            and np.mean(self.hearing[heard] > 0) <= 0.5
-        )
+        both = (self.sending != 0) & (other.sending != 0)
+        if both.sum() < _LEAST_OVERLAP or np.abs(self.delays - other.delays)[both].max() > SAME_DELAY:
+            return False
+        # Narrow beams that walk along the array hear much the same elements, and must stay apart.
+        return other.is_wide or bool(np.mean(self.hearing[other.hearing > 0] > 0) <= 0.5)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,9 +135,14 @@ def _sequence(shots: list[Shot]) -> Sequence:
     transmits: list[Transmit] = []
     for same_wave in _grouped((each[0] for each in repeats), lambda shot: shot.wave):
         transmit = Transmit(tuple(same_wave))
-        if transmits and transmits[-1].is_continued_by(transmit):
-            transmit = Transmit(transmits.pop().shots + transmit.shots)
-        transmits.append(transmit)
+        # A script may send all its plane waves from one aperture before it moves to the next.
+        reach = _MOST_PLANE_WAVES if transmit.is_wide else 1
+        for place in range(len(transmits))[::-1][:reach]:
+            if transmits[place].is_continued_by(transmit):
+                transmits[place] = Transmit(transmits[place].shots + transmit.shots)
+                break
+        else:
+            transmits.append(transmit)
     later = {each[0]: each for each in repeats}
     return Sequence(
         [

@@ -14,7 +14,7 @@ from usjax.io.containers.tree import Tree
 ChannelMap: TypeAlias = str | Sequence[int] | np.ndarray
 """`Connector`, `ConnectorES` or `none`; or each element's column from 1, as numbers or as text."""
 
-ADVICE = "give channel_map (--channel-map) as each element's column of RcvData, from 1"
+ADVICE = "give `channel_map` as each element's column of RcvData, from 1"
 
 
 @dataclasses.dataclass(frozen=True)
