@@ -170,3 +170,13 @@ def test_descriptions_that_would_blur_the_image_are_refused(lines, message, tmp_
     (tmp_path / "a.toml").write_text(f'data = "rf"\nsampling_frequency = 2e7\n{lines}')
     with pytest.raises(FileError, match=message):
         usjax.load(tmp_path / "a.npz", describe=tmp_path / "a.toml")
+
+
+@pytest.mark.parametrize("flat", [{}, {"radius": 0.0}])
+def test_a_workspaces_other_variables_do_not_change_a_must_recording(flat, tmp_path):
+    param = {"fs": 2e7, "fc": 5e6, "pitch": 3e-4, "c": 1480.0, "TXangle": 0.1} | flat
+    others = {"radius": 8e-3, "width": 0.02, "c": np.array(1j), "tilt": "yes", "elements": np.eye(2)}
+    path = writers.save_mat(tmp_path / "a.mat", {"RF": np.eye(40, 8), "param": param} | others, "5")
+    acquisition = usjax.load(path).acquisition
+    assert acquisition.sound_speed == 1480 and acquisition.probe.width == pytest.approx(2.7e-4)
+    assert not np.any(acquisition.probe.positions[:, 1])

@@ -422,3 +422,24 @@ def test_echoes_out_of_order_by_a_complete_map_get_a_line_of_their_own(load):
     workspace = script.run()
     workspace["Trans"]["Connector"] = np.random.default_rng(1).permutation(32) + 1.0
     assert reading_notes(load(workspace))[-1].startswith("The channels look out of order")
+
+
+@pytest.mark.parametrize("scale", [1, 1e3 * WAVELENGTH], ids=["wavelengths", "mm"])
+def test_an_early_workspace_with_no_units_and_no_decimated_rate(scale, load):
+    workspace = flash().run()
+    expected, trans, receive = load(workspace).acquisition, workspace["Trans"], workspace["Receive"]
+    receive.dtype.names = [name.replace("decimSampleRate", "samplesPerWave") for name in receive.dtype.names]
+    receive["samplesPerWave"] = 4.0
+    trans |= {"ElementPos": scale * trans["ElementPos"], "lensCorrection": scale * trans["lensCorrection"]}
+    trans["HVMux"] = np.zeros((0, 0))
+    del trans["units"]
+    with pytest.raises(FileError, match=r"set Trans\.units"):
+        load(workspace)
+    trans["spacing"] = 1.0
+    found = load(workspace).acquisition
+    assert found.sampling_frequency == expected.sampling_frequency
+    np.testing.assert_allclose(found.probe.positions, expected.probe.positions)
+    np.testing.assert_allclose(found.start_time, expected.start_time)
+    del trans["frequency"]
+    with pytest.raises(FileError, match=r"holds no 'Trans/frequency'\.$"):
+        load(workspace)

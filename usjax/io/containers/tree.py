@@ -101,7 +101,10 @@ class Tree:
 
     def __getitem__(self, key: str) -> "Entry":
         if (entry := self.get(key)) is None:
-            raise ValueError(f"holds no {key!r}.{suggest(key, (name for name, _ in self.walk()))}")
+            # Sharing a group does not make two keys alike.
+            last = key.rpartition("/")[2].lower()
+            alike = (name for name, _ in self.walk() if suggest(last, [name.rpartition("/")[2].lower()]))
+            raise ValueError(f"holds no {key!r}.{suggest(key, alike)}")
         return entry
 
     def group(self, key: str) -> "Tree":

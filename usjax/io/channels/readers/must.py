@@ -1,6 +1,7 @@
 """MATLAB files as users of MUST and PyMUST save them: an array, and a struct of parameters."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from usjax.io.containers.tree import Stored, Tree
 NAME = "MUST"
 _DELAYS = ("txdelay", "txdelays", "txdel", "delays", "dels")
 _ANGLES = ("txangle", "txangles", "tilt", "angles")
+_OF_THE_PROBE = ("radius", "width", "kerf", "bandwidth", "elements", "nelements")
+"""Taken from the struct alone: a workspace's own `radius` is more likely a cyst's."""
 
 
 def parts(tree: Tree) -> list[str]:
@@ -25,20 +28,22 @@ def parts(tree: Tree) -> list[str]:
 def read(tree: Tree, part: str) -> Contents:
     """Time zero is the first element's firing, and IQ phase is counted from it."""
     # MUST ignores the case of fields, and scripts often save the waves beside the struct.
-    keys = [f"{part}/{name}" for name in tree.group(part).names] + list(tree.names)
+    beside = [name for name in tree.names if name.lower() not in _OF_THE_PROBE]
+    keys = [f"{part}/{name}" for name in tree.group(part).names] + beside
 
-    def fields(*names: str) -> list[np.ndarray]:
-        found = (_numbers(tree, key) for name in names for key in keys if key.split("/")[-1].lower() == name)
-        return [values for values in found if values is not None]
+    def fields(*names: str) -> Iterator[np.ndarray]:
+        named = (key for name in names for key in keys if key.split("/")[-1].lower() == name)
+        found = (_numbers(tree, key) for key in named if "/" in key or tree.text(key) is None)
+        return (values for values in found if values is not None)
 
     def field(name: str) -> np.ndarray | None:
-        return next(iter(fields(name)), None)
+        return next(fields(name), None)
 
     if (rx_delay := field("rxdelay")) is not None and rx_delay.any():
         raise ValueError("has receive delays (RXdelay), which are not supported")
     if (elements := field("elements")) is not None and elements.ndim == 2 and np.ptp(elements[-1]):
         raise ValueError("is from a matrix array, which is not supported")
-    channels, waves = _channels(tree, _data_name(tree, part), fields(*_DELAYS), fields(*_ANGLES))
+    channels, waves = _channels(tree, _data_name(tree, part), [*fields(*_DELAYS)], [*fields(*_ANGLES)])
     if (count := field("nelements")) is not None and (count != channels.shape[2]).any():
         raise ValueError(f"Nelements is {count.max():g}, but the data has {channels.shape[2]} channels")
 
@@ -52,7 +57,7 @@ def read(tree: Tree, part: str) -> Contents:
         center_frequency=field("fc"),
         sound_speed=field("c"),
         pitch=pitch,
-        radius=field("radius"),
+        radius=radius if (radius := field("radius")) is not None and radius.any() else None,
         width=pitch - kerf if width is None and kerf is not None and pitch is not None else width,
         bandwidth=None if bandwidth is None else bandwidth / 100,
         delays=waves.get("delays"),

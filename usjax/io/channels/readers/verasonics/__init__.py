@@ -45,7 +45,7 @@ def read(tree: Tree, part: str, channel_map: ChannelMap | None = None) -> Conten
         raise ValueError(f"has the sample mode {mode.name}, which is not supported")
     frequency = 1e6 * trans.number("frequency")
     speed = tree.number("Resource/Parameters/speedOfSound", 1540.0)
-    unit = 1e-3 if trans.text("units") == "mm" else speed / frequency
+    unit = _unit(trans, wavelength=speed / frequency)
     lens, band = trans.number("lensCorrection", 0.0) * unit / speed, trans.optional("Bandwidth")
 
     pages, page_notes = buffers.ring_order(tree, found.buffer, sequence.first) if found.is_ring else ([0], {})
@@ -72,6 +72,17 @@ def read(tree: Tree, part: str, channel_map: ChannelMap | None = None) -> Conten
         provenance={"center_frequency": source, "parts": "file"},
         notes=wiring_notes | _sequence_notes(tree, sequence) | page_notes | time_notes,
     )
+
+
+def _unit(trans: Tree, wavelength: float) -> float:
+    """Of the probe's dimensions, in metres. `Trans.spacing` is the pitch in wavelengths, whatever that is."""
+    if unit := {"mm": 1e-3, "wavelengths": wavelength}.get((trans.text("units") or "").strip().lower()):
+        return unit
+    steps = np.linalg.norm(np.diff(trans.array("ElementPos")[:, :3], axis=0), axis=1)
+    pitch = trans.number("spacing", 0.0) * wavelength or 1e-3 * trans.number("spacingMm", 0.0)
+    if not pitch or not steps.any():
+        raise ValueError("does not say whether Trans.ElementPos is in 'mm' or 'wavelengths': set Trans.units")
+    return min(wavelength, 1e-3, key=lambda unit: abs(unit * np.median(steps) - pitch))
 
 
 def _wiring(tree: Tree, part: Part, page: int, choice: ChannelMap | None) -> tuple[Wiring, dict[str, str]]:

@@ -110,7 +110,7 @@ class ShotReader:
         if (apodization := receive.optional("Apod", index)) is not None:
             hearing *= self.wiring.by_element(f"Receive({index}).Apod", apodization, aperture)
 
-        name, rate = receive.text("sampleMode", index), 1e6 * receive.number("decimSampleRate", index)
+        name, rate = receive.text("sampleMode", index), self._rate(index)
         name = name or {2: "BS100BW", 4: "BS50BW"}.get(receive.whole("quadDecim", index, 1), "NS200BW")
         demodulation = 1e6 * receive.number("demodFrequency", index, 0) or rate / (
             4 / 3 if name == "BS67BW" else 4
@@ -130,6 +130,13 @@ class ShotReader:
             receive.number("startDepth", index),
             (rows,),
         )
+
+    def _rate(self, index: int) -> float:
+        """In hertz. Early releases give only `samplesPerWave`, and below 3 those may be pairs of IQ."""
+        is_early = self.receive.optional("decimSampleRate", index) is None
+        if is_early and (per_wave := self.receive.number("samplesPerWave", index, 0)) >= 3:
+            return per_wave * self.frequency
+        return 1e6 * self.receive.number("decimSampleRate", index)
 
     def _read_transmit(self, index: int) -> tuple[Pulse, np.ndarray, np.ndarray]:
         aperture = self.tx.whole("aperture", index, 0)

@@ -58,7 +58,8 @@ class Wiring:
 
 def stated_wirings(tree: Tree) -> list[Wiring]:
     """The maps that the file holds, the most complete first. The `ES` ones stop at the probe's plug."""
-    elements, is_multiplexed = tree.stored("Trans/ElementPos").shape[0], "Trans/HVMux" in tree
+    elements = tree.stored("Trans/ElementPos").shape[0]
+    is_multiplexed = isinstance(tree.get("Trans/HVMux"), Tree)
     key = "Trans/HVMux/Aperture" if is_multiplexed else "Trans/Connector"
 
     def table(key: str) -> Int[np.ndarray, "element aperture"] | None:
