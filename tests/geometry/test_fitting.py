@@ -79,3 +79,10 @@ def test_a_tapered_beam_in_a_file_has_the_aperture_of_its_area(tmp_path):
     )
     waves = usjax.load(tmp_path / "a.npz", describe=tmp_path / "a.toml").acquisition.transmits
     assert waves.apertures[0] == pytest.approx(32 * 298e-6, rel=0.03)
+
+
+def test_a_coarse_clock_leaves_plane_waves_plane():
+    probe, angles, tick = usjax.Probe.preset("L11-5v"), np.radians(np.linspace(-16, 16, 9)), 25e-9
+    delays = np.sin(angles)[:, None] * probe.positions[:, 0] / 1540
+    waves, _ = fit_transmits(probe, tick * np.round(delays / tick))  # Up to a tenth of a period off.
+    np.testing.assert_allclose(waves.angles, angles, atol=3e-4)

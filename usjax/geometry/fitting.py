@@ -11,7 +11,7 @@ from usjax.geometry.probes import Probe
 from usjax.geometry.transmits import DivergingWaves, FocusedWaves, PlaneWaves, SingleElements, Transmits
 
 FLAT = 1 / 16
-"""A wavefront is plane if no element is further from a plane than this, in wavelengths."""
+"""A wavefront is plane if it bends no further from a plane than this, in wavelengths."""
 _CLOSE = 1 / 16
 """The most that delays may differ from an ideal wave, as a root mean square in wavelengths."""
 _SPARE = 1 / 16
@@ -94,10 +94,12 @@ def _fit(points: np.ndarray, paths: np.ndarray, wavelength: float, pitch: float)
     chord = offsets[-1] - offsets[0]
     facing = np.arctan(-chord[1] / chord[0])
 
-    angle, _, misfit = _wavefront(offsets, paths, facing, curved=False)
-    if misfit <= FLAT:
-        return PlaneWaves([angle])
-    angle, curvature, _ = _wavefront(offsets, paths, facing, curved=True)
+    steering, _, from_plane = _wavefront(offsets, paths, facing, curved=False)
+    if np.abs(from_plane).max() <= FLAT:
+        return PlaneWaves([steering])
+    angle, curvature, from_arc = _wavefront(offsets, paths, facing, curved=True)
+    if np.abs(from_plane - from_arc).max() <= FLAT:  # The rest is rounding, as by a scanner's clock.
+        return PlaneWaves([steering])
     centre = origin - wavelength / curvature * np.array([np.sin(angle), np.cos(angle)])
     if curvature > 0:
         return DivergingWaves([centre])
@@ -106,8 +108,8 @@ def _fit(points: np.ndarray, paths: np.ndarray, wavelength: float, pitch: float)
 
 def _wavefront(
     offsets: np.ndarray, paths: np.ndarray, facing: float, *, curved: bool
-) -> tuple[float, float, float]:
-    """The direction and curvature at offset zero that fit best, and the largest error left.
+) -> tuple[float, float, Float[np.ndarray, " element"]]:
+    """The direction and curvature at offset zero that fit best, and the errors left.
 
     Curvature κ is positive for a diverging wave. The path (|κq + u| − 1) / κ to an offset q is written
     so that it passes smoothly through the plane wave at κ = 0.
@@ -125,4 +127,4 @@ def _wavefront(
     # The bounds keep the wave going into the tissue: its mirror image has the same delays.
     bounds = [facing - np.pi / 2, -np.inf], [facing + np.pi / 2, np.inf]
     fit = least_squares(errors, [facing, 0.0], bounds=bounds, x_scale=[1, 0.01], gtol=1e-12)
-    return float(fit.x[0]), float(fit.x[1]), float(np.abs(fit.fun).max())
+    return float(fit.x[0]), float(fit.x[1]), fit.fun
