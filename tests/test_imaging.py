@@ -51,11 +51,23 @@ def test_the_default_grid_spans_the_aperture_and_the_record_without_aliasing():
         ("C5-2v", usjax.PlaneWaves([0.0]), -49.57e-3, 63.5 * 508e-6 / 49.57e-3),
         ("P4-2v", usjax.DivergingWaves([[0, -5e-3]]), 0, np.pi / 4),
         ("P4-2v", usjax.FocusedWaves([[-0.03, 0.04], [0.03, 0.04]], 0.019), 0, np.arctan(0.75)),
+        ("P4-2v", usjax.PlaneWaves([-0.6, 0, 0.6]), 0, 0.6),
     ],
 )
 def test_the_default_grid_is_a_sector_where_the_waves_fan_out(probe, waves, apex, half_angle):
     grid = usjax.default_grid(usjax.Acquisition(usjax.Probe.preset(probe), waves, 12e6), 1000)
     np.testing.assert_allclose([grid.apex, *grid.angles[[0, -1]]], [apex, -half_angle, half_angle], atol=1e-5)
+
+
+def test_the_default_grid_holds_the_foci_of_a_trapezoid_and_of_a_narrow_fan():
+    linear, angles = usjax.Probe.preset("L7-4"), np.linspace(-0.3, 0.3, 128)
+    foci = linear.positions + 0.02 * np.stack([np.sin(angles), np.cos(angles)], axis=1)
+    trapezoid = usjax.Acquisition(linear, usjax.FocusedWaves(foci, 8e-3, linear.positions), 20e6)
+    np.testing.assert_allclose(usjax.default_grid(trapezoid, 1000).x[[0, -1]], linear.positions[[0, -1], 0])
+
+    box = usjax.FocusedWaves([[0.02, 0.05], [0.03, 0.05]], 0.019)
+    angles = usjax.default_grid(usjax.Acquisition(usjax.Probe.preset("P4-2v"), box, 12e6), 1000).angles
+    assert 0 < angles[0] < box.directions.min() and box.directions.max() < angles[-1] < np.pi / 4
 
 
 def test_scan_conversion_puts_each_value_in_its_place():

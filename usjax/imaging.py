@@ -13,7 +13,15 @@ from usjax._core.arguments import ArrayInput, Number, check_array, refuse_channe
 from usjax._core.pytree import is_concrete
 from usjax._core.sharding import on_each_device
 from usjax.acquisition import Acquisition, check_acquisition
-from usjax.geometry import DelayedWaves, DivergingWaves, FocusedWaves, Grid, PolarGrid, SingleElements
+from usjax.geometry import (
+    DelayedWaves,
+    DivergingWaves,
+    FocusedWaves,
+    Grid,
+    PlaneWaves,
+    PolarGrid,
+    SingleElements,
+)
 from usjax.geometry.transmits import FAN
 from usjax.signal import analytic_signal, as_float
 
@@ -21,8 +29,8 @@ from usjax.signal import analytic_signal, as_float
 def default_grid(acquisition: Acquisition, samples: int) -> Grid | PolarGrid:
     """The field of view of a record, sampled finely enough that the RF image does not alias.
 
-    It is a sector for a convex probe, diverging waves or steered beams. Otherwise it spans the aperture,
-    with steps of at most λ/4 in x and λ/8 in z.
+    It is a sector for a convex probe, diverging waves, steered beams, or plane waves that a phased array
+    steers widely. Otherwise it spans the aperture, with steps of at most λ/4 in x and λ/8 in z.
     """
     check_acquisition(acquisition)
     samples = whole("samples", samples, 1)
@@ -156,19 +164,28 @@ def _sector(acquisition: Acquisition) -> tuple[float, float] | None:
     waves, probe = acquisition.transmits, acquisition.probe
     if isinstance(waves, SingleElements) or not acquisition.aperture_follows_beam:
         return None
-    if isinstance(waves, DivergingWaves):
+    walk = np.ptp(waves.origins[:, 0]) if isinstance(waves, FocusedWaves | DelayedWaves) else 0
+    if walk > np.ptp(probe.positions[:, 0]) / 4 and not probe.is_phased:
+        return None  # A sector about the centre would miss the ends of a walking aperture.
+    if isinstance(waves, PlaneWaves):
+        directions = np.asarray(waves.angles)
+    elif isinstance(waves, DivergingWaves):
         directions = np.clip(waves.edges(probe), -np.pi / 4, np.pi / 4)
     elif isinstance(waves, FocusedWaves):
         directions = np.asarray(waves.directions)
     elif isinstance(waves, DelayedWaves):
-        if np.ptp(waves.origins[:, 0]) > np.ptp(probe.positions[:, 0]) / 2 and not probe.is_phased:
-            return None  # The aperture walks, so a sector about the centre would miss the ends.
         edges = np.arctan2(waves.rays.sine, waves.rays.cosine)[:, [0, -1]]
         diverging = np.clip(edges[edges[:, 0] < edges[:, 1]], -np.pi / 4, np.pi / 4)
         directions = np.append(waves.directions, diverging)
     else:
         return None
-    return (directions.min(), directions.max()) if np.ptp(directions) > FAN else None
+    low, high = directions.min(), directions.max()
+    if high - low > FAN:
+        return low, high
+    if probe.is_phased and not waves.count_everywhere and abs(low + high) > FAN:
+        # A narrow fan to one side, such as a colour box, leaves the column under the array.
+        return max((low + high - FAN) / 2, -np.pi / 2), min((low + high + FAN) / 2, np.pi / 2)
+    return None
 
 
 def _axis(first: float, last: float, step: float) -> Float[np.ndarray, " point"]:

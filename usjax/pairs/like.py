@@ -62,7 +62,7 @@ def rig_of(recording: Recording) -> Rig:
     acquisition, given = recording.acquisition, recording.acquisition.probe
     fields = ("elements", "pitch", "width", "center_frequency", "bandwidth")
     probe = Probe.linear(**{name: getattr(given, name) for name in fields})
-    bottom = default_grid(acquisition, recording.channels.shape[-1]).points()[-1, 0, 1]
+    bottom = default_grid(acquisition, recording.channels.shape[-1]).points()[-1, :, 1].max()
     depth = min(float(bottom / acquisition.wavelength), DEEPEST)
     return Rig(probe, depth, plane_angles(acquisition).tolist(), float(acquisition.sound_speed))
 

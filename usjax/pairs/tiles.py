@@ -147,7 +147,7 @@ def recorded_tiles(
     processing: Processing = PLAIN,
 ) -> list[Example]:
     """The tiles of one frame of a recording with many angles, which are the rig's."""
-    top = default_grid(acquisition, channels.shape[-1]).points()[0, 0, 1]
+    top = default_grid(acquisition, channels.shape[-1]).points()[0, :, 1].max()
     grid, examples = rig.grid(float(top) / rig.wavelength), []
     # The rig's probe and grid are centred on x = 0, and a file's probe need not be.
     centred = acquisition.replace(probe=rig.probe)
