@@ -8,8 +8,8 @@ from usjax._core.arguments import Number
 from usjax._core.pytree import namespace
 from usjax._core.units import Values
 
-_WEAKEST = 0.4
-"""The least amplitude, as a share of a beam's mean. Below it, evening out amplifies noise and side lobes."""
+_WEAKEST = 0.5
+"""The least amplitude, as a share of a beam's mean. Below it, evening out lifts noise and points' skirts."""
 
 
 class TransmitField(NamedTuple):
