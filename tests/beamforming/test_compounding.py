@@ -104,7 +104,17 @@ def test_an_f_number_follows_the_beam_on_any_grid_and_platform():
     ahead, aside = (124, 80), (104, 127)  # 30 mm away, at 0° and 35°.
     points = grid.points()[tuple(np.transpose([ahead, aside]))]
     image = usjax.beamform(point_echoes(acquisition, 700, points), acquisition, grid, f_number=1.5)
-    assert 0.65 < image[aside] / image[ahead] < 0.85  # The elements' directivity is 0.73 there.
+    assert 0.9 < image[aside] / image[ahead] < 1.1  # Although the elements' directivity is 0.73 there.
+
+
+@pytest.mark.parametrize("kind", [usjax.PlaneWaves, usjax.DivergingWaves])
+def test_the_side_of_a_sector_is_nearly_as_bright_although_few_waves_reach_it(kind):
+    fan = np.radians(np.linspace(-32, 32, 9))
+    sources = -0.03 * np.stack([np.sin(fan), np.cos(fan)], axis=1)
+    acquisition = usjax.Acquisition(PHASED, kind(fan if kind is usjax.PlaneWaves else sources), 10e6)
+    points = 0.025 * np.array([[np.sin(angle), np.cos(angle)] for angle in np.radians([0, 20, -35])])
+    levels = decibels(one_by_one(acquisition, None, points, f_number=1.5, analytic=True))
+    assert np.abs(levels - levels[0]).max() < 3
 
 
 @pytest.mark.parametrize(

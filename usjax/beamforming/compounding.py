@@ -3,7 +3,8 @@
 A sum of N waves is made as bright as if each had reached every point as a plane wave does. With coverage `w`,
 amplitude `A`, and `m` = 1 where an element listened, an element's *exposure* to a point is `Σ w A m` over the
 waves. Beams are normalised pixel by pixel. Waves that count everywhere are normalised channel by channel,
-which serves every method.
+which serves every method. Across a sector, an F-number also makes up for the elements' directivity, and for
+the waves that miss its sides.
 """
 
 import functools
@@ -19,10 +20,13 @@ from usjax.beamforming.aperture import Aperture, bearing
 from usjax.beamforming.echo import receive_apodization
 from usjax.beamforming.frames import in_batches, slots
 from usjax.beamforming.tuning import tuning_for
-from usjax.geometry import DelayedWaves, FocusedWaves
+from usjax.geometry import DelayedWaves, DivergingWaves, FocusedWaves, PlaneWaves
+from usjax.geometry.delayed import Rays
 
 _FRINGE = 0.25
 """Where the beams' coverage adds up to less than this, the image fades out instead of being amplified."""
+_LEAST_DIRECTIVITY = 0.5
+"""That is undone. Further to the side, there is more noise than echo to gain."""
 _LOWEST_F_NUMBER = 0.7
 """Of a transmit from narrow elements, whose cos φ limits it."""
 
@@ -62,12 +66,26 @@ def normalized(
     points: Float[Array, "row column 2"],
     aperture: Aperture,
 ) -> Inexact[Array, "*frame row column"]:
-    """A sum over beams, divided by their overlap. Other waves' images are unchanged."""
-    if not are_overlapping_beams(acquisition):
+    """A sum over beams, or over a sector with an F-number, made even. Other images are unchanged."""
+    may_turn = aperture.f_number is not None and acquisition.aperture_follows_beam is not False
+    beams, waves = are_overlapping_beams(acquisition), acquisition.transmits
+    if not (beams or may_turn):
         return images
+
+    @jax.checkpoint
+    def gain_at(points: Float[Array, "point 2"]) -> Float[Array, " point"]:
+        points = isolated(lambda: points.T).T
+        gain = _obliquity_gain(acquisition, aperture, points)
+        if beams:
+            return gain * _overlap_gain(acquisition, aperture, points)
+        if (
+            type(waves) in (PlaneWaves, DivergingWaves) and len(waves) > 1
+        ):  # Single elements reach everywhere.
+            return gain * _fan_gain(acquisition, points)
+        return gain
+
     block = 2**12 if tuning_for().platform == "cpu" else tuning_for().scratch // acquisition.probe.elements
-    some = jax.checkpoint(functools.partial(_gain, acquisition, aperture))
-    gain = in_batches(some, points.reshape(-1, 2), block).reshape(points.shape[:2])
+    gain = in_batches(gain_at, points.reshape(-1, 2), block).reshape(points.shape[:2])
     return images * jnp.broadcast_to(gain, images.shape).astype(images.real.dtype)
 
 
@@ -113,10 +131,9 @@ def _fired(
     return jnp.clip((high - low) * along / focal_length, probe.width, widest), origin
 
 
-def _gain(
+def _overlap_gain(
     acquisition: Acquisition, aperture: Aperture, points: Float[Array, "point 2"]
 ) -> Float[Array, " point"]:
-    points = isolated(lambda: points.T).T
     exposures, coverage = _exposures(acquisition, points)
     wanted = len(acquisition.transmits) * jnp.minimum(coverage / _FRINGE, 1)
     if acquisition.receive_apertures is None:
@@ -125,6 +142,42 @@ def _gain(
     weights = jnp.abs(receive_apodization(acquisition, aperture, points))
     belonging = (weights * jnp.minimum(2 * _shares(exposures), 1)).sum(axis=0)
     return wanted * belonging / jnp.maximum((weights * exposures).sum(axis=0), 1e-6)
+
+
+def _obliquity_gain(
+    acquisition: Acquisition, aperture: Aperture, points: Float[Array, "point 2"]
+) -> Float[Array, " point"]:
+    """Undoes the elements' directivity in the direction that an F-number's window has turned to."""
+    if (tangent := aperture.steering(acquisition, points)) is None:
+        return jnp.ones_like(points[:, 0])
+    cosine = jax.lax.rsqrt(1 + tangent**2)
+    directivity = Aperture().apodization(acquisition)(tangent * cosine, cosine)
+    return jnp.where(tangent == 0, 1, 1 / jnp.maximum(directivity, _LEAST_DIRECTIVITY))
+
+
+def _fan_gain(acquisition: Acquisition, points: Float[Array, "point 2"]) -> Float[Array, " point"]:
+    """How many waves reach the middle of the sector at each point's range, over how many reach the point.
+
+    It is at most `1 / _FRINGE`, and falls back to 1 outside the sector.
+    """
+    positions = jnp.asarray(acquisition.probe.positions)
+    left, right = positions[positions[:, 0].argmin()], positions[positions[:, 0].argmax()]
+    starts = jnp.stack([left, (left + right) / 2, right])
+    # By Snell's law, the slope of the delays along a flat array is the sine of each ray's direction.
+    paths, sines = jax.jvp(acquisition.transmits.arrival, [starts], [jnp.zeros_like(starts).at[:, 0].set(1)])
+    x, z = (jnp.broadcast_to(axis, paths.shape) for axis in starts.T)
+    rays = Rays(x, z, paths, sines, jnp.sqrt(jnp.maximum(1 - sines**2, 1e-6)))
+
+    central = jnp.abs(sines[:, 1] - sines[:, 1].mean()).argmin()
+    direction = jnp.stack([rays.sine[central, 1], rays.cosine[central, 1]])
+    ranges = jnp.sqrt((points[:, 0] - starts[1, 0]) ** 2 + (points[:, 1] - starts[1, 1]) ** 2 + 1e-18)
+    here, in_middle = (
+        rays.beam(each, acquisition.wavelength).coverage().sum(axis=0)
+        for each in (points, starts[1:2] + ranges[:, None] * direction[None])
+    )
+    share = here / jnp.maximum(in_middle, 1e-6)
+    gain = jnp.maximum(share / jnp.maximum(share, _FRINGE) ** 2, 1)
+    return jnp.where(acquisition.aperture_follows_beam, gain, 1)
 
 
 def _shares(exposures: Float[Array, "element point"]) -> Float[Array, "element point"]:

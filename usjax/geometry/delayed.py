@@ -39,6 +39,15 @@ class Rays(NamedTuple):
         """How far a point lies to the side of each ray, towards +x."""
         return (x - self.x) * self.cosine - (z - self.z) * self.sine
 
+    def beam(self, points: Float[Values, "point 2"], wavelength: Number) -> Beam:
+        """Where points lie between the outermost of `(transmit, ray)` rays, which are in order of `x`."""
+        first, middle, last = (Rays(*(part[:, [n]] for part in self)) for n in (0, self.x.shape[1] // 2, -1))
+        x, z = points.T[:, None]
+        left, right = first.offset(x, z), last.offset(x, z)
+        aperture = middle.offset(last.x, last.z) - middle.offset(first.x, first.z)
+        distance = ((x - middle.x) ** 2 + (z - middle.z) ** 2 + 1e-18) ** 0.5
+        return Beam((left + right) / 2, left - right, distance, aperture + wavelength / 2, wavelength)
+
 
 @pytree
 class DelayedWaves(Transmits):
@@ -117,20 +126,12 @@ class DelayedWaves(Transmits):
         self, points: Float[Values, "point 2"], wavelength: Number
     ) -> Float[Values, "transmit point"]:
         """1 between the outermost rays, fading across them over a Fresnel zone."""
-        return self._beam(points, wavelength).coverage()
+        return self.rays.beam(points, wavelength).coverage()
 
     def field(self, points: Float[Values, "point 2"], wavelength: Number) -> TransmitField:
-        beam, middle = self._beam(points, wavelength), _RAYS // 2
+        beam, middle = self.rays.beam(points, wavelength), _RAYS // 2
         ray = middle + beam.geometric_share() * (self._ray_through(points) - middle)
         return TransmitField(self._path(points, ray), beam.coverage(), beam.amplitude())
-
-    def _beam(self, points: Float[Values, "point 2"], wavelength: Number) -> Beam:
-        first, middle, last = (Rays(*(part[:, [n]] for part in self.rays)) for n in (0, _RAYS // 2, -1))
-        x, z = points.T[:, None]
-        left, right = first.offset(x, z), last.offset(x, z)
-        aperture = middle.offset(last.x, last.z) - middle.offset(first.x, first.z)
-        distance = ((x - middle.x) ** 2 + (z - middle.z) ** 2 + 1e-18) ** 0.5
-        return Beam((left + right) / 2, left - right, distance, aperture + wavelength / 2, wavelength)
 
     def _ray_through(self, points: Float[Values, "point 2"]) -> Float[Values, "transmit point"]:
         """Its index, with a fraction, by bisection. Past a focus the rays are in the opposite order."""
