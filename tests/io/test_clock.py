@@ -7,6 +7,7 @@ import pytest
 import usjax
 from tests.io import test_uff
 from tests.io.scenes import FREQUENCY, PITCH, SPEED, START
+from usjax.io.channels.reciprocity import likelier_clock
 from usjax.io.channels.summary import assumptions
 
 X, FIRED = (np.arange(32) - 15.5) * PITCH, np.arange(0, 32, 5)
@@ -63,3 +64,10 @@ def test_a_descriptor_with_no_time_zero(clock, rate, iq, tmp_path):
     assert_fires_at(usjax.load(path, describe=toml), firing, clock)
     toml.write_text(text + '\ntime_zero = "origin"')  # A clock that is named is never overruled.
     np.testing.assert_allclose(usjax.load(path, describe=toml).acquisition.start_times, START)
+
+
+@pytest.mark.parametrize(("count", "samples"), [(1, 64), (2, 64), (7, 400)])
+def test_noise_never_overrules_the_presumed_clock(count, samples):
+    rng, steps = np.random.default_rng(0), 3.0 * np.arange(count)
+    for traces in rng.normal(size=(40, count, count, samples)):
+        assert likelier_clock(traces, 0 * steps, {"early": -steps, "late": steps}) is None

@@ -7,9 +7,6 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Inexact
 
-_LEAST_LIKENESS = 0.25
-"""Above what noise reaches by chance. Echoes give 1 on the right clock, or 0.5 under noise as loud."""
-
 
 def likelier_clock(
     traces: Inexact[np.ndarray, "transmit listener sample"],
@@ -39,10 +36,13 @@ def likelier_clock(
     def lags(firing: Float[np.ndarray, " transmit"]) -> np.ndarray:
         return np.rint(firing[a] - firing[b]).astype(int) % size
 
-    best, found = _LEAST_LIKENESS, None
+    chance = correlations[:, np.arange(-count // 4, count // 4)].mean(axis=1)
+    best, found = 0.0, None
     for name, firing in others.items():
         if (differ := np.flatnonzero(lags(firing) != lags(presumed))).size:
             theirs, ours = (correlations[differ, lags(each)[differ]].mean() for each in (firing, presumed))
-            if theirs > max(best, 2 * ours):
+            # A chance correlation scatters by half of its mean, so this is six standard errors above it.
+            least = chance[differ].mean() * (1 + 3 / np.sqrt(len(differ)))
+            if theirs > max(best, least, 2 * ours):
                 best, found = theirs, name
     return found
