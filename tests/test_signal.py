@@ -107,3 +107,14 @@ def test_the_centre_frequency_is_found_under_noise_and_an_offset():
     )
     data = echoes + echoes.std() * (5 + 0.5 * rng.standard_normal(echoes.shape))
     assert signal.estimate_center_frequency(data, 20e6) == pytest.approx(5e6, rel=0.02)
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.1])
+@pytest.mark.parametrize("fall", [0.0, 1.2e6])
+def test_the_centre_frequency_is_that_before_attenuation(fall, noise):
+    """Speckle with a Gaussian band, which attenuation lowers in proportion to depth, and then no echoes."""
+    rng, times = np.random.default_rng(0), np.arange(2000) / 20e6
+    baseband = scipy.ndimage.gaussian_filter1d(rng.normal(size=(64, 2000, 2)), 2.5, axis=1) @ [1, 1j]
+    rf = (baseband * np.exp(2j * np.pi * (5e6 * times - fall * times**2 / (2 * times[-1])))).real
+    rf = np.pad(rf, [(0, 0), (0, 1000)]) + noise * rf.std() * rng.normal(size=(64, 3000))
+    assert signal.estimate_center_frequency(rf, 20e6) == pytest.approx(5e6, rel=0.015)

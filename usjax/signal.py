@@ -140,7 +140,8 @@ def _time_gain(channels: Array, acquisition: Acquisition, attenuation: Number) -
 def estimate_center_frequency(channels: ArrayInput, sampling_frequency: float) -> float:
     """The centroid of the spectrum's peak in hertz, for RF data sampled above twice its centre frequency.
 
-    For IQ data it is the offset from the demodulation frequency.
+    Attenuation lowers it with depth, so where it falls it is that of the shallowest echoes. For IQ data it is
+    the offset from the demodulation frequency.
     """
     channels = np.asarray(check_array("channels", channels, "sample"))
     traces = channels.reshape(-1, channels.shape[-1])
@@ -150,15 +151,34 @@ def estimate_center_frequency(channels: ArrayInput, sampling_frequency: float) -
     length, is_iq = min(128, traces.shape[-1]), np.iscomplexobj(traces)
     segments = np.lib.stride_tricks.sliding_window_view(traces, length, -1)[:, :: length - length // 2]
     segments = segments if is_iq else segments - segments.mean(axis=-1, keepdims=True)
-    power = (np.abs(np.fft.fft(segments * np.hanning(length + 1)[:-1])) ** 2).mean(axis=(0, 1))
+    power = (np.abs(np.fft.fft(segments * np.hanning(length + 1)[:-1])) ** 2).mean(axis=0)
     frequencies = np.fft.fftfreq(length, 1 / sampling_frequency)
     if not is_iq:
-        power = np.bincount(np.minimum(bins := np.arange(length), length - bins), power)
-        frequencies = np.abs(frequencies[: len(power)])
+        power, frequencies = power[:, : length // 2 + 1], np.abs(frequencies[: length // 2 + 1])
+        power[:, 1 : (length + 1) // 2] *= 2
     if not power.max() > 0:
         raise ValueError("the data holds no signal to estimate the centre frequency from")
-    above_noise = np.maximum(power - power.max() / 10, 0)
-    return float(frequencies @ above_noise / above_noise.sum())
+    overall = float(_centroid(power.mean(axis=0), frequencies))
+    # Noise has no peak, and what is far weaker than the rest is padding or the tail of a pulse.
+    peaks = power.max(axis=1)
+    has_echoes = (peaks > 10 * np.quantile(power, 0.25, axis=1)) & (peaks > 1e-3 * peaks.mean())
+    if (third := len(depths := np.flatnonzero(has_echoes)) // 3) < 3:
+        return overall
+    # A line through the medians of the first and last thirds, which ring-down and bright points do not tilt.
+    points = np.stack([depths, _centroid(power[depths], frequencies)], axis=1)
+    (near, high), (far, low) = np.median(points[:third], axis=0), np.median(points[-third:], axis=0)
+    return (
+        max(overall, float(high + (high - low) * (near - depths[0]) / (far - near)))
+        if high > low
+        else overall
+    )
+
+
+def _centroid(
+    power: Float[np.ndarray, "*depth bin"], frequencies: Float[np.ndarray, " bin"]
+) -> Float[np.ndarray, "*depth"]:
+    above_noise = np.maximum(power - power.max(axis=-1, keepdims=True) / 10, 0)
+    return np.asarray(above_noise @ frequencies / above_noise.sum(axis=-1))
 
 
 def _acoustic_frequencies(acquisition: Acquisition, samples: int) -> Float[np.ndarray, " bin"]:

@@ -155,6 +155,11 @@ def test_real_wires_are_no_wider_and_their_background_is_darker(sample_data, tmp
     )
     assert peaks.sum() >= 8 and (widths[:, 1] <= widths[:, 0]).all()
     assert np.median(envelopes[1]) < 0.8 * np.median(envelopes[0])
+    rows = envelopes[1][
+        np.abs(grid.z - 22e-3) < 2e-3
+    ]  # Too low a centre frequency makes a false lesion here.
+    beside_wire, *sides = (rows[:, np.abs(grid.x - x) < 2e-3].mean() for x in (-4e-3, -14e-3, 12e-3))
+    assert beside_wire > 0.85 * np.mean(sides)
 
 
 def test_the_command_writes_no_aliased_image(tmp_path, capsys):
