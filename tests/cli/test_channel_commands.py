@@ -18,6 +18,7 @@ from tests.io import writers
 from tests.io.scenes import POINT, WAVELENGTH, Scene
 from tests.io.test_readers import FIXTURES
 from usjax.cli import main
+from usjax.pairs.like import recording_digest
 from usjax.workflows import GridOptions, choose_grid
 
 NEAR = "--x-mm 1 3.5 --z-mm 11 13 --shape 65 49"
@@ -338,3 +339,31 @@ def test_train_like_says_what_it_assumed_and_builds_for_the_options(capsys, tmp_
         {"processing.band": (3e6, 5e6), "processing.f_number": 4},
     ]
     assert built[0][0] != built[1][0]
+
+
+def test_a_like_run_goes_on_from_its_copy_though_offsets_and_estimates_have_changed(tmp_path, monkeypatch):
+    def stop(name, folder, *, source, **options):
+        raise KeyboardInterrupt(source)
+
+    monkeypatch.setattr("usjax.workflows.training.open_dataset", stop)
+    monkeypatch.setattr("usjax.workflows.training.has_run", lambda _: True)
+    path = writers.must(tmp_path / "a.mat", Scene(), fc=None)
+    now, then = usjax.load(path), usjax.load(path, center_frequency=4.3e6)
+    then = usjax.Recording(then.channels[:] + np.float32(0.01), then.acquisition)
+    assert now.provenance["center_frequency"] == "estimate"
+    copy = tmp_path / "run" / f"data-{recording_digest(then)[:8]}" / "recording.h5"
+    usjax.io.save(copy, then)
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        usjax.workflows.train(tmp_path / "run", like=path)
+    assert stopped.value.args == (copy,)
+
+    usjax.io.save(tmp_path / "other.h5", usjax.Recording(then.channels[:][..., ::-1], then.acquisition))
+    for file, options in (
+        (path, {"sound_speed": 1480}),
+        (path, {"center_frequency": 5e6}),
+        (tmp_path / "other.h5", {}),
+    ):
+        with pytest.raises(ValueError, match="holds a run that is not for"):
+            usjax.workflows.train(
+                tmp_path / "run", like=file, reading=usjax.workflows.RecordingOptions(**options)
+            )

@@ -1,5 +1,6 @@
 """What the tiles of a simulated probe take from a recording that they are to be like."""
 
+import dataclasses
 import zlib
 
 import numpy as np
@@ -55,6 +56,25 @@ def recording_digest(recording: Recording) -> str:
     )
     samples = zlib.crc32(spread_frames(recording).tobytes())
     return digest(geometry, constants, recording.channels.shape, samples)
+
+
+def read_earlier(recording: Recording, stored: Recording, *, estimated_frequency: bool) -> Recording | None:
+    """The recording with a `stored` copy's samples, and its centre frequency if that is an estimate.
+
+    None unless the two hold the same echoes. Only the steps between samples are compared, not their offsets.
+    """
+    if recording.channels.shape != stored.channels.shape:
+        return None
+    now, then = (np.diff(each.channels[:]).ravel() for each in (recording, stored))
+    if abs(np.vdot(now, then)) < 0.9 * np.linalg.norm(now) * np.linalg.norm(then):
+        return None
+    acquisition = recording.acquisition
+    if estimated_frequency:
+        frequency = stored.acquisition.probe.center_frequency
+        acquisition = acquisition.replace(
+            probe=dataclasses.replace(acquisition.probe, center_frequency=frequency)
+        )
+    return Recording(stored.channels, acquisition)
 
 
 def rig_of(recording: Recording) -> Rig:

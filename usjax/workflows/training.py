@@ -7,7 +7,7 @@ from usjax.enhancement import Network
 from usjax.enhancement.requirements import plane_angles
 from usjax.io.locations import Location, PathLike, locate
 from usjax.pairs.digests import digest
-from usjax.pairs.like import recording_digest, spread_frames
+from usjax.pairs.like import read_earlier, recording_digest, spread_frames
 from usjax.training.choosing import check_start
 from usjax.training.interface import Dataset
 from usjax.training.runs import has_run
@@ -20,6 +20,7 @@ from usjax.workflows.reporting import OnNote, OnProgress, ignore
 from usjax.workflows.runs import Trained, check_data, configure, connect, run
 
 LIKE_DATASET, LIKE_WORKDIR = "simulated_probes/like", "runs/mine"
+_COPY = "recording.h5"
 
 
 def train(
@@ -95,7 +96,8 @@ def _copy_recording(
 ) -> Location:
     """Save a few frames, as they are read now, in a data folder of their own within the run's.
 
-    The copy holds what the options changed, so that the builder needs none of them.
+    The copy holds what the options changed, so that the builder needs none of them. A run keeps the copy that
+    it began with, even if the release that made it took offsets or estimates differently.
     """
     recording = read_recording(file, reading)
     with usjax.io.concerning(file):
@@ -103,15 +105,24 @@ def _copy_recording(
         copy = usjax.Recording(spread_frames(recording), recording.acquisition)
     for note in reading_notes(recording):
         on_note(note)
-    name = recording_digest(copy)
-    if processing.as_settings():
-        name = digest(name, processing.as_flags())
-    folder = workdir.resolve() / f"data-{name[:8]}"
+    folder = workdir.resolve() / _folder_name(copy, processing)
     if has_run(workdir) and not folder.exists():
+        estimated = recording.provenance.get("center_frequency") == "estimate"
+        for source in (each / _COPY for each in folder.parent.iterdir() if each.name.startswith("data-")):
+            same = source.is_file() and read_earlier(copy, usjax.load(source), estimated_frequency=estimated)
+            if same and _folder_name(same, processing) == source.parent.name:
+                return source
         raise ValueError(
             f"{workdir} holds a run that is not for {file} as it is read now: choose another workdir"
         )
-    source = folder / "recording.h5"
+    source = folder / _COPY
     if not source.exists():
         usjax.io.save(source, copy)
     return source
+
+
+def _folder_name(copy: usjax.Recording, processing: ProcessingOptions) -> str:
+    name = recording_digest(copy)
+    if processing.as_settings():
+        name = digest(name, processing.as_flags())
+    return f"data-{name[:8]}"

@@ -98,8 +98,8 @@ def _add(
         entry, weights = migration.shares(waves, row, column)
         if _by_tiles(tuning):  # As a list, the waves share one loop over the tile.
             return added(map(terms, entry, *weights))
-        if not tuning.differentiated:  # Stored once, and not worked out again for each term.
-            entry, weights = jax.lax.optimization_barrier((entry, weights))
+        # Stored once, and not worked out again for each term. Only the weights are linear in the data.
+        entry, weights = jax.lax.optimization_barrier(entry), jax.lax.optimization_barrier(weights)
         return fused_sum(terms(entry, *weights), (0,), tuning)
 
     if not _by_tiles(tuning):
