@@ -16,6 +16,7 @@ from usjax._core.pytree import namespace, store
 from usjax._core.units import Values
 from usjax.acquisition import Acquisition
 from usjax.geometry import Probe
+from usjax.geometry.transmits import Answer
 
 Apodization: TypeAlias = Callable[[Array, Array], Array]
 """An element's weight, from sin φ and cos φ."""
@@ -29,10 +30,12 @@ class Aperture:
     """A `window` over `|tan φ| ≤ 1 / (2 · f_number)`, or the element's directivity with no F-number.
 
     Where the acquisition's `aperture_follows_beam`, the window's φ is measured from its `steering`.
+    Where known geometry shows that it does not, `may_turn` is False, which spares compiling that.
     """
 
     f_number: float | None = None
     window: str = "tukey"
+    may_turn: bool = True
 
     def __post_init__(self) -> None:
         if self.window not in _WINDOWS:
@@ -74,6 +77,10 @@ class Aperture:
         """Whether there is a window, and it falls to 0 with no step."""
         return self.f_number is not None and _WINDOWS[self.window][1] == 0
 
+    def turns(self, acquisition: Acquisition) -> Answer:
+        """Whether there is a window that follows the beam. Plain False if that is known under a trace too."""
+        return self.f_number is not None and self.may_turn and acquisition.aperture_follows_beam
+
     def steering(
         self, acquisition: Acquisition, points: Float[Array, "*shape 2"]
     ) -> Float[Array, "*shape"] | None:
@@ -82,7 +89,7 @@ class Aperture:
         In a sector it looks along the line from the centre of the array. Close to the array, where it is
         narrower than the array, it starts from as near to the point as it can without leaving the elements.
         """
-        if self.f_number is None or (follows := acquisition.aperture_follows_beam) is False:
+        if (follows := self.turns(acquisition)) is False:
             return None
         x, z = acquisition.probe.positions.T
         offset, depth = points[..., 0] - (x.min() + x.max()) / 2, points[..., 1] - z.mean()

@@ -67,7 +67,7 @@ def normalized(
     aperture: Aperture,
 ) -> Inexact[Array, "*frame row column"]:
     """A sum over beams, or over a sector with an F-number, made even. Other images are unchanged."""
-    may_turn = aperture.f_number is not None and acquisition.aperture_follows_beam is not False
+    may_turn = aperture.turns(acquisition) is not False
     beams, waves = are_overlapping_beams(acquisition), acquisition.transmits
     if not (beams or may_turn):
         return images

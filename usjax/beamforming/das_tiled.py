@@ -49,28 +49,39 @@ def delayed_signals(
     setup: Setup,
 ) -> Complex[Array, "element point"]:
     """The sum of the echoes over waves alone."""
-
-    count, groups = channels.shape[1], slots(channels.shape[1], _ELEMENTS)
+    count, groups, batches = (
+        channels.shape[1],
+        slots(channels.shape[1], _ELEMENTS),
+        slots(len(channels), _WAVES),
+    )
+    blank = varying_like(jnp.zeros((groups.shape[1], len(points), 2), channels.real.dtype), channels)
 
     @jax.checkpoint
-    def add_waves(total: Array, waves: Int[Array, " wave"]) -> tuple[Array, None]:
+    def sum_waves(waves: Int[Array, " wave"]) -> Float[Array, "group member point 2"]:
         transmit = isolated(lambda: transmit_leg(some_waves(acquisition, waves), points))
-        reached = waves < len(channels)
-        reached = reached if transmit.weight is None else reached & transmit.weight.any(axis=1)
 
         @jax.checkpoint
-        def add_group(group: Int[Array, ""], total: Array) -> Array:
-            signals, part = some_channels(channels[None], acquisition, waves, jnp.asarray(groups)[group])
+        def sum_group(elements: Int[Array, " member"]) -> Float[Array, "member point 2"]:
+            signals, part = some_channels(channels[None], acquisition, waves, elements)
             table, legs = _table(signals, part, setup), _receive_legs(part, None, points)
             step = _wave_adder(
                 table, setup, lambda wave: isolated(lambda: _pick(transmit, wave)), legs, jnp.stack
             )
-            return total.at[group].set(where_needed(step, reached, total[group]))
+            if transmit.weight is None:
+                return isolated(lambda: jax.lax.fori_loop(0, len(waves), step, jnp.zeros_like(blank)))
+            return where_needed(step, transmit.weight.any(axis=1), blank)
 
-        return where_needed(add_group, jnp.full(len(groups), reached.any()), total), None
+        every_group = functools.partial(jax.lax.map, sum_group, groups)
+        if transmit.weight is None:
+            return every_group()
+        return jax.lax.cond(transmit.weight.any(), every_group, lambda: jnp.stack([blank] * len(groups)))
 
-    blank = varying_like(jnp.zeros((*groups.shape, len(points), 2), channels.real.dtype), channels)
-    total, _ = jax.lax.scan(add_waves, blank, slots(len(channels), _WAVES))
+    if len(batches) == 1:
+        total = sum_waves(jnp.asarray(batches[0]))
+    else:
+        total = jax.lax.scan(
+            lambda total, waves: (total + sum_waves(waves), None), jnp.stack([blank] * len(groups)), batches
+        )[0]
     return jax.lax.complex(total[..., 0], total[..., 1]).reshape(-1, len(points))[:count]
 
 

@@ -143,7 +143,9 @@ def settle(
     aperture = given.aperture if aperture == Aperture() else aperture
     if method == "auto":
         method = given.method if aperture == given.aperture else "das"
-    direct = Plan("das", aperture, samples, tuning=given.tuning._replace(loop=frames > 1))
+    turns = aperture.turns(acquisition)
+    known = dataclasses.replace(aperture, may_turn=not is_concrete(turns) or bool(turns))
+    direct = Plan("das", known, samples, tuning=given.tuning._replace(loop=frames > 1))
     if method == "das":
         return direct
 
@@ -161,7 +163,7 @@ def settle(
         mirrored = given.tuning.platform == "cpu" and can_mirror(acquisition.angles, layout)
         return dataclasses.replace(settled, tuning=given.tuning._replace(mirrored=mirrored))
     stack = given.stack
-    if aperture != given.aperture or acquisition.aperture_follows_beam is not False:
+    if aperture != given.aperture or turns is not False:
         stack = _slabs(acquisition, grid, samples, aperture, layout, direct.tuning)
     if stack is None:
         return direct
