@@ -136,7 +136,7 @@ class Acquisition:
         return max(center - half, 0.0), center + half
 
 
-def check_acquisition(acquisition: Any) -> None:
+def check_acquisition(acquisition: object) -> None:
     instance("acquisition", acquisition, Acquisition, "a usjax.Acquisition, such as recording.acquisition")
 
 

@@ -93,7 +93,7 @@ class Aperture:
             return None
         x, z = acquisition.probe.positions.T
         offset, depth = points[..., 0] - (x.min() + x.max()) / 2, points[..., 1] - z.mean()
-        slack = jnp.maximum((x.max() - x.min()) / 2 - depth / (2 * self.f_number), 0)
+        slack = jnp.maximum((x.max() - x.min()) / 2 - depth * self.half_width, 0)
         tangent = (offset - jnp.clip(offset, -slack, slack)) / jnp.maximum(depth, 1e-6)
         return jnp.where(follows & (depth > 0), tangent, 0)
 

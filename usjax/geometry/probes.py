@@ -130,7 +130,7 @@ class Probe:
         return float(np.median(steps)) if steps.size else self.width
 
 
-def _layout(elements: Any, pitch: Any, width: Any) -> tuple[Float[np.ndarray, " element"], float]:
+def _layout(elements: object, pitch: object, width: object) -> tuple[Float[np.ndarray, " element"], float]:
     """The distance of each element from the centre, and the width of one."""
     elements = whole("elements", elements, 1, MAX_COUNT)
     pitch = ELEMENT_SIZE.number("pitch", pitch)

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 from jaxtyping import Complex, Float
 
-from usjax._core.arguments import Number
+from usjax._core.arguments import ArrayInput, Number
 from usjax._core.pytree import store
 from usjax._core.units import FREQUENCY, POSITION, SPEED, TIME, Quantity
 from usjax.acquisition import Acquisition
@@ -24,7 +24,7 @@ class Pulse:
     waveform: Float[np.ndarray, " sample"]
     sampling_frequency: float
 
-    def __init__(self, waveform: Any, sampling_frequency: Number) -> None:
+    def __init__(self, waveform: ArrayInput, sampling_frequency: Number) -> None:
         waveform = np.asarray(waveform, float)
         if waveform.ndim != 1 or not (np.isfinite(waveform).all() and waveform.any()):
             raise ValueError("a pulse's waveform must be one row of finite samples, not all of them zero")
@@ -32,7 +32,9 @@ class Pulse:
         store(self, waveform=waveform, sampling_frequency=rate)
 
     @classmethod
-    def of(cls, probe: Probe, cycles: float = 0.0, order: float = 2.0, frequency: Any = None) -> "Pulse":
+    def of(
+        cls, probe: Probe, cycles: float = 0.0, order: float = 2.0, frequency: Number | None = None
+    ) -> "Pulse":
         """A burst of `cycles` at `frequency`, sent and received by `probe`. By default, an impulse.
 
         The probe's response is `exp(−|f − fc|^order)`, scaled to its bandwidth: 2 makes it a Gaussian.
@@ -81,7 +83,7 @@ class Reverberation:
     delays: Float[np.ndarray, " repeat"]
     gains: Float[np.ndarray, "element repeat"]
 
-    def __init__(self, delays: Any, gains: Any) -> None:
+    def __init__(self, delays: ArrayInput, gains: ArrayInput) -> None:
         delays = TIME.array("reverberation delays", delays, ("repeat",))
         store(self, delays=delays, gains=GAIN.array("reverberation gains", gains, ("element", len(delays))))
 

@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from usjax._core.arguments import Number
 from usjax._core.limits import MAX_PIXELS
 from usjax._core.units import LENGTH
 from usjax.geometry import AnyGrid, Points
@@ -29,7 +30,7 @@ class Canvas:
         decibels: Its echogenicity, to paint on.
     """
 
-    def __init__(self, key: Array, grid: AnyGrid, wavelength: Any) -> None:
+    def __init__(self, key: Array, grid: AnyGrid, wavelength: Number) -> None:
         self.rng, self.wavelength = generator(key), LENGTH.number("wavelength", wavelength)
         places = np.asarray(grid.points()).reshape(-1, 2) / self.wavelength
         self.low, self.high = places.min(axis=0), places.max(axis=0)
@@ -86,7 +87,7 @@ class Canvas:
         return Phantom(every[None, :, 2], Points(every[:, :2] * self.wavelength))
 
 
-def tissue_phantom(key: Array, grid: AnyGrid, wavelength: Any) -> Phantom:
+def tissue_phantom(key: Array, grid: AnyGrid, wavelength: Number) -> Phantom:
     """A random scene over the extent of `grid`, with its parts sized to `wavelength`.
 
     Most are layered tissue. One in five is a test object, of even speckle or water, with lesions and wires.
