@@ -5,6 +5,7 @@ Each takes `beamform`'s arguments and returns an analytic image. Transmits are c
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
@@ -148,12 +149,16 @@ def _minimum_variance(
         steer = jnp.linalg.solve(covariance, jnp.ones(length, covariance.dtype))
         return parts * ((steer / steer.sum()).conj() * sums[len(sums) // 2, subarrays].mean(axis=0)).sum()
 
-    points = signals.transpose(2, 0, 1), weights.T
+    def in_batches_of(size: int) -> Complex[Array, " point"]:
+        points = signals.transpose(2, 0, 1), weights.T
+        return jax.lax.map(lambda point: one_point(*point), points, batch_size=size)
+
+    large = functools.partial(in_batches_of, 4 * tuning_for().lines)
+    if copies(signals) == 1:
+        return large()
     # A CPU spreads a large batch of solves over its threads, and waits for them. When several CPU devices
-    # do that at once, they can leave no thread free.
-    shares_threads = tuning_for().platform == "cpu" and copies(signals) > 1
-    batch = max(1, 2**16 // length**3) if shares_threads else 4 * tuning_for().lines
-    return jax.lax.map(lambda point: one_point(*point), points, batch_size=batch)
+    # do that at once, they can leave no thread free, whichever platform's form they run.
+    return jax.lax.platform_dependent(cpu=lambda: in_batches_of(max(1, 2**16 // length**3)), default=large)
 
 
 def _equal_parts(
