@@ -11,7 +11,7 @@ import usjax
 from tests.reference import band_limited_noise, delay_and_sum, error_db, point_echoes
 from tests.rounding import rounded
 from usjax.beamforming.aperture import Aperture
-from usjax.beamforming.planning import repays_compiling
+from usjax.beamforming.planning import repays_compiling, settle
 
 PROBE = usjax.Probe.linear(elements=40, pitch=3e-4, center_frequency=5e6)
 ACQUISITION = usjax.Acquisition(PROBE, usjax.PlaneWaves([0.2, -0.1, 0.0]), 20e6, start_time=[0, 1e-6, -1e-6])
@@ -144,3 +144,21 @@ def test_an_array_off_the_origin_is_migrated_too(aperture):
     grid = usjax.Grid(GRID.x, GRID.z[14:])
     image = usjax.beamform(NOISE, moved, grid, method="spectral", **aperture)
     assert error_db(image, exact(NOISE, moved, grid, **aperture).real) < -40
+
+
+def test_elements_that_did_not_listen_add_nothing_and_the_rest_weigh_alike():
+    listened = np.array([np.arange(40) < 28, np.arange(40) >= 12, np.arange(40) % 3 > 0])
+    acquisition = ACQUISITION.replace(receive_apertures=listened)
+    plan = usjax.plan(acquisition, GRID, 420, method="spectral", **HANN)
+    assert plan.stack is not None
+    image = usjax.beamform(np.where(listened[..., None], NOISE, np.nan), acquisition, GRID, plan=plan)
+    counts = listened.sum(axis=0)
+    weighted = NOISE * (listened * counts.mean() / counts)[..., None]
+    assert error_db(image, exact(weighted, ACQUISITION, GRID, **HANN).real) < -47
+
+
+def test_a_plan_for_delay_and_sum_has_no_slabs_until_they_are_asked_for():
+    plan = usjax.plan(ACQUISITION, GRID, 420, method="das", **HANN)
+    settled = settle(plan, ACQUISITION, GRID, 420, 1, "spectral", Aperture(), None)
+    assert plan.stack is None
+    assert settled.stack is not None

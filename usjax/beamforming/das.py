@@ -53,15 +53,11 @@ def cost(
     acquisition: Acquisition, samples: int, pixels: int, aperture: Aperture, tuning: Tuning, depths: Range
 ) -> float:
     """The nanoseconds that a frame takes, on a uniform array with known geometry."""
-    share = 1.0
-    if tuning.platform == "cpu" and aperture.f_number:  # It skips groups of elements that a tile cannot see.
-        widths = 2 * aperture.half_width * np.linspace(*depths, 9) / acquisition.probe.width
-        share = float(np.minimum((widths + 16) / acquisition.probe.elements, 1).mean())
-    per_channel, _ = quickest(acquisition, samples, pixels, aperture, tuning, share)
-    receive_legs = (
-        0 if tuning.loop else tuning.costs.receive_leg * pixels * share
-    )  # Waves and frames share them.
-    return acquisition.probe.elements * (len(acquisition.transmits) * per_channel + receive_legs)
+    per_channel, _ = quickest(acquisition, samples, pixels, aperture, tuning, depths)
+    # Waves and frames share the receive legs.
+    legs = 0 if tuning.loop else pixels * _share_summed(acquisition, aperture, tuning, depths)
+    per_element = len(acquisition.transmits) * per_channel + tuning.costs.receive_leg * legs
+    return acquisition.probe.elements * per_element
 
 
 def quickest(
@@ -70,17 +66,31 @@ def quickest(
     pixels: int,
     aperture: Aperture,
     tuning: Tuning,
-    share: float | None = None,
+    depths: Range | None = None,
 ) -> tuple[float, Upsampling]:
     """The better way to upsample, and the nanoseconds that one frame's channel then takes."""
-    echoes, per_tap = float(pixels), tuning.costs.tap
+    echoes, per_tap = pixels * _share_summed(acquisition, aperture, tuning, depths), tuning.costs.tap
     if tuning.platform == "cpu":
-        # It skips what apertures and beams miss, and frames share the delays and fill the vector registers.
-        focused = not acquisition.transmits.count_everywhere
-        echoes *= (share or (0.5 if aperture.f_number else 1)) * (0.3 if focused else 1)
+        # It skips what beams miss, and frames share the delays and fill the vector registers.
+        echoes *= 1 if acquisition.transmits.count_everywhere else 0.3
         per_tap /= np.clip(tuning.scratch // pixels, 1, das_tiled.FRAMES // 2 if tuning.loop else 1) ** 0.5
     options = (Upsampling.of(acquisition, samples, spline) for spline in tuning.splines)
     return min(
         (float(per_tap * option.spline.taps * echoes + tuning.costs.table_row * option.fine), option)
         for option in options
     )
+
+
+def _share_summed(
+    acquisition: Acquisition, aperture: Aperture, tuning: Tuning, depths: Range | None
+) -> float:
+    """The share of the elements that a pixel sums: a CPU skips the groups that a tile cannot see.
+
+    Under a trace the `depths` are unknown, and the aperture is taken to cover half of the array.
+    """
+    if tuning.platform != "cpu" or aperture.f_number is None:
+        return 1.0
+    if depths is None:
+        return 0.5
+    widths = 2 * aperture.half_width * np.linspace(*depths, 9) / acquisition.probe.width
+    return float(np.minimum((widths + 16) / acquisition.probe.elements, 1).mean())

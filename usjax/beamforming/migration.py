@@ -20,6 +20,7 @@ from usjax.acquisition import Acquisition
 from usjax.beamforming import fourier
 from usjax.beamforming.aperture import element_factor, fit_over_angles
 from usjax.beamforming.layout import Layout
+from usjax.geometry.beams import smoothstep
 
 Amplitude: TypeAlias = Callable[[Array, Array], Array]
 """One term of the receive kernel's spectrum, from cos φ and k."""
@@ -99,8 +100,8 @@ def wave_spectrum(
     start_time = start_time + skipped / rate
     first_path = speed * start_time - firing - sum(layout.paths) / 2
     paths = first_path + speed / rate * jnp.arange(layout.crop)[None]
-    rise = jnp.clip(((layout.paths.high - layout.paths.low) / 2 - jnp.abs(paths)) / layout.ramp, 0, 1)
-    window = rise**2 * (3 - 2 * rise) * fourier.compensation(paths * rate / (speed * layout.time_length))
+    rise = smoothstep(((layout.paths.high - layout.paths.low) / 2 - jnp.abs(paths)) / layout.ramp)
+    window = rise * fourier.compensation(paths * rate / (speed * layout.time_length))
     windowed = window * jax.lax.dynamic_slice_in_dim(signals, skipped, layout.crop, axis=1)
 
     spectra = fourier.padded_fft(windowed, layout.time_length)[:, bins % layout.time_length]

@@ -91,7 +91,7 @@ def plan(
         return Plan("das" if method == "auto" else method, aperture, samples, tuning=tuning)
     layout = lay_out(acquisition, grid, samples, speed_margin)
     as_called = tuning._replace(loop=frames > 1)
-    stack = _slabs(acquisition, grid, samples, aperture, layout, as_called)
+    stack = None if method == "das" else _slabs(acquisition, grid, samples, aperture, layout, as_called)
     if method == "auto":
         spectral = Plan("spectral", aperture, samples, layout, as_called, stack)
         better = _is_accurate(acquisition, grid, aperture) and _saving(acquisition, grid, spectral) > 0
@@ -163,7 +163,7 @@ def settle(
         mirrored = given.tuning.platform == "cpu" and can_mirror(acquisition.angles, layout)
         return dataclasses.replace(settled, tuning=given.tuning._replace(mirrored=mirrored))
     stack = given.stack
-    if aperture != given.aperture or turns is not False:
+    if given.method == "das" or aperture != given.aperture or turns is not False:
         stack = _slabs(acquisition, grid, samples, aperture, layout, direct.tuning)
     if stack is None:
         return direct
@@ -175,8 +175,8 @@ def _slabs(
     acquisition: Acquisition, grid: Grid, samples: int, aperture: Aperture, layout: Layout, tuning: Tuning
 ) -> Stack | None:
     """The slabs that an F-number needs, if it can have any. The geometry may be traced."""
-    follows = acquisition.aperture_follows_beam
-    if not is_concrete(follows) or follows:  # The kernel would differ from element to element.
+    turns = aperture.turns(acquisition)
+    if not is_concrete(turns) or turns:  # The kernel would differ from element to element.
         return None
     return costs.quickest(acquisition, layout, grid.shape, samples, aperture, tuning)
 

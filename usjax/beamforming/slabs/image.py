@@ -22,6 +22,7 @@ from usjax.beamforming.slabs.summing import image_spectra
 from usjax.beamforming.tiles import where_needed
 from usjax.beamforming.tuning import Tuning
 from usjax.geometry import Grid
+from usjax.geometry.beams import smoothstep
 
 
 def migrate(
@@ -103,10 +104,8 @@ def _opening(
     count, record = stack.shallow_samples, stack.record
     if count == channels.shape[-1]:
         return channels
-    fall = np.clip(np.arange(count, 0, -1) / (stack.slabs[0].ramp * record.coarse / record.fine), 0, 1)
-    return (
-        channels[..., :count] * jnp.asarray(fall**2 * (3 - 2 * fall), channels.real.dtype)[None, None, None]
-    )
+    fall = smoothstep(np.arange(count, 0, -1) / (stack.slabs[0].ramp * record.coarse / record.fine))
+    return channels[..., :count] * jnp.asarray(fall, channels.real.dtype)[None, None, None]
 
 
 def _rows(

@@ -10,6 +10,7 @@ from usjax.acquisition import Acquisition
 from usjax.beamforming import fourier
 from usjax.beamforming.slabs.sizes import Record, Slab
 from usjax.beamforming.upsampling import analytic_spectrum
+from usjax.geometry.beams import smoothstep
 
 
 def analytic_record(
@@ -46,10 +47,10 @@ def slab_spectrum(
     """
     samples, count = np.array(slab.samples), len(slab.samples)
     offsets = np.arange(count) - (count - 1) / 2
-    rise = np.clip((count / 2 - np.abs(offsets)) / slab.ramp, 0, 1)
+    rise = smoothstep((count / 2 - np.abs(offsets)) / slab.ramp)
     highest = acquisition.carrier + record.bins[-1] * record.rate / record.fine
     turns = (highest * samples - record.lowest_frequency * offsets) / record.rate
-    window = rise**2 * (3 - 2 * rise) * np.exp(2j * np.pi * turns) / record.rate
+    window = rise * np.exp(2j * np.pi * turns) / record.rate
     gain = jnp.asarray(window) * fourier.compensation(jnp.asarray(offsets / slab.time_length))
     spectrum = fourier.padded_fft(analytic[:, samples[0] : samples[-1] + 1] * gain[None], slab.time_length)
     return (
