@@ -67,6 +67,10 @@ def with_fft(prediction, target):
     error = functools.partial(losses.envelope_error, pixel=(1 / 8, 1 / 2), reference=2.0)
     return (
         *with_gradient(error)(prediction, target),
+        *with_gradient(functools.partial(metrics.level_error, pixel=(1, 1), fit_gain=True))(
+            prediction, target
+        ),
+        *metrics.level_tails(metrics.local_level(prediction, pixel=(1, 1))),
         usjax.bmode(prediction, dynamic_range=40),
         depth_profile(prediction, GRID),
         signal.bandpass(prediction, ACQUISITION),

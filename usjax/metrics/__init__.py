@@ -1,5 +1,13 @@
 """Image quality: similarity to a target, and measurements in regions."""
 
+from usjax.metrics.levels import (
+    Tails,
+    equivalent_waves,
+    level_difference,
+    level_error,
+    level_tails,
+    local_level,
+)
 from usjax.metrics.quality import (
     Widths,
     cnr,
@@ -19,12 +27,18 @@ __all__ = [
     "Rectangle",
     "Region",
     "Ring",
+    "Tails",
     "Widths",
     "cnr",
     "contrast",
+    "equivalent_waves",
     "gcnr",
     "histogram",
     "histogram_kl",
+    "level_difference",
+    "level_error",
+    "level_tails",
+    "local_level",
     "picmus_contrast",
     "picmus_fwhm",
     "point_fwhm",
