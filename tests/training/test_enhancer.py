@@ -75,6 +75,21 @@ def test_the_papers_preset_learns_in_bfloat16(tmp_path):
     assert (np.diff([row["loss"] for row in rows]) < 0).all()  # Every batch holds the same eight pairs.
 
 
+def test_a_new_run_validates_by_the_level_error_and_a_stored_one_as_it_began():
+    enhancer = task(**{"model.depth": 0})
+    batch = jax.tree.map(lambda leaf: leaf[None], enhancer.prepare(pairs.examples()[0]))
+    measures = jax.jit(enhancer.measure)(pairs.weights(enhancer.init, 0.0), batch)
+    del measures["picture"]
+    # The network is the identity, and the input is twice its target, so it is worth the one wave that it is.
+    expected = dict.fromkeys(["level_error", "darkest", "brightest"], 20 * np.log10(2)) | {"waves": 1}
+    scores = enhancer.summarize(measures)
+    assert {name: scores[name] for name in expected} == pytest.approx(expected, abs=0.01)
+    enhancer.resume(enhancer.record())
+    assert enhancer.score == "-level_error"
+    enhancer.resume({})
+    assert enhancer.score == "psnr"
+
+
 def test_crops_and_flips_keep_the_pair_aligned_and_the_right_way_up():
     image = np.arange(1, 48 * 32 + 1, dtype="f").reshape(48, 32)
     enhancer, rng, seen = task(), np.random.default_rng(0), set()

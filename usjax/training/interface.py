@@ -125,7 +125,8 @@ class Task(Protocol):
     """A network with its loss, batch preparation and validation metrics.
 
     Attributes:
-        score: The validation metric that picks the best model. Higher is better.
+        score: The validation metric that picks the best model. Higher is better, so write an error with a
+            minus before its name: `"-level_error"`.
         validation_batch: How many validation examples a device takes at once.
     """
 
@@ -168,6 +169,15 @@ class StatefulTask(Task, Protocol):
 
         `axis` is the name of the devices, for `jax.lax.pmean`.
         """
+
+
+def score_of(validation: Mapping[str, float], score: str) -> float:
+    """The value of a `Task.score` among the validation metrics.
+
+    >>> score_of({"error": 2.0}, "-error")
+    -2.0
+    """
+    return validation[score] if score in validation else -validation[score.removeprefix("-")]
 
 
 def marks_of(source: Source) -> list[set[str]]:

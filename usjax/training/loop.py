@@ -13,7 +13,7 @@ from usjax.io.locations import Location, PathLike, locate
 from usjax.training import finding, hosts, recording, runs, starting
 from usjax.training.config import Config
 from usjax.training.devices import Feed, on_host, replicate
-from usjax.training.interface import Dataset, Params, Task, marks_of
+from usjax.training.interface import Dataset, Params, Task, marks_of, score_of
 from usjax.training.pipeline import batches
 from usjax.training.profiling import Profile
 from usjax.training.runs import Row
@@ -111,12 +111,13 @@ def train(
             _check_finite(outcome, snapshot, saved)
             if outcome.state and snapshot and validates(step):
                 row["validation"], picture = validate(outcome.state.average)
-                if math.isnan(row["validation"][task.score]) and best_score(rows, task.score) == -math.inf:
+                score, best = score_of(row["validation"], task.score), best_score(rows, task.score)
+                if math.isnan(score) and best == -math.inf:
                     raise FloatingPointError(
-                        f"the validation {task.score} is NaN at step {step}, so no model can be chosen. "
-                        "Check the validation examples for NaN"
+                        f"the validation {task.score.removeprefix('-')} is NaN at step {step}, so no model "
+                        "can be chosen. Check the validation examples for NaN"
                     )
-                if run and row["validation"][task.score] > best_score(rows, task.score):
+                if run and score > best:
                     task.export(snapshot.average, run.path)
             rows.append(row)
             if run:
@@ -138,7 +139,7 @@ def train(
 
 def best_score(rows: list[Row], name: str) -> float:
     # With -inf first, `max` never picks a NaN.
-    return max([-math.inf, *(row["validation"][name] for row in rows if "validation" in row)])
+    return max([-math.inf, *(score_of(row["validation"], name) for row in rows if "validation" in row)])
 
 
 def waiting_share(rows: Iterable[Row]) -> float:
@@ -210,7 +211,7 @@ def _opened(
 
     def has_ended(saved: Config, rows: list[Row]) -> bool:
         is_whole = len(rows) >= saved.length(len(dataset.split("train")))
-        return is_whole or _stalled(rows, task.score, saved.patience)
+        return is_whole or _stalled(rows, recording.stored_score(task, workdir), saved.patience)
 
     copies = finding.resumable(workdir, config, dataset.fingerprint, has_ended)
     keeper, step = (copies[0].host, copies[0].step) if copies else (0, 0)

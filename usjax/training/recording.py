@@ -4,8 +4,10 @@ from typing import Protocol, runtime_checkable
 
 from usjax._core.records import Record
 from usjax.io.locations import Location
+from usjax.training import runs
 from usjax.training.config import Config
 from usjax.training.interface import Dataset, Task
+from usjax.training.scoring import score_before_levels
 from usjax.training.settings import FROM_PYTHON
 
 
@@ -42,6 +44,11 @@ def record_of(task: Task) -> Record:
     """The task's class, and whatever else it tells."""
     own = task.record() if isinstance(task, RecordedTask) else {}
     return {"class": f"{type(task).__module__}:{type(task).__qualname__}"} | own
+
+
+def stored_score(task: Task, workdir: Location) -> str:
+    """The score that the run in `workdir` began with."""
+    return runs.task_record(workdir).get("score", score_before_levels(task.score))
 
 
 def check_model(task: Task, workdir: Location) -> None:

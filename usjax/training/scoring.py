@@ -1,16 +1,24 @@
 """How an enhancer's images are scored, in validation and in evaluation alike."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Inexact
 
 from usjax import metrics
 from usjax._core.units import Values
 from usjax.imaging import bmode
 from usjax.io.models import References
+from usjax.metrics.levels import Pixel, root_mean_square
+from usjax.models.view import View
+from usjax.signal import analytic_signal
 from usjax.training.interface import Arrays
 
 METRICS = {"psnr": metrics.psnr, "ssim": metrics.ssim, "kl": metrics.histogram_kl}
+LEVEL_SCORE = "-level_error"
+"""The `Task.score` of a new enhancer run."""
+WAVES = (1, 2, 3, 5, 9, 15, 29, 87)
+"""The sizes of compound that an error is set against. A target counts as the last."""
 
 
 def pair(example: Arrays, shared_view: np.ndarray, references: References) -> dict[str, np.ndarray]:
@@ -29,3 +37,38 @@ def decibels(images: Float[Values, "*batch z x"]) -> Float[jax.Array, "*batch z 
 
 def compare(image: jax.Array, target: jax.Array) -> dict[str, jax.Array]:
     return {name: metric(image, target) for name, metric in METRICS.items()}
+
+
+def compare_levels(
+    image: Inexact[jax.Array, "batch z x"], target: Float[jax.Array, "batch z x"], pixel: Pixel
+) -> dict[str, Float[jax.Array, " batch"]]:
+    """The level error of normalised images and its two tails, in dB."""
+    difference = metrics.level_difference(image, target, pixel=pixel, reference=1.0)
+    darkest, brightest = metrics.level_tails(difference)
+    return {"level_error": root_mean_square(difference), "darkest": darkest, "brightest": brightest}
+
+
+def compound_errors(batch: Arrays, pixel: Pixel) -> Float[jax.Array, "batch size"]:
+    """The level errors of compounds of `WAVES`, modelled from a normalised pair, which holds no others.
+
+    The mean of n waves drawn from N differs from the mean of all with a variance in proportion to 1/n − 1/N.
+    So the input's own difference from the target is scaled by that law.
+    """
+    before, target = (analytic_signal(batch[name], axis=-2) for name in References._fields)
+    own = jnp.minimum(View(*batch["view"].T).waves, WAVES[-2])[:, None, None]
+
+    def error(waves: jax.Array) -> jax.Array:
+        share = jnp.sqrt(jnp.maximum(1 / waves - 1 / WAVES[-1], 0) / (1 / own - 1 / WAVES[-1]))
+        return metrics.level_error(target + share * (before - target), target, pixel=pixel, reference=1.0)
+
+    return jax.lax.map(error, np.array(WAVES, np.float32)).T
+
+
+def waves_worth(errors: Float[Values, " image"], compounds: Float[Values, "image size"]) -> float:
+    """The size of the compound whose mean error, of `compound_errors`, is the mean of `errors`."""
+    return metrics.equivalent_waves(np.mean(errors), WAVES, np.mean(compounds, axis=0))
+
+
+def score_before_levels(score: str) -> str:
+    """What a task with this `score` validated by in release 0.1.0."""
+    return "psnr" if score == LEVEL_SCORE else score

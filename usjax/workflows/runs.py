@@ -114,7 +114,8 @@ def run(
     def report(row: dict) -> None:
         nonlocal latest
         if "validation" in row:
-            latest = f", validation {task.score} {row['validation'][task.score]:.2f}"
+            name = task.score if task.score in row["validation"] else task.score.removeprefix("-")
+            latest = f", validation {name} {row['validation'][name]:.2f}"
         if hosts.is_leader():
             on_progress(Progress("Training", row["step"], total, f"loss {row['loss']:.4f}{latest}"))
 

@@ -24,7 +24,8 @@ class Trial:
     Attributes:
         workdir: The run's folder.
         settings: The values that were tried, by dotted name.
-        score: Its best by validation, or None if it was pruned or could not train.
+        score: Its best by validation, or None if it was pruned or could not train. Higher is better, so for
+            an enhancer it is minus the level error.
         error: Why it could not train.
         stage: In the staged search, what was being chosen.
     """

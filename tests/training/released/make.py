@@ -1,5 +1,7 @@
 """Write `runs.zip`: tiny runs as usjax 0.1.0 stores them, with what 0.1.0 itself goes on to make of them.
 
+`study.zip` is a study of one trial, without the trial's run, and the values that 0.1.0 has after two.
+
 Run this file with a checkout of release 0.1.0 first on `PYTHONPATH`. The tests import its data.
 """
 
@@ -14,7 +16,7 @@ import usjax
 from usjax import evaluation, training
 from usjax.io import models
 
-ARCHIVE = Path(__file__).with_name("runs.zip")
+ARCHIVE, STUDY = (Path(__file__).with_name(name) for name in ("runs.zip", "study.zip"))
 STORED_STEPS, STEPS = 2, 4
 SHARED = {"batch": 1, "validate_every": 2, "optimizer.warmup": 0, "optimizer.learning_rate": 0.01}
 ENHANCER = {"model.width": 2, "model.depth": 0, "augmentation.crop": [24, 16]}
@@ -69,6 +71,27 @@ def trained(name, steps, workdir):
     return [{key: row[key] for key in row if key not in ("seconds", "data_wait")} for row in rows]
 
 
+def tuned(trials, workdir):
+    """The values of a study's trials. They differ only in what does not have to be compiled again."""
+    task, dataset, config = problem("unet", STORED_STEPS)
+
+    def make_task(config, dataset):
+        return training.EnhancerTask(config, dataset.split("train"), task.setup)
+
+    space = {"augmentation.noise_db": "-20:0"}
+    study = training.tune(dataset, config, workdir, trials=trials, space=space, make_task=make_task)
+    return [trial.value for trial in study.trials]
+
+
+def write_study():
+    with tempfile.TemporaryDirectory() as kept, tempfile.TemporaryDirectory() as scratch:
+        tuned(1, workdir := Path(kept, "study"))
+        shutil.rmtree(workdir / "trial-000")
+        values = tuned(2, shutil.copytree(workdir, Path(scratch, "study")))
+        Path(kept, "values.json").write_text(json.dumps(values))
+        shutil.make_archive(str(STUDY.with_suffix("")), "zip", kept)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as kept, tempfile.TemporaryDirectory() as scratch:
         for name in RUNS:
@@ -78,3 +101,4 @@ if __name__ == "__main__":
             Path(kept, f"{name}.json").write_text(json.dumps({"uses": uses(name, workdir), "log": log}))
         assert json.loads((workdir / "run.json").read_text())["version"] == 1, "this is not release 0.1.0"
         shutil.make_archive(str(ARCHIVE.with_suffix("")), "zip", kept)
+    write_study()

@@ -17,8 +17,9 @@ from usjax.io.outputs.atomic import write_text
 from usjax.training import runs
 from usjax.training.choosing import task_maker
 from usjax.training.config import Config, with_network
-from usjax.training.interface import Dataset, Task
+from usjax.training.interface import Dataset, Task, score_of
 from usjax.training.loop import best_score, train
+from usjax.training.recording import RecordedTask
 from usjax.training.tasks.enhancer import LossFunction
 from usjax.training.workdir import locked
 
@@ -32,7 +33,8 @@ except ModuleNotFoundError:
     require("tuning", optuna="optuna", sqlalchemy="sqlalchemy")
     raise
 
-VERSION = 1
+VERSION = 2
+"""Version 1 scored enhancers by PSNR, and goes on doing so."""
 STUDY, BEST = "study.db", "best.toml"
 
 
@@ -154,7 +156,7 @@ def _attempt(
     def report(row: runs.Row) -> None:
         if "validation" in row:
             if row["step"] not in earlier:
-                trial.report(row["validation"][task.score], row["step"])
+                trial.report(score_of(row["validation"], task.score), row["step"])
             if row["step"] < config.length(len(dataset.split("train"))) and trial.should_prune():
                 raise optuna.TrialPruned
 
@@ -164,8 +166,10 @@ def _attempt(
         make_task(base, dataset)  # If this fails too, the trial is not to blame.
         trial.set_user_attr("error", str(error))
         return None
+    if trial.study.user_attrs["usjax"]["version"] == 1 and isinstance(task, RecordedTask):
+        task.resume({})  # In the units and by the score of the earlier trials, which recorded nothing.
     for step, scores in earlier.items():  # From before it was cut short.
-        trial.report(scores[task.score], step)
+        trial.report(score_of(scores, task.score), step)
     try:
         score = best_score(train(task, dataset, config, folder, on_step=report), task.score)
     except optuna.TrialPruned:

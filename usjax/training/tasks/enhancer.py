@@ -17,6 +17,7 @@ from usjax.io.locations import Location
 from usjax.io.models import Enhancer, References, Sampling, Setup, save_enhancer
 from usjax.metrics.similarity import RANGE_DB
 from usjax.models.view import View
+from usjax.training import scoring
 from usjax.training.interface import PICTURE, Arrays, Params, Source
 from usjax.training.scoring import compare, decibels, pair
 from usjax.training.tasks.survey import Survey
@@ -39,7 +40,7 @@ class EnhancerTask:
             a value for the batch, for each example or for each pixel.
     """
 
-    score = "psnr"
+    score = scoring.LEVEL_SCORE
     validation_batch = 1
 
     def __init__(
@@ -101,11 +102,16 @@ class EnhancerTask:
 
     def record(self) -> Record:
         loss = self.config.loss.function if self._own_loss is None else _name_of(self._own_loss)
-        record = {"network": self.architecture["name"], "loss": loss, "references": list(self.references)}
+        record: Record = {
+            "network": self.architecture["name"],
+            "loss": loss,
+            "references": list(self.references),
+        }
+        record["score"] = self.score
         return record if self._loss_value is None else record | {"loss_value": self._loss_value}
 
     def resume(self, record: Record) -> None:
-        """Go on in the units that the weights were trained in, and only with the same loss."""
+        """Go on in the units and by the score that the run began with, and only with the same loss."""
         if "loss_value" in record and not np.isclose(self._loss_value or 0, record["loss_value"], rtol=0.02):
             raise ValueError(
                 f"the run began with another loss of the name {record['loss']}: give that one, or train in "
@@ -113,6 +119,7 @@ class EnhancerTask:
             )
         if (references := References(*record.get("references", ()))) != self.references:
             self._normalize_by(references)
+        self.score = record.get("score", scoring.score_before_levels(self.score))
 
     def check_model(self, workdir: Location) -> None:
         """The built-in networks cannot have been edited."""
@@ -168,10 +175,18 @@ class EnhancerTask:
         images = [decibels(image) for image in (batch["input"], prediction, batch["target"])]
         low, high = RANGE_DB
         shades = jnp.clip((jnp.concatenate(images, axis=-1) - low) / (high - low), 0, 1)
-        return compare(*images[1:]) | {PICTURE: (255 * shades).astype(jnp.uint8)}
+        return {
+            **scoring.compare_levels(prediction, batch["target"], self._pixel),
+            **compare(*images[1:]),
+            "compound_errors": scoring.compound_errors(batch, self._pixel),
+            PICTURE: (255 * shades).astype(jnp.uint8),
+        }
 
     def summarize(self, measures: Arrays) -> dict[str, float]:
-        return {name: float(np.mean(values)) for name, values in measures.items()}
+        means = {name: float(np.mean(each)) for name, each in measures.items() if name != "compound_errors"}
+        if "compound_errors" in measures:  # A subclass may measure other things.
+            means["waves"] = scoring.waves_worth(measures["level_error"], measures["compound_errors"])
+        return means
 
     def export(self, params: Params, workdir: Path) -> None:
         save_enhancer(workdir, dataclasses.replace(self.method.model, params=params))
