@@ -1,7 +1,6 @@
 """The input pipeline. A batch depends on the seed and its step alone, so resuming needs no state."""
 
 import dataclasses
-import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -12,8 +11,10 @@ import numpy as np
 from jaxtyping import PyTree
 
 from usjax.training.interface import Arrays, Source, Task
+from usjax.training.memory import Cached, bytes_of, usable_bytes
 
-CACHE_BYTES = 2**30
+CACHE_BYTES = usable_bytes() // 3
+"""Of training examples that stay in memory once they are read."""
 PREFETCH_BYTES = 4 * 2**30
 GROUP_BYTES, GROUP_BATCHES = 2**21, 16
 
@@ -71,23 +72,43 @@ def batches(
 ) -> Batches:
     """The shuffled and prepared batches that lead from step `start` to step `stop`.
 
+    A task whose `prepare` draws nothing may say so with `augments = False`. Its batches are the same, and
+    come sooner.
+
     Args:
         size: Over all hosts.
         host: This host's index, and their number. It reads only its own part of each batch.
     """
-    examples, first = grain.MapDataset.source(source), source[0]
-    if is_cached := len(source) * _bytes(first) <= CACHE_BYTES:
-        # Decoding a whole image for each small crop would take longer than the step.
-        examples = grain.MapDataset.range(len(source)).map(functools.cache(source.__getitem__))
-    epochs = -(-stop * size // len(source))
-    prepared = examples.seed(seed).shuffle().repeat(epochs).random_map(task.prepare)
-    share = size // host[1]
+    first, share, room = source[0], size // host[1], CACHE_BYTES // host[1]  # Hosts may share a machine.
+    read, kept = bytes_of(first), bytes_of(task.prepare(first, np.random.default_rng(0)))
+    order = grain.MapDataset.range(len(source))
+
+    def shuffled(examples: grain.MapDataset) -> grain.MapDataset:
+        return examples.seed(seed).shuffle().repeat(-(-stop * size // len(source)))
+
+    def places(step: int) -> range:
+        begin = step * size + host[0] * share
+        return range(begin, begin + share)
+
+    repeats = not getattr(task, "augments", True) and (stop - start) * share > len(source)
+    if repeats and len(source) * kept <= room:
+        # Preparing small examples one by one takes longer than an accelerator's step, so it is done once.
+        everything = stack((task.prepare(source[index]) for index in range(len(source))), len(source))
+        indices = shuffled(order)
+
+        def gather(step: int) -> Arrays:
+            chosen = np.array([indices[place] for place in places(step)])
+            return jax.tree.map(lambda rows: rows[chosen], everything)
+
+        return Batches(gather, range(start, stop), 0, share * kept, workers)
+
+    # Decoding a whole image for each small crop would take longer than the step.
+    prepared = shuffled(order.map(Cached(source, room).__getitem__)).random_map(task.prepare)
 
     def batch(step: int) -> Arrays:
-        begin = step * size + host[0] * share
-        return stack(map(prepared.__getitem__, range(begin, begin + share)), share)
+        return stack(map(prepared.__getitem__, places(step)), share)
 
-    read, kept = 0 if is_cached else _bytes(first), _bytes(task.prepare(first, np.random.default_rng(0)))
+    read = 0 if len(source) * read <= room else read
     return Batches(batch, range(start, stop), share * read, share * kept, workers)
 
 
@@ -101,7 +122,9 @@ def batches_in_order(
         indices = range(begin, min(begin + size, len(source)))
         return stack((prepare(source[index]) if index else first for index in indices), size)
 
-    return Batches(batch, range(0, len(source), size), size * _bytes(stored), size * _bytes(first), workers)
+    return Batches(
+        batch, range(0, len(source), size), size * bytes_of(stored), size * bytes_of(first), workers
+    )
 
 
 def stack(examples: Iterable[PyTree], size: int) -> Arrays:
@@ -119,7 +142,3 @@ def stack(examples: Iterable[PyTree], size: int) -> Arrays:
     for rows in jax.tree.leaves(batch):
         rows[index + 1 :] = rows[index]
     return batch
-
-
-def _bytes(example: PyTree) -> int:
-    return sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(example))

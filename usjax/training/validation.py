@@ -10,7 +10,8 @@ import numpy as np
 from usjax.training import hosts
 from usjax.training.devices import on_host, replicate, shard, spread
 from usjax.training.interface import PICTURE, Arrays, Params, Source, Subset, Task
-from usjax.training.pipeline import batches_in_order
+from usjax.training.memory import Cached
+from usjax.training.pipeline import CACHE_BYTES, batches_in_order
 
 
 class Measurer:
@@ -66,9 +67,10 @@ def validator(
     measurer, count = Measurer(task.measure, task.prepare, task.validation_batch, workers), len(source)
     share = -(-count // jax.process_count())
     ours = Subset(source, [min(jax.process_index() * share + index, count - 1) for index in range(share)])
+    cached = Cached(ours, CACHE_BYTES // (8 * jax.process_count()))
 
     def validate(replicas: Params) -> tuple[dict[str, float], np.ndarray | None]:
-        measures = dict(measurer.with_replicas(replicas, ours))
+        measures = dict(measurer.with_replicas(replicas, cached))
         picture = measures.pop(PICTURE, None)
         return task.summarize(jax.tree.map(lambda leaf: leaf[:count], hosts.concatenate(measures))), picture
 
