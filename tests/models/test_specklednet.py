@@ -104,3 +104,13 @@ def test_scores_are_scikit_learns():
     precise = max((each for each in every if each["precision"] >= 0.9), key=lambda each: each["recall"])
     assert classification_scores(scores, labels, curve.threshold(0.9))["recall"] == precise["recall"]
     assert curves([2.0, 1.0], [0, 1]).threshold(0.9) > 2
+
+
+def test_glorot_weights_are_uniform_within_glorots_limit():
+    network = SpeckleDNet("three", 4, 10, 0, initialization="glorot")
+    for name, layer in network.init(jax.random.key(0), np.zeros((1, 10, 10), np.float32))["params"].items():
+        *window, inputs, outputs = layer["kernel"].shape
+        shares = np.abs(layer["kernel"]) / np.sqrt(6 / (np.prod(window) * (inputs + outputs)))
+        assert 0.9 < shares.max() <= 1, name
+        assert shares.mean() == pytest.approx(0.5, abs=0.1), name
+        assert not np.any(layer["bias"])

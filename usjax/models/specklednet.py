@@ -23,6 +23,11 @@ MAIN_PATHS = {
     "five": ((2, 4), (8, 8, POOL, 16, POOL)),
 }
 """Filters, in units of `width`, before and after the paths merge. The last three are the paper's Table 2."""
+INITIALIZERS = {
+    "he": (nn.initializers.he_normal(), nn.initializers.lecun_normal()),
+    "glorot": (nn.initializers.glorot_uniform(), nn.initializers.glorot_uniform()),
+}
+"""Of the convolutions' kernels, and of the dense layers'. Biases start at zero."""
 
 
 class SpeckleDNet(nn.Module):
@@ -40,6 +45,7 @@ class SpeckleDNet(nn.Module):
         correlation: Add a path, not in the paper, that starts from the two windows' normalised
             cross-correlation. Convolutions are slow to learn that comparison by themselves.
         dropout: The share of features dropped in training, which needs a `dropout` key.
+        initialization: `"he"`, or `"glorot"` for the uniform weights that Keras gives the authors' code.
     """
 
     main: str = "published"
@@ -49,6 +55,7 @@ class SpeckleDNet(nn.Module):
     complementary_width: int = 4
     correlation: bool = False
     dropout: float = 0.3
+    initialization: str = "he"
 
     @property
     def input_sizes(self) -> tuple[int, int]:
@@ -59,6 +66,8 @@ class SpeckleDNet(nn.Module):
         """Refuse options that make no network."""
         if self.main not in MAIN_PATHS:
             raise ValueError(f"main must be one of {', '.join(MAIN_PATHS)}, not {self.main!r}")
+        if self.initialization not in INITIALIZERS:
+            raise ValueError(f"initialization must be 'he' or 'glorot', not {self.initialization!r}")
         if min(self.width, self.complementary_width) < 1 or self.complementary_layers < 0:
             raise ValueError("widths must be at least 1, and complementary_layers at least 0")
         if self.correlation and self.complementary_layers < 2:
@@ -85,8 +94,11 @@ class SpeckleDNet(nn.Module):
         if not all(jnp.issubdtype(jnp.result_type(patches), jnp.floating) for patches in given):
             raise TypeError("SpeckleDNet takes grey levels from 0 to 1: divide 8-bit patches by 255")
 
+        conv_init, dense_init = INITIALIZERS[self.initialization]
+        dense = functools.partial(Dense, kernel_init=dense_init)
+
         def conv(x: Array, filters: int, name: str, drop: bool = False) -> Array:
-            layer = Conv(filters, (3, 3), padding="VALID", kernel_init=nn.initializers.he_normal(), name=name)
+            layer = Conv(filters, (3, 3), padding="VALID", kernel_init=conv_init, name=name)
             return nn.Dropout(self.dropout, deterministic=not (train and drop))(nn.relu(layer(x)))
 
         primary, merge = MAIN_PATHS[self.main]
@@ -106,8 +118,8 @@ class SpeckleDNet(nn.Module):
         x = jnp.concatenate(paths, axis=-1)
         for index, filters in enumerate(merge):
             x = _pool(x) if filters == POOL else conv(x, filters * self.width, f"merge_{index}")
-        x = nn.relu(Dense(32 * self.width, name="hidden")(reshape_each(x, math.prod(x.shape[1:]))))
-        return Dense(1, name="logit")(x)[:, 0]
+        x = nn.relu(dense(32 * self.width, name="hidden")(reshape_each(x, math.prod(x.shape[1:]))))
+        return dense(1, name="logit")(x)[:, 0]
 
 
 def _pool(x: Float[Array, "batch _ _ channel"]) -> Float[Array, "batch _ _ channel"]:

@@ -63,11 +63,11 @@ PRESETS: dict[str, Record] = {
         "optimizer": {"learning_rate": 2e-3, "average": 0.995},
     },
     "speckle-paper": {
-        "epochs": 50,
-        "patience": 5,
+        "epochs": 200,
+        "patience": 20,
         "batch": 100,
         "validate_every": 150,
-        "model": {"name": "specklednet"},
+        "model": {"name": "specklednet", "initialization": "glorot"},
         "optimizer": {"learning_rate": 1e-3, "warmup": 0, "clip": 0, "average": 0},
     },
 }

@@ -38,6 +38,8 @@ def problem(name, steps):
     (preset, changes), rng = RUNS[name], np.random.default_rng(0)
     config = training.load_config(overrides=SHARED | changes | {"steps": steps}, preset=preset)
     if name == "specklednet":
+        if "model.initialization" in config.flat():  # Release 0.1.0 had this one alone, and no such setting.
+            config = config.changed({"model.initialization": "he"})
         patches = rng.integers(256, size=(8, 2, 12, 12), dtype=np.uint8)
         examples = [{"target": a, "complementary": b, "label": n % 2} for n, (a, b) in enumerate(patches)]
         dataset = training.Dataset({"train": examples[:4], "validation": examples[4:]}, "patches")

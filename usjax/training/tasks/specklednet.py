@@ -42,6 +42,7 @@ class SpeckleOptions(Settings, frozen=True):
     complementary_width: PositiveInt = 4
     correlation: bool = False
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3
+    initialization: Literal["he", "glorot"] = "he"
 
 
 class SpeckleConfig(Config, frozen=True):
@@ -74,10 +75,11 @@ class SpeckleTask:
 
     def __init__(self, config: SpeckleConfig) -> None:
         self.config = config
-        self.architecture = config.model.model_dump(exclude={"name"})
-        self.network = SpeckleDNet(**self.architecture)
+        self.architecture = config.model.model_dump(exclude={"name", "initialization"})
+        self.network = SpeckleDNet(**self.architecture, initialization=config.model.initialization)
         self.network.check()
         self.threshold = 0.0
+        self.augments = config.augmentation != PatchAugmentation()
 
     def init(self, key: jax.Array) -> Params:
         return self.network.init(key, *(jnp.zeros((1, side, side)) for side in self.network.input_sizes))
@@ -87,7 +89,7 @@ class SpeckleTask:
             network_input(example[name], side)
             for name, side in zip(PATCHES, self.network.input_sizes, strict=True)
         ]
-        if rng is not None:
+        if rng is not None and self.augments:
             draws, augmentation = rng.uniform(-1, 1, 4).tolist(), self.config.augmentation
             down, across = (-1 if augmentation.flip and draw < 0 else 1 for draw in draws[:2])
             gain, gamma = ((1 + augmentation.contrast) ** draw for draw in draws[2:])
