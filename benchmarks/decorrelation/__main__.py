@@ -33,6 +33,7 @@ def main(arguments: list[str] | None = None) -> None:
     network = usjax.models.UNet(options.width, options.depth)
     design = Design(network, options.batch, tuple(options.crop), min(options.steps, 50))
     training, test = scenes.normalized_pairs(settings)
+    pictured = options.test // 6  # Its speed is about the RMS.
     print(f"Simulated after {time.perf_counter() - began:.0f} s", flush=True)
 
     with on_platform_of(training):
@@ -49,7 +50,7 @@ def main(arguments: list[str] | None = None) -> None:
         }
 
         def record(kind: str, level: int, seed: int, loss: str, steps: int) -> np.ndarray:
-            """Train, score and save one run. It returns its image of the first test scene."""
+            """Train, score and save one run. It returns its image of the `pictured` scene."""
             params, curve = runs.train(design, training, Run(level, seed, LOSSES[loss], steps))
             images = runs.predict(design, params, test, level)
             row = {"level": level, "seed": seed, "loss": loss, "steps": steps} | runs.scores(
@@ -58,9 +59,9 @@ def main(arguments: list[str] | None = None) -> None:
             print(f"{time.perf_counter() - began:.0f} s: {row}", flush=True)
             results[kind].append(row | {"training_loss": curve})
             write_text(out / "decorrelation.json", json.dumps(results) + "\n")
-            return np.asarray(images)[0]
+            return np.asarray(images)[pictured]
 
-        inputs, targets = np.asarray(test)[:, 0].swapaxes(0, 1)
+        inputs, targets = np.asarray(test)[:, pictured].swapaxes(0, 1)
         shown = {"Input": list(inputs), "Target": list(targets)} | {loss: [] for loss in LOSSES}
         for seed in range(options.seeds):
             for level, loss in itertools.product(range(len(LEVELS)), LOSSES):
@@ -79,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--out", type=Path, default=Path("runs/decorrelation"), help="A folder.")
     for name, default, meaning in [
         ("train", 64, "Scenes to train on."),
-        ("test", 16, "Scenes to score."),
+        ("test", 32, "Scenes to score."),
         ("elements", 96, "Of the paper's 192."),
         ("rows", 576, "Of an image, λ/8 apart."),
         ("columns", 288, "Of an image, λ/4 apart."),
