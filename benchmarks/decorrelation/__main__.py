@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -32,7 +33,10 @@ def main(arguments: list[str] | None = None) -> None:
     settings = Simulation(**sizes, speckle_frames=min(options.train, 8), pixel_x=1 / 4)
     network = usjax.models.UNet(options.width, options.depth)
     design = Design(network, options.batch, tuple(options.crop), min(options.steps, 50))
-    training, test = scenes.normalized_pairs(settings)
+    with ThreadPoolExecutor(1) as thread:  # Compiling takes about as long as simulating.
+        compiling = thread.submit(_compile, design, settings)
+        training, test = scenes.normalized_pairs(settings)
+        compiling.result()
     pictured = options.test // 6  # Its speed is about the RMS.
     print(f"Simulated after {time.perf_counter() - began:.0f} s", flush=True)
 
@@ -98,9 +102,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _compile(design: Design, settings: Simulation) -> None:
+    """Train and predict once, on blank pairs of the right shapes."""
+    shapes = ((len(LEVELS), count, 2, *settings.grid().shape) for count in (settings.train, settings.test))
+    training, test = (jax.device_put(np.zeros(shape, np.float32)) for shape in shapes)
+    with on_platform_of(training):
+        params, _ = runs.train(design, training, Run(0, 0, 0.0, design.stride))
+        runs.predict(design, params, test, 0).block_until_ready()
+
+
 def _steps_within(seconds: float, design: Design, pairs: Pairs) -> int:
     """How many steps take about so long, in whole strides, judged by a run of ten strides."""
-    runs.train(design, pairs, Run(0, 0, 0.0, design.stride))  # It compiles.
     began = time.perf_counter()
     runs.train(design, pairs, Run(0, 0, 0.0, 10 * design.stride))
     return design.stride * max(round(10 * seconds / (time.perf_counter() - began)), 1)
