@@ -1,7 +1,6 @@
 """Simulated scans that the enhancer's benchmarks share. No training uses their seeds or their phantoms."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import numpy as np
@@ -23,7 +22,7 @@ class Scanner:
 
     probe: usjax.Probe
     depth: float
-    angles: Any = dataclasses.field(default_factory=lambda: FAN)
+    angles: np.ndarray = dataclasses.field(default_factory=lambda: FAN)
 
     @property
     def acquisition(self) -> usjax.Acquisition:
@@ -49,15 +48,18 @@ class Scanner:
     def canvas(self, key: jax.Array) -> Canvas:
         return Canvas(key, self.grid(margin=8), self.wavelength)
 
-    def scan(self, phantom: usjax.Phantom, physics: Physics, key: jax.Array) -> Any:
+    def scan(self, phantom: usjax.Phantom, physics: Physics, key: jax.Array) -> jax.Array:
         return usjax.simulate(phantom, self.acquisition, self.samples, physics=physics, key=key, noise_db=-40)
 
-    def images(self, channels: Any, timed: usjax.Acquisition | None = None) -> dict[str, np.ndarray]:
+    def images(self, channels: jax.Array, model: str | None = None) -> dict[str, np.ndarray]:
         """Analytic images of the 0° wave, of its enhancement, and of all the waves in the same units."""
-        timed, middle, grid = timed or self.acquisition, [len(self.angles) // 2], self.grid()
-        one = usjax.beamform(channels[np.array(middle)], timed.select(middle), grid, analytic=True)
-        images = {"input": np.asarray(one), "enhanced": np.asarray(usjax.enhance(one, self.straight, grid))}
+        waves, middle, grid = self.acquisition, [len(self.angles) // 2], self.grid()
+        one = usjax.beamform(channels[np.array(middle)], waves.select(middle), grid, analytic=True)
+        images = {
+            "input": np.asarray(one),
+            "enhanced": np.asarray(usjax.enhance(one, self.straight, grid, model)),
+        }
         if len(self.angles) > 1:
-            compound = np.asarray(usjax.beamform(channels, timed, grid, analytic=True))
+            compound = np.asarray(usjax.beamform(channels, waves, grid, analytic=True))
             images["target"] = as_insonified_by(compound, self.acquisition, self.straight, grid)
         return images
