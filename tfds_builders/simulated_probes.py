@@ -1,7 +1,8 @@
 """Pairs from many simulated probes, or from simulations of the probe in one recording."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 
 import jax
@@ -10,6 +11,7 @@ import tensorflow_datasets as tfds
 from pydantic import NonNegativeInt, PositiveInt
 
 import usjax
+from tfds_builders import workers
 from tfds_builders.base import Builder, BuilderConfig
 from tfds_builders.work import Made
 from usjax._core.records import Record
@@ -23,28 +25,34 @@ from usjax.io.locations import Location
 from usjax.io.models import save_setup
 from usjax.io.pairs import IMAGES
 from usjax.models.view import View
-from usjax.pairs import tiles
-from usjax.pairs.devices import HoldDevice, on_devices_in_rounds
+from usjax.pairs import random_tiles, tiles
+from usjax.pairs.devices import HoldDevice, on_devices
 from usjax.pairs.digests import digest
 from usjax.pairs.like import FRAMES, compounded_frames, recording_digest, rig_of, setup_of
-from usjax.pairs.tiles import INPUTS, TILE, Rig
+from usjax.pairs.tiles import INPUTS
 
 Scenes = dict[str, list[Example]]
 """The tiles of each scene, by its name."""
 
 
-class Probes(Settings, frozen=True):
+class Counts(Settings, frozen=True):
     """How many probes each split has, and how many scenes each of them sees."""
 
-    train: PositiveInt = 40
-    validation: NonNegativeInt = 6
-    test: NonNegativeInt = 8
-    scenes: PositiveInt = 5
-    held_out_scenes: PositiveInt = 2
+    train: PositiveInt = 650
+    validation: NonNegativeInt = 20
+    test: NonNegativeInt = 34
+    scenes: PositiveInt = 2
+    held_out_scenes: PositiveInt = 1
     seed: Seed = 0
 
 
-class Like(Probes, frozen=True):
+class Probes(Counts, frozen=True):
+    """`workers` are processes, and do not change the data. By default a GPU gets up to 12, and a CPU none."""
+
+    workers: NonNegativeInt | None = None
+
+
+class Like(Counts, frozen=True):
     """Every probe is that of `source`, with a pulse of its own. Up to `frames` real frames are pairs too."""
 
     source: str | None = None
@@ -55,7 +63,7 @@ class Like(Probes, frozen=True):
 class SimulatedProbes(Builder):
     """RF tiles of one or a few plane waves, and of the compound of 87, from simulated probes."""
 
-    VERSION = tfds.core.Version("1.0.0")
+    VERSION = tfds.core.Version("2.0.0")
     BUILDER_CONFIGS = (
         BuilderConfig(
             name="random", description="Random linear probes: the shipped enhancer's data.", settings=Probes()
@@ -63,13 +71,13 @@ class SimulatedProbes(Builder):
         BuilderConfig(
             name="like",
             description="The probe and transmits of your recording.",
-            settings=Like(train=3, validation=1, test=1),
+            settings=Like(train=3, validation=1, test=1, scenes=5, held_out_scenes=2),
         ),
     )
 
     def _info(self) -> tfds.core.DatasetInfo:
         def tile(doc: str) -> tfds.features.Tensor:
-            return tfds.features.Tensor(shape=TILE, dtype=np.float32, encoding="bytes", doc=doc)
+            return tfds.features.Tensor(shape=self._tile, dtype=np.float16, encoding="bytes", doc=doc)
 
         view = (len(View._fields),)
         features = {
@@ -83,25 +91,37 @@ class SimulatedProbes(Builder):
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:
         return {split: self._generate_examples(split) for split in SPLITS if getattr(self.settings, split)}
 
+    def _generate_splits(
+        self, dl_manager: tfds.download.DownloadManager, download_config: tfds.download.DownloadConfig
+    ) -> Sequence[tfds.core.SplitInfo]:
+        count = 0 if self._recording else self.settings.workers
+        count = workers.suitable_count() if count is None else count
+        pool = workers.in_processes(count, self.generation.work, _named) if count else nullcontext(on_devices)
+        with pool as self._runner:
+            return super()._generate_splits(dl_manager, download_config)
+
     def _generate_examples(self, split: str) -> Iterator[tuple[int, Example]]:
         """A task is one probe with all its scenes, or else all the recording's own frames."""
-        scenes = [partial(self._simulated, split, probe) for probe in range(getattr(self.settings, split))]
+        simulated = self._like_scenes if self._recording else partial(_random_scenes, self.settings.seed)
+        scenes = [
+            partial(simulated, split, n, self._scenes(split)) for n in range(getattr(self.settings, split))
+        ]
         scenes += [partial(self._recorded)] if split == "train" and self._frames else []
-        tasks = {digest(self.recipe(), split, number): make for number, make in enumerate(scenes)}
-        # Random probes differ in size, so none can use the compiled code of another.
-        options = {} if self._recording else {"runner": on_devices_in_rounds}
-        return self.generation.examples(split, self._named, tasks, **options)
+        family = (f"like-{self._like[:8]}/" if self._like else "") + f"v2/seed-{self.settings.seed}"
+        recipe = self.recipe()
+        tasks = {digest(recipe, split, number): (family, make) for number, make in enumerate(scenes)}
+        return self.generation.examples(split, _named, tasks, self._runner)
 
     def recipe(self) -> str:
         """A hash of the settings and of what the recording holds. Moving its file does not change it."""
-        unset = {"source", "processing"} if self._processing == PLAIN else {"source"}
+        unset = {"source", "workers"} | ({"processing"} if self._processing == PLAIN else set())
         return digest(self.name, str(self.version), self.settings.model_dump(exclude=unset), self._like)
 
     def workload(self) -> tuple[int, int]:
-        probes = [(split, probe) for split in SPLITS for probe in range(getattr(self.settings, split))]
-        rigs = [(self._scenes(split), self._rig(split, probe)[1]) for split, probe in probes]
-        count = sum(scenes * sum(map(rig.tiles, range(INPUTS))) for scenes, rig in rigs)
-        return len(probes) + bool(self._frames), 8 * count * math.prod(TILE)
+        probes = {split: getattr(self.settings, split) for split in SPLITS}
+        scenes = sum(count * self._scenes(split) for split, count in probes.items())
+        each = sum(map(rig_of(self._recording).tiles, range(INPUTS))) if self._recording else INPUTS
+        return sum(probes.values()) + bool(self._frames), 4 * scenes * each * math.prod(self._tile)
 
     def describe(self, folder: Location) -> Record:
         save_setup(folder, setup_of(rig_of(self._recording) if self._recording else None))
@@ -109,19 +129,17 @@ class SimulatedProbes(Builder):
             self.on_note(f"{len(self._frames)} of the recording's own frames are among the training pairs")
         return {}
 
-    def _named(self, make: Callable[[], Scenes], hold_device: HoldDevice) -> Made:
-        family = (f"like-{self._like[:8]}/" if self._like else "") + f"seed-{self.settings.seed}"
-        with hold_device():
-            examples = [
-                tile | {"name": f"{family}/{scene}/{number}"}
-                for scene, made in make().items()
-                for number, tile in enumerate(made)
-            ]
-        return Made(examples, [{"name": example["name"]} for example in examples])
+    @property
+    def _tile(self) -> tuple[int, int]:
+        return tiles.TILE if isinstance(self.settings, Like) else random_tiles.TILE
 
-    def _simulated(self, split: str, probe: int) -> Scenes:
-        scenes = tiles.simulated_tiles(*self._rig(split, probe), self._scenes(split), self._processing)
-        return {f"{split}-probe-{probe}/scene-{number}": made for number, made in enumerate(scenes)}
+    def _like_scenes(self, split: str, probe: int, count: int) -> Scenes:
+        assert self._recording
+        key = jax.random.key(self.settings.seed)
+        key = jax.random.fold_in(jax.random.fold_in(key, SPLITS.index(split)), probe)
+        return _numbered(
+            split, probe, tiles.simulated_tiles(key, rig_of(self._recording), count, self._processing)
+        )
 
     def _recorded(self) -> Scenes:
         assert self._recording
@@ -134,13 +152,6 @@ class SimulatedProbes(Builder):
 
     def _scenes(self, split: str) -> int:
         return self.settings.scenes if split == "train" else self.settings.held_out_scenes
-
-    def _rig(self, split: str, probe: int) -> tuple[jax.Array, Rig]:
-        """The random key of a probe's scenes, and its rig."""
-        number = SPLITS.index(split) + (len(SPLITS) if self._recording else 0)
-        stream = jax.random.fold_in(jax.random.key(self.settings.seed), number)
-        probe_key, scene_key = jax.random.split(jax.random.fold_in(stream, probe))
-        return scene_key, rig_of(self._recording) if self._recording else tiles.random_rig(probe_key)
 
     @cached_property
     def _recording(self) -> usjax.Recording | None:
@@ -168,3 +179,24 @@ class SimulatedProbes(Builder):
     @cached_property
     def _frames(self) -> list[np.ndarray]:
         return compounded_frames(self._recording, self.settings.frames) if self._recording else []
+
+
+def _random_scenes(seed: int, split: str, probe: int, count: int) -> Scenes:
+    rng = np.random.default_rng([seed, SPLITS.index(split), probe])
+    array = random_tiles.random_array(rng)
+    return _numbered(split, probe, (random_tiles.scene_tiles(rng, array) for _ in range(count)))
+
+
+def _numbered(split: str, probe: int, scenes: Iterable[list[Example]]) -> Scenes:
+    return {f"{split}-probe-{probe}/scene-{number}": made for number, made in enumerate(scenes)}
+
+
+def _named(task: tuple[str, Callable[[], Scenes]], hold_device: HoldDevice) -> Made:
+    family, make = task
+    with hold_device():
+        examples = [
+            tile | {"name": f"{family}/{scene}/{number}"}
+            for scene, made in make().items()
+            for number, tile in enumerate(made)
+        ]
+    return Made(examples, [{"name": example["name"]} for example in examples])

@@ -7,7 +7,6 @@ import itertools
 import json
 import os
 import pickle
-import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -50,21 +49,19 @@ def flat_tiles(key, rig, scenes, *_):
         yield [{"input": tile, "target": tile + n, "view": np.full(8, rig.depth, "f")} for n in range(2)]
 
 
+def build_probes(data):
+    """Only with the code of 0.1.0. Later releases build another version."""
+    with mock.patch("tfds_builders.probe_pairs.simulated_tiles", flat_tiles):
+        store.build("simulated_probes", data, {"train": 2, "validation": 1, "test": 0, "scenes": 2})
+
+
 def build_all(sources, data, **options):
-    tiles = sys.modules.get("usjax.pairs.tiles") or sys.modules["tfds_builders.probe_pairs"]
-    with (
-        mock.patch.object(simulated_rf, "simulated", simulated.noise),
-        mock.patch.object(tiles, "simulated_tiles", flat_tiles),
-        mock.patch.object(jax, "clear_caches"),
-    ):
+    with mock.patch.object(simulated_rf, "simulated", simulated.noise):
         store.build("invivo_rf", data, GRID | {"elements": epfl.ELEMENTS}, source=sources / "epfl", **options)
         store.build(
             "recorded_rf", data, GRID | {"maps": str(sources / "gel")}, source=sources / "mine", **options
         )
         store.build("simulated_rf", data, simulated.TINY | {"train": 2}, **options)
-        store.build(
-            "simulated_probes", data, {"train": 2, "validation": 1, "test": 0, "scenes": 2}, **options
-        )
 
 
 def contents(data):
@@ -93,6 +90,7 @@ if __name__ == "__main__":
         os.chdir(temporary)  # The datasets record their sources' paths.
         write_sources(Path("sources"))
         build_all(Path("sources"), "data")
+        build_probes("data")
         store.build("echo_patches/pickles", "data", source="sources")
         Path("data/contents.json").write_text(json.dumps(contents("data")))
         with tarfile.open(ARCHIVE, "w:xz") as archive:

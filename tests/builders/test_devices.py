@@ -10,7 +10,7 @@ import pytest
 from tests.builders.simulated import TINY, noise
 from tfds_builders import simulated_rf, store
 from tfds_builders.echo_patches_sources import Simulated
-from usjax.pairs import images, tiles
+from usjax.pairs import images, random_tiles
 
 
 @pytest.fixture
@@ -53,18 +53,13 @@ def test_simulated_rf(check, monkeypatch):
 
 
 def test_simulated_probes(check, monkeypatch):
-    def simulated_tiles(key, rig, scenes, processing):
-        rng, devices = tiles.generator(key), set()
-        for _ in range(scenes):
-            check.simulating()
-            devices.add(jax.device_put(0).device)
-            assert len(devices) == 1
-            tile = np.full(tiles.TILE, rng.random(), np.float32)
-            yield [{"input": tile, "target": tile, "view": np.full(8, rig.depth, np.float32)}]
+    def scene_tiles(rng, array):
+        check.simulating()
+        tile = np.full(random_tiles.TILE, rng.random(), np.float16)
+        return [{"input": tile, "target": tile, "view": np.full(8, array.pitch, np.float32)}]
 
-    monkeypatch.setattr(tiles, "simulated_tiles", simulated_tiles)
-    monkeypatch.setattr(jax, "clear_caches", lambda: None)  # Later tests would compile again.
-    check("simulated_probes/random", {"train": 5, "validation": 1, "test": 0, "scenes": 2})
+    monkeypatch.setattr(random_tiles, "scene_tiles", scene_tiles)
+    check("simulated_probes/random", {"train": 5, "validation": 1, "test": 0, "scenes": 2, "workers": 0})
 
 
 def test_echo_patches(check, monkeypatch):

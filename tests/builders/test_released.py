@@ -5,12 +5,14 @@ import tarfile
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 
 from tests.builders import epfl, released
 from tfds_builders import pairs, store
 from tfds_builders.recorded_rf import RecordedRf
+from usjax.pairs import random_tiles
 
 
 @pytest.fixture
@@ -43,7 +45,21 @@ def test_a_new_build_has_the_same_fingerprints_and_examples_in_the_same_order(ex
             for new, old in zip(examples, before["splits"][split], strict=True):
                 numbers = {key: pytest.approx(old[key], rel=1e-4) for key in old if type(old[key]) is float}
                 assert new == old | numbers
-    assert not expected
+    assert [*expected] == ["simulated_probes"]
+
+
+def test_a_run_finds_its_version_of_simulated_probes_beside_the_new_one(expected, monkeypatch):
+    tile = np.ones(random_tiles.TILE, np.float16)
+    tiles = [{"input": tile, "target": tile, "view": np.zeros(8, np.float32)}]
+    monkeypatch.setattr(random_tiles, "scene_tiles", lambda rng, array: tiles)
+    store.build("simulated_probes", "data", {"train": 1, "validation": 0, "test": 0, "workers": 0})
+    before, new = expected["simulated_probes"], store.load("simulated_probes", "data")
+    old = store.load("simulated_probes", "data", before["fingerprint"])
+    assert (old.folder.name, new.folder.name) == ("1.0.0", "2.0.0")
+    assert list(old.splits["train"].names) == [each["name"] for each in before["splits"]["train"]]
+    assert not {*old.splits["train"].names} & {*new.splits["train"].names}
+    images = [dataset.splits["train"][0]["input"] for dataset in (old, new)]
+    assert [(each.shape, each.dtype) for each in images] == [((672, 252), "f4"), ((1104, 414), "f4")]
 
 
 def test_recordings_are_read_again_beside_the_version_that_earlier_readers_made(expected):

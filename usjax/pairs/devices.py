@@ -60,13 +60,3 @@ def on_devices(
         for _ in range(threads):  # Grain does not wait for the jobs that have begun.
             running.acquire()
         running.release(threads)
-
-
-def on_devices_in_rounds(
-    job: Callable[[Item, HoldDevice], Result], items: Sequence[Item]
-) -> Generator[Result, None, None]:
-    """Like `on_devices`, for jobs that each compile code of their own, which is dropped after each round."""
-    count = len(jax.local_devices())
-    for first in range(0, len(items), count):
-        yield from on_devices(job, items[first : first + count])
-        jax.clear_caches()

@@ -12,6 +12,7 @@ from usjax.imaging import default_grid
 from usjax.io.channels.recording import Recording
 from usjax.io.models import Setup
 from usjax.models.scope import Scope
+from usjax.pairs import random_tiles
 from usjax.pairs.digests import digest
 from usjax.pairs.tiles import FAN, INPUTS, MOST_WAVES, PIXEL, TILE, Rig
 
@@ -93,10 +94,10 @@ def setup_of(rig: Rig | None) -> Setup:
     Tiles have no maps, so those are 1. Random probes share no wavelength, so reports draw their tiles in an
     L7-4's.
     """
-    scope = RANDOM_SCOPE
+    scope, tile = RANDOM_SCOPE, TILE if rig else random_tiles.TILE
     if rig:
         most = len(rig.choose(np.random.default_rng(0), INPUTS - 1))
         scope = Scope.of(rig.acquisition().select(slice(len(FAN), None)))._replace(waves=(1, most))
     rig = rig or Rig(Probe.preset("L7-4"), 0)
-    z, x = (rig.wavelength * size * np.arange(count) for size, count in zip(PIXEL, TILE, strict=True))
+    z, x = (rig.wavelength * size * np.arange(count) for size, count in zip(PIXEL, tile, strict=True))
     return Setup(rig.probe, rig.sound_speed, Grid(x, z), np.ones((1, 1)), np.ones((1, 1)), scope)

@@ -1,4 +1,4 @@
-"""Tiles of one or a few plane waves and of the compound of many, for any linear probe, with no maps.
+"""Tiles of one or a few plane waves and of the compound of many, for one given linear probe, with no maps.
 
 The target is the compound as it would be under the input's transmit field: scaled, pixel by pixel, by how
 many of the input's waves reach there over how many of its own. So it is in the input's units.
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 import scipy
-from jaxtyping import Num
+from jaxtyping import Float, Num
 
 from usjax.acquisition import Acquisition
 from usjax.beamforming import beamform, plan
@@ -21,10 +21,13 @@ from usjax.enhancement.requirements import MANY_WAVES
 from usjax.geometry import Grid, PlaneWaves, Probe
 from usjax.imaging import default_grid
 from usjax.models.view import View
-from usjax.simulation import Physics, random_physics, random_probe, random_pulse, tissue_phantom
+from usjax.pairs.levels import SPECKLE, apodization_at, as_stored, speckle_level
+from usjax.simulation import Physics, random_physics, random_pulse
 from usjax.simulation.rf.draws import generator
 from usjax.simulation.rf.echoes import amplify
 from usjax.simulation.rf.scanning import Field, record, scatter
+from usjax.simulation.rf.scenes import paint_scene
+from usjax.simulation.rf.tissue import Canvas
 
 PIXEL = (1 / 8, 1 / 3)
 TILE = (672, 252)
@@ -41,11 +44,11 @@ Example = dict[str, np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Rig:
-    """A probe, and how deep it looks, in wavelengths. With no `angles`, each input draws its own."""
+    """A probe, and how deep it looks, in wavelengths. `angles` are those of its own transmits."""
 
     probe: Probe
     depth: float
-    angles: Sequence[float] = ()
+    angles: Sequence[float] = (0.0,)
     sound_speed: float = 1540.0
 
     @property
@@ -54,8 +57,7 @@ class Rig:
 
     def acquisition(self) -> Acquisition:
         """The target's waves, and then the rig's own."""
-        middle = np.median(self.angles) if len(self.angles) else 0
-        waves = PlaneWaves(np.concatenate([FAN + middle, self.angles]))
+        waves = PlaneWaves(np.concatenate([FAN + np.median(self.angles), self.angles]))
         return Acquisition(self.probe, waves, 4 * self.probe.center_frequency, 0.0, self.sound_speed)
 
     def grid(self, top: float = 3, margin: float = 0) -> Grid:
@@ -70,29 +72,16 @@ class Rig:
 
     def choose(self, rng: np.random.Generator, which: int) -> np.ndarray:
         """The transmits of an input: the straightest wave, then any one, then a few."""
-        if count := len(self.angles):
-            few = np.arange(count) if count < MANY_WAVES else np.sort(rng.choice(count, 3, replace=False))
-            straightest = np.abs(self.angles).argsort()[:1]
-            return len(FAN) + [straightest, rng.integers(count, size=1), few][which]
-        middle = len(FAN) // 2
-        if which < 2:
-            return np.array([middle + which * rng.choice([0, int(rng.integers(-middle, middle + 1))])])
-        count = rng.choice([2, 3, 3, 3, 4, 5, 5, 7, MOST_WAVES])
-        step = rng.integers(1, 2 * middle // (count - 1) + 1)
-        return middle + step * np.arange(count) - step * (count - 1) // 2
-
-
-def random_rig(key: jax.Array) -> Rig:
-    """Wide arrays look less deep, which bounds the cost of a scene."""
-    probe = random_probe(key)
-    aperture = probe.pitch * probe.elements * probe.center_frequency / 1540
-    return Rig(probe, generator(jax.random.fold_in(key, 1)).uniform(0.55, 1) * (240 - 0.3 * aperture))
+        count = len(self.angles)
+        few = np.arange(count) if count < MANY_WAVES else np.sort(rng.choice(count, 3, replace=False))
+        straightest = np.abs(self.angles).argsort()[:1]
+        return len(FAN) + [straightest, rng.integers(count, size=1), few][which]
 
 
 def simulated_tiles(
     key: jax.Array, rig: Rig, scenes: int, processing: Processing = PLAIN
 ) -> Iterator[list[Example]]:
-    """The tiles of each scene. Inputs have noise, reverberation and motion, and targets have none."""
+    """The tiles of each scene. Inputs have electronic noise and motion, and targets have neither."""
     acquisition, grid, rng = rig.acquisition(), rig.grid(), generator(key)
     samples = int(rng.uniform(2, 2.4) * 4 * grid.z[-1] / rig.wavelength)
     spectral = plan(
@@ -116,9 +105,9 @@ def simulated_tiles(
         )
 
     def noisy_image(field: Field, physics: Physics, waves: np.ndarray, key: jax.Array) -> np.ndarray:
-        physics = physics.replace(reverberation=random_physics(key, acquisition).reverberation)
         # Moving in depth by up to λ/30 between transmits delays the echoes by twice that.
-        step, noise_db = rng.uniform(-1, 1) ** 3 / (15 * rig.probe.center_frequency), rng.uniform(-55, -18)
+        step = rng.uniform(-1, 1) ** 3 / (15 * rig.probe.center_frequency)
+        noise_db = rng.uniform(-55, -18) if rng.random() > 1 / 3 else -200.0
         lags = step * (np.arange(len(waves)) - (len(waves) - 1) / 2)
         shots = zip(waves, jax.random.split(key, len(waves)), lags, strict=True)
         return np.sum([image(field, physics, wave, key, noise_db, lag) for wave, key, lag in shots], axis=0)
@@ -126,17 +115,37 @@ def simulated_tiles(
     for scene in range(scenes):
         medium, *keys = jax.random.split(jax.random.fold_in(key, scene), 1 + INPUTS)
         physics = random_physics(medium, acquisition).replace(pulse=pulse)
-        phantom = tissue_phantom(jax.random.fold_in(medium, 1), rig.grid(top=1, margin=10), rig.wavelength)
-        field = scatter(phantom, acquisition, samples, physics, "quick")
-        compound, examples = image(field, physics.replace(reverberation=None), fan), []
+        paint_scene(
+            canvas := Canvas(jax.random.fold_in(medium, 1), rig.grid(top=1, margin=10), rig.wavelength)
+        )
+        field = scatter(canvas.phantom(), acquisition, samples, physics, "quick")
+        physics = physics if rng.random() < 0.6 else physics.replace(reverberation=None)
+        compound, examples = image(field, physics, fan), []
+        speckle = _speckle_level(rig, physics, Aperture(processing.f_number, processing.window))
         for which, input_key in enumerate(keys):
             few = acquisition.select(waves := rig.choose(rng, which))
             target = as_insonified_by(compound, acquisition.select(fan), few, grid)
             pair = np.stack([noisy_image(field, physics, waves, input_key), target])
             if which == 1 and not processing.f_number and rng.random() < 0.6:
                 pair = _narrowed(pair, few, Aperture(rng.uniform(0.75, 2.2)))
-            examples += _cut(pair, few, grid, rig.tiles(which), rng)
+            examples += _cut(pair * (SPECKLE / speckle / len(waves)), few, grid, rig.tiles(which), rng)
         yield examples
+
+
+def _speckle_level(rig: Rig, physics: Physics, aperture: Aperture) -> float:
+    assert physics.pulse
+    center, depth = rig.probe.center_frequency, max(rig.depth, SIDE) / 2
+    frequencies = np.linspace(*physics.pulse.band(), 64)[1:]
+    nepers = math.log(10) / 20 * (center / 1e6) * (100 * rig.wavelength)  # A period, in 1 dB/(cm·MHz).
+    k, width = frequencies / center, rig.probe.width / rig.wavelength
+    x = rig.probe.pitch / rig.wavelength * (np.arange(rig.probe.elements) - (rig.probe.elements - 1) / 2)
+    spectrum, growth = (
+        center * physics.pulse.spectrum(frequencies),
+        physics.time_gain - physics.attenuation * k,
+    )
+    return speckle_level(
+        k, spectrum, nepers * growth, x, depth, apodization_at(aperture, width, x, depth), width
+    )
 
 
 def recorded_tiles(
@@ -164,27 +173,46 @@ def recorded_tiles(
         pair = np.stack(
             [sum(image([wave]) for wave in waves), as_insonified_by(compound, centred, few, grid)]
         )
-        examples += _cut(pair, few, grid, rig.tiles(which), rng)
+        # What is in a recording is not known, so its bright speckle stands for 0 dB.
+        beneath = np.abs(grid.x) < rig.probe.pitch * rig.probe.elements / 2
+        level = np.quantile(np.abs(pair[1, ::3][:, beneath]), 0.8) or 1
+        examples += _cut(pair / level, few, grid, rig.tiles(which), rng)
     return examples
 
 
 def as_insonified_by(compound: np.ndarray, many: Acquisition, few: Acquisition, grid: Grid) -> np.ndarray:
     """`compound`, the image of `many` waves, rescaled at each pixel to the transmit field of `few`."""
-    return (
-        compound
-        * (_transmit_field(few, grid) + 0.02)
-        / (_transmit_field(many, grid) + 0.02 * len(many.transmits))
-    )
+    view, unit = View.of(few, grid), few.wavelength
+    angles = np.asarray(few.angles), np.asarray(many.angles)
+    z, x = (np.asarray(axis / unit) for axis in (grid.z, grid.x))
+    return compound * insonified_share(*angles, float(view.aperture), float(view.width), z, x)
 
 
-def _transmit_field(acquisition: Acquisition, grid: Grid) -> np.ndarray:
-    """The sum of the waves' amplitudes. The edge of each blurs over a Fresnel zone."""
-    view = View.of(acquisition, grid)
-    x, z = grid.x / acquisition.wavelength, grid.z[::8] / acquisition.wavelength
-    angles = np.asarray(acquisition.angles)[:, None, None]
-    inside = view.aperture / 2 - np.abs(x - z[:, None] * np.tan(angles))
-    each = np.sinc(view.width * np.sin(angles)) * scipy.special.expit(inside / (0.3 * np.sqrt(z[:, None])))
-    return scipy.interpolate.make_interp_spline(grid.z[::8], np.abs(each).sum(axis=0), k=1)(grid.z)
+def insonified_share(
+    few: Float[np.ndarray, " few"],
+    many: Float[np.ndarray, " many"],
+    aperture: float,
+    width: float,
+    z: Float[np.ndarray, " z"],
+    x: Float[np.ndarray, " x"],
+    wavenumber: float = 1.0,
+) -> Float[np.ndarray, "z x"]:
+    """The summed amplitudes of the waves at the angles `few`, over those of `many`.
+
+    The edge of each wave blurs over a Fresnel zone. Lengths are in units of `wavenumber` wavelengths, but
+    the elements' `width` is in wavelengths.
+    """
+    rows = np.unique(np.linspace(0, 1, len(z) // 24 + 2) ** 2 * (z[-1] - z[0]) + z[0]).astype(np.float32)
+    blur = 0.3 * np.sqrt(np.maximum(rows[:, None], 0.1) / np.float32(wavenumber))
+
+    def field(angles: np.ndarray) -> np.ndarray:
+        angles = angles.astype(np.float32)[:, None, None]
+        inside = np.float32(aperture / 2) - np.abs(x.astype(np.float32) - rows[:, None] * np.tan(angles))
+        each = np.abs(np.sinc(np.float32(width) * np.sin(angles))) * (1 + np.tanh(inside / (2 * blur))) / 2
+        return each.sum(axis=0)
+
+    share = (field(few) + 0.02) / (field(many) + 0.02 * len(many))
+    return scipy.interpolate.make_interp_spline(rows, share, k=1)(z).astype(np.float32)
 
 
 def _narrowed(images: np.ndarray, acquisition: Acquisition, aperture: Aperture) -> np.ndarray:
@@ -203,10 +231,9 @@ def _narrowed(images: np.ndarray, acquisition: Acquisition, aperture: Aperture) 
 def _cut(
     pair: np.ndarray, acquisition: Acquisition, grid: Grid, count: int, rng: np.random.Generator
 ) -> list[Example]:
-    """Cut `count` tiles spread over the pair, edges included, scaled to put bright speckle near 0 dB."""
+    """Cut `count` tiles spread over the pair, edges included."""
     view = View.of(acquisition, grid)
-    under = np.abs(grid.x / acquisition.wavelength) < view.aperture / 2
-    pair = (pair / (np.quantile(np.abs(pair[1, ::3][:, under]), 0.8) or 1)).astype(np.float32)
+    pair = as_stored(pair)
     room = np.array(grid.shape) - TILE
     shares = (np.stack([rng.permutation(count) for _ in room], axis=-1) + rng.random((count, 2))) / count
     examples = []

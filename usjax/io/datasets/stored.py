@@ -7,6 +7,7 @@ import json
 from collections.abc import Sequence
 from typing import SupportsIndex, TypeAlias
 
+import numpy as np
 import tensorflow_datasets as tfds
 
 from usjax._core.records import Record
@@ -118,7 +119,7 @@ class Stored:
 
 
 class Split:
-    """RF pairs by index. Their text is `str`, where TFDS gives bytes.
+    """RF pairs by index. Their text is `str`, where TFDS gives bytes. Images stored as float16 are widened.
 
     Attributes:
         rows: For each example, those of `LABELS` that it has, and its `echogenicity`. In vivo examples have
@@ -140,7 +141,9 @@ class Split:
 
     def __getitem__(self, index: SupportsIndex) -> Example:
         labels = {key: value for key, value in self.rows[index].items() if key in LABELS}
-        return self._source[self._indices[int(index)]] | labels
+        example = self._source[self._indices[int(index)]]
+        halves = (key for key, value in example.items() if getattr(value, "dtype", None) == np.float16)
+        return example | {key: example[key].astype(np.float32) for key in halves} | labels
 
 
 def shard_name(builder: str, split: str, file_format: str, number: int, count: int) -> str:

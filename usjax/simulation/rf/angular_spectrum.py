@@ -73,6 +73,11 @@ class Cell(NamedTuple):
         """Of the table, in Kz."""
         return 1 / (_FINENESS * (self.bottom - self.top))
 
+    @property
+    def columns(self) -> int:
+        """Of the table."""
+        return math.ceil(2 * self.highest / self.step) + 2
+
     def tiles(self) -> tuple[np.ndarray, np.ndarray]:
         """The pairs of tiles on and below the diagonal, in order of the wavenumber that reaches each."""
         pairs = np.stack(np.tril_indices(2 * self.reach + 1), axis=-1) - self.reach
@@ -102,7 +107,8 @@ def angular(
     cell: Cell,
 ) -> Spectra:
     """What `propagation.direct` gives, for an array whose first element is at the origin."""
-    spectrum = _spectrum(jnp.asarray(points), jnp.asarray(reflectivity), cell)
+    blank = jnp.zeros(spreading_shape(cell))
+    spectrum = spectrum_of(spread(blank, jnp.asarray(points), jnp.asarray(reflectivity), cell), cell)
 
     def on_cpu() -> Array:
         table = spectrum.real, spectrum.imag
@@ -218,14 +224,24 @@ def _sum_by_folds(table: Table, width: Values, cell: Cell, folds: int, k: Array)
     return half.real, half.imag
 
 
-def _spectrum(
-    points: Float[Array, "point 2"], reflectivity: Float[Array, " point"], cell: Cell
-) -> Complex[Array, "Kx Kz"]:
-    """Σ reflectivity · exp(−2πi (Kx x + Kz z)), with z from the cell's middle, by spreading and FFTs."""
-    orders = np.arange(-cell.waves, cell.waves)
-    bins = np.arange(math.ceil(2 * cell.highest / cell.step) + 2)
-    columns, length = (fast_length(2 * fourier.OVERSAMPLING * most) for most in (cell.waves, len(bins)))
-    rows = length // _FINENESS + 2 * fourier.TAPS
+def spreading_shape(cell: Cell) -> tuple[int, int]:
+    """Of the grid that `spread` adds to."""
+    columns, length = _fft_lengths(cell)
+    return length // _FINENESS + 2 * fourier.TAPS, columns
+
+
+def _fft_lengths(cell: Cell) -> list[int]:
+    return [fast_length(2 * fourier.OVERSAMPLING * most) for most in (cell.waves, cell.columns)]
+
+
+def spread(
+    grid: Float[Array, "z x"],
+    points: Float[Array, "point 2"],
+    reflectivity: Float[Array, " point"],
+    cell: Cell,
+) -> Float[Array, "z x"]:
+    """Add scatterers to the grid from which `spectrum_of` takes their spectrum."""
+    (rows, columns), length = grid.shape, _fft_lengths(cell)[1]
     depth = (points[:, 1] - (cell.top + cell.bottom) / 2) * cell.step
     x, z = points[:, 0] / cell.period * columns, depth * length + rows // 2
     column, row = jnp.floor(x).astype(jnp.int32), jnp.floor(z).astype(jnp.int32)
@@ -234,8 +250,14 @@ def _spectrum(
     steps = np.arange(-1, fourier.TAPS - 1)[:, None]
     at = (row[None] + steps)[:, None] * columns + ((column[None] + steps) % columns)[None]
     values = (weight[None] * down)[:, None] * along[None]
-    spread = jnp.zeros(rows * columns).at[at.ravel()].add(values.ravel()).reshape(rows, columns)
-    half = fourier.padded_fft(jnp.fft.rfft(spread)[:, : cell.waves + 1].T, length)
+    return grid.ravel().at[at.ravel()].add(values.ravel()).reshape(rows, columns)
+
+
+def spectrum_of(grid: Float[Array, "z x"], cell: Cell) -> Complex[Array, "Kx Kz"]:
+    """Σ reflectivity · exp(−2πi (Kx x + Kz z)), with z from the cell's middle, by FFTs."""
+    (rows, columns), length = grid.shape, _fft_lengths(cell)[1]
+    orders, bins = np.arange(-cell.waves, cell.waves), np.arange(cell.columns)
+    half = fourier.padded_fft(jnp.fft.rfft(grid)[:, : cell.waves + 1].T, length)
     table = jnp.concatenate([half[:0:-1, -bins].conj(), half[:-1, bins]])
     centring = phasor(jnp.asarray(bins * (rows // 2) / length % 1))
     gain = fourier.compensation(jnp.asarray(bins / length)) * centring

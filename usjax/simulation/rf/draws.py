@@ -21,10 +21,10 @@ def generator(key: Array) -> np.random.Generator:
 def random_probe(key: Array) -> Probe:
     """A linear array of 64 to 256 elements at 2 to 25 MHz, with a pitch of 0.4 to 2 wavelengths."""
     rng = generator(key)
-    frequency = _log_uniform(rng, 2e6, 25e6)
-    pitch = _log_uniform(rng, 0.4, 2) * 1540 / frequency
+    frequency = log_uniform(rng, 2e6, 25e6)
+    pitch = log_uniform(rng, 0.4, 2) * 1540 / frequency
     return Probe.linear(
-        elements=16 * round(_log_uniform(rng, 60, 264) / 16),
+        elements=16 * round(log_uniform(rng, 60, 264) / 16),
         pitch=pitch,
         width=pitch * rng.uniform(0.75, 0.97),
         center_frequency=frequency,
@@ -37,7 +37,7 @@ def random_pulse(key: Array, probe: Probe) -> Pulse:
     rng = generator(key)
     offset = rng.uniform(0.88, 1.12)
     tuned = dataclasses.replace(probe, center_frequency=offset * probe.center_frequency)
-    return Pulse.of(tuned, _log_uniform(rng, 0.5, 3), rng.uniform(2.5, 5), probe.center_frequency)
+    return Pulse.of(tuned, log_uniform(rng, 0.5, 3), rng.uniform(2.5, 5), probe.center_frequency)
 
 
 def random_physics(key: Array, acquisition: Acquisition) -> Physics:
@@ -53,7 +53,7 @@ def random_physics(key: Array, acquisition: Acquisition) -> Physics:
 
     lags = 2 + 2 * (np.arange(20) + rng.uniform(-0.5, 0.5, 20) * (np.arange(20) < 19))  # In periods.
     decay = np.exp(-lags / rng.uniform(8, 40))
-    repeats = screen(_log_uniform(rng, 0.2, 6), len(lags)) * decay / np.linalg.norm(decay)
+    repeats = screen(log_uniform(rng, 0.2, 6), len(lags)) * decay / np.linalg.norm(decay)
     alive = rng.random(probe.elements) > rng.choice([0, 0.01, 0.04], p=[0.6, 0.3, 0.1])
     attenuation = rng.uniform(0, 0.8)
     return Physics(
@@ -66,5 +66,5 @@ def random_physics(key: Array, acquisition: Acquisition) -> Physics:
     )
 
 
-def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return math.exp(rng.uniform(math.log(low), math.log(high)))

@@ -1,12 +1,12 @@
 """Phantoms that look like tissue: layers, fibres, vessels with bright walls, lesions and points."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import scipy
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
 from usjax._core.arguments import Number
@@ -30,8 +30,9 @@ class Canvas:
         decibels: Its echogenicity, to paint on.
     """
 
-    def __init__(self, key: Array, grid: AnyGrid, wavelength: Number) -> None:
-        self.rng, self.wavelength = generator(key), LENGTH.number("wavelength", wavelength)
+    def __init__(self, key: Array | np.random.Generator, grid: AnyGrid, wavelength: Number) -> None:
+        self.rng = key if isinstance(key, np.random.Generator) else generator(key)
+        self.wavelength = LENGTH.number("wavelength", wavelength)
         places = np.asarray(grid.points()).reshape(-1, 2) / self.wavelength
         self.low, self.high = places.min(axis=0), places.max(axis=0)
         if np.prod((self.high - self.low) / LATTICE) > MAX_PIXELS:
@@ -48,7 +49,7 @@ class Canvas:
 
     def add_points(self, x: ArrayLike, z: ArrayLike, amplitudes: ArrayLike) -> None:
         """Single scatterers. Those outside the canvas are left out."""
-        new = np.stack(np.broadcast_arrays(x, z, amplitudes), axis=-1).reshape(-1, 3)
+        new = np.stack(np.broadcast_arrays(x, z, amplitudes), axis=-1, dtype=float).reshape(-1, 3)
         self._scatterers.append(new[((new[:, :2] >= self.low) & (new[:, :2] <= self.high)).all(axis=1)])
 
     def add_sheet(self, x: ArrayLike, z: ArrayLike, decibels: float, roughness: float = 0.3) -> None:
@@ -60,7 +61,7 @@ class Canvas:
         amplitude = self.rng.choice([-1, 1]) * _SHEET_STEP * 10 ** (decibels / 20) * strength
         self.add_points(np.interp(even, along, x), np.interp(even, along, z), amplitude)
 
-    def erase(self, inside: Any) -> None:
+    def erase(self, inside: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
         """Remove the points and sheets where `inside(x, z)` holds."""
         self._scatterers = [each[~inside(each[:, 0], each[:, 1])] for each in self._scatterers]
 
@@ -76,14 +77,24 @@ class Canvas:
     def anywhere(self) -> Float[np.ndarray, " 2"]:
         return self.rng.uniform(self.low, self.high)
 
-    def phantom(self) -> Phantom:
-        """Padded with silent scatterers, so that phantoms of one size share compiled code."""
+    def dim(self, decibels: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
+        """Weaken all that is there so far by `decibels(x, z)`, as a shadow does."""
+        self.decibels -= decibels(self.x, self.z)
+        for each in self._scatterers:
+            each[:, 2] *= 10 ** (-decibels(each[:, 0], each[:, 1]) / 20)
+
+    def scatterers(self) -> Float[np.ndarray, "scatterer 3"]:
+        """The x, z and amplitude of each: a new draw of the speckle, and then the points and sheets."""
         amplitude = math.sqrt(math.prod(LATTICE)) * 10 ** (self.decibels / 20)
         speckle = np.broadcast_arrays(self.x, self.z, amplitude * self.rng.standard_normal(amplitude.shape))
-        others = np.concatenate(self._scatterers)
-        silent = np.zeros((_PADDING * max(math.ceil(len(others) / _PADDING), 1) - len(others), 3))
+        return np.concatenate([np.stack(speckle, axis=-1).reshape(-1, 3), *self._scatterers])
+
+    def phantom(self) -> Phantom:
+        """Padded with silent scatterers, so that phantoms of one size share compiled code."""
+        others = sum(map(len, self._scatterers))
+        silent = np.zeros((_PADDING * max(math.ceil(others / _PADDING), 1) - others, 3))
         silent[:, :2] = self.high
-        every = np.concatenate([np.stack(speckle, axis=-1).reshape(-1, 3), others, silent])
+        every = np.concatenate([self.scatterers(), silent])
         return Phantom(every[None, :, 2], Points(every[:, :2] * self.wavelength))
 
 
@@ -96,31 +107,31 @@ def tissue_phantom(key: Array, grid: AnyGrid, wavelength: Number) -> Phantom:
     rng, area = canvas.rng, np.prod(canvas.high - canvas.low) / 100**2
     kind = rng.choice(["tissue", "speckle", "water"], p=[0.8, 0.16, 0.04])
     if kind == "tissue":
-        _add_layers(canvas)
+        add_layers(canvas)
     elif kind == "water":
         canvas.decibels -= rng.uniform(15, 40)
     for _ in range(rng.poisson(area * rng.uniform(1, 8))):
-        _add_lesion(canvas)
+        add_lesion(canvas)
     for _ in range(rng.poisson(0.6 + 0.35 * area) if kind == "tissue" else 0):
-        _add_vessel(canvas)
+        add_vessel(canvas)
     for _ in range(rng.poisson(area * rng.uniform(1, 6 if kind == "tissue" else 14))):
         x, z = canvas.anywhere()
         canvas.add_points(x, z, 10 ** (rng.uniform(5, 42) / 20))
     return canvas.phantom()
 
 
-def _curve(canvas: Canvas, depth: float, tilt: float) -> Float[np.ndarray, " x"]:
+def curve(canvas: Canvas, depth: float, tilt: float) -> Float[np.ndarray, " x"]:
     """A gently winding depth for each column."""
     x, rng = canvas.x[0], canvas.rng
     waves = np.sin(2 * np.pi * (x[:, None] / rng.uniform([25, 80], [80, 300]) + rng.random(2)))
     return depth + tilt * (x - x.mean()) + waves @ rng.uniform(0, [0.7, 4])
 
 
-def _add_layers(canvas: Canvas) -> None:
+def add_layers(canvas: Canvas) -> None:
     rng, x = canvas.rng, canvas.x[0]
     depth, tilt = canvas.low[1] - 30, rng.normal(0, 0.1)
     while depth < canvas.high[1]:
-        top = _curve(canvas, depth, tilt + rng.normal(0, 0.05))
+        top = curve(canvas, depth, tilt + rng.normal(0, 0.05))
         thickness, level = 3 + rng.exponential(20), rng.normal(-2, 8.5)
         canvas.decibels = np.where(canvas.z > top, np.float32(level), canvas.decibels)
         if rng.random() < 0.6:
@@ -136,12 +147,12 @@ def _add_layers(canvas: Canvas) -> None:
     canvas.decibels += rng.uniform(0, 6) * canvas.noise(canvas.decibels.shape, *patch_size)
 
 
-def _add_lesion(canvas: Canvas) -> None:
+def add_lesion(canvas: Canvas) -> None:
     rng, (across, down) = canvas.rng, canvas.anywhere()
     major = 2 + rng.exponential(7)
     minor, turn = major * rng.uniform(0.5, 1), rng.uniform(0, np.pi)
 
-    def inside(x: np.ndarray, z: np.ndarray) -> Any:
+    def inside(x: np.ndarray, z: np.ndarray) -> Bool[np.ndarray, "..."]:
         x, z = x - np.float32(across), z - np.float32(down)
         cosine, sine = math.cos(turn), math.sin(turn)
         return ((x * cosine + z * sine) / major) ** 2 + ((z * cosine - x * sine) / minor) ** 2 < 1
@@ -154,14 +165,14 @@ def _add_lesion(canvas: Canvas) -> None:
         canvas.erase(inside)
 
 
-def _add_vessel(canvas: Canvas) -> None:
+def add_vessel(canvas: Canvas) -> None:
     """Seen along its length or across it: dark blood, in a wall of bright speckle between two mirrors."""
     rng, (across, down) = canvas.rng, canvas.anywhere()
     radius, wall = rng.uniform(3, 20), rng.uniform(1, 4)
     if lengthwise := rng.random() < 0.55:
-        axis = _curve(canvas, down, rng.normal(0, 0.12))
+        axis = curve(canvas, down, rng.normal(0, 0.12))
 
-    def distance(x: np.ndarray | float, z: np.ndarray | float) -> Any:
+    def distance(x: np.ndarray | float, z: np.ndarray | float) -> Float[np.ndarray, "..."]:
         return np.abs(z - np.interp(x, canvas.x[0], axis)) if lengthwise else np.hypot(x - across, z - down)
 
     away = distance(canvas.x, canvas.z)
