@@ -108,7 +108,8 @@ def random_scan(rng: np.random.Generator, array: LinearArray) -> Scan:
     sizes = tuning * array.pitch, tuning * array.width, tuning * (top + side)
     conditions = random_conditions(rng, array.elements, *sizes, highest=0.99 * RATE / 2 / tuning)
     window = str(rng.choice(["tukey", "hann", "rectangular"], p=[0.5, 0.25, 0.25]))
-    apodization = Aperture(rng.uniform(0.75, 2.5), window) if rng.random() < 0.3 else Aperture()
+    f_number = log_uniform(rng, 0.75, 2.5 if rng.random() < 0.35 else 5)
+    apodization = Aperture(f_number, window) if rng.random() < 0.3 else Aperture()
     first = top + log_uniform(rng, 3, 35) if rng.random() < 0.15 else 0
     last = top + side * rng.uniform(0.55, 1.1) if rng.random() < 0.15 else math.inf
     return Scan(array, tuning, conditions, apodization, top, (first, last))

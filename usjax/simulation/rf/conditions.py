@@ -12,6 +12,8 @@ from jaxtyping import Complex, Float
 
 from usjax.simulation.rf.draws import log_uniform
 
+NARROWEST = 0.1
+"""The least fractional bandwidth of a random pulse."""
 _REPEATS = 20
 
 
@@ -49,7 +51,9 @@ class Conditions:
     @property
     def lingering(self) -> float:
         """How long an echo lasts."""
-        return self.cycles + 4 / self.bandwidth + self.repeat_delays[-1] * self.repeat_gains.any()
+        return (
+            self.cycles + (2 + self.order) / self.bandwidth + self.repeat_delays[-1] * self.repeat_gains.any()
+        )
 
     def response(self, frequencies: Float[np.ndarray, " bin"]) -> Float[np.ndarray, " bin"]:
         return 0.5 ** (np.abs(2 * (frequencies - 1) / self.bandwidth) ** self.order)
@@ -74,10 +78,12 @@ def random_conditions(
         return smooth / np.sqrt(np.mean(smooth**2))
 
     bandwidth, order, cycles = rng.uniform(0.5, 1.05), rng.uniform(2, 5), log_uniform(rng, 0.4, 2.2)
-    if (length := rng.random()) < 0.13:  # A long burst, as for Doppler.
+    if (length := rng.random()) < 0.11:  # A long burst, as for Doppler.
         cycles = log_uniform(rng, 3, 12)
-    elif length < 0.21:
-        bandwidth, order = log_uniform(rng, 0.11, 0.42), rng.uniform(2, 3)
+    elif length < 0.17:
+        bandwidth, order = log_uniform(rng, NARROWEST, 0.42), rng.uniform(2, 3)
+    elif length < 0.23:  # A band-pass filter with sharp edges.
+        bandwidth, order = log_uniform(rng, 0.15, 0.6), rng.uniform(6, 16)
     reach = bandwidth / 2 * 6.6 ** (1 / order)  # To −40 dB.
 
     # From none to so much that the middle of a wide band has dropped by a third at `depth`.
