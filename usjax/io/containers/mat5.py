@@ -104,14 +104,9 @@ def _entry(matrix: _Element) -> Tree | Stored | str:
     if kind not in (_CELL, _STRUCT, _CHAR, *_NUMERIC):
         return "(a MATLAB object, which is never loaded)"
     shape = tuple(dimensions.stored().whole(64).tolist())
-
-    def take(count: int) -> list[_Element]:
-        check_entries(count)
-        return list(itertools.islice(children, count))
-
     if kind == _CELL:
-        return _cells(take(math.prod(shape)))
-    parts = take(2)
+        return _cells(_take(children, math.prod(shape)))
+    parts = _take(children, 2)
     if kind in _NUMERIC:
         arrays = [part.stored(shape) for part in parts]
         return Stored.complex(*arrays) if is_complex else arrays[0]
@@ -120,7 +115,7 @@ def _entry(matrix: _Element) -> Tree | Stored | str:
     length, packed = int(parts[0].values()[0]) or 1, parts[1].values().tobytes()
     starts = range(0, len(packed), length)
     check_entries(len(starts))
-    values = take(len(starts) * math.prod(shape))
+    values = _take(children, len(starts) * math.prod(shape))
     fields = {
         packed[start : start + length].partition(b"\0")[0].decode("latin-1"): values[index :: len(starts)]
         for index, start in enumerate(starts)
@@ -128,6 +123,11 @@ def _entry(matrix: _Element) -> Tree | Stored | str:
     return Tree(
         fields, lambda name: _entry(fields[name][0]) if len(fields[name]) == 1 else _cells(fields[name])
     )
+
+
+def _take(children: Iterator[_Element], count: int) -> list[_Element]:
+    check_entries(count)
+    return list(itertools.islice(children, count))
 
 
 def _cells(matrices: list[_Element]) -> Tree:
