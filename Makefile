@@ -4,6 +4,8 @@ BENCHMARKS ?= $(basename $(notdir $(shell grep -l '^if __name__ == "__main__"' b
 
 # The tests of buckets run only where loopback is the only network, and skip where that cannot be arranged.
 OFFLINE = $(shell tests/offline.sh true 2>/dev/null && echo tests/offline.sh)
+# Each worker has one core, and BLAS's idle threads would spin on the other's.
+PYTEST = OPENBLAS_NUM_THREADS=1 $(OFFLINE) $(BIN)/pytest --numprocesses=2
 SITE := import sysconfig; print(sysconfig.get_path('purelib'))
 
 .PHONY: demo test examples test-tensorflow lint docs bench accelerator-check weights enhancer-weights speckle-weights
@@ -12,10 +14,10 @@ demo: .venv/installed-core
 	$(BIN)/usjax demo $(if $(NETWORK),--network $(NETWORK))
 
 test: .venv/installed-test
-	$(OFFLINE) $(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(PYTEST) --dist=loadfile
 
 examples: .venv/installed-test
-	$(OFFLINE) $(BIN)/pytest --numprocesses=2 tests/test_docs.py -m slow
+	$(PYTEST) tests/test_docs.py -m slow
 
 # TensorFlow slows every import of TFDS and wants an older h5py, so it gets an environment on top of .venv.
 test-tensorflow: .venv/installed-test

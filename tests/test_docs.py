@@ -104,7 +104,7 @@ def write_run(workdir):
 
 
 @pytest.fixture(scope="module")
-def samples(tmp_path_factory, quick_compiler):
+def samples(tmp_path_factory):
     """The files that examples may name. While it lasts, hearts are small and training is only checked."""
     folder, simulate_heart = tmp_path_factory.mktemp("samples"), usjax.simulation.simulate_heart
     small = usjax.simulation.Scanner(shape=(96, 120), frame_rate=20)

@@ -31,7 +31,7 @@ IMAGES = (-2, -1)
 
 
 @pytest.fixture(scope="module", autouse=True)
-def small_tiles(quick_compiler):
+def small_tiles():
     """So that these images are summed in a loop, as whole ones are."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(summing, "TILE", 256)

@@ -86,6 +86,7 @@ def test_an_accelerators_gradients_are_a_cpus(method):
         assert error_db(found, np.asarray(expected)) < -70
 
 
+@pytest.mark.optimized
 def test_a_gradient_over_frames_stores_no_geometry_for_each_wave():
     def scratch(waves):
         acquisition = ACQUISITION.replace(transmits=usjax.PlaneWaves(np.linspace(0, 0.2, waves)))

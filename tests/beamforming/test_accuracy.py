@@ -37,6 +37,7 @@ def random_geometry(seed, angles=None):
     return channels, acquisition, usjax.Grid(x=np.linspace(left, right, 30), z=depths)
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize(
     ("seed", "platform", "spline", "angles"),
     [
@@ -72,6 +73,7 @@ def test_auto_leaves_wide_elements_to_delay_and_sum():
     assert (method(1.3), method(1.75), method(1.3, bandwidth=0.9)) == ("spectral", "das", "das")
 
 
+@pytest.mark.optimized
 def test_the_papers_geometry_takes_the_spectral_path_and_is_exact():
     rng = np.random.default_rng(0)
     waves = usjax.PlaneWaves(np.radians([-16.34, 0, 16.34]))
@@ -89,6 +91,7 @@ def test_the_papers_geometry_takes_the_spectral_path_and_is_exact():
     assert error_db(image[:5], exact[:5]) < -30
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("window", ["tukey", "hann", "hamming", "rectangular"])
 def test_auto_is_exact_with_an_f_number(window):
     channels, acquisition, grid = random_geometry(2)

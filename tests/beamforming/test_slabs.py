@@ -48,6 +48,7 @@ def random_job(seed):
     )
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize(("seed", "platform"), [(0, "cpu"), (1, "cpu"), (2, "gpu")])
 def test_random_geometries_are_exact_at_every_depth(seed, platform):
     channels, acquisition, grid, aperture = random_job(seed)

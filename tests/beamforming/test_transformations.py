@@ -66,6 +66,7 @@ def test_frames_are_independent_however_they_are_fed(method, monkeypatch):
         usjax.beamform(NOISE[::-1, None], ACQUISITION.replace(sound_speed=1535), GRID, method=method)
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("method", ["das", "spectral"])
 def test_scratch_memory_does_not_grow_with_frames_or_transmits(method):
     def scratch(frames, waves):

@@ -29,7 +29,7 @@ def command(line):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, compiled_once):
+def folder(tmp_path_factory):
     """The current directory. It holds the network's module, the pairs, a recording and a run."""
     folder = tmp_path_factory.mktemp("own")
     shutil.copy(nets.__file__, folder / "my_own_nets.py")

@@ -16,8 +16,6 @@ from usjax.io.datasets.stored import Split
 from usjax.io.models import save_setup
 from usjax.training import Dataset, runs
 
-pytestmark = pytest.mark.usefixtures("compiled_once")
-
 ODD = "=<b>$\\x$"
 NAMES = ["a", "b", "c", "d", ODD, "f", "g", "h"]
 REGIONS = ["back", "carotid", "breast", "breast", "carotid", "back", "back", "phantom"]

@@ -70,6 +70,7 @@ PREDICTIONS = {
 }
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("shape", [(48, 40), (1, 7)])
 @pytest.mark.parametrize("case", PREDICTIONS)
 def test_value_and_gradients_match_float64(case, shape, platform):
@@ -123,6 +124,7 @@ def test_reference_makes_the_loss_independent_of_scale():
     assert_close(losses.kld_mslae(gains * prediction, gains * target, reference=gains), value, 1e-5)
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize(
     ("platform", "images"),
     # A CPU stores the pixels × bins numbers that an accelerator does not: for 16 images, over 10 GB.
@@ -327,6 +329,7 @@ def test_unusable_targets_are_refused(fill, message):
             function(np.full((4, 4), fill))
 
 
+@pytest.mark.optimized
 def test_a_full_image_needs_little_scratch_memory():
     image = jax.ShapeDtypeStruct((1483, 1189), jnp.float32)
     compiled = jax.jit(jax.value_and_grad(losses.kld_mslae)).lower(image, image).compile()

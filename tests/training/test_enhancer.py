@@ -10,8 +10,6 @@ from usjax.training import Dataset, EnhancerTask, load_config, train
 from usjax.training.devices import replicate, shard
 from usjax.training.steps import State, batch_layout, build_optimizer, train_step
 
-pytestmark = pytest.mark.usefixtures("compiled_once")
-
 SMALL = {"model.width": 2, "model.depth": 1, "augmentation.crop": [12, 8]}
 
 

@@ -20,7 +20,7 @@ from usjax.training.choosing import task_maker
 from usjax.training.devices import replicate, shard
 from usjax.training.steps import batch_layout, initial_state, train_step
 
-pytestmark = [pytest.mark.usefixtures("compiled_once"), pytest.mark.filterwarnings("ignore:a batch of 1")]
+pytestmark = pytest.mark.filterwarnings("ignore:a batch of 1")
 TARGETS, CLUTTER = np.random.default_rng(0).normal(size=(2, 10, 48, 32)).astype("f")
 INPUTS = TARGETS + CLUTTER + np.linspace(0, 0.5, 10, dtype="f")[:, None, None]
 SHORT = {"steps": 4, "batch": 1, "validate_every": 2, "checkpoint_every": 2, "augmentation.crop": [12, 8]}
@@ -91,7 +91,7 @@ def run(workdir, dataset, network=nets.Net(3), **changes):  # noqa: B008
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory, compiled_once):
+def trained(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("own")
     run(workdir, data(1e4))
     return workdir

@@ -11,7 +11,7 @@ from usjax.training import runs
 
 
 @pytest.mark.parametrize("name", make.RUNS)
-def test_a_stored_run_opens_evaluates_and_resumes(name, tmp_path, monkeypatch, compiled_once):
+def test_a_stored_run_opens_evaluates_and_resumes(name, tmp_path, monkeypatch):
     monkeypatch.setattr("jax.local_device_count", lambda: 1)
     shutil.unpack_archive(make.ARCHIVE, tmp_path)
     workdir, expected = tmp_path / name, json.loads((tmp_path / f"{name}.json").read_text())
@@ -30,7 +30,7 @@ def as_released(ours, theirs):
     return ours
 
 
-def test_a_stored_study_goes_on_by_psnr(tmp_path, monkeypatch, compiled_once):
+def test_a_stored_study_goes_on_by_psnr(tmp_path, monkeypatch):
     monkeypatch.setattr("jax.local_device_count", lambda: 1)
     shutil.unpack_archive(make.STUDY, tmp_path)
     expected = json.loads((tmp_path / "values.json").read_text())

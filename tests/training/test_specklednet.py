@@ -12,8 +12,6 @@ from usjax.io.models import load_classifier
 from usjax.node_selection import SHIPPED
 from usjax.training.search import staged as search
 
-pytestmark = pytest.mark.usefixtures("compiled_once")
-
 TINY = ["model.main=three", "model.width=1", "model.size=10", "model.complementary_width=1", "batch=15"]
 
 

@@ -5,8 +5,6 @@ from tests.training import toy, workers
 from usjax.training import load_config
 from usjax.training.search import studies as tuning
 
-pytestmark = pytest.mark.usefixtures("compiled_once")
-
 SPACE = {"optimizer.learning_rate": "1e-3:0.3:log", "batch": [4, 8]}
 
 

@@ -16,8 +16,6 @@ from usjax.io.locations import BucketError, InUseError, Url, local_copy, locate,
 from usjax.training import checkpoints, finding, runs, train
 from usjax.training.search.studies import tune
 
-pytestmark = pytest.mark.usefixtures("compiled_once")
-
 
 class Killed(Exception):
     pass
