@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from usjax import workflows
 from usjax.cli.text import say
-from usjax.workflows.options import CineOptions, NodeOptions, TrackingMethod
+from usjax.workflows.tracking_options import CineOptions, NodeOptions, TrackingMethod
 
 
 def track(

@@ -21,10 +21,8 @@ from .measuring import measure as measure
 from .nodes import NodeErrors as NodeErrors
 from .nodes import speckle_nodes as speckle_nodes
 from .options import BeamformerOptions as BeamformerOptions
-from .options import CineOptions as CineOptions
 from .options import Cluster as Cluster
 from .options import GridOptions as GridOptions
-from .options import NodeOptions as NodeOptions
 from .options import ProcessingOptions as ProcessingOptions
 from .options import Recipe as Recipe
 from .options import RecordingOptions as RecordingOptions
@@ -47,4 +45,6 @@ from .simulating import Simulated as Simulated
 from .simulating import simulate as simulate
 from .tracking import Tracked as Tracked
 from .tracking import track as track
+from .tracking_options import CineOptions as CineOptions
+from .tracking_options import NodeOptions as NodeOptions
 from .training import train as train

@@ -15,7 +15,7 @@ from usjax.io.locations import PathLike, locate
 from usjax.io.points import load_points
 from usjax.tracking.checks import checked_points
 from usjax.workflows.declaring import OptionError
-from usjax.workflows.options import CineOptions, NodeOptions
+from usjax.workflows.tracking_options import CineOptions, NodeOptions
 
 PIXEL_MM = Quantity("millimetres", 1e-3, 20, "metres or micrometres")
 

@@ -50,7 +50,6 @@ PhysicsKind = Annotated[
 DatasetFormat = Annotated[
     Literal["array_record", "tfrecord"], Help("tfrecord adds a copy for tfds.load.", flag="--format")
 ]
-TrackingMethod = Annotated[Literal["flow", "block-matching"], Help("How to follow the nodes.")]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -259,62 +258,6 @@ class ScannerOptions(Options):
     span_deg: Annotated[float, Help("From the first wave's angle to the last.", min=0, max=150)] = 16.0
     depth_mm: Annotated[float, Help("How deep to record.", min=2, max=400)] = 40.0
     sound_speed: Annotated[float, Help("In the phantom.", "M/S")] = 1540.0
-
-
-@dataclasses.dataclass(frozen=True)
-class CineOptions(Options):
-    """How to read a cine.
-
-    Attributes:
-        frames: Which to use, in rising order. Strain is measured from the first.
-        pixel_mm: The `(height, width)` of a pixel, in place of the file's spacing.
-        frame_rate: In place of the file's times.
-    """
-
-    frames: Annotated[
-        Selection | None, Help("Counted from 0. Strain is measured from the first.", "FROM:TO", "selection")
-    ] = None
-    pixel_mm: Annotated[Span | None, Help("In place of the file's spacing.", "HEIGHT WIDTH")] = None
-    frame_rate: Annotated[float | None, Help("In place of the file's times.", "HZ")] = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        given = [value for value in (*(self.pixel_mm or ()), self.frame_rate) if value is not None]
-        if not all(1e-9 < value < math.inf for value in given):
-            raise OptionError("`pixel_mm` and `frame_rate` must be positive")
-
-
-@dataclasses.dataclass(frozen=True)
-class NodeOptions(Options):
-    """Which points of a cine to track.
-
-    Attributes:
-        count: The most nodes to choose.
-        mask: A picture or NIfTI file: nodes are chosen where it is set.
-        nodes: A CSV file of `row,column`: these nodes are tracked instead.
-        contour: For longitudinal strain: a CSV file of `row,column` along the wall, or the wall's mask.
-        label: The value to take from masks that have several.
-        segments: How many parts of equal length the contour has.
-    """
-
-    count: Annotated[int, Help("The most nodes to choose.", min=1, max=10_000)] = 100
-    mask: Annotated[
-        PathLike | None, Help("A picture or NIfTI: choose nodes where it is set.", form="location")
-    ] = None
-    nodes: Annotated[
-        PathLike | None, Help("A CSV of row,column: track these nodes instead.", form="location")
-    ] = None
-    contour: Annotated[
-        PathLike | None,
-        Help("For longitudinal strain: a CSV of row,column along the wall, or its mask.", form="location"),
-    ] = None
-    label: Annotated[int | None, Help("The value to take from masks that have several.")] = None
-    segments: Annotated[int, Help("Of the contour, equal in length.", min=1, max=24)] = 6
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.mask and self.nodes:
-            raise OptionError("give `mask` or `nodes`, not both")
 
 
 @dataclasses.dataclass(frozen=True)

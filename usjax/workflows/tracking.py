@@ -15,8 +15,8 @@ from usjax.tracking.motion import Motion
 from usjax.tracking.sector import check_moving
 from usjax.workflows.cines import read_cine, scattered_nodes, wall_contour
 from usjax.workflows.declaring import check_option
-from usjax.workflows.options import CineOptions, NodeOptions, TrackingMethod
 from usjax.workflows.outputs import playback_rate, results_folder
+from usjax.workflows.tracking_options import CineOptions, NodeOptions, TrackingMethod
 
 OUTPUTS = ("tracks.h5", "tracks.csv", "strain.csv", "curves.png", "overlay.mp4")
 
