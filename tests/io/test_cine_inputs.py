@@ -1,6 +1,7 @@
 """Tables, videos and folders as people really save them."""
 
 import av
+import nibabel
 import numpy as np
 import pytest
 from PIL import Image
@@ -97,3 +98,16 @@ def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
     assert b"Lavf" in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(b"Lavf", b"L\xe4vf"))
     assert usjax.load_cine(path).frames.shape == FRAMES.shape
+
+
+def test_only_nifti_may_be_called_rf(tmp_path):
+    nibabel.save(nibabel.Nifti1Image(FRAMES.T / 127.5 - 1, np.eye(4)), tmp_path / "a.nii")
+    assert usjax.load_cine(tmp_path / "a.nii").rf is False
+    assert usjax.load_cine(tmp_path / "a.nii", rf=True).rf is True
+    write_dicom(tmp_path / "a.dcm", FRAMES)
+    write_video(tmp_path / "a.mp4", FRAMES)
+    Image.fromarray(FRAMES[0]).save(tmp_path / "a.png")
+    for name in "a.dcm", "a.mp4", "a.png", ".":
+        assert usjax.load_cine(tmp_path / name).rf is False
+        with pytest.raises(ValueError, match="grey levels, not RF"):
+            usjax.load_cine(tmp_path / name, rf=True)

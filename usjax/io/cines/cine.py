@@ -21,6 +21,7 @@ class Cine:
         times: Seconds from the first frame, if the file says.
         aspect: A pixel's height over its width. A file may give this and no spacing.
         region: The rows and columns that the file says hold the picture, or all of them.
+        rf: Whether the frames are RF (True) or grey levels (False). None if nobody has said.
     """
 
     frames: np.ndarray
@@ -28,6 +29,7 @@ class Cine:
     times: np.ndarray | None = None
     aspect: float = 1.0
     region: tuple[slice, slice] = dataclasses.field(default_factory=lambda: np.s_[:, :])
+    rf: bool | None = None
 
     def __post_init__(self) -> None:
         if self.frames.ndim != 3 or not self.frames.size:

@@ -40,7 +40,7 @@ def read(path: Path) -> Cine:
         check_size(count, dataset.Rows, dataset.Columns)
         if len(frames := grey_frames(dataset, count)) < count:
             raise ValueError(f"is cut short: it holds {len(frames)} of its {count} frames")
-        return Cine(frames, times=_times(dataset, count), **_geometry(dataset))
+        return Cine(frames, times=_times(dataset, count), rf=False, **_geometry(dataset))
 
 
 def _check_deflated(path: Path) -> None:

@@ -15,7 +15,7 @@ _SECONDS = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
 _BEST_DEFLATE = 1032
 
 
-def read(path: Path, packed: bool) -> Cine:
+def read(path: Path, packed: bool, rf: bool) -> Cine:
     """Read an array `(x, y, t)` or `(x, y, 1, t)`. Only the second form states a frame time."""
     with gzip.open(path) if packed else path.open("rb") as file:
         header = _header(file.read(nibabel.Nifti2Header.sizeof_hdr))
@@ -37,7 +37,7 @@ def read(path: Path, packed: bool) -> Cine:
     spacing = (zooms[1] * _METRES[space], zooms[0] * _METRES[space]) if space in _METRES else None
     timed = len(shape) == 4 and shape[3] > 1 and time in _SECONDS
     times = np.arange(len(frames)) * zooms[3] * _SECONDS[time] if timed else None
-    return Cine(frames, spacing, times, aspect=zooms[1] / zooms[0] if zooms[0] else 1.0)
+    return Cine(frames, spacing, times, aspect=zooms[1] / zooms[0] if zooms[0] else 1.0, rf=rf)
 
 
 def _header(head: bytes) -> nibabel.Nifti1Header:

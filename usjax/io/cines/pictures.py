@@ -43,7 +43,7 @@ def read(path: Path, levels: Callable[[Image.Image], np.ndarray] = grey) -> Cine
             durations.append(page.info.get("duration", 0) / 1e3)
         if picture.format == "GIF" and path.read_bytes().rstrip(b"\0")[-2:] != b"\0;":
             raise ValueError("is cut short")
-    return Cine(stacked(frames), times=np.cumsum([0, *durations[:-1]]) if count > 1 else None)
+    return Cine(stacked(frames), times=np.cumsum([0, *durations[:-1]]) if count > 1 else None, rf=False)
 
 
 def is_frame(name: str) -> bool:
@@ -60,7 +60,7 @@ def _read_folder(folder: Path, levels: Callable[[Image.Image], np.ndarray]) -> C
             frames.append(levels(picture))
     if not frames:
         raise ValueError(f"holds no pictures ({', '.join(PICTURES)}). For DICOM, name one file")
-    return Cine(stacked(frames))
+    return Cine(stacked(frames), rf=False)
 
 
 def _in_order(names: list[str]) -> list[str]:

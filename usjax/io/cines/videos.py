@@ -54,7 +54,9 @@ def decode(file: io.BufferedIOBase) -> Cine:
         # A bare stream has no clock, and FFmpeg would make one up.
         timed = None not in times and container.format.name not in ("h264", "hevc")
         aspect = 1 / float(stream.sample_aspect_ratio or 1)
-    return Cine(stacked(frames), times=np.sort(np.array(times, float)) if timed else None, aspect=aspect)
+    return Cine(
+        stacked(frames), times=np.sort(np.array(times, float)) if timed else None, aspect=aspect, rf=False
+    )
 
 
 def _check_duration(container: InputContainer, times: list) -> None:

@@ -23,14 +23,15 @@ def read_images(path: Path) -> Cine:
     stored, images, times = tree.stored("image"), load_images(path), tree.optional("times")
     check_size(stored.size // math.prod(images.grid.shape), *images.grid.shape)
     frames, grid = stored.whole(stored.size).reshape(-1, *images.grid.shape), images.grid
+    rf = not isinstance(grid, PolarGrid) and _is_sampled(frames, images.envelope(0))
     if isinstance(grid, PolarGrid):
         envelopes, grid = scan_convert(np.array([*map(images.envelope, images.frames)]), grid)
         frames = grey_levels(np.asarray(envelopes))
-    elif not _is_sampled(frames, images.envelope(0)):
+    elif not rf:
         frames = grey_levels(np.array([*map(images.envelope, images.frames)]))
     steps = [np.diff(axis) for axis in (grid.z, grid.x)]
     even = all(len(step) and np.allclose(step, step[0], rtol=1e-3, atol=0) for step in steps)
-    return Cine(frames, (steps[0].mean(), steps[1].mean()) if even else None, times)
+    return Cine(frames, (steps[0].mean(), steps[1].mean()) if even else None, times, rf=rf)
 
 
 def _is_sampled(frames: np.ndarray, stored_envelope: np.ndarray) -> bool:
