@@ -77,6 +77,7 @@ nav:
       - Datasets: datasets.md
       - The U-Net: unet.md
       - Speckle and nodes: speckle.md
+      - The sector and privacy: privacy.md
   - Models and figures:
       - The shipped enhancer: enhancer-model.md
       - The shipped speckle classifier: speckle-model.md

@@ -1,5 +1,6 @@
 """Speckle tracking and strain."""
 
+from usjax.tracking.privacy import find_showable
 from usjax.tracking.radiofrequency import BMode, as_bmode
 from usjax.tracking.sector import find_sector
 from usjax.tracking.strain import (
@@ -21,6 +22,7 @@ __all__ = [
     "as_bmode",
     "displacement",
     "find_sector",
+    "find_showable",
     "longitudinal_strain",
     "midline",
     "principal_strains",

@@ -41,8 +41,10 @@ class BMode(NamedTuple):
         return mask[pixels[..., 0], pixels[..., 1]]
 
 
-def is_radiofrequency(frames: Shaped[Values, "..."]) -> bool:
-    """Whether frames are complex, or swing about zero or an offset down each column as no B-mode does."""
+def is_radiofrequency(frames: Shaped[Values, "..."], rf: bool | None = None) -> bool:
+    """`rf` if it is known. Otherwise whether frames are complex, or oscillate in depth as no B-mode does."""
+    if rf is not None:
+        return rf
     if frames.dtype.kind in "cb":
         return frames.dtype.kind == "c"
     first = np.asarray(frames[0], np.float64)
@@ -53,10 +55,10 @@ def is_radiofrequency(frames: Shaped[Values, "..."]) -> bool:
     return bool(power[:slow].mean() < (0.25 if signed else 0.1) * power.max())
 
 
-def as_bmode(frames: ArrayInput) -> BMode:
+def as_bmode(frames: ArrayInput, *, rf: bool | None = None) -> BMode:
     """RF or IQ frames as grey levels with about three pixels to a speckle. Other frames stay as they are."""
     frames = np.asarray(checked_frames(static_array("frames", frames), 2))
-    if not is_radiofrequency(frames):
+    if not is_radiofrequency(frames, rf):
         return BMode(frames, np.ones(2))
     size = np.array(frames.shape[1:])
     shape = np.ceil(size / np.maximum(_speckle(next(_analytic(frames)))[0] / 3, 1)).astype(int)

@@ -12,7 +12,7 @@ from usjax.tracking.radiofrequency import is_radiofrequency
 SAMPLED_FRAMES = 13
 
 
-def find_sector(frames: ArrayInput) -> Bool[np.ndarray, "row column"]:
+def find_sector(frames: ArrayInput, *, rf: bool | None = None) -> Bool[np.ndarray, "row column"]:
     """The pixels of `(frame, row, column)` that show echoes, less anything written over them.
 
     Echoes change over wide areas and in most frames. Text and rulers stand still, a clock seldom changes,
@@ -21,7 +21,7 @@ def find_sector(frames: ArrayInput) -> Bool[np.ndarray, "row column"]:
     """
     frames = static_array("frames", frames)
     frames = np.asarray(checked_frames(frames[None] if frames.ndim == 2 else frames, 1))
-    if is_radiofrequency(frames):
+    if is_radiofrequency(frames, rf):
         return np.ones(frames.shape[1:], bool)
     sample, width = _sample(frames)
     echoes = _moving_echoes(sample, width)
@@ -32,9 +32,9 @@ def find_sector(frames: ArrayInput) -> Bool[np.ndarray, "row column"]:
     return hull & ~drawn & ~_notch(sample, echoes, hull, width)
 
 
-def check_moving(frames: Shaped[np.ndarray, "frame row column"]) -> None:
+def check_moving(frames: Shaped[np.ndarray, "frame row column"], rf: bool | None = None) -> None:
     """Refuse a frozen clip. It has nothing to track, and its annotations look like its echoes."""
-    if is_radiofrequency(frames):
+    if is_radiofrequency(frames, rf):
         return
     sample, width = _sample(frames)
     if _moving_echoes(sample, width).any():

@@ -40,6 +40,7 @@ def track(
     method: str = "flow",
     mask: ArrayInput | None = None,
     sector: ArrayInput | None = None,
+    rf: bool | None = None,
     smoothness: float = 1.0,
     window: int = 25,
     search: int = 12,
@@ -54,6 +55,7 @@ def track(
         method: `"flow"`, or the `"block_matching"` of Shiri et al.
         mask: The pixels that the flow may look at. By default the sector, or under `jit` all of them.
         sector: What `find_sector` gives for these frames, to save finding it again.
+        rf: Whether the frames are RF or IQ images, as `cine.rf` says. By default their values tell.
         smoothness: How much the flow is held smooth. Lower it for small, sharp motion in clean images.
         window: The side of a block, in pixels, for block matching.
         search: How far a block may move in one frame, in pixels.
@@ -81,11 +83,11 @@ def track(
         mask = _view(frames, nodes, sector) if mask is None else mask
         return follow(frames, nodes, mask, smoothness, on_host=on_host)
 
-    if not (is_radiofrequency(frames) if is_concrete(frames) else frames.dtype.kind == "c"):
+    if not (is_radiofrequency(frames, rf) if is_concrete(frames) else rf or frames.dtype.kind == "c"):
         return Tracks(*in_grey(frames, nodes, mask))
     if not is_concrete(frames, nodes, jnp.zeros(())):
         raise ValueError("windows in RF and IQ images are sized from their values: call track outside jit")
-    bmode = as_bmode(frames)
+    bmode = as_bmode(frames, rf=True)
     mask = bmode.resample(np.ones(frames.shape[1:], bool) if mask is None else mask)
     found, confidence = in_grey(bmode.frames, bmode.from_images(nodes), mask, on_host=True)
     positions = (nodes + np.asarray(found - found[:1]) * bmode.step).astype(np.float32)
@@ -101,7 +103,8 @@ def _view(frames: Values, nodes: Values, sector: np.ndarray | None) -> np.ndarra
     """
     if not is_concrete(frames, nodes):
         return np.ones(frames.shape[1:], bool) if sector is None else sector
-    view, reach = find_sector(frames) if sector is None else sector.copy(), max(frames.shape[1:]) // 16 + 4
+    view = find_sector(frames, rf=False) if sector is None else sector.copy()
+    reach = max(frames.shape[1:]) // 16 + 4
     pixels = np.clip(nodes.round().astype(int), 0, np.array(view.shape) - 1)
     near = ndimage.maximum_filter(view, 15)  # A node on a gap left by an annotation must not show it.
     for row, column in pixels[~near[tuple(pixels.T)]]:

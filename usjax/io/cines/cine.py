@@ -8,7 +8,7 @@ import numpy as np
 
 from usjax._core.limits import MAX_CINE_PIXELS, MAX_FRAMES, MAX_PIXELS
 from usjax._core.pytree import store
-from usjax.tracking import find_sector
+from usjax.tracking import find_sector, find_showable
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,6 +54,13 @@ class Cine:
         sector = np.zeros(self.frames.shape[1:], bool)
         sector[self.region] = find_sector(self.frames[:, *self.region])
         return sector
+
+    @functools.cached_property
+    def showable(self) -> np.ndarray:
+        """The pixels that a picture may show: those of the sector that no burned-in annotation is near."""
+        showable = np.zeros(self.frames.shape[1:], bool)
+        showable[self.region] = find_showable(self.frames[:, *self.region])
+        return showable
 
 
 def luma(colour: np.ndarray) -> np.ndarray:
