@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Future
 
 import jax
 from joblib import cpu_count
@@ -57,13 +58,22 @@ def in_processes(count: int, work: Work, make: Make) -> Iterator[Callable[..., G
         }
         for task in tasks:
             if task[0] in futures:
-                futures[task[0]].result()
+                _wait_for(futures[task[0]])
             yield job(task, contextlib.nullcontext)  # It finds the task done.
 
     try:
         yield run
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def _wait_for(future: Future) -> None:
+    try:
+        future.result()
+    except BrokenExecutor as error:
+        raise OSError(
+            "a worker process was killed, probably for lack of memory: build again with fewer `workers`"
+        ) from error
 
 
 def _do(work: Work, make: Make, task: Task) -> None:

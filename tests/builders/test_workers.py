@@ -13,6 +13,8 @@ from tfds_builders.work import Made, Work
 
 def test_workers_do_each_task_once_and_their_errors_reach_the_build(tmp_path):
     def make(number, hold_device):
+        if number is None:
+            os._exit(1)
         return Made([{"value": np.full(3, 6 // number, np.float16)}], [{"process": os.getpid()}])
 
     def job(task, hold_device):
@@ -26,6 +28,8 @@ def test_workers_do_each_task_once_and_their_errors_reach_the_build(tmp_path):
         assert [each.rows[0]["process"] == os.getpid() for each in made] == [False, True, False]
         with pytest.raises(ZeroDivisionError):
             list(run(job, [("c", 0)]))
+        with pytest.raises(OSError, match="a worker process was killed"):
+            list(run(job, [("d", None)]))
 
 
 @pytest.mark.parametrize(("card", "taken", "count"), [(80, 0, 12), (80, 60, 4), (16, 12, 0)])
