@@ -9,6 +9,7 @@ import scipy
 import usjax
 from tests import reference
 from tests.io import writers
+from usjax.io.channels.levelling import level
 
 FREQUENCY, ELEMENTS, ANGLES = 5.2e6, 32, [-0.1, 0.0, 0.1]
 RATES = {"rf": 4 * FREQUENCY, "bandpass": 4 / 3 * FREQUENCY, "iq": FREQUENCY}
@@ -121,6 +122,45 @@ def test_clipped_and_cut_off_echoes_do_not_move_the_offset(tmp_path):
 def test_clean_iq_data_is_left_alone(speckle, samples, tmp_path):
     data = echoes("iq", speckle)[..., 10:][..., :samples].astype(np.complex64)
     assert reference.error_db(np.abs(load(tmp_path / "a", data, "iq")[0]), np.abs(data)) < -100
+
+
+@functools.cache
+def cyst():
+    """IQ speckle that fills the record, and the points well inside its one dark disc."""
+    rng = np.random.default_rng(0)
+    points = rng.uniform([-9e-3, 1e-3], [9e-3, 33e-3], (2000, 2))
+    points = points[np.hypot(points[:, 0], points[:, 1] - 11e-3) > 4.5e-3]
+    data = reference.point_echoes(acquisition("iq"), 208, points, rng.normal(0, 40, len(points)))
+    return data, usjax.Grid(np.linspace(-1.5e-3, 1.5e-3, 24), np.linspace(9e-3, 13e-3, 40))
+
+
+@pytest.mark.parametrize("transmits", [1, 3])
+@pytest.mark.parametrize("shared_by", ["trace", "channel", "bank", "one bad channel"])
+def test_iq_offsets_of_any_size_leave_a_cyst_in_full_speckle_dark(shared_by, transmits):
+    (data, inside), rng = cyst(), np.random.default_rng(1)
+    data = data[:transmits]
+    random = rng.normal(size=(transmits, ELEMENTS, 1, 2)) @ [1, 1j]
+    offsets = {
+        "trace": random,
+        "channel": random[:1],
+        "bank": random[:1, :4].repeat(8, axis=1),
+        "one bad channel": 4 * (np.arange(ELEMENTS) == 14)[None, :, None],
+    }[shared_by]
+    frames = data + data.std() * np.geomspace(0.01, 3, 11)[:, None, None, None] * offsets
+    level(read := frames.astype(np.complex64), None)
+    padded = np.pad(np.concatenate([data[None], read]), [(0, 0), (0, 3 - transmits), (0, 0), (0, 0)])
+    clean, *found = background(padded, acquisition("iq"), inside, method="das")  # It compiles once.
+    np.testing.assert_allclose(found, clean, atol=0.5)
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 64), (1, 64, 100), (7, 33, 140)], ids=str)
+def test_iq_noise_is_seldom_taken_for_an_offset_and_then_for_a_tiny_one(shape):
+    noise = (
+        np.random.default_rng(0).normal(size=(20, *shape, 2)).astype(np.float32).view(np.complex64)[..., 0]
+    )
+    level(levelled := noise.copy(), None)
+    assert (levelled != noise).any(axis=(1, 2, 3)).sum() <= 1
+    assert np.abs(levelled - noise).max() < 0.05
 
 
 @pytest.mark.parametrize("samples", [16, 32, 50, 100])

@@ -3,98 +3,123 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Bool, Complex, Inexact
+from jaxtyping import Bool, Complex, Int, Num
 
 from usjax.acquisition import Acquisition
-from usjax.io.channels.drift import remove_drift
-from usjax.io.channels.offsets import remove_offsets
+from usjax.io.channels.levelling import Run, batches, level
 from usjax.io.channels.recording import Channels
 from usjax.io.channels.stored_samples import Frames
 from usjax.io.errors import PathLike, reading
 
-Frame = Inexact[np.ndarray, "transmit element sample"]
+StoredFrame = Num[np.ndarray, "transmit element sample"]
 
 
 @dataclasses.dataclass(frozen=True)
 class FrameReader:
-    """Frames are counted among the chosen ones.
+    """Reads some `transmits` of a file's frames.
 
     Attributes:
         stored: All that the file holds.
-        frames, transmits: The file's index of each that was chosen.
+        is_iq: Whether that is complex.
+        transmits: The file's index of each that was chosen.
         offset: The one that the file states, if any. With 0, the samples stay as they are.
         listened: For the chosen transmits, which elements did, unless all did. The rest read zero.
     """
 
     path: PathLike
     stored: Frames
-    frames: np.ndarray
-    transmits: np.ndarray
+    is_iq: bool
+    transmits: Int[np.ndarray, " chosen"]
     offset: float | None
-    listened: Bool[np.ndarray, "transmit element"] | None
+    listened: Bool[np.ndarray, "chosen element"] | None
 
-    def without_offsets(self, frame: int) -> tuple[Frame, float]:
-        """A frame, and the mean of its traces' offsets: 0 if that is under a thousandth of the echoes."""
+    def mean_offset(self, block: StoredFrame, frame: int) -> float:
+        """Check a stored frame, and give the mean offset of its first chosen transmit, or of all if it is IQ.
+
+        It is 0 if it is under a thousandth of the echoes.
+        """
+        self._check(block, frame)
+        if self.offset == 0:
+            return 0.0
+        samples = (block if self.is_iq else block[self.transmits[:1]]).astype(self._dtype, order="C")
+        mean = level(samples[None], None, self.offset)
+        return mean if abs(mean) > 1e-3 * np.abs(samples[0]).mean() else 0.0
+
+    def read(self, frames: Int[np.ndarray, " frame"], acquisition: Acquisition | None) -> Run:
+        """The file's `frames`. Their drift stays unless there is an `acquisition` to tell it by."""
         with reading(self.path), np.errstate(all="ignore"):
-            block = self._read(frame)
-            samples = np.empty((len(self.transmits), *block.shape[1:]), _computed_type(block))
-            mean = self._convert(block, samples)
-        return samples, mean if abs(mean) > 1e-3 * np.abs(samples[0]).mean() else 0.0
+            if self._has_every_transmit or not self.is_iq or self.offset == 0:
+                run = self._levelled(frames, self.transmits, acquisition)
+            else:
+                run = np.empty((len(frames), *self._frame_shape), self._dtype)
+                for samples, frame in zip(run, frames[:, None], strict=True):
+                    samples[...] = self._levelled(frame, self._needed, acquisition)[0, self.transmits]
+        if self.listened is not None:
+            run[:, ~self.listened] = 0
+        return run
 
     def channels(
-        self, first: Frame, acquisition: Acquisition, turns: Complex[np.ndarray, " transmit"]
+        self,
+        frames: Int[np.ndarray, " frame"],
+        acquisition: Acquisition,
+        turns: Complex[np.ndarray, " chosen"],
     ) -> Channels:
-        """Frames of the shape and type of the `first`, with each transmit's IQ phase turned by `turns`."""
-        shape, dtype, turns = first.shape, first.dtype, turns.astype(np.complex64)[:, None, None]
+        """The file's `frames`, left in it, with each transmit's IQ phase turned by `turns`."""
+        turns = turns.astype(np.complex64)[:, None, None]
 
-        def fill(frame: int, samples: Frame) -> None:
-            with reading(self.path), np.errstate(all="ignore"):
-                self._convert(block := self._read(frame), samples)
-            for transmit, traces in zip(self.transmits, samples, strict=True) if self.offset != 0 else ():
-                remove_drift(block[transmit], traces, acquisition)
+        def read_run(start: int, stop: int) -> Run:
+            run = self.read(frames[start:stop], acquisition)
             if (turns != 1).any():
-                samples *= turns
-
-        def read(frame: int) -> Frame:
-            return read_run(frame, frame + 1)[0]
-
-        def read_run(start: int, stop: int) -> Inexact[np.ndarray, "frame transmit element sample"]:
-            if is_as_stored and self.stored.read_run:  # The file is read straight into the result.
-                with reading(self.path), np.errstate(all="ignore"):
-                    run = self.stored.read_run(slice(self.frames[start], self.frames[stop - 1] + 1))
-                    for samples, frame in zip(run, self.frames[start:stop], strict=True):
-                        _check(samples, frame)
-                    return np.require(run, dtype, ["C", "W"])
-            run = np.empty((stop - start, *shape), dtype)
-            for frame, samples in enumerate(run, start):
-                fill(frame, samples)
+                run *= turns
             return run
 
-        in_order = (
-            np.array_equal(self.transmits, range(self.stored.shape[1])) and (np.diff(self.frames) == 1).all()
-        )
-        is_as_stored = in_order and self.offset == 0 and self.listened is None and dtype == np.float32
-        return Channels((len(self.frames), *shape), dtype, read, read_run)
+        shape = len(frames), *self._frame_shape
+        return Channels(shape, self._dtype, lambda frame: read_run(frame, frame + 1)[0], read_run)
 
-    def _read(self, frame: int) -> np.ndarray:
-        block = self.stored.read(int(self.frames[frame]))
-        for transmit in range(len(block)) if np.iscomplexobj(block) else self.transmits:
-            _check(block[transmit], self.frames[frame])  # Every transmit has a say in IQ data's offsets.
-        return block
+    def _levelled(
+        self,
+        frames: Int[np.ndarray, " frame"],
+        transmits: Int[np.ndarray, " read"],
+        acquisition: Acquisition | None,
+    ) -> Run:
+        is_whole = self._has_every_transmit and (np.diff(frames) == 1).all()
+        if (
+            self.offset == 0 and is_whole and self.stored.read_run
+        ):  # The file is read straight into the result.
+            run = self.stored.read_run(slice(frames[0], frames[-1] + 1))
+            for samples, frame in zip(run, frames, strict=True):
+                self._check(samples, frame)
+            return np.require(run, self._dtype, ["C", "W"])
 
-    def _convert(self, block: np.ndarray, samples: Frame) -> float:
-        offset = remove_offsets(block, self.transmits, samples, self.offset)
-        if self.listened is not None:
-            samples[~self.listened] = 0
-        return offset
+        run = np.empty((len(frames), len(transmits), *self.stored.shape[2:]), self._dtype)
+        for batch in batches(run):
+            for samples, frame in zip(run[batch], frames[batch], strict=True):
+                self._check(block := self.stored.read(int(frame)), frame)
+                for traces, transmit in zip(samples, transmits, strict=True):
+                    traces[...] = block[transmit]
+            if self.offset != 0:
+                level(run[batch], acquisition, self.offset)
+        return run
 
+    def _check(self, block: StoredFrame, frame: int | np.integer) -> None:
+        for transmit in self._needed if block.dtype.kind in "fc" else ():
+            parts = block[transmit].ravel("K").view(block.real.dtype)  # No copy, as `abs` would make.
+            if not -1e30 < float(parts.min()) <= float(parts.max()) < 1e30:
+                raise ValueError(f"frame {frame} holds NaN, infinity or absurdly large samples")
 
-def _computed_type(stored: np.ndarray) -> type[np.inexact]:
-    return np.complex64 if np.iscomplexobj(stored) else np.float32
+    @property
+    def _needed(self) -> Int[np.ndarray, " read"]:
+        """Every transmit has a say in IQ data's offsets."""
+        return np.arange(self.stored.shape[1]) if self.is_iq else self.transmits
 
+    @property
+    def _has_every_transmit(self) -> bool:
+        return np.array_equal(self.transmits, range(self.stored.shape[1]))
 
-def _check(samples: np.ndarray, frame: int | np.integer) -> None:
-    if samples.dtype.kind in "fc":
-        parts = samples.ravel("K").view(samples.real.dtype)  # No copy, as `abs` would make.
-        if not -1e30 < float(parts.min()) <= float(parts.max()) < 1e30:
-            raise ValueError(f"frame {frame} holds NaN, infinity or absurdly large samples")
+    @property
+    def _frame_shape(self) -> tuple[int, ...]:
+        return len(self.transmits), *self.stored.shape[2:]
+
+    @property
+    def _dtype(self) -> type[np.inexact]:
+        return np.complex64 if self.is_iq else np.float32

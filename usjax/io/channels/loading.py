@@ -101,16 +101,18 @@ def _naming(path: PathLike, descriptor: PathLike | None) -> Iterator[None]:
 
 def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) -> Recording:
     stored, listened = given.contents.channels, _listened(given)
-    reader = FrameReader(path, stored, frames, given.transmits, given.number("offset"), listened)
-    first, offset = reader.without_offsets(0)
-    if offset:
+    first = stored.read(int(frames[0]))
+    reader = FrameReader(
+        path, stored, np.iscomplexobj(first), given.transmits, given.number("offset"), listened
+    )
+    if offset := reader.mean_offset(first, int(frames[0])):
         given.provenance.setdefault("offset", "estimate")
 
     def first_in_file(transmits: np.ndarray) -> np.ndarray:
-        return FrameReader(path, stored, np.array([0]), transmits, reader.offset, None).without_offsets(0)[0]
+        return dataclasses.replace(reader, transmits=transmits, listened=None).read(np.array([0]), None)[0]
 
-    acquisition, phase_zero = _acquisition(given, first, first_in_file)
-    channels = reader.channels(first, acquisition, np.exp(-2j * np.pi * acquisition.carrier * phase_zero))
+    acquisition, phase_zero = _acquisition(given, reader, frames[:1], first_in_file)
+    channels = reader.channels(frames, acquisition, np.exp(-2j * np.pi * acquisition.carrier * phase_zero))
     times = _times(given)
     return Recording(
         channels,
@@ -126,7 +128,7 @@ def _assemble(path: PathLike, name: str, given: Parameters, frames: np.ndarray) 
 
 
 def _acquisition(
-    given: Parameters, frame: np.ndarray, first_in_file: FirstFrame
+    given: Parameters, reader: FrameReader, first: np.ndarray, first_in_file: FirstFrame
 ) -> tuple[Acquisition, np.ndarray]:
     """The acquisition, and the time in each transmit from which the file counts IQ phase."""
     if (sampling := given.number("sampling_frequency")) is None:
@@ -137,7 +139,7 @@ def _acquisition(
     center = given.number("center_frequency", preset, "preset")
 
     demodulation = None
-    if np.iscomplexobj(frame):
+    if reader.is_iq:
         # An option that changes the centre frequency does not change how the file was demodulated.
         carrier = given.stated().number("center_frequency") or center
         demodulation = given.number("demodulation_frequency", carrier, "default: the centre frequency")
@@ -146,11 +148,13 @@ def _acquisition(
     elif "demodulation_frequency" in given.options:
         raise ValueError("holds real samples, which have no demodulation frequency")
     if center is None:
-        center = given.number("center_frequency", _estimate_center(frame, sampling, demodulation), "estimate")
+        estimate = _estimate_center(reader.read(first, None)[0], sampling, demodulation)
+        center = given.number("center_frequency", estimate, "estimate")
 
     probe = build_probe(given, FREQUENCY.number("center_frequency", center))
     extent = (
-        max(frame.shape[-1] / sampling / 2, np.ptp(probe.positions[:, 0]) / speed) * probe.center_frequency
+        max(reader.stored.shape[-1] / sampling / 2, np.ptp(probe.positions[:, 0]) / speed)
+        * probe.center_frequency
     )
     if extent > MAX_WAVELENGTHS:
         raise ValueError(

@@ -78,7 +78,7 @@ class Recording:
         acquisition: How it was recorded.
         times: When each frame was taken, in seconds, if that is known.
         format: The name of the file's format.
-        offset: What was subtracted from the first frame's stored samples, on average over its traces.
+        offset: What was subtracted on average from the first transmit's stored samples, or frame's if IQ.
         provenance: Where each parameter came from: the file, an option, an estimate or a default.
         transmit_numbers, transmits_in_file: The file's index of each transmit, and how many the file has.
         notes: What else the reader assumed, as text under a name such as `channel map`.
