@@ -38,6 +38,7 @@ class Corpus(Geometry, frozen=True):
     elements: Annotated[int, Field(ge=8)] = epfl.SHAPE[1]
     sound_speed: Annotated[float, Field(ge=1000, le=2000)] = 1540.0
     pulse_delay_us: Annotated[float, Field(ge=-10, le=10)] = round(epfl.PULSE_DELAY * 1e6, 6)
+    remove_offsets: bool = True
     check_volunteer_id: bool = True
     check_body_region: bool = True
 
@@ -83,7 +84,12 @@ class InvivoRf(PairBuilder):
         shape = 1, len(angles), settings.elements, len(times)
         checks = settings.check_volunteer_id, settings.check_body_region
         items = [
-            Item(labels, member.stamp, functools.partial(_read, acquisition, read))
+            Item(
+                labels,
+                member.stamp,
+                functools.partial(_read, acquisition, read),
+                has_offsets=settings.remove_offsets,
+            )
             for labels, member in find_frames(found)
             for read in [functools.partial(read_frame, member, labels, shape, *checks)]
         ]
@@ -113,6 +119,7 @@ class InvivoRf(PairBuilder):
             )
         timing = float(acquisition.start_time), acquisition.sampling_frequency
         method = [angles.round(9).tolist(), *timing, shape, settings.sound_speed]
+        method += ["without offsets"] if settings.remove_offsets else []
         notes = [*_census(examples), f"Maps: {used.origin}"]
         return Survey(acquisition, grid, method, examples, used, notes, damaged)
 

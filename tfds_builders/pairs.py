@@ -19,6 +19,7 @@ from tfds_builders.generating import refusal_of
 from tfds_builders.work import Made, Work
 from usjax._core.records import Record
 from usjax.beamforming.processing import PLAIN, Processing
+from usjax.io.channels.levelling import level
 from usjax.io.datasets.stored import SPLITTINGS, Example
 from usjax.io.errors import FileError
 from usjax.io.locations import Location
@@ -217,9 +218,12 @@ def _beamformed(grid: usjax.Grid, processing: Processing, item: Item, hold_devic
         channels, acquisition = item.read()
     except FileError as error:
         return Made(corrupt=str(error))
+    checksum = hashlib.sha256(np.ascontiguousarray(channels).data).hexdigest()[:16]
+    if item.has_offsets:
+        channels = np.require(channels, np.float32, ["C", "W"])
+        level(channels[None], acquisition)
     with hold_device():
         pair = images.form_pair(channels, acquisition, grid, processing)
-    checksum = hashlib.sha256(np.ascontiguousarray(channels).data).hexdigest()[:16]
     return Made([{"pair": pair}], [{"checksum": checksum}])
 
 

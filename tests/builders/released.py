@@ -17,7 +17,7 @@ import numpy as np
 
 import usjax
 from tests.builders import epfl, simulated
-from tfds_builders import simulated_rf, store
+from tfds_builders import invivo_rf, simulated_rf, store
 
 ARCHIVE = Path(__file__).with_suffix(".tar.xz")
 GRID = {"rows": 32, "columns": 32, "pixel_x": 0.25}
@@ -56,8 +56,11 @@ def build_probes(data):
 
 
 def build_all(sources, data, **options):
+    corpus = GRID | {"elements": epfl.ELEMENTS}
+    if "remove_offsets" in invivo_rf.Corpus.model_fields:  # The release has no such setting, and keeps them.
+        corpus["remove_offsets"] = False
     with mock.patch.object(simulated_rf, "simulated", simulated.noise):
-        store.build("invivo_rf", data, GRID | {"elements": epfl.ELEMENTS}, source=sources / "epfl", **options)
+        store.build("invivo_rf", data, corpus, source=sources / "epfl", **options)
         store.build(
             "recorded_rf", data, GRID | {"maps": str(sources / "gel")}, source=sources / "mine", **options
         )

@@ -54,6 +54,22 @@ def test_at_full_size_a_point_lands_in_place_and_the_input_is_the_0_degree_wave(
     assert example["target"].max() / example["input"].max() == pytest.approx(87 / 2, rel=0.1)
 
 
+def test_a_converters_offsets_reach_no_image(tmp_path):
+    clean = epfl.noise(0)
+    offsets = np.random.default_rng(1).normal(-2, 2, (epfl.ELEMENTS, 1)).astype(np.float32)
+    epfl.write_volunteer(tmp_path / "source", 2, {"back": [clean, clean + offsets]})
+    epfl.write_settings(tmp_path / "source")
+    settings = SMALL | {"maps": flat_maps(tmp_path, (SMALL["rows"], SMALL["columns"]))}
+
+    def rise_db(**more):
+        dataset = store.build("invivo_rf", tmp_path / "data", settings | more, source=tmp_path / "source")
+        without, with_offsets = (example["target"].std() for example in dataset.splits["train"])
+        return 20 * np.log10(with_offsets / without)
+
+    assert rise_db(remove_offsets=False) > 3
+    assert abs(rise_db()) < 0.01
+
+
 @pytest.fixture(scope="module")
 def speckle(tmp_path_factory):
     """Uniform speckle in a scanner's counts: some for the maps, and some as volunteers."""

@@ -28,12 +28,14 @@ class Item:
         read: Gives `(transmit, element, sample)` data and its `Acquisition`, or raises `FileError` if the
             file is corrupt. Beam must be able to pickle it.
         splits: For each config, the splits that it is in. It is stored in the first split of the first.
+        has_offsets: Whether what `read` gives is still to be levelled, as `usjax.load` would have done.
     """
 
     labels: Mapping[str, Any]
     stamp: str | int | None
     read: Callable[[], tuple[np.ndarray, Acquisition]]
     splits: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    has_offsets: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
