@@ -96,7 +96,7 @@ class FrameReader:
             for samples, frame in zip(run[batch], frames[batch], strict=True):
                 self._check(block := self.stored.read(int(frame)), frame)
                 for traces, transmit in zip(samples, transmits, strict=True):
-                    traces[...] = block[transmit]
+                    np.copyto(traces, block[transmit], "same_kind")
             if self.offset != 0:
                 level(run[batch], acquisition, self.offset)
         return run

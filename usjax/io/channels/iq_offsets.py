@@ -63,13 +63,15 @@ def iq_offsets(
 
     # The frame's offset shows in each beam as much as that responds to all elements alike.
     back, gain = response.conj(), np.abs(response) ** 2
-    pooled = (
-        each.sum(axis=(1, 3), keepdims=True) for each in (left() * back, deviations * back, weights * gain)
+    whole = functools.partial(np.sum, axis=(1, 3), keepdims=True)
+    found += _beyond_chance(
+        whole(left() * back), whole(deviations * back), whole(weights * gain), np.ones_like(unit)
     )
-    found += _beyond_chance(*pooled, np.ones_like(unit))
     if transmits > 1:
-        pooled = (each.sum(axis=1, keepdims=True) for each in (left(), deviations, weights))
-        found += _to_elements(_beyond_chance(*pooled, shares.max(axis=1, keepdims=True)), elements)
+        pooled, widest = functools.partial(np.sum, axis=1, keepdims=True), shares.max(axis=1, keepdims=True)
+        found += _to_elements(
+            _beyond_chance(pooled(left()), pooled(deviations), pooled(weights), widest), elements
+        )
     found += _to_elements(_beyond_chance(left(), deviations, weights, shares), elements)
     return (np.complex64(stated) + found * unit).reshape(means.shape)
 
