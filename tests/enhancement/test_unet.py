@@ -75,12 +75,14 @@ def test_a_finer_grid_gives_the_same_image(model):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"grid": pairs.grid(per_z=4)}, "0.25 λ in z are too coarse.*default_grid"),
+        ({"rf": np.ones((24, 32)), "grid": pairs.grid(per_z=4)}, "0.25 λ in z are too coarse.*default_grid"),
+        ({"grid": pairs.grid(per_z=1)}, "1 λ in z are too coarse.*λ/2"),
         ({"grid": usjax.Grid(GRID.x, GRID.z[::-1])}, "rise in even steps"),
         ({"model": dataclasses.replace(pairs.model(), params={"params": {}})}, "do not fit"),
         ({"rf": abs(burst(GRID))}, "not an envelope"),
         ({"rf": burst(GRID).conj()}, "do not oscillate"),
-        ({"rf": burst(GRID) * np.exp(-4j * np.pi * GRID.z[:, None] / ACQUISITION.wavelength)}, "baseband"),
+        ({"demodulation_frequency": 5.2}, "must be in hertz"),
+        ({"rf": burst(GRID).real, "demodulation_frequency": 5.2e6}, "these are real"),
         ({"grid": usjax.PolarGrid(GRID.x, GRID.z)}, "Cartesian"),
         ({"rf": np.zeros((32, 48))}, r"grid of \(48, 32\)"),
         ({"rf": np.full((48, 32), np.nan)}, "NaN"),

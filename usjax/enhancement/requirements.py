@@ -88,7 +88,7 @@ def check_images(images: Images, row: float) -> None:
     if images.shape[-2] * row > 4 and (is_slow or (step.imag and abs(step) > 0.7 and turns > 4.5)):
         raise ValueError(
             "the images do not oscillate in depth as RF does: give what beamform gives, not an envelope "
-            "or a B-mode. Multiply a baseband IQ image by exp(4πi · z / λ) first"
+            "or a B-mode. If the phase of complex images falls with depth, give their conjugate"
         )
 
 
