@@ -309,8 +309,14 @@ def test_enhance_takes_beamforms_options_and_each_command_says_what_it_assumed(r
     narrow = run(f"enhance {options.replace('2e6 6e6', '3.5e6 4.5e6')} -o narrow.png")
     assert re.search(r"dims tissue with .* a --band that cuts into", narrow)
     assert ">Enhanced</text>" in (tmp_path / "enhanced.svg").read_text()
-    assumed = json.loads(run("measure enhanced.h5 --point-mm 2.1,12 --json"))["assumed"]
-    assert {"name": "sound speed", "value": "1540 m/s", "source": "default"} in assumed
+    plain, both = (
+        json.loads(run(f"measure {name}.h5 --point-mm 2.1,12 --json")) for name in ("formed", "enhanced")
+    )
+    assert {"name": "sound speed", "value": "1540 m/s", "source": "default"} in both["assumed"]
+    assert "input" not in plain
+    assert both["input"]["points"][0] == pytest.approx(plain["points"][0], rel=1e-3) != both["points"][0]
+    before, after = (each["points"][0]["lateral_fwhm_mm"] for each in (both["input"], both))
+    assert f"{before:.2f} / {after:.2f}" in run("measure enhanced.h5 --point-mm 2.1,12")
 
 
 def test_info_describes_a_cine_and_asks_for_a_descriptor_of_raw_samples(run, fails, tmp_path):

@@ -1,5 +1,6 @@
 """`usjax measure`."""
 
+import itertools
 import json
 from collections.abc import Iterable
 from typing import Annotated
@@ -24,19 +25,33 @@ def measure(
     measured = workflows.measure(file, rois, frames=frames)
     if as_json:
         assumed = {"assumed": [each._asdict() for each in measured.assumed]} if measured.assumed else {}
-        print(json.dumps({"version": 1, **measured.rows, **assumed}, indent=2))
+        before = {"input": measured.input.rows} if measured.input else {}
+        print(json.dumps({"version": 1, **measured.rows, **before, **assumed}, indent=2))
         return
     for note in measured.notes:
         say(note)
     for kind, rows in measured.rows.items():
-        table: list[list[object]] = [[*rows[0]]]
-        for frame in dict.fromkeys(int(row["frame"] or 0) for row in rows):
-            own = [[*row.values()][1:] for row in rows if row["frame"] == frame]
-            table += [[frame, *_cells(values)] for values in own]
-            if len(own) > 1:
-                table.append([frame, "mean", "", *_cells(measured.means(kind, frame).values())])
-        print(f"\n{kind}")
-        print_table(table)
+        table = _table(measured, kind)
+        if measured.input:
+            table = [_side_by_side(*pair) for pair in zip(_table(measured.input, kind), table, strict=True)]
+        print(f"\n{kind}{', as input / enhanced' if measured.input else ''}")
+        print_table([[*rows[0]], *table])
+
+
+def _table(measured: "workflows.Measurements", kind: str) -> list[list[str]]:
+    """A line for each ROI in each frame, and one for the frame's mean if it has several."""
+    table = []
+    for frame, rows in itertools.groupby(measured.rows[kind], lambda row: int(row["frame"] or 0)):
+        own = [[*row.values()][1:] for row in rows]
+        table += [[str(frame), *_cells(values)] for values in own]
+        if len(own) > 1:
+            table.append([str(frame), "mean", "", *_cells(measured.means(kind, frame).values())])
+    return table
+
+
+def _side_by_side(before: list[str], after: list[str]) -> list[str]:
+    """The frame and the ROI's position, and then each measure of both."""
+    return [*after[:3], *map(" / ".join, zip(before[3:], after[3:], strict=True))]
 
 
 def _cells(values: Iterable[float | None]) -> list[str]:

@@ -3,6 +3,8 @@
 import dataclasses
 import math
 import statistics
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from usjax.io.locations import PathLike
 from usjax.workflows.options import ROIOptions, Selection
 from usjax.workflows.recordings import stored_assumptions
 from usjax.workflows.rois import read_rois
+
+Rows: TypeAlias = dict[str, list[dict[str, float | None]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,10 +27,12 @@ class Measurements:
             has `frame`, `x_mm` and `z_mm`, and then the measures by name. None is a width that the ROI or
             the image's edge cuts off, or that the pixels are too coarse for.
         assumed: What was estimated or left at a default when the images were formed, such as a sound speed.
+        input: For the output of `enhance`, the same measurements before enhancing, row for row.
     """
 
-    rows: dict[str, list[dict[str, float | None]]]
+    rows: Rows
     assumed: list[Parameter] = dataclasses.field(default_factory=list)
+    input: "Measurements | None" = None
 
     @property
     def notes(self) -> list[str]:
@@ -50,10 +56,15 @@ def measure(file: PathLike, rois: ROIOptions, *, frames: Selection | None = None
         frames: An index, a list of them or a slice. By default, all.
     """
     images, regions = usjax.io.load_images(file, frames=frames), read_rois(rois)
-    rows: dict[str, list[dict[str, float | None]]] = {}
-    with usjax.io.concerning(file), np.errstate(all="ignore"):  # A blank ROI measures as None.
+
+    def rows_of(envelope: Callable[[int], np.ndarray]) -> Rows:
+        rows: Rows = {}
         for frame in images.frames:
-            for kind, values in regions.measure(images.envelope(frame), images.grid):
+            for kind, values in regions.measure(envelope(frame), images.grid):
                 finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
                 rows.setdefault(kind, []).append({"frame": frame, **finite})
-    return Measurements(rows, stored_assumptions(images.settings))
+        return rows
+
+    with usjax.io.concerning(file), np.errstate(all="ignore"):  # A blank ROI measures as None.
+        before = Measurements(rows_of(images.input_envelope)) if images.input_envelope else None
+        return Measurements(rows_of(images.envelope), stored_assumptions(images.settings), before)
