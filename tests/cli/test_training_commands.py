@@ -80,8 +80,8 @@ def test_our_figures_stand_beside_the_published_ones(study):
     details = json.loads((study / "report" / "details.json").read_text())
     tables = {table["title"]: table["rows"] for table in details["overview"]}
     ours = details["sections"][0]["summary"]["all"]["kld-mslae-seed0"]["psnr"]
-    assert tables["Table 5"][4][:3] == ["kld-mslae", "ours", f"{ours['mean']:.2f} ± {ours['std']:.2f}"]
-    assert tables["Table 5"][5] == [
+    assert tables["Table 5"][5][:3] == ["kld-mslae", "ours", f"{ours['mean']:.2f} ± {ours['std']:.2f}"]
+    assert tables["Table 5"][6] == [
         "",
         "published",
         "20.29 ± 0.31",
@@ -116,7 +116,7 @@ def test_runs_are_compared_on_the_images_that_none_trained_on(study, tmp_path):
     both = ["--workdir", study / "mslae-seed0", "--workdir", study / "no-carotid-seed0", "--out", tmp_path]
     places = ["--lesion-mm=0,3.8,0.5", "--background-mm=0.7,3.8,0.3", "--image", ODD]
     command("evaluate", *both, "--dataset", "invivo_rf/carotid", "--unseen-only", *places)
-    rows = ["input", "gain_matched", "mslae-seed0", "no-carotid-seed0"]
+    rows = ["input", "gain_matched", "F/1.5", "mslae-seed0", "no-carotid-seed0"]
     assert list(json.loads((tmp_path / "metrics.json").read_text())) == rows
     assert {row["image"] for row in records(tmp_path / "images.csv")} == {f"'{ODD}"}
     assert "<b>" not in (tmp_path / "report.html").read_text(encoding="utf-8")

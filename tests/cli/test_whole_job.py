@@ -86,7 +86,7 @@ def test_it_is_rebuilt_only_when_settings_change(copy):
 def test_evaluation_writes_its_table_and_picture(run, capsys):
     command("evaluate", "--workdir", run)
     scores = json.loads((run / "evaluation" / "metrics.json").read_text())
-    assert list(scores) == ["input", "gain_matched", "model"]
+    assert list(scores) == ["input", "gain_matched", "F/1.5", "model"]
     assert f"{scores['model']['psnr']['mean']:.2f} ± " in capsys.readouterr().out
     assert (run / "evaluation" / "comparison.png").read_bytes().startswith(b"\x89PNG")
 

@@ -26,3 +26,14 @@ def test_scores_match_an_independent_computation():
                 {"mean": np.mean(values), "std": np.std(values)}, abs=1e-3
             )
     assert summary["gain_matched"]["kl"]["mean"] < summary["input"]["kl"]["mean"]
+    for row, error in {
+        "input": 6.02,
+        "gain_matched": 2.02,
+        "model": 6.02,
+    }.items():  # Inputs are twice targets.
+        for name in "level_error", "darkest", "brightest":
+            assert summary[row][name]["mean"] == pytest.approx(error, abs=0.01)
+    # A gain of 2 dB leaves 0.262 of the difference, and 1/n − 1/87 = 0.262² · 86/87 gives 12.6 waves.
+    assert summary["gain_matched"]["waves"]["mean"] == pytest.approx(12.6, abs=0.2)
+    assert summary["input"]["waves"]["mean"] == pytest.approx(1, abs=0.01)
+    assert summary["F/1.5"]["level_error"]["mean"] == pytest.approx(2.02, abs=0.5)

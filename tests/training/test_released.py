@@ -16,7 +16,8 @@ def test_a_stored_run_opens_evaluates_and_resumes(name, tmp_path, monkeypatch):
     shutil.unpack_archive(make.ARCHIVE, tmp_path)
     workdir, expected = tmp_path / name, json.loads((tmp_path / f"{name}.json").read_text())
     assert runs.saved_config(workdir).model.name == name
-    chex.assert_trees_all_close(make.uses(name, workdir), expected["uses"], rtol=1e-3, atol=1e-4)
+    uses = as_released(make.uses(name, workdir), expected["uses"])
+    chex.assert_trees_all_close(uses, expected["uses"], rtol=1e-3, atol=1e-4)
     log = make.trained(name, make.STEPS, workdir)
     chex.assert_trees_all_close(as_released(log, expected["log"]), expected["log"], rtol=1e-3, atol=1e-5)
 

@@ -17,7 +17,7 @@ from usjax.io.locations import PathLike, locate
 from usjax.metrics.similarity import RANGE_DB
 from usjax.plots import evaluation as plots
 from usjax.plots.saving import as_png
-from usjax.training.scoring import METRICS, decibels
+from usjax.training.scoring import LEVELS, METRICS, decibels
 
 VERSION = 1
 FILES = (
@@ -106,7 +106,9 @@ def _details(section: Section) -> Record:
         "histograms": {row: values["histogram"].mean(0).tolist() for row, values in rows.items()},
         "names": section.names,
         "images": {
-            row: {name: rows[row][name].tolist() for name in METRICS} for row in rows if row != "target"
+            row: {name: values[name].tolist() for name in (*METRICS, *LEVELS) if name in values}
+            for row, values in rows.items()
+            if row != "target"
         },
         "measurements": list(tables.measurement_records([section])),
     }

@@ -1,4 +1,4 @@
-"""An enhancer's scores on whole images, beside those of its input and of its input at the best gain."""
+"""An enhancer's scores on whole images, beside its input's: as it is, at the best gain, and at F/1.5."""
 
 import contextlib
 import dataclasses
@@ -11,17 +11,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from usjax import metrics
+from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.narrowing import narrowed
 from usjax.enhancement import Method, Network, networks, open_enhancer
 from usjax.enhancement.domains import Domain, Pixel, domain_of
 from usjax.io.models import Enhancer, References, Setup
 from usjax.metrics.similarity import RANGE_DB
+from usjax.models.view import View
+from usjax.training import scoring
 from usjax.training.interface import Arrays, Params, Source
-from usjax.training.scoring import METRICS, compare, decibels, pair
+from usjax.training.scoring import LEVELS, METRICS, compare, decibels, pair
 from usjax.training.validation import Measurer
 
-BASELINES = ("input", "gain_matched")
+BASELINES = ("input", "gain_matched", "F/1.5")
 Models: TypeAlias = Mapping[str, Enhancer]
 Networks: TypeAlias = Network | Sequence[Network] | None
 
@@ -30,7 +35,8 @@ Networks: TypeAlias = Network | Sequence[Network] | None
 class Scores:
     """Values for each image, as `images[row][name]`.
 
-    The rows are `BASELINES`, one for each model, and `target`, which has no `METRICS`.
+    The rows are `BASELINES`, one for each model, and `target`, which has no `METRICS` or `LEVELS`.
+    Pairs with no probe have no `waves`.
     """
 
     images: Arrays
@@ -39,9 +45,11 @@ class Scores:
         return len(self.images["target"]["mean"])
 
     def summary(self) -> dict[str, dict[str, dict[str, float]]]:
-        """Mean and standard deviation: over images for `METRICS`, and over pixels for echogenicity."""
+        """Mean and standard deviation: over pixels for echogenicity, and over images for the rest."""
         return {
-            row: {name: spread(values[name]) for name in METRICS} | {"echogenicity": self.echogenicity(row)}
+            row: {name: spread(values[name]) for name in METRICS}
+            | {"echogenicity": self.echogenicity(row)}
+            | {name: spread(values[name]) for name in LEVELS if name in values}
             for row, values in self.images.items()
             if row != "target"
         }
@@ -84,12 +92,16 @@ def evaluate(
     domain, references = _like(methods, setup, references)
     prepare = functools.partial(pair, shared_view=domain.training_view().array(), references=references)
     examples = grain.MapDataset.source(examples).map(prepare)
-    plain = _measure_baselines(_gain(models), examples)
+    plain = _measure_baselines(domain.pixel)(_gain(models), examples)
     enhanced = {
         row: _measure_network(type(method), method.network, domain.pixel)(method.model.params, examples)
         for row, method in methods.items()
     }
-    return Scores({row: plain[row] for row in BASELINES} | enhanced | {"target": plain["target"]})
+    rows = {row: plain[row] for row in BASELINES} | enhanced
+    if setup or next(iter(models.values())).setup:  # Otherwise the input's number of waves is unknown.
+        for values in rows.values():
+            values["waves"] = scoring.equivalent_waves(values["level_error"], plain["compound_errors"])
+    return Scores(rows | {"target": plain["target"]})
 
 
 def listed(network: Networks) -> Sequence[Network]:
@@ -129,17 +141,12 @@ def rf_images(
     batch = {
         name: each[None] for name, each in pair(example, domain.training_view().array(), references).items()
     }
-    before, target = batch["input"][0], batch["target"][0]
+    plain = _baselines(_gain(models), batch, domain.pixel)
     enhanced = {
         row: np.asarray(_predict(type(each), each.network, domain.pixel, each.model.params, batch))[0]
         for row, each in methods.items()
     }
-    return {
-        "input": before,
-        "gain_matched": before * 10 ** (_gain(models) / 20),
-        **enhanced,
-        "target": target,
-    }
+    return {row: np.asarray(plain[row][0]) for row in BASELINES} | enhanced | {"target": batch["target"][0]}
 
 
 def _like(
@@ -169,21 +176,46 @@ def _gain(models: Models) -> float:
     return next(iter(models.values())).gain_db
 
 
-def _baselines(gain_db: ArrayLike, batch: Arrays) -> Arrays:
-    before, target = decibels(batch["input"]), decibels(batch["target"])
-    images = zip(BASELINES, (before, before + gain_db), strict=True)
-    rows = {row: _echogenicity(image) | compare(image, target) for row, image in images}
-    return rows | {"target": _echogenicity(target)}
+@functools.partial(jax.jit, static_argnames="pixel")
+def _baselines(gain_db: ArrayLike, batch: Arrays, pixel: Pixel) -> dict[str, Float[jax.Array, "batch z x"]]:
+    """The RF images of `BASELINES`. The F/1.5 image gets the median local level of the gain-matched one."""
+    matched = batch["input"] * 10 ** (gain_db / 20)
+    narrow = narrowed(matched, pixel, View(*batch["view"].T[..., None, None]).steering, Aperture(1.5))
+    lost = metrics.level_difference(matched, narrow, pixel=pixel, reference=1.0)
+    narrow *= 10 ** (jnp.median(lost, (-2, -1), keepdims=True) / 20)
+    return dict(zip(BASELINES, (batch["input"], matched, narrow), strict=True))
 
 
-_measure_baselines = Measurer(_baselines, dict)
+def _measures(image: jax.Array, target: jax.Array, pixel: Pixel) -> dict[str, jax.Array]:
+    bmode = decibels(image)
+    return (
+        _echogenicity(bmode) | compare(bmode, decibels(target)) | scoring.compare_levels(image, target, pixel)
+    )
+
+
+@functools.cache
+def _measure_baselines(pixel: Pixel) -> Measurer:
+    def measure(gain_db: ArrayLike, batch: Arrays) -> Arrays:
+        images = _baselines(gain_db, batch, pixel)
+        # In a loop, the measures compile once for all the rows.
+        stacked = jnp.stack([images[row] for row in BASELINES])
+        values = jax.lax.map(lambda image: _measures(image, batch["target"], pixel), stacked)
+        return {
+            **{
+                row: {name: each[index] for name, each in values.items()}
+                for index, row in enumerate(BASELINES)
+            },
+            "target": _echogenicity(decibels(batch["target"])),
+            "compound_errors": scoring.compound_errors(batch, pixel),
+        }
+
+    return Measurer(measure, dict)
 
 
 @functools.cache  # Runs of one architecture share their compiled code.
 def _measure_network(method: type[Method], network: Hashable, pixel: Pixel) -> Measurer:
     def measure(params: Params, batch: Arrays) -> Arrays:
-        image = decibels(method.predict(network, pixel, params, batch).real)
-        return _echogenicity(image) | compare(image, decibels(batch["target"]))
+        return _measures(method.predict(network, pixel, params, batch).real, batch["target"], pixel)
 
     return Measurer(measure, dict)
 

@@ -1,18 +1,33 @@
 """An evaluation as tables: of text for people, and of numbers for CSV."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from usjax._core.records import Record
 from usjax.evaluation.scores import Scores, spread
 from usjax.evaluation.sections import Closeup, Section
-from usjax.training.scoring import METRICS
+from usjax.training.scoring import LEVELS, METRICS
 
 Summary: TypeAlias = dict[str, dict[str, float]]
 """The `mean` and `std` of each metric, for one row of a table."""
 
 HEADINGS = {"psnr": "PSNR (dB)", "ssim": "SSIM", "kl": "KL", "echogenicity": "Echogenicity (dB)"}
-DIGITS = {"psnr": 2, "ssim": 3, "kl": 3, "echogenicity": 2}
+LEVEL_HEADINGS = {
+    "level_error": "Level error (dB)",
+    "darkest": "Darkest 1% (dB)",
+    "brightest": "Brightest 1% (dB)",
+    "waves": "Waves (modelled)",
+}
+DIGITS = {
+    "psnr": 2,
+    "ssim": 3,
+    "kl": 3,
+    "echogenicity": 2,
+    "level_error": 2,
+    "darkest": 1,
+    "brightest": 1,
+    "waves": 1,
+}
 MEASURES = {
     "contrast_db": "Contrast (dB)",
     "picmus_contrast_db": "PICMUS contrast (dB)",
@@ -41,20 +56,32 @@ def cell(value: Mapping[str, float], digits: int) -> str:
     return f"{value['mean']:z.{digits}f} ± {value['std']:.{digits}f}"
 
 
-def cells(summary: Summary) -> list[str]:
-    """One row's mean ± std under each of `HEADINGS`."""
-    return [cell(summary[name], digits) if name in summary else "" for name, digits in DIGITS.items()]
+def cells(summary: Summary, names: Iterable[str] = HEADINGS) -> list[str]:
+    """One row's mean ± std of each metric in `names`."""
+    return [cell(summary[name], DIGITS[name]) if name in summary else "" for name in names]
 
 
 def score_tables(section: Section) -> list[Table]:
-    """A table of scores for the whole split, and then one for each body region."""
-    return [
-        Table(
-            f"{section.title}{'' if group == 'all' else f', {group}'} (n = {len(scores)})",
-            [["", *HEADINGS.values()], *([row, *cells(each)] for row, each in with_target(scores).items())],
-        )
-        for group, scores in section.groups()
-    ]
+    """Tables of the B-mode's scores and of the local level's: for the whole split, and each body region."""
+    tables = []
+    for group, scores in section.groups():
+        title = f"{section.title}{'' if group == 'all' else f', {group}'} (n = {len(scores)})"
+        tables += [
+            _table(title, with_target(scores), HEADINGS),
+            _table(f"{title}: the local level", scores.summary(), LEVEL_HEADINGS),
+        ]
+    return tables
+
+
+def _table(title: str, rows: Mapping[str, Summary], headings: Mapping[str, str]) -> Table:
+    names = [name for name in headings if name in rows["input"]]
+    return Table(
+        title,
+        [
+            ["", *map(headings.__getitem__, names)],
+            *([row, *cells(each, names)] for row, each in rows.items()),
+        ],
+    )
 
 
 def closeup_tables(section: Section, closeup: Closeup) -> Iterator[Table]:
@@ -87,7 +114,8 @@ def image_records(sections: Sequence[Section]) -> Iterator[Record]:
             for row, values in section.scores.images.items():
                 record = {"data": section.title, "image": name, "region": region, "row": row}
                 record |= {metric: values[metric][index] for metric in METRICS if metric in values}
-                yield record | {"echogenicity": values["mean"][index]}
+                record["echogenicity"] = values["mean"][index]
+                yield record | {metric: values[metric][index] for metric in LEVELS if metric in values}
 
 
 def measurement_records(sections: Sequence[Section]) -> Iterator[Record]:

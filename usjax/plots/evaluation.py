@@ -1,11 +1,11 @@
 """Input, outputs and target side by side, their echogenicity histograms, and zooms.
 
-Images and histograms are keyed by row: `input`, `gain_matched`, each model's name, and `target`.
+Images and histograms are keyed by row: `input`, `gain_matched`, `F/1.5`, each model's name, and `target`.
 """
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from matplotlib import patches
@@ -17,10 +17,17 @@ from usjax.metrics.regions import Rectangle, Region, Ring
 from usjax.metrics.similarity import RANGE_DB, Range
 from usjax.plots.pictures import draw_bmode
 
-Rows: TypeAlias = Mapping[str, Any]
+Rows: TypeAlias = Mapping[str, np.ndarray]
+Measures: TypeAlias = Mapping[str, np.ndarray | np.floating]
+"""Of one image, by name."""
 
 LABELS = {"input": "Input", "gain_matched": "Gain-matched", "model": "Enhanced", "target": "Target"}
-STYLES = {"input": ("tab:orange", "-"), "gain_matched": ("tab:gray", ":"), "target": ("black", "-")}
+STYLES = {
+    "input": ("tab:orange", "-"),
+    "gain_matched": ("tab:gray", ":"),
+    "F/1.5": ("tab:gray", "-"),
+    "target": ("black", "-"),
+}
 MODEL_COLORS = [
     f"tab:{name}" for name in ("blue", "green", "red", "purple", "cyan", "brown", "pink", "olive")
 ]
@@ -29,7 +36,10 @@ PANEL_INCHES = 3.0
 
 
 def comparison(
-    examples: Mapping[str, tuple[Rows, Rows]], grid: Grid | None, title: str, range_db: Range = RANGE_DB
+    examples: Mapping[str, tuple[Rows, Mapping[str, Measures]]],
+    grid: Grid | None,
+    title: str,
+    range_db: Range = RANGE_DB,
 ) -> Figure:
     """A row for each named example, from its B-modes in dB and scores. With no grid, axes count pixels."""
     first = next(iter(examples.values()))[0]
@@ -45,7 +55,9 @@ def comparison(
             if in_pixels:  # Their shape is unknown too.
                 axes.set(xlabel="Column", ylabel="Row", aspect="auto")
             axes.label_outer()
-        _draw_histograms(plot, name, {panel: values["histogram"] for panel, values in scores.items()})
+        _draw_histograms(
+            plot, name, {panel: np.asarray(values["histogram"]) for panel, values in scores.items()}
+        )
         figure.colorbar(picture, ax=row[-1], label="dB", shrink=0.8)
     return _with_legend(figure, rows[0, -1])
 

@@ -15,6 +15,8 @@ from usjax.signal import analytic_signal
 from usjax.training.interface import Arrays
 
 METRICS = {"psnr": metrics.psnr, "ssim": metrics.ssim, "kl": metrics.histogram_kl}
+LEVELS = ("level_error", "darkest", "brightest", "waves")
+"""The names of the measures of the local level."""
 LEVEL_SCORE = "-level_error"
 """The `Task.score` of a new enhancer run."""
 WAVES = (1, 2, 3, 5, 9, 15, 29, 87)
@@ -64,9 +66,17 @@ def compound_errors(batch: Arrays, pixel: Pixel) -> Float[jax.Array, "batch size
     return jax.lax.map(error, np.array(WAVES, np.float32)).T
 
 
+def equivalent_waves(
+    errors: Float[Values, " image"], compounds: Float[Values, "image size"]
+) -> Float[np.ndarray, " image"]:
+    """For each image, the size of the compound that has its level error, given its `compound_errors`."""
+    pairs = zip(np.asarray(errors), np.asarray(compounds), strict=True)
+    return np.array([metrics.equivalent_waves(error, WAVES, ladder) for error, ladder in pairs])
+
+
 def waves_worth(errors: Float[Values, " image"], compounds: Float[Values, "image size"]) -> float:
-    """The size of the compound whose mean error, of `compound_errors`, is the mean of `errors`."""
-    return metrics.equivalent_waves(np.mean(errors), WAVES, np.mean(compounds, axis=0))
+    """The mean of `equivalent_waves`."""
+    return float(equivalent_waves(errors, compounds).mean())
 
 
 def score_before_levels(score: str) -> str:
