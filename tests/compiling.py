@@ -1,9 +1,10 @@
 """Most of the tests' time would go in compiling programs that run once, on small arrays.
 
-So XLA is told to do as little as it can, in a quarter of the time. A test marked `optimized` gets code
-compiled as users have it: one of accuracy or memory, one that runs for long, or one that compares its results
-bit for bit with those of another process.
+So XLA is told to do as little as it can, in a quarter of the time, here and in the processes that a test
+starts. A test marked `optimized`, such as one of accuracy or memory, gets code compiled as users have it.
 """
+
+import os
 
 import jax
 import pytest
@@ -17,7 +18,9 @@ QUICK = {
 }
 if jax.__version_info__ < (0, 11):  # XLA has since dropped its older, quicker code generator.
     QUICK["xla_cpu_use_fusion_emitters"] = False
-_usual_options = compiler.get_compile_options
+_QUICK_FLAGS = " ".join(f"--{name}={value}".lower() for name, value in QUICK.items())
+_usual_options, _usual_flags = compiler.get_compile_options, os.environ.get("XLA_FLAGS", "")
+_usual_options(1, 1)  # XLA reads `XLA_FLAGS` once, so from here on only new processes see it change.
 
 
 def _quick_options(*arguments, env_options_overrides=None, **options):
@@ -26,10 +29,10 @@ def _quick_options(*arguments, env_options_overrides=None, **options):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """`XLA_FLAGS` is read only once, so the options go where JAX makes its own."""
-    wanted = _usual_options if item.get_closest_marker("optimized") else _quick_options
-    if compiler.get_compile_options is not wanted:
-        compiler.get_compile_options = wanted
+    is_quick = not item.get_closest_marker("optimized")
+    if is_quick != (compiler.get_compile_options is _quick_options):
+        compiler.get_compile_options = _quick_options if is_quick else _usual_options
+        os.environ["XLA_FLAGS"] = f"{_QUICK_FLAGS} {_usual_flags}" if is_quick else _usual_flags
         jax.clear_caches()
 
 

@@ -13,6 +13,7 @@ from tests.builders.test_rf_pairs import write
 from tfds_builders import store
 
 pytest.importorskip("tensorflow", reason="needs the tensorflow extra")
+pytestmark = pytest.mark.optimized  # TensorFlow has an XLA of its own, which may not know the quick flags.
 
 
 def assert_loads(name, split, data, **options):

@@ -31,7 +31,6 @@ def on_a_new_machine(folder, line, compiled):
     return subprocess.Popen([sys.executable, "-m", "usjax.cli", *line.split()], cwd=folder, env=environment)
 
 
-@pytest.mark.optimized
 @pytest.mark.parametrize(("data", "run"), [("gs", "s3"), pytest.param("s3", "gs", marks=pytest.mark.slow)])
 @pytest.mark.filterwarnings("ignore:a batch of 1")
 def test_build_train_kill_resume_and_evaluate(data, run, s3_server, gcs_server, cache, tmp_path, monkeypatch):

@@ -264,6 +264,7 @@ def test_help_imports_nothing_heavy():
     )
 
 
+@pytest.mark.optimized
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_memory_does_not_grow_with_the_frames(tmp_path):
     """Read whole, the longer file or its images would each double the peak."""

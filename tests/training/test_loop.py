@@ -12,8 +12,6 @@ from tests.training.workers import log
 from usjax.training import Dataset, train
 from usjax.training.runs import trained_on
 
-pytestmark = pytest.mark.optimized  # `whole` is compared bit for bit with a run in another process.
-
 
 def run(workdir, task=None, data=None, on_step=lambda row: None, **changes):
     return train(
