@@ -14,7 +14,7 @@ demo: .venv/installed-core
 	$(BIN)/usjax demo $(if $(NETWORK),--network $(NETWORK))
 
 test: .venv/installed-test
-	$(PYTEST) --dist=loadfile
+	$(PYTEST) --dist=loadfile --no-loadscope-reorder $(PYTEST_OPTIONS)
 
 examples: .venv/installed-test
 	$(PYTEST) tests/test_docs.py -m slow

@@ -13,6 +13,11 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 gc.set_threshold(50_000)  # Imports and tracing make millions of objects that stay.
 
 
+def pytest_collection_modifyitems(items):
+    """Short files go last, so that the workers finish together."""
+    items.sort(key=lambda item: item.nodeid.startswith(("tests/io/", "tests/geometry/", "usjax/")))
+
+
 def pytest_collection_finish():
     gc.freeze()
 
