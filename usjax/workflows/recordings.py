@@ -12,7 +12,6 @@ from usjax.io.channels.descriptor import files_beside
 from usjax.io.channels.readers.verasonics import OUT_OF_ORDER
 from usjax.io.channels.recording import Recording
 from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, frame_rate, parameters
-from usjax.io.cines.cine import Cine
 from usjax.io.containers.opening import UnknownContainerError
 from usjax.io.locations import PathLike, locate
 from usjax.workflows.options import RecordingOptions
@@ -46,12 +45,13 @@ def info(file: PathLike, *, reading: RecordingOptions = RecordingOptions()) -> I
     except usjax.io.FileError as error:
         if isinstance(error.__cause__, UnknownContainerError):
             with contextlib.suppress(usjax.io.FileError):
-                return Info(None, _cine_parameters(usjax.load_cine(file)))
+                return Info(None, _cine_parameters(file))
         raise
     return Info(recording, parameters(recording))
 
 
-def _cine_parameters(cine: Cine) -> list[Parameter]:
+def _cine_parameters(file: PathLike) -> list[Parameter]:
+    cine = usjax.load_cine(file)
     rate, (frames, rows, columns) = frame_rate(cine.times), cine.frames.shape
     pixel = cine.spacing and " by ".join(f"{1e3 * side:.4g}" for side in cine.spacing) + " mm"
     values = {

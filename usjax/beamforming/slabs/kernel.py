@@ -13,7 +13,7 @@ import math
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-import scipy.fft
+import scipy
 from jax import Array
 from jaxtyping import Complex, Float
 from numpy.polynomial import chebyshev
