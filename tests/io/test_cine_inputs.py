@@ -1,5 +1,7 @@
 """Tables, videos and folders as people really save them."""
 
+from fractions import Fraction
+
 import av
 import nibabel
 import numpy as np
@@ -111,3 +113,41 @@ def test_only_nifti_may_be_called_rf(tmp_path):
         assert usjax.load_cine(tmp_path / name).rf is False
         with pytest.raises(ValueError, match="grey levels, not RF"):
             usjax.load_cine(tmp_path / name, rf=True)
+
+
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_video_is_read_as_a_player_shows_it(turns, mirrored, tmp_path):
+    with av.open(tmp_path / "a.mov", "w") as movie:
+        stream = movie.add_stream("png", 25)
+        stream.codec_context.height, stream.codec_context.width = FRAMES.shape[1:]
+        stream.codec_context.pix_fmt, stream.codec_context.sample_aspect_ratio = "gray", Fraction(2)
+        stream.set_display_rotation(90 * turns, hflip=mirrored)  # Anticlockwise, and then mirrored.
+        for frame in FRAMES[:3]:
+            movie.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
+        movie.mux(stream.encode())
+    cine, shown = usjax.load_cine(tmp_path / "a.mov"), np.rot90(FRAMES[:3], turns, (1, 2))
+    np.testing.assert_array_equal(cine.frames, shown[..., ::-1] if mirrored else shown)
+    assert (cine.aspect, cine.colours) == (2 if turns % 2 else 0.5, None)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.jpg"])
+def test_a_picture_is_read_as_a_viewer_shows_it(name, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # Turn it clockwise.
+    Image.fromarray(FRAMES[0]).save(tmp_path / name, exif=exif, **{"quality": 100} if "j" in name else {})
+    for path in tmp_path / name, tmp_path:
+        np.testing.assert_allclose(usjax.load_cine(path).frames[0], np.rot90(FRAMES[0], -1), atol=2)
+
+
+def test_colours_are_kept_for_a_few_frames_spread_over_the_clip(tmp_path):
+    clip = np.zeros((31, 4, 700, 3), np.uint8)
+    clip[..., 0] = 8 * np.arange(31)[:, None, None]
+    first, *rest = map(Image.fromarray, clip)
+    first.save(tmp_path / "a.png", save_all=True, append_images=rest)
+    with av.open(tmp_path / "a.mov", "w") as movie:
+        stream = movie.add_stream("png", 25, height=4, width=700, pix_fmt="rgb24")
+        for frame in [*(av.VideoFrame.from_ndarray(each, "rgb24") for each in clip), None]:
+            movie.mux(stream.encode(frame))
+    for name in "a.png", "a.mov":
+        np.testing.assert_array_equal(usjax.load_cine(tmp_path / name).colours, clip[::2, ::2, ::2])

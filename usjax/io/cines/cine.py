@@ -22,6 +22,8 @@ class Cine:
         aspect: A pixel's height over its width. A file may give this and no spacing.
         region: The rows and columns that the file says hold the picture, or all of them.
         rf: Whether the frames are RF (True) or grey levels (False). None if nobody has said.
+        colours: `(frame, row, column, 3)` RGB in 8 bits, of up to 16 frames spread over the file. Large
+            frames keep every second, third... pixel, to fit 640 a side. None if those frames are grey.
     """
 
     frames: np.ndarray
@@ -30,6 +32,7 @@ class Cine:
     aspect: float = 1.0
     region: tuple[slice, slice] = dataclasses.field(default_factory=lambda: np.s_[:, :])
     rf: bool | None = None
+    colours: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if self.frames.ndim != 3 or not self.frames.size:
@@ -61,11 +64,6 @@ class Cine:
         showable = np.zeros(self.frames.shape[1:], bool)
         showable[self.region] = find_showable(self.frames[:, *self.region])
         return showable
-
-
-def luma(colour: np.ndarray) -> np.ndarray:
-    """Grey levels of `(..., 3)` RGB, in its own type."""
-    return np.rint(colour @ np.array([0.299, 0.587, 0.114], np.float32)).astype(colour.dtype)
 
 
 def stacked(frames: list[np.ndarray]) -> np.ndarray:

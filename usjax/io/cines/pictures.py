@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageSequence
+from PIL import Image, ImageOps, ImageSequence
 
-from usjax.io.cines.cine import Cine, check_size, luma, stacked
+from usjax.io.cines.cine import Cine, check_size, stacked
+from usjax.io.cines.colours import ColourSample, luma
 from usjax.io.containers.streams import first_bytes
 from usjax.io.containers.tree import counting_order
 from usjax.io.errors import reading
@@ -24,9 +25,21 @@ def recognises(head: bytes) -> bool:
 
 
 def grey(picture: Image.Image) -> np.ndarray:
-    if picture.mode in ("L", "F") or picture.mode.startswith("I"):
-        return np.array(picture)
-    return luma(np.asarray(picture.convert("RGB")))
+    return np.array(picture) if _is_grey(picture) else luma(np.asarray(picture.convert("RGB")))
+
+
+def _is_grey(picture: Image.Image) -> bool:
+    return picture.mode in ("L", "F") or picture.mode.startswith("I")
+
+
+def _upright(picture: Image.Image, index: int, sample: ColourSample) -> Image.Image:
+    """The picture as a viewer shows it, by its EXIF orientation. Its colours go to the `sample`."""
+    picture.load()  # This turns a TIFF.
+    if picture.format != "TIFF":
+        picture = ImageOps.exif_transpose(picture)
+    if index in sample.indices and not _is_grey(picture):
+        sample.add(np.asarray(picture.convert("RGB")))
+    return picture
 
 
 def read(path: Path, levels: Callable[[Image.Image], np.ndarray] = grey) -> Cine:
@@ -37,13 +50,15 @@ def read(path: Path, levels: Callable[[Image.Image], np.ndarray] = grey) -> Cine
     with _opened(path) as picture:
         count = getattr(picture, "n_frames", 1)
         check_size(count, picture.height, picture.width)
-        for page in ImageSequence.Iterator(picture):
+        sample = ColourSample(count)
+        for index, page in enumerate(ImageSequence.Iterator(picture)):
             check_size(count, page.height, page.width)
-            frames.append(levels(page))
+            frames.append(levels(_upright(page, index, sample)))
             durations.append(page.info.get("duration", 0) / 1e3)
         if picture.format == "GIF" and path.read_bytes().rstrip(b"\0")[-2:] != b"\0;":
             raise ValueError("is cut short")
-    return Cine(stacked(frames), times=np.cumsum([0, *durations[:-1]]) if count > 1 else None, rf=False)
+    times = np.cumsum([0, *durations[:-1]]) if count > 1 else None
+    return Cine(stacked(frames), times=times, rf=False, colours=sample.colours())
 
 
 def is_frame(name: str) -> bool:
@@ -53,14 +68,14 @@ def is_frame(name: str) -> bool:
 
 def _read_folder(folder: Path, levels: Callable[[Image.Image], np.ndarray]) -> Cine:
     files = {file.name: file for file in folder.iterdir() if is_frame(file.name)}
-    frames = []
-    for name in _in_order(list(files)):
+    frames, sample = [], ColourSample(len(files))
+    for index, name in enumerate(_in_order(list(files))):
         with reading(files[name]), _opened(files[name]) as picture:
             check_size(len(files), picture.height, picture.width)
-            frames.append(levels(picture))
+            frames.append(levels(_upright(picture, index, sample)))
     if not frames:
         raise ValueError(f"holds no pictures ({', '.join(PICTURES)}). For DICOM, name one file")
-    return Cine(stacked(frames), rf=False)
+    return Cine(stacked(frames), rf=False, colours=sample.colours())
 
 
 def _in_order(names: list[str]) -> list[str]:
@@ -79,7 +94,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            with Image.open(path, formats=_FORMATS) as picture:
+            # Given a name, Pillow would map a TIFF into memory, and scramble one that is stored on its side.
+            with path.open("rb") as file, Image.open(file, formats=_FORMATS) as picture:
                 if picture.format == "TIFF":  # If its list of pages is cut, Pillow warns and stops there.
                     warnings.filterwarnings("error", "Corrupt EXIF|Truncated File")
                 yield picture

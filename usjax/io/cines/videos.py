@@ -2,6 +2,7 @@
 
 import io
 import re
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -10,6 +11,7 @@ from av.container import InputContainer
 from usjax._core.limits import MAX_PIXELS
 from usjax._core.records import Record
 from usjax.io.cines.cine import Cine, check_size, stacked
+from usjax.io.cines.colours import ColourSample
 
 _OPTIONS = {
     # Not playlists, which name other files and URLs.
@@ -20,12 +22,16 @@ _OPTIONS = {
 _ANY_TAGS: Record = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
-def decode(file: io.BufferedIOBase) -> Cine:
-    """The first video stream of an open file."""
+class UnknownCineError(ValueError):
+    """The file is no video, which is the last kind of cine to be tried."""
+
+
+def decode(file: io.BufferedIOBase, upright: bool = True) -> Cine:
+    """The first video stream of an open file. If `upright`, turned and mirrored as a player shows it."""
     try:
         container = av.open(file, options=_OPTIONS, **_ANY_TAGS)
     except (av.FFmpegError, OSError) as error:
-        raise ValueError(
+        raise UnknownCineError(
             "is not DICOM, a video, NIfTI, a picture or usjax's images, or is cut short"
         ) from error
     with container:
@@ -40,9 +46,14 @@ def decode(file: io.BufferedIOBase) -> Cine:
             check_size(count, stream.codec_context.height, stream.codec_context.width)
             if any(packet.is_corrupt for packet in packets):
                 raise ValueError("is damaged or cut short")
+            sample, turn = ColourSample(count), _Turn()
             for frame in (frame for packet in packets for frame in packet.decode()):
                 check_size(max(count, len(frames) + 1), frame.height, frame.width)
-                frames.append(np.array(frame.to_ndarray(format="gray")))
+                if upright and not frames:
+                    turn = _turn(frame)
+                if len(frames) in sample.indices:
+                    sample.add(turn.applied(frame.to_ndarray(format="rgb24")))
+                frames.append(turn.applied(frame.to_ndarray(format="gray")).copy())
                 times.append(frame.time)
         except av.FFmpegError as error:
             raise ValueError("is damaged or cut short, or its frames are past the limit on pixels") from error
@@ -53,10 +64,35 @@ def decode(file: io.BufferedIOBase) -> Cine:
         _check_duration(container, times)
         # A bare stream has no clock, and FFmpeg would make one up.
         timed = None not in times and container.format.name not in ("h264", "hevc")
-        aspect = 1 / float(stream.sample_aspect_ratio or 1)
+        width = float(stream.sample_aspect_ratio or 1)
     return Cine(
-        stacked(frames), times=np.sort(np.array(times, float)) if timed else None, aspect=aspect, rf=False
+        stacked(frames),
+        times=np.sort(np.array(times, float)) if timed else None,
+        aspect=width if turn.transposed else 1 / width,
+        rf=False,
+        colours=sample.colours(),
     )
+
+
+class _Turn(NamedTuple):
+    """From stored frames to shown ones: a transposition, then a direction along each axis."""
+
+    transposed: bool = False
+    down: int = 1
+    across: int = 1
+
+    def applied(self, picture: np.ndarray) -> np.ndarray:
+        return (picture.swapaxes(0, 1) if self.transposed else picture)[:: self.down, :: self.across]
+
+
+def _turn(frame: av.VideoFrame) -> _Turn:
+    """By the display matrix, which shows (x, y) at (ax + cy, bx + dy), to the nearest quarter turn."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return _Turn()
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    transposed = abs(b) > abs(a)
+    down, across = (b, c) if transposed else (d, a)
+    return _Turn(transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
 
 
 def _check_duration(container: InputContainer, times: list) -> None:
