@@ -28,7 +28,6 @@ def carrier(grid, frequency=CENTER):
     return np.exp(-4j * np.pi * frequency * grid.z[:, None] / 1540).astype("F")
 
 
-@pytest.mark.usefixtures("quick_compiler")
 def test_baseband_frames_are_enhanced_as_analytic_ones_under_jit_and_on_coarse_rows():
     fine, coarse, model = grid(8), grid(2), pairs.model()
     expected = usjax.enhance(speckle(fine), ACQUISITION, fine, model)
