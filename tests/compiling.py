@@ -1,7 +1,8 @@
 """Most of the tests' time would go in compiling programs that run once, on small arrays.
 
 So XLA is told to do as little as it can, in a quarter of the time, here and in the processes that a test
-starts. A test marked `optimized`, such as one of accuracy or memory, gets code compiled as users have it.
+starts. A test marked `optimized`, such as one of accuracy or of full-size data, gets code compiled as users
+have it.
 """
 
 import os

@@ -32,6 +32,7 @@ def flat_maps(folder, shape):
     return str(folder / "maps.npz")
 
 
+@pytest.mark.optimized
 def test_at_full_size_a_point_lands_in_place_and_the_input_is_the_0_degree_wave(tmp_path):
     everywhere, steered = (-12.3e-3, 41.7e-3), (9e-3, 20e-3)
     size = epfl.PUBLISHED_ANGLES, 192, 2133
@@ -89,6 +90,7 @@ def speckle(tmp_path_factory):
     return folder
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("maps", [{}, {"maps": "simulated", "simulated_frames": 24}])
 def test_other_speckle_reads_0_db_at_every_depth(speckle, tmp_path, maps):
     test = store.build("invivo_rf", tmp_path, SMALL | maps, source=speckle).splits["test"]
