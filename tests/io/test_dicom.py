@@ -9,7 +9,7 @@ from PIL import Image
 from pydicom import encaps, uid
 
 import usjax
-from tests.tracking.scenes import speckle, write_dicom
+from tests.tracking.scenes import region, speckle, write_dicom
 
 FRAMES = np.array([speckle(seed, (48, 64)) for seed in range(6)], np.uint8)
 RGB = np.stack([FRAMES] * 3, -1)
@@ -160,3 +160,24 @@ def test_slices_are_not_taken_for_time(tmp_path):
     ]:
         with pytest.raises(usjax.io.FileError, match="slices of a volume"):
             loaded(tmp_path, FrameTime=20, **fields)
+
+
+def test_info_describes_a_cine_and_no_patient(tmp_path):
+    who = {"PatientName": "Marlow^Ines", "PatientID": "77120", "StudyDate": "20190304"}
+    tissue = region((2, 4, 40, 60), (0.02, 0.03))
+    write_dicom(tmp_path / "a.dcm", RGB, "RGB", regions=[tissue], CineRate=50, **who)
+    assert {name: value for name, value, _ in usjax.workflows.info(tmp_path / "a.dcm").parameters} == {
+        "format": "a cine, for `usjax track`",
+        "frames": "6",
+        "size": "48 rows of 64 pixels",
+        "values": "colour, tracked as grey, uint8",
+        "pixel": "0.2 mm tall by 0.3 mm wide",
+        "region": "rows 2:41, columns 4:61",
+        "frame rate": "50 Hz",
+        "duration": "0.1 s",
+    }
+    write_dicom(tmp_path / "a.dcm", FRAMES, NumberOfFrames=2)
+    with pytest.raises(usjax.io.FileError, match="outnumber"):
+        usjax.workflows.info(tmp_path / "a.dcm")
+    Image.fromarray(FRAMES[0]).save(tmp_path / "0.png")
+    assert ("frames", "1", "file") in usjax.workflows.info(tmp_path).parameters

@@ -5,38 +5,41 @@ import io
 import math
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
 
+from usjax._core.records import Record
 from usjax.io.containers.streams import read_text
 from usjax.io.errors import PathLike, reading
 
 _TITLE_LINES = 20
 
 
-def read_table(
-    path: PathLike, aliases: Mapping[str, str] | None = None, /, **columns: Callable[[str], object]
-) -> list[dict[str, Any]]:
-    """The rows of a CSV file, below the first line that names all the `columns`, each parsed by its function.
+def read_table(path: PathLike, /, **columns: Callable[[str], object]) -> list[Record]:
+    """The rows of a CSV file, as `parse_table` gives them."""
+    with reading(path):
+        return parse_table(read_text(path, '"CSV UTF-8"'), {}, columns)
+
+
+def parse_table(
+    text: str, aliases: Mapping[str, str], columns: Mapping[str, Callable[[str], object]]
+) -> list[Record]:
+    """The rows below the first line that names all the `columns`, each of which is parsed by its function.
 
     That line also shows the separator: commas, semicolons or tabs. Names ignore case and a "(px)".
     """
-    with reading(path):
-        lines = list(io.StringIO(read_text(path, '"CSV UTF-8"'), newline=""))
-        start, separator, names = _header(lines, aliases or {}, list(columns))
-        table, rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True), []
-        for cells in filter(lambda cells: "".join(cells).strip(), table):
-            try:
-                if "".join(cells[len(names) :]).strip():
-                    raise ValueError("it has more cells than the header. Write decimals with a point")
-                row = dict.fromkeys(names, "") | dict(zip(names, map(str.strip, cells), strict=False))
-                rows.append(
-                    row | {name: _parse(name, row[name], columns[name], separator) for name in columns}
-                )
-            except ValueError as error:
-                raise ValueError(f"line {start + table.line_num}: {error}") from error
-        if not rows:
-            raise ValueError("has no rows")
-        return rows
+    lines = list(io.StringIO(text, newline=""))
+    start, separator, names = _header(lines, aliases, list(columns))
+    table, rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True), []
+    for cells in filter(lambda cells: "".join(cells).strip(), table):
+        try:
+            if "".join(cells[len(names) :]).strip():
+                raise ValueError("it has more cells than the header. Write decimals with a point")
+            row = dict.fromkeys(names, "") | dict(zip(names, map(str.strip, cells), strict=False))
+            rows.append(row | {name: _parse(name, row[name], columns[name], separator) for name in columns})
+        except ValueError as error:
+            raise ValueError(f"line {start + table.line_num}: {error}") from error
+    if not rows:
+        raise ValueError("has no rows")
+    return rows
 
 
 def _header(lines: list[str], aliases: Mapping[str, str], wanted: list[str]) -> tuple[int, str, list[str]]:

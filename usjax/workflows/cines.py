@@ -11,8 +11,8 @@ from usjax.io.channels.stored_samples import choose
 from usjax.io.channels.summary import frame_rate
 from usjax.io.cines.cine import Cine
 from usjax.io.errors import FileError, concerning
-from usjax.io.locations import PathLike, locate
-from usjax.io.points import load_points
+from usjax.io.locations import PathLike
+from usjax.io.points import holds_points, load_contour, load_points
 from usjax.tracking.checks import checked_points
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.tracking_options import CineOptions, NodeOptions
@@ -49,8 +49,9 @@ def wall_contour(cine: Cine, first: int, options: NodeOptions) -> Real[np.ndarra
     if options.contour is None:
         return np.empty((0, 2))
     with concerning(options.contour):
-        if locate(options.contour).suffix.lower() in (".csv", ".txt"):
-            points = _points(options.contour, cine)
+        if holds_points(options.contour):
+            points = load_contour(options.contour, first, cine.aspect)
+            checked_points("points", points, cine.frames.shape[1:])
         else:
             mask = _mask(options.contour, cine, first, options.label)
             points = usjax.tracking.midline(mask, (cine.aspect, 1))
@@ -64,7 +65,7 @@ def scattered_nodes(cine: Cine, first: int, options: NodeOptions) -> Real[np.nda
     """The nodes that the options list, or else those that `select_nodes` chooses."""
     if options.nodes:
         with concerning(options.nodes):
-            _check_on_echoes(points := _points(options.nodes, cine), cine)
+            _check_on_echoes(points := _points(options.nodes, cine, first), cine)
         return points
     frames, sector, mask = cine.frames[:, *cine.region], cine.sector[cine.region], None
     if options.mask:
@@ -81,8 +82,8 @@ def _mask(file: PathLike, cine: Cine, first: int, label: int | None) -> Bool[np.
     return load_mask(file, cine.frames.shape[1:], frame=first, label=label)
 
 
-def _points(file: PathLike, cine: Cine) -> Real[np.ndarray, "point 2"]:
-    checked_points("points", points := load_points(file), cine.frames.shape[1:])
+def _points(file: PathLike, cine: Cine, first: int) -> Real[np.ndarray, "point 2"]:
+    checked_points("points", points := load_points(file, first), cine.frames.shape[1:])
     return points
 
 

@@ -1,6 +1,5 @@
 """Reading channel data as the options say, and saying what was read."""
 
-import contextlib
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,7 @@ import usjax
 from usjax.io.channels.descriptor import files_beside
 from usjax.io.channels.readers.verasonics import OUT_OF_ORDER
 from usjax.io.channels.recording import Recording
-from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, frame_rate, parameters
+from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, parameters
 from usjax.io.containers.opening import UnknownContainerError
 from usjax.io.locations import PathLike, locate
 from usjax.workflows.options import RecordingOptions
@@ -43,25 +42,12 @@ def info(file: PathLike, *, reading: RecordingOptions = RecordingOptions()) -> I
     except usjax.io.UnknownLayoutError:
         return Info(None, [], usjax.io.draft_descriptor(file))
     except usjax.io.FileError as error:
-        if isinstance(error.__cause__, UnknownContainerError):
-            with contextlib.suppress(usjax.io.FileError):
-                return Info(None, _cine_parameters(file))
-        raise
+        if not isinstance(error.__cause__, UnknownContainerError) and not locate(file).is_dir():
+            raise
+        from usjax.workflows.cine_info import describe_cine  # Channel data needs none of its imports.
+
+        return Info(None, describe_cine(file, otherwise=error))
     return Info(recording, parameters(recording))
-
-
-def _cine_parameters(file: PathLike) -> list[Parameter]:
-    cine = usjax.load_cine(file)
-    rate, (frames, rows, columns) = frame_rate(cine.times), cine.frames.shape
-    pixel = cine.spacing and " by ".join(f"{1e3 * side:.4g}" for side in cine.spacing) + " mm"
-    values = {
-        "format": "a cine, for `usjax track`",
-        "frames": str(frames),
-        "size": f"{rows} rows of {columns} pixels",
-        "pixel": pixel or "not given",
-        "frame rate": f"{rate:.5g} Hz" if rate else "not given",
-    }
-    return [Parameter(name, value, "file") for name, value in values.items()]
 
 
 def read_recording(file: PathLike, reading: RecordingOptions = RecordingOptions()) -> Recording:
