@@ -99,8 +99,9 @@ def evaluate(
     }
     rows = {row: plain[row] for row in BASELINES} | enhanced
     if setup or next(iter(models.values())).setup:  # Otherwise the input's number of waves is unknown.
-        for values in rows.values():
-            values["waves"] = scoring.equivalent_waves(values["level_error"], plain["compound_errors"])
+        for row, values in rows.items():
+            waves = scoring.equivalent_waves(values["level_error"], plain["compound_errors"])
+            rows[row] = {**values, "waves": waves}
     return Scores(rows | {"target": plain["target"]})
 
 
@@ -180,7 +181,8 @@ def _gain(models: Models) -> float:
 def _baselines(gain_db: ArrayLike, batch: Arrays, pixel: Pixel) -> dict[str, Float[jax.Array, "batch z x"]]:
     """The RF images of `BASELINES`. The F/1.5 image gets the median local level of the gain-matched one."""
     matched = batch["input"] * 10 ** (gain_db / 20)
-    narrow = narrowed(matched, pixel, View(*batch["view"].T[..., None, None]).steering, Aperture(1.5))
+    steering = jnp.asarray(View(*batch["view"].T).steering)[:, None, None]
+    narrow = jnp.asarray(narrowed(matched, pixel, steering, Aperture(1.5)))
     lost = metrics.level_difference(matched, narrow, pixel=pixel, reference=1.0)
     narrow *= 10 ** (jnp.median(lost, (-2, -1), keepdims=True) / 20)
     return dict(zip(BASELINES, (batch["input"], matched, narrow), strict=True))

@@ -16,6 +16,7 @@ from jaxtyping import Float, Num
 from usjax.acquisition import Acquisition
 from usjax.beamforming import beamform, plan
 from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.narrowing import narrowed
 from usjax.beamforming.processing import PLAIN, Processing
 from usjax.enhancement.requirements import MANY_WAVES
 from usjax.geometry import Grid, PlaneWaves, Probe
@@ -127,7 +128,8 @@ def simulated_tiles(
             target = as_insonified_by(compound, acquisition.select(fan), few, grid)
             pair = np.stack([noisy_image(field, physics, waves, input_key), target])
             if which == 1 and not processing.f_number and rng.random() < 0.6:
-                pair = _narrowed(pair, few, Aperture(rng.uniform(0.75, 2.2)))
+                aperture = Aperture(rng.uniform(0.75, 2.2))
+                pair = np.asarray(narrowed(pair, PIXEL, float(few.angles[0]), aperture))
             examples += _cut(pair * (SPECKLE / speckle / len(waves)), few, grid, rig.tiles(which), rng)
         yield examples
 
@@ -213,19 +215,6 @@ def insonified_share(
 
     share = (field(few) + 0.02) / (field(many) + 0.02 * len(many))
     return scipy.interpolate.make_interp_spline(rows, share, k=1)(z).astype(np.float32)
-
-
-def _narrowed(images: np.ndarray, acquisition: Acquisition, aperture: Aperture) -> np.ndarray:
-    """The images as if beamformed with an F-number, by applying its receive apodization to their spectrum.
-
-    A wavenumber at an angle α from the z axis was received at 2α less the steering angle.
-    """
-    shape = [scipy.fft.next_fast_len(length + 32) for length in images.shape[1:]]
-    down, across = np.fft.rfftfreq(shape[0], PIXEL[0]), np.fft.fftfreq(shape[1], PIXEL[1])
-    angle = 2 * np.arctan2(across[None], down[:, None]) - acquisition.angles[0]
-    window = np.asarray(jax.jit(aperture.apodization(acquisition))(np.sin(angle), np.cos(angle)))
-    spectrum = scipy.fft.rfftn(images, shape[::-1], (2, 1)) * window
-    return scipy.fft.irfftn(spectrum, shape[::-1], (2, 1))[:, : images.shape[1], : images.shape[2]]
 
 
 def _cut(
