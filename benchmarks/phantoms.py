@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float
 
 Map = Float[np.ndarray, "z x"]
 PATCHWORKS = 3
+"""Of each kind."""
 TILTS = (0, 10, 15, 20, 25, 30)
 """Of the needles, in degrees."""
 NEEDLE_LENGTH, NEEDLE_STRENGTH = 36, 20.0
@@ -44,22 +45,28 @@ class Phantoms:
     def patchwork(self, which: int, x: Map, z: Map) -> Map:
         """Polygons of tissue, with bright streaks and masses, and empty cysts."""
         rng = self._rng(1, which)
-
-        def places(count: int) -> np.ndarray:
-            return rng.uniform([-self.half, 8], [self.half, 95], (count, 2))
-
-        centres = places(24)
-        nearest = np.hypot(x[..., None] - centres[:, 0], z[..., None] - centres[:, 1]).argmin(axis=-1)
-        levels = np.linspace(-14, 6, len(centres))[nearest]
-        for across, down in places(3):
+        levels = self._polygons(rng, x, z, -14, 6)
+        for across, down in self._places(rng, 3):
             tilt = rng.uniform(-0.4, 0.4)
             along, off = (x - across) + tilt * (z - down), (z - down) - tilt * (x - across)
             levels[(np.abs(along) < rng.uniform(10, 25)) & (np.abs(off) < 1)] = rng.uniform(10, 16)
-        for place in places(2):
+        for place in self._places(rng, 2):
             levels[Disc(*place, rng.uniform(3, 6)).holds(x, z)] = rng.uniform(12, 18)
-        for place in places(3):
+        for place in self._places(rng, 3):
             levels[Disc(*place, rng.uniform(4, 9)).holds(x, z)] = -np.inf
         return levels
+
+    def stark(self, which: int, x: Map, z: Map) -> Map:
+        """Polygons of −40 to +15 dB, most of which one wave buries in clutter."""
+        return self._polygons(self._rng(5, which), x, z, -40, 15)
+
+    def _places(self, rng: np.random.Generator, count: int) -> Float[np.ndarray, "place 2"]:
+        return rng.uniform([-self.half, 8], [self.half, 95], (count, 2))
+
+    def _polygons(self, rng: np.random.Generator, x: Map, z: Map, lowest: float, highest: float) -> Map:
+        centres = self._places(rng, 24)
+        nearest = np.hypot(x[..., None] - centres[:, 0], z[..., None] - centres[:, 1]).argmin(axis=-1)
+        return np.linspace(lowest, highest, len(centres))[nearest]
 
     @property
     def mass(self) -> Disc:

@@ -75,6 +75,7 @@ class Scans:
         drawn, simulator = self.phantoms, Simulator(self.scanner.acquisition, DEPTH + 4)
         x, z = np.meshgrid(*simulator.lattice())
         levels = {f"patchwork {n}": (n + 1, drawn.patchwork(n, x, z)) for n in range(phantoms.PATCHWORKS)}
+        levels |= {f"stark {n}": (n + 11, drawn.stark(n, x, z)) for n in range(phantoms.PATCHWORKS)}
         levels |= {  # These share one speckle, so that they differ only in what is put in it.
             "plain": (0, 0 * x),
             "mass": (0, drawn.with_mass(x, z, lesions=False)),
@@ -90,7 +91,9 @@ class Scans:
             strengths = np.full(len(points := drawn.needle(tilt)), phantoms.NEEDLE_STRENGTH / 8)
             spectra[f"needle {tilt}"] = plain + simulator.of_points(points, strengths)
         for scene, each in spectra.items():
-            yield from self._rows(scene, simulator.channels(each), compounds=scene.startswith("patchwork"))
+            yield from self._rows(
+                scene, simulator.channels(each), compounds=scene.startswith(("patchwork", "stark"))
+            )
         yield from self._rows("narrow band", simulator.channels(spectra["patchwork 0"], NARROW_BAND))
         channels = simulator.channels(spectra["patchwork 0"])
         for name, options in self.options.items():

@@ -20,7 +20,7 @@ from usjax import metrics
 from usjax.enhancement import Method, open_enhancer
 
 PIXEL = (1 / 8, 1 / 4)
-PATCHWORKS = [f"patchwork {index}" for index in range(phantoms.PATCHWORKS)]
+PATCHWORKS, STARK = ([f"{kind} {n}" for n in range(phantoms.PATCHWORKS)] for kind in ("patchwork", "stark"))
 NEEDLES = [f"needle {tilt}" for tilt in phantoms.TILTS]
 THREE = ("input", "enhanced", "target")
 Rows = Iterator[list[object]]
@@ -78,14 +78,27 @@ def table(*header: str) -> Callable[[Callable[[Trial], Rows]], None]:
     return register
 
 
-@table("Image", "RMS", "Darkest 1%", "Brightest 1%", "Worth, in waves", "PSNR", "SSIM")
+LEVELS = "Image", "RMS", "Darkest 1%", "Brightest 1%", "Worth, in waves", "PSNR", "SSIM"
+
+
+@table(*LEVELS)
 def levels(trial: Trial) -> Rows:
-    """Patchworks: the local level's error against 87 waves, in dB, after a smooth gain is fitted away"""
-    errors = {row: trial.errors(PATCHWORKS, row) for row in ("input", "F/1.5", "enhanced", *WAVES)}
+    """Patchworks of tissue: the local level's error against 87 waves, in dB, after a smooth gain is fitted"""
+    return _levels(trial, PATCHWORKS)
+
+
+@table(*LEVELS)
+def stark(trial: Trial) -> Rows:
+    """The same for patchworks of −40 to +15 dB"""
+    return _levels(trial, STARK)
+
+
+def _levels(trial: Trial, scenes: list[str]) -> Rows:
+    errors = {row: trial.errors(scenes, row) for row in ("input", "F/1.5", "enhanced", *WAVES)}
     compounds = [errors[row][0] for row in ("input", *WAVES)]
     for row, (rms, *tails) in errors.items():
         worth = metrics.equivalent_waves(rms, [1, *WAVES, 87], [*compounds, 0])
-        alike = np.mean([_similarity(trial[scene, row], trial[scene, "target"]) for scene in PATCHWORKS], 0)
+        alike = np.mean([_similarity(trial[scene, row], trial[scene, "target"]) for scene in scenes], 0)
         name = f"{row} waves" if row in WAVES else row
         yield [name, *(f"{each:.2f}" for each in (rms, *tails)), worth, f"{alike[0]:.2f}", f"{alike[1]:.3f}"]
 
@@ -199,6 +212,7 @@ def cysts(trial: Trial) -> Rows:
 def save_pictures(trial: Trial, folder: Path) -> None:
     groups = {
         "patchworks": PATCHWORKS,
+        "stark": STARK,
         "needles": NEEDLES[::2] + NEEDLES[-1:],
         "others": ["lesions", "cysts", "narrow band"],
     }
