@@ -59,6 +59,7 @@ nav:
       - Evaluate: evaluation.md
       - Train your own network: your-network.md
       - Track a cine: tracking.md
+      - Strain in a beating heart: heart-strain.md
       - Use the loss in your own code: losses.md
       - Rerun the enhancement paper: paper.md
       - Rerun the speckle paper: speckle-paper.md

@@ -9,6 +9,7 @@ from tests.tracking.scenes import NODES, moving, region, screen, shifted_iq, wri
 from usjax.cli import main
 from usjax.io.locations import local_copy
 from usjax.tracking import sector
+from usjax.workflows.tracking import OUTPUTS
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +33,7 @@ def test_a_scanners_cine_is_tracked_and_the_patient_stays_out(tmp_path, capsys, 
     )
     main(["track", "Roe.dcm", "--out", "out", "--count", "30"])
     assert "Roe" not in capsys.readouterr().out and len(searches) == 1
-    for name in "tracks.h5", "tracks.csv", "strain.csv", "curves.png", "overlay.mp4":
+    for name in OUTPUTS:
         content = (tmp_path / "out" / name).read_bytes()
         assert not any(text.encode() in content for text in [*private.values(), "Roe.dcm"])
     table = np.genfromtxt("out/tracks.csv", delimiter=",", names=True)

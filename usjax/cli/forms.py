@@ -55,6 +55,10 @@ def _rows(texts: list[str], flag: str, metavar: str) -> list[tuple[float, ...]]:
     return [_numbers(text, flag, metavar) for text in texts]
 
 
+def _landmarks(texts: tuple[str, ...], flag: str, metavar: str) -> list[tuple[float, ...]]:
+    return _rows(list(texts), flag, metavar.split()[0])
+
+
 def _speed(text: str, flag: str, metavar: str) -> float | str:
     return text if text == "auto" else _numbers(text, flag, metavar)[0]
 
@@ -71,5 +75,6 @@ FORMS = {
     "speed": Form(str | None, _speed),
     "numbers": Form(str | None, _numbers),
     "rows": Form(list[str] | None, _rows),
+    "landmarks": Form(tuple[str, str, str] | None, _landmarks),
     "settings": Form(list[str] | None, _settings),
 }

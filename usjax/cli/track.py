@@ -1,12 +1,15 @@
 """`usjax track`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from usjax import workflows
 from usjax.cli.text import say
 from usjax.workflows.tracking_options import CineOptions, NodeOptions, TrackingMethod
+
+if TYPE_CHECKING:
+    from usjax.tracking.motion import Motion
 
 
 def track(
@@ -26,9 +29,15 @@ def track(
     motion = done.motion
     (frames, nodes), confidence = motion.confidence.shape, np.median(motion.confidence[1:])
     print(f"Tracked {nodes} nodes through {frames} frames, at a median confidence of {confidence:.2f}")
-    if (strain := motion.global_strain) is not None:
-        peak = np.abs(strain).argmax()
-        print(f"Peak global longitudinal strain: {strain[peak]:.1%}, in frame {motion.frames[peak]}")
+    if points.draw and done.landmarks is not None:
+        print(
+            "To use this wall again: --landmarks", *(f"{row:g},{column:g}" for row, column in done.landmarks)
+        )
+    if repeats := motion.repeated.sum():
+        print(f"Velocities leave out the frames that repeat the one before: {repeats} of {frames}")
+    if len(motion.end_diastoles):
+        print("End-diastolic frames:", ", ".join(map(str, motion.end_diastoles)))
+    _report_strain(motion)
     if motion.spacing is None:
         print("The file gives no spacing, so lengths are in pixels: set it with --pixel-mm")
     if motion.times is None:
@@ -36,3 +45,28 @@ def track(
     if not points.nodes and nodes < points.count:
         print(f"Only {nodes} of the {points.count} nodes fit in the {'mask' if points.mask else 'sector'}")
     say(f"Wrote {', '.join(file.name for file in done.files)} in {done.files[0].parent}")
+
+
+def _report_strain(motion: "Motion") -> None:
+    if (strain := motion.global_strain) is None:
+        return
+    if len(motion.end_diastoles) < 2:
+        peak = abs(strain).argmax()
+        print(f"Peak global longitudinal strain: {strain[peak]:.1%}, in frame {motion.frames[peak]}")
+        print(f"No whole beat was found, so that is from frame {motion.frames[0]}, and drift is not removed")
+        return
+    peaks, summary = motion.beats()["global_longitudinal"], motion.over_beats()
+
+    def stated(name: str) -> str:
+        mean, deviation = summary[name.replace(" ", "_")]
+        return f"{mean:6.1%}" + (f" ± {deviation:.1%}" if len(peaks) > 1 else "")
+
+    beats = f"mean ± SD of {len(peaks)} beats" if len(peaks) > 1 else "one beat"
+    print(
+        f"Peak global longitudinal strain: {stated('global longitudinal').strip()} ({beats}, drift removed)"
+    )
+    if len(peaks) > 1:
+        print("Beat by beat:", ", ".join(f"{peak:.1%}" for peak in peaks))
+    print("Segments at end-systole:")
+    for name in motion.segment_names or ():
+        print(f"  {name:<21}{stated(name)}")

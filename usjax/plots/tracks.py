@@ -1,68 +1,19 @@
-"""Tracks drawn over their cine, and the curves that they give."""
-
-from collections.abc import Iterator
+"""The curves that tracks give."""
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike
-from PIL import Image, ImageDraw
 
 from usjax.io.errors import PathLike
-from usjax.io.outputs.atomic import replacing
-from usjax.plots.movies import encode
 from usjax.plots.saving import save_figure
 from usjax.tracking.motion import Motion
-from usjax.tracking.tracks import Tracks
 
-OVERLAY_PIXELS = 720
-"""Along the longer side, at least."""
-TRAIL_FRAMES = 5
-COLOURS = LinearSegmentedColormap.from_list(
-    "confidence", [(0, "red"), (0.4, "red"), (0.7, "yellow"), (1, "lime")]
-)
+# They show on black and on white, and none is a node's red, yellow or green.
+SEGMENT_COLOURS = ("deepskyblue", "darkorange", "orchid", "lightseagreen", "salmon", "mediumslateblue")
 
 
-def save_overlay(
-    path: PathLike,
-    frames: np.ndarray,
-    sector: np.ndarray,
-    tracks: Tracks,
-    *,
-    contour: np.ndarray | None = None,
-    aspect: float = 1.0,
-    fps: float = 20.0,
-) -> None:
-    """Write an MP4 in square pixels, with nodes from red (lost) to green. All outside `sector` is black."""
-    with replacing(path) as (draft,):
-        encode(draft, map(np.asarray, _overlays(frames, sector, tracks, contour, aspect)), fps, ".mp4")
-
-
-def _overlays(
-    frames: np.ndarray, sector: np.ndarray, tracks: Tracks, contour: np.ndarray | None, aspect: float
-) -> Iterator[Image.Image]:
-    sides = np.array(sector.shape) * [aspect, 1]
-    size = 2 * np.ceil(sides * max(OVERLAY_PIXELS, *sector.shape) / sides.max() / 2).astype(int)
-    black, white = np.percentile(frames[0][sector], [0, 99.9]) if sector.any() else (0, 1)
-    colours = COLOURS(np.asarray(tracks.confidence, float), bytes=True)
-
-    def on_screen(points: ArrayLike) -> np.ndarray:
-        return ((np.asarray(points) + 0.5) * size / sector.shape - 0.5)[..., ::-1]
-
-    places = on_screen(tracks.positions)
-    for index, frame in enumerate(frames):
-        grey = np.where(sector, np.clip((frame - black) / (white - black or 1), 0, 1), 0)
-        picture = Image.fromarray((255 * grey).astype(np.uint8))
-        picture = picture.resize((size[1], size[0]), Image.Resampling.BILINEAR).convert("RGB")
-        pen = ImageDraw.Draw(picture)
-        if contour is not None:
-            pen.line(on_screen(contour[index]).ravel().tolist(), "deepskyblue", 2)
-        trails = places[max(index - TRAIL_FRAMES, 0) : index + 1].swapaxes(0, 1)
-        for trail, colour in zip(trails, map(tuple, colours[index, :, :3].tolist()), strict=True):
-            pen.line(trail.ravel().tolist(), colour)
-            pen.circle(trail[-1].tolist(), 2.5, colour)
-        yield picture
+def segment_colour(index: int) -> str:
+    return SEGMENT_COLOURS[index % len(SEGMENT_COLOURS)]
 
 
 def save_curves(path: PathLike, motion: Motion) -> None:
@@ -70,12 +21,7 @@ def save_curves(path: PathLike, motion: Motion) -> None:
     figure = Figure((8, 9), dpi=130, layout="constrained")
     strain, moved, speed, trust = figure.subplots(4, sharex=True, height_ratios=(3, 1.5, 1.5, 1))
     clock = motion.frames if motion.times is None else motion.times
-    has_contour = motion.contour_confidence is not None
-    for name, curve in motion.strains().items():
-        if has_contour != name.endswith("principal"):
-            style = {"color": "black", "linewidth": 2.5, "zorder": 3} if name.startswith("global") else {}
-            strain.plot(clock, 100 * curve, label=name.replace("_", " "), **style)
-    strain.set(ylabel="Strain (%)", title="Along the contour" if has_contour else "Median over the nodes")
+    _strain(strain, clock, motion)
 
     length, time = motion.units
     length, scale = ("mm", 1e3) if length == "m" else (length, 1)
@@ -90,9 +36,30 @@ def save_curves(path: PathLike, motion: Motion) -> None:
     trust.set(ylabel="Confidence", ylim=(0, 1.02), xlabel="Frame" if motion.times is None else "Time (s)")
     for axes in strain, moved, speed, trust:
         axes.grid(alpha=0.3)
+        for index, moment in enumerate(clock[np.isin(motion.frames, motion.end_diastoles)]):
+            label = "end-diastole" if axes is strain and not index else ""
+            axes.axvline(moment, color="grey", linestyle=":", label=label)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     figure.supxlabel("For research: not a medical device", fontsize="small", color="grey")
     save_figure(path, figure)
+
+
+def _strain(axes: Axes, clock: np.ndarray, motion: Motion) -> None:
+    curves = motion.strains()
+    if motion.segment_names is None:
+        for name, curve in curves.items():
+            axes.plot(clock, 100 * curve, label=name.replace("_", " "))
+        axes.set(ylabel="Strain (%)", title="Median over the nodes")
+        return
+    prefix = "beat_" if len(motion.end_diastoles) > 1 else ""
+    overall = 100 * curves[f"{prefix}global_longitudinal"]
+    axes.plot(clock, overall, "k", linewidth=2.5, zorder=3, label="global longitudinal")
+    for index, name in enumerate(motion.segment_names):
+        axes.plot(
+            clock, 100 * curves[f"{prefix}segment_{index + 1}"], color=segment_colour(index), label=name
+        )
+    origin = "in each whole beat, with drift removed" if prefix else "from the first frame"
+    axes.set(ylabel="Strain (%)", title=f"Along the wall, {origin}")
 
 
 def _spread(axes: Axes, clock: np.ndarray, values: np.ndarray, label: str) -> None:

@@ -1,7 +1,10 @@
 """Speckle tracking and strain."""
 
+from usjax.tracking.beats import find_beats
+from usjax.tracking.landmarks import fit_wall
 from usjax.tracking.privacy import find_showable
 from usjax.tracking.radiofrequency import BMode, as_bmode
+from usjax.tracking.repeats import find_repeats
 from usjax.tracking.sector import find_sector
 from usjax.tracking.strain import (
     LongitudinalStrain,
@@ -11,6 +14,7 @@ from usjax.tracking.strain import (
     resample_contour,
     strain_tensor,
     velocity,
+    without_drift,
 )
 from usjax.tracking.tracks import Tracks, track
 from usjax.tracking.walls import midline
@@ -21,8 +25,11 @@ __all__ = [
     "Tracks",
     "as_bmode",
     "displacement",
+    "find_beats",
+    "find_repeats",
     "find_sector",
     "find_showable",
+    "fit_wall",
     "longitudinal_strain",
     "midline",
     "principal_strains",
@@ -30,4 +37,5 @@ __all__ = [
     "strain_tensor",
     "track",
     "velocity",
+    "without_drift",
 ]

@@ -1,73 +1,158 @@
 """All that is measured from one cine's tracks."""
 
 import dataclasses
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Bool, Float, Int, Real
 
+from usjax.tracking.segments import Segments
 from usjax.tracking.strain import (
     displacement,
-    longitudinal_strain,
     principal_strains,
+    strain_between,
     strain_tensor,
     velocity,
+    without_drift,
 )
 from usjax.tracking.tracks import Tracks
 
 
 @dataclasses.dataclass(frozen=True)
 class Motion:
-    """What is measured from a cine, as `tracks.h5` holds it. Lengths are in pixels if there is no spacing,
-    and velocities per frame if there are no times."""
+    """What is measured from a cine, as `tracks.h5` holds it.
 
-    frames: np.ndarray
-    times: np.ndarray | None
+    Lengths are in pixels if there is no spacing, and velocities per frame if there are no times. Strains are
+    fractions. The fields from `contour` on are None without a wall.
+
+    Attributes:
+        frames, end_diastoles: Indices in the file.
+        repeated: Whether each frame only repeats the one before.
+        contour, global_strain, segment_strain: The wall as tracked from the first frame, and its strain.
+        segment_borders: Fractional indices of the contour's points.
+        beat_contour, beat_global_strain, beat_segment_strain: The same from each beat's own end-diastole,
+            with drift removed. They are NaN outside whole beats.
+        beat_drift: The global strain that was left at the end of each beat, before drift was removed.
+    """
+
+    frames: Int[np.ndarray, " frame"]
+    times: Float[np.ndarray, " frame"] | None
     spacing: tuple[float, float] | None
     aspect: float
-    positions: np.ndarray
-    confidence: np.ndarray
-    displacement: np.ndarray
-    velocity: np.ndarray
-    strain_tensor: np.ndarray
-    principal_strains: np.ndarray
-    contour: np.ndarray | None = None
-    contour_confidence: np.ndarray | None = None
-    global_strain: np.ndarray | None = None
-    segment_strain: np.ndarray | None = None
+    positions: Float[np.ndarray, "frame node 2"]
+    confidence: Float[np.ndarray, "frame node"]
+    displacement: Float[np.ndarray, "frame node 2"]
+    velocity: Float[np.ndarray, "frame node 2"]
+    strain_tensor: Float[np.ndarray, "frame node 2 2"]
+    principal_strains: Float[np.ndarray, "frame node 2"]
+    repeated: Bool[np.ndarray, " frame"]
+    end_diastoles: Int[np.ndarray, " end"]
+    contour: Float[np.ndarray, "frame point 2"] | None = None
+    contour_confidence: Float[np.ndarray, "frame point"] | None = None
+    global_strain: Float[np.ndarray, " frame"] | None = None
+    segment_strain: Float[np.ndarray, "frame segment"] | None = None
+    segment_names: tuple[str, ...] | None = None
+    segment_borders: Float[np.ndarray, " border"] | None = None
+    beat_contour: Float[np.ndarray, "frame point 2"] | None = None
+    beat_global_strain: Float[np.ndarray, " frame"] | None = None
+    beat_segment_strain: Float[np.ndarray, "frame segment"] | None = None
+    beat_drift: Float[np.ndarray, " beat"] | None = None
 
     @classmethod
     def of(
         cls,
         tracks: Tracks,
-        nodes: int,
-        segments: int,
         *,
-        frames: np.ndarray,
-        times: np.ndarray | None,
+        frames: Int[np.ndarray, " frame"],
+        times: Float[np.ndarray, " frame"] | None,
         spacing: tuple[float, float] | None,
         aspect: float,
+        repeated: Bool[np.ndarray, " frame"],
+        end_diastoles: Int[np.ndarray, " end"],
     ) -> "Motion":
-        """From tracks of `nodes` scattered points and then any contour, through the file's `frames`."""
-        positions, contour = np.split(np.asarray(tracks.positions), [nodes], axis=1)
-        confidence, contour_confidence = np.split(np.asarray(tracks.confidence), [nodes], axis=1)
+        """From the tracks of scattered nodes through the file's `frames`."""
+        positions, confidence = np.asarray(tracks.positions), np.asarray(tracks.confidence)
         tensor = strain_tensor(positions, (aspect, 1), confidence=confidence)
-        along = []
-        if contour.size:
-            strain = longitudinal_strain(contour, (aspect, 1), segments=segments)
-            along = [contour, contour_confidence, *strain]
-        moved = displacement(positions, spacing)
-        speed = velocity(positions, times, spacing)
-        measured = moved, speed, tensor, principal_strains(tensor)
-        return cls(frames, times, spacing, aspect, positions, confidence, *measured, *along)
+        moved, speed = (
+            displacement(positions, spacing),
+            velocity(positions, times, spacing, repeated=repeated),
+        )
+        measured = positions, confidence, moved, speed, tensor, principal_strains(tensor)
+        return cls(frames, times, spacing, aspect, *measured, repeated, end_diastoles)
+
+    def with_wall(
+        self, wall: Tracks, segments: Segments, beats: Sequence[Float[np.ndarray, "_ point 2"]]
+    ) -> "Motion":
+        """Add the strain of a `wall` tracked through all the frames, and through each of the `beats`."""
+        contour, sizes = np.asarray(wall.positions), (self.aspect, 1)
+        whole = strain_between(contour, sizes, segments.borders)
+        closed, overall, parts = (np.full_like(each, np.nan) for each in (contour, *whole))
+        for span, beat in zip(self._spans(), beats, strict=True):
+            closed[span] = without_drift(beat)
+            overall[span], parts[span] = strain_between(closed[span], sizes, segments.borders)
+        drift = [strain_between(beat[[0, -1]], sizes, segments.borders).overall[-1] for beat in beats]
+        return dataclasses.replace(
+            self,
+            contour=contour,
+            contour_confidence=np.asarray(wall.confidence),
+            global_strain=whole.overall,
+            segment_strain=whole.segments,
+            segment_names=segments.names,
+            segment_borders=segments.borders,
+            beat_contour=closed,
+            beat_global_strain=overall,
+            beat_segment_strain=parts,
+            beat_drift=np.array(drift),
+        )
 
     @property
     def units(self) -> tuple[str, str]:
         return "m" if self.spacing else "px", "frame" if self.times is None else "s"
 
-    def strains(self) -> dict[str, np.ndarray]:
+    def measured_contour(self) -> Float[np.ndarray, "frame point 2"] | None:
+        """The wall that strain is reported for: each beat's own, and elsewhere the first frame's."""
+        if self.contour is None or self.beat_contour is None:
+            return self.contour
+        return np.where(np.isnan(self.beat_contour), self.contour, self.beat_contour)
+
+    def strains(self) -> dict[str, Float[np.ndarray, " frame"]]:
         """Each strain curve by name. Over the nodes, it is the median of those that have a tensor."""
         medians = np.ma.median(np.ma.masked_invalid(self.principal_strains), axis=1).filled(np.nan)
-        curves = dict(zip(("least_principal", "greatest_principal"), medians.T, strict=True))
-        if self.global_strain is None or self.segment_strain is None:
-            return curves
-        segments = {f"segment_{index}": curve for index, curve in enumerate(self.segment_strain.T, 1)}
-        return {"global_longitudinal": self.global_strain} | segments | curves
+        return (
+            _curves("", self.global_strain, self.segment_strain)
+            | dict(zip(("least_principal", "greatest_principal"), medians.T, strict=True))
+            | _curves("beat_", self.beat_global_strain, self.beat_segment_strain)
+        )
+
+    def beats(self) -> dict[str, Real[np.ndarray, " beat"]]:
+        """The columns of `beats.csv`. Strains are at end-systole, the frame in which the wall is shortest."""
+        columns = {"first_frame": self.end_diastoles[:-1], "last_frame": self.end_diastoles[1:]}
+        if self.times is not None:
+            columns["beats_per_minute"] = 60 / np.diff(self.times[np.isin(self.frames, self.end_diastoles)])
+        overall, parts = self.beat_global_strain, self.beat_segment_strain
+        if overall is None or parts is None or self.beat_drift is None or self.segment_names is None:
+            return columns
+        systoles = np.array([span.start + overall[span].argmin() for span in self._spans()], int)
+        names = (name.replace(" ", "_") for name in self.segment_names)
+        columns |= {"end_systole_frame": self.frames[systoles], "global_longitudinal": overall[systoles]}
+        return columns | dict(zip(names, parts[systoles].T, strict=True)) | {"drift": self.beat_drift}
+
+    def over_beats(self) -> dict[str, tuple[float, float]]:
+        """The mean and the sample standard deviation of each measure. One beat has a deviation of NaN."""
+        return {
+            name: (values.mean(), values.std(ddof=1) if len(values) > 1 else np.nan)
+            for name, values in self.beats().items()
+            if len(values) and not name.endswith("_frame")
+        }
+
+    def _spans(self) -> list[slice]:
+        ends = np.searchsorted(self.frames, self.end_diastoles)
+        return [slice(first, last + 1) for first, last in itertools.pairwise(ends)]
+
+
+def _curves(prefix: str, overall: np.ndarray | None, segments: np.ndarray | None) -> dict[str, np.ndarray]:
+    if overall is None or segments is None:
+        return {}
+    parts = {f"{prefix}segment_{index}": curve for index, curve in enumerate(segments.T, 1)}
+    return {f"{prefix}global_longitudinal": overall} | parts

@@ -11,6 +11,7 @@ from scipy import interpolate, spatial
 
 from usjax._core.arguments import ArrayInput, numbers, static_array, whole
 from usjax._core.limits import MAX_NODES
+from usjax.tracking.repeats import acquisition_times
 
 
 class LongitudinalStrain(NamedTuple):
@@ -29,14 +30,26 @@ def displacement(
 
 
 def velocity(
-    positions: ArrayInput, times: ArrayInput | None = None, spacing: ArrayInput | None = None
+    positions: ArrayInput,
+    times: ArrayInput | None = None,
+    spacing: ArrayInput | None = None,
+    *,
+    repeated: ArrayInput | None = None,
 ) -> Float[np.ndarray, "frame node 2"]:
-    """Each node's velocity by central differences: per second, or per frame if there are no `times`."""
+    """Each node's velocity by central differences: per second, or per frame if there are no `times`.
+
+    Frames that `repeated` marks, as from `find_repeats`, are left out of the differences. Each gets the
+    velocity of the frame that it repeats.
+    """
     scaled = _scaled(positions, spacing)
-    clock = np.arange(len(scaled)) if times is None else _floats("times", times)
+    clock = np.arange(len(scaled), dtype=float) if times is None else _floats("times", times)
     if clock.shape != scaled.shape[:1] or len(clock) < 2 or not (np.diff(clock) > 0).all():
         raise ValueError("velocity needs two or more frames, with one increasing time for each")
-    return np.gradient(scaled, clock, axis=0)
+    repeats = np.zeros(len(clock), bool) if repeated is None else static_array("repeated", repeated) != 0
+    if repeats.shape != clock.shape or repeats[0] or repeats[1:].all():
+        raise ValueError("repeated needs a flag for each frame, and is false for the first and one more")
+    speeds = np.gradient(scaled[~repeats], acquisition_times(scaled, clock, repeats), axis=0)
+    return speeds[np.cumsum(~repeats) - 1]
 
 
 def longitudinal_strain(
@@ -48,12 +61,35 @@ def longitudinal_strain(
     >>> longitudinal_strain([line, 0.8 * line]).overall.round(2)
     array([ 0. , -0.2])
     """
-    along = _distances(_scaled(positions, spacing))
-    if not along[0, -1] > 0:
+    first = _scaled(positions, spacing)[0]
+    return strain_between(positions, spacing, even_borders(first, whole("segments", segments, 1, MAX_NODES)))
+
+
+def even_borders(contour: Float[np.ndarray, "point 2"], segments: int) -> Float[np.ndarray, " border"]:
+    """The fractional indices of the points that cut a contour, in square pixels, into equal lengths."""
+    along = _distances(contour[None])[0]
+    if not along[-1] > 0:
         raise ValueError("longitudinal strain needs two or more distinct points")
-    borders = np.linspace(0, along[0, -1], whole("segments", segments, 1, MAX_NODES) + 1)
-    lengths = np.diff([np.interp(borders, along[0], each) for each in along])
+    return np.interp(np.linspace(0, along[-1], segments + 1), along, np.arange(len(along)))
+
+
+def strain_between(
+    positions: ArrayInput, spacing: ArrayInput | None, borders: Float[np.ndarray, " border"]
+) -> LongitudinalStrain:
+    """`longitudinal_strain`, for segments whose `borders` are fractional indices of the contour's points."""
+    along = _distances(_scaled(positions, spacing))
+    lengths = np.diff([np.interp(borders, np.arange(len(each)), each) for each in along])
     return LongitudinalStrain(along[:, -1] / along[0, -1] - 1, lengths / lengths[0] - 1)
+
+
+def without_drift(positions: ArrayInput) -> Float[np.ndarray, "frame node 2"]:
+    """The tracks of one whole beat, each less the steady motion that kept it from ending where it began.
+
+    >>> without_drift([[[0, 0]], [[5, 1]], [[0, 2]]])[:, 0].tolist()
+    [[0.0, 0.0], [5.0, 0.0], [0.0, 0.0]]
+    """
+    tracks = _scaled(positions, None)
+    return tracks - np.linspace(0, tracks[-1] - tracks[0], len(tracks))
 
 
 def strain_tensor(

@@ -8,7 +8,7 @@ import types
 import typing
 from typing import Literal, TypeAlias
 
-Form: TypeAlias = Literal["location", "selection", "speed", "numbers", "rows", "settings"]
+Form: TypeAlias = Literal["location", "selection", "speed", "numbers", "rows", "landmarks", "settings"]
 
 
 class OptionError(ValueError):

@@ -1,24 +1,29 @@
 """From a cine to its tracks, its strain and their pictures."""
 
 import dataclasses
-from pathlib import Path
+import itertools
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
+from jaxtyping import Float, Int
 
 import usjax
 from usjax.io.cines.cine import Cine
 from usjax.io.locations import Location, PathLike
 from usjax.io.outputs import tracks as tables
+from usjax.plots import overlays
 from usjax.plots import tracks as pictures
+from usjax.tracking.beats import end_diastoles, lattice
 from usjax.tracking.motion import Motion
 from usjax.tracking.sector import check_moving
-from usjax.workflows.cines import read_cine, scattered_nodes, wall_contour
+from usjax.workflows.cines import read_cine, scattered_nodes
 from usjax.workflows.declaring import check_option
 from usjax.workflows.outputs import playback_rate, results_folder
 from usjax.workflows.tracking_options import CineOptions, NodeOptions, TrackingMethod
+from usjax.workflows.walls import Wall, choose_wall
 
-OUTPUTS = ("tracks.h5", "tracks.csv", "strain.csv", "curves.png", "overlay.mp4")
+OUTPUTS = ("tracks.h5", "tracks.csv", "strain.csv", "curves.png", "overlay.mp4", "beats.csv", "reference.png")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,12 +31,16 @@ class Tracked:
     """What `track` did.
 
     Attributes:
-        files: `tracks.h5`, `tracks.csv`, `strain.csv`, `curves.png` and `overlay.mp4`.
-        motion: The arrays of `tracks.h5`, such as `positions`, `velocity` and `global_strain`.
+        files: `tracks.h5`, `tracks.csv`, `strain.csv`, `curves.png`, `overlay.mp4`, `beats.csv` and
+            `reference.png`.
+        motion: The arrays of `tracks.h5`, such as `positions`, `velocity` and `global_strain`. Its `beats()`
+            are the columns of `beats.csv`, and its `over_beats()` their means and standard deviations.
+        landmarks: Those that were given or clicked, as `(row, column)` pixels.
     """
 
     files: list[Location]
     motion: Motion = dataclasses.field(repr=False)
+    landmarks: Float[np.ndarray, "3 2"] | None = None
 
 
 def track(
@@ -59,41 +68,84 @@ def track(
     with usjax.io.replacing(*files, inputs=inputs) as drafts:
         cine, chosen = read_cine(file, reading)
         with usjax.io.concerning(file):
-            check_moving(cine.frames[:, *cine.region])
+            check_moving(cine.frames[:, *cine.region], cine.rf)
             if not cine.sector.any():
                 raise ValueError("shows no sector of echoes")
-            contour = wall_contour(cine, int(chosen[0]), points)
+            screen = overlays.Screen(usjax.tracking.as_bmode(cine.frames, rf=cine.rf), cine.showable)
+        wall = choose_wall(cine, screen, int(chosen[0]), points)
+        with usjax.io.concerning(file):
             nodes = scattered_nodes(cine, int(chosen[0]), points)
             # The cine's name is left out of the settings: it may be a patient's.
             settings: dict = {"method": method.replace("-", "_"), "smoothness": smoothness}
-            tracks = usjax.track(
-                cine.frames, np.concatenate([nodes, contour]), sector=cine.sector, **settings
-            )
-            motion = Motion.of(
-                tracks,
-                len(nodes),
-                points.segments,
-                frames=chosen,
-                times=cine.times,
-                spacing=cine.spacing,
-                aspect=cine.aspect,
-            )
-            tables.save_motion(drafts[0], motion, settings=settings)
+            motion = measure_motion(cine, chosen, nodes, wall, **settings)
+            landmarks = None if wall is None else wall.landmarks
+            tables.save_motion(drafts[0], motion, settings=settings | {"landmarks": landmarks})
             tables.save_tracks_table(drafts[1], motion)
             tables.save_strain_table(drafts[2], motion)
             pictures.save_curves(drafts[3], motion)
-            _save_overlay(drafts[4], cine, motion)
-    return Tracked(files, motion)
+            overlays.save_overlay(drafts[4], screen, motion, fps=playback_rate(cine.times))
+            tables.save_beats_table(drafts[5], motion)
+            overlays.save_reference(drafts[6], screen, motion)
+    return Tracked(files, motion, landmarks)
 
 
-def _save_overlay(path: Path, cine: Cine, motion: Motion) -> None:
-    bmode = usjax.tracking.as_bmode(cine.frames)
-    pictures.save_overlay(
-        path,
-        bmode.frames,
-        bmode.resample(cine.sector),
-        usjax.Tracks(bmode.from_images(motion.positions), motion.confidence),
-        contour=None if motion.contour is None else bmode.from_images(motion.contour),
-        aspect=cine.aspect * bmode.step[0] / bmode.step[1],
-        fps=playback_rate(cine.times),
+def measure_motion(
+    cine: Cine,
+    chosen: Int[np.ndarray, " frame"],
+    nodes: Float[np.ndarray, "node 2"],
+    wall: Wall | None,
+    method: str = "flow",
+    smoothness: float = 1.0,
+) -> Motion:
+    """Track `nodes` and any `wall`, and find the beats. `chosen` are the file's indices of the frames."""
+
+    def follow(frames: np.ndarray, points: np.ndarray, method: str = method) -> usjax.Tracks:
+        return usjax.track(
+            frames, points, sector=cine.sector, rf=cine.rf, method=method, smoothness=smoothness
+        )
+
+    # The flow follows all the tissue anyway, so the lattice that finds the beats costs it next to nothing.
+    groups = [nodes, np.empty((0, 2)) if wall is None else wall.contour, lattice(cine.sector)]
+    tracks = follow(cine.frames, np.concatenate(groups if method == "flow" else groups[:2]))
+    borders = np.cumsum([len(group) for group in groups[:2]])
+    scattered, along, tissue = map(usjax.Tracks, *(np.split(np.asarray(x), borders, axis=1) for x in tracks))
+    tissue = tissue if method == "flow" else follow(cine.frames, groups[2], "flow")
+    is_ventricle = wall is not None and wall.is_ventricle
+    length = usjax.tracking.longitudinal_strain(along.positions).overall if is_ventricle else None
+    repeated = usjax.tracking.find_repeats(cine.frames, cine.sector)
+    ends = end_diastoles(np.asarray(tissue.positions), length, repeated=repeated)
+    motion = Motion.of(
+        scattered,
+        frames=chosen,
+        times=cine.times,
+        spacing=cine.spacing,
+        aspect=cine.aspect,
+        repeated=repeated,
+        end_diastoles=chosen[ends],
     )
+    if wall is None:
+        return motion
+    return motion.with_wall(along, wall.segments, _each_beat(follow, cine.frames, along, ends))
+
+
+def _each_beat(
+    follow: Callable[[np.ndarray, np.ndarray], usjax.Tracks],
+    frames: np.ndarray,
+    wall: usjax.Tracks,
+    ends: Int[np.ndarray, " end"],
+) -> list[Float[np.ndarray, "_ point 2"]]:
+    """The wall through each whole beat, tracked afresh from that beat's end-diastole."""
+
+    def positions(indices: slice | np.ndarray, points: np.ndarray) -> np.ndarray:
+        inside = np.clip(points, 0, np.array(frames.shape[1:]) - 1)
+        return np.asarray(follow(frames[indices], inside).positions)
+
+    if len(ends) < 2:
+        return []
+    whole = np.asarray(wall.positions)
+    # End-diastoles look alike. Carried straight from one to the next, the wall gathers little drift.
+    starts = positions(ends[:-1], whole[ends[0]]) if len(ends) > 2 else whole[ends[:1]]
+    return [
+        positions(slice(first, last + 1), start) if first else whole[: last + 1]
+        for (first, last), start in zip(itertools.pairwise(ends), starts, strict=True)
+    ]

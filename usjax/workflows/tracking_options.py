@@ -5,7 +5,7 @@ import math
 from typing import Annotated, Literal
 
 from usjax.workflows.declaring import Help, OptionError, Options
-from usjax.workflows.options import PathLike, Selection, Span
+from usjax.workflows.options import PathLike, Rows, Selection, Span
 
 TrackingMethod = Annotated[Literal["flow", "block-matching"], Help("How to follow the nodes.")]
 
@@ -44,6 +44,10 @@ class NodeOptions(Options):
         contour: For longitudinal strain: a CSV file of `row,column` along the wall, or the wall's mask.
         label: The value to take from masks that have several.
         segments: How many parts of equal length the contour has.
+        landmarks: In place of a contour: the two ends of the mitral valve and the apex, as `(row, column)`.
+        draw: Click those landmarks in a window.
+        view: Which apical view this is. The segments are then the standard ones, by name.
+        mirrored: The view's left and right are swapped, as with the left ventricle on the left in `a4c`.
     """
 
     count: Annotated[int, Help("The most nodes to choose.", min=1, max=10_000)] = 100
@@ -59,8 +63,31 @@ class NodeOptions(Options):
     ] = None
     label: Annotated[int | None, Help("The value to take from masks that have several.")] = None
     segments: Annotated[int, Help("Of the contour, equal in length.", min=1, max=24)] = 6
+    landmarks: Annotated[
+        Rows | None,
+        Help(
+            "Fit the wall to the two ends of the mitral valve and the apex, in the first frame.",
+            "ROW,COLUMN ROW,COLUMN ROW,COLUMN",
+            "landmarks",
+        ),
+    ] = None
+    draw: Annotated[bool, Help("Click those landmarks in a window.")] = False
+    view: Annotated[
+        Literal["a4c", "a2c", "a3c"] | None,
+        Help("Name the segments for the apical four-chamber, two-chamber or long-axis view."),
+    ] = None
+    mirrored: Annotated[bool, Help("With --view: left and right are swapped from the usual display.")] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.mask and self.nodes:
             raise OptionError("give `mask` or `nodes`, not both")
+        walls = self.given().keys() & {"contour", "landmarks", "draw"}
+        if len(walls) > 1:
+            raise OptionError("give only one of `contour`, `landmarks` and `draw`")
+        if self.view and not walls:
+            raise OptionError("`view` needs a wall: give `landmarks`, `draw` or `contour`")
+        if self.view and self.segments != 6:
+            raise OptionError("a standard `view` has six segments: leave out `segments`")
+        if self.mirrored and not self.view:
+            raise OptionError("`mirrored` needs a `view`")

@@ -61,8 +61,9 @@ class Cine:
     @functools.cached_property
     def showable(self) -> np.ndarray:
         """The pixels that a picture may show: those of the sector that no burned-in annotation is near."""
-        showable = np.zeros(self.frames.shape[1:], bool)
-        showable[self.region] = find_showable(self.frames[:, *self.region])
+        frames, sector = self.frames[:, *self.region], self.sector[self.region]
+        showable = np.zeros_like(self.sector)
+        showable[self.region] = find_showable(frames, sector=sector, rf=self.rf)
         return showable
 
 

@@ -13,7 +13,8 @@ FORMAT = "usjax tracks"
 
 
 def save_motion(path: PathLike, motion: Motion, *, settings: Mapping[str, object] | None = None) -> None:
-    with creating_ours(path, FORMAT, vars(motion), settings) as file:
+    names = motion.segment_names and np.array(motion.segment_names, bytes)
+    with creating_ours(path, FORMAT, vars(motion) | {"segment_names": names}, settings) as file:
         length, time = motion.units
         file["displacement"].attrs["unit"], file["velocity"].attrs["unit"] = length, f"{length}/{time}"
 
@@ -35,6 +36,18 @@ def save_tracks_table(path: PathLike, motion: Motion) -> None:
 def save_strain_table(path: PathLike, motion: Motion) -> None:
     """A line for each frame."""
     _write(path, _clock(motion) | {name: curve[:, None] for name, curve in motion.strains().items()})
+
+
+def save_beats_table(path: PathLike, motion: Motion) -> None:
+    """A line for each whole beat, and then their mean and standard deviation."""
+    columns, summary = motion.beats(), motion.over_beats()
+    rows = {str(beat): values for beat, values in enumerate(np.transpose([*columns.values()]), 1)}
+    if summary:
+        rows["mean"], rows["sd"] = np.transpose([summary.get(name, (np.nan, np.nan)) for name in columns])
+    lines = [["beat", *columns]]
+    lines += [[name, *("" if np.isnan(x) else f"{x:.7g}" for x in values)] for name, values in rows.items()]
+    with replacing(path) as (draft,):
+        np.savetxt(draft, lines, "%s", ",")
 
 
 def _clock(motion: Motion) -> dict[str, np.ndarray]:

@@ -1,0 +1,154 @@
+import csv
+import json
+from pathlib import Path
+
+import av
+import h5py
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from matplotlib.backend_bases import CloseEvent, KeyEvent, MouseEvent
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_rgb
+from PIL import Image
+
+import usjax
+from tests.tracking.scenes import NODES, SHAPE, screen, write_dicom
+from tests.tracking.ventricles import arch, beating, scales
+from usjax.cli import main
+from usjax.plots.overlays import MARGINS
+from usjax.plots.tracks import SEGMENT_COLOURS
+
+LANDMARKS = "118,57 118,119 28,88"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("nodes.csv", NODES, delimiter=",", header="row,column", comments="")
+    write_dicom("short.dcm", beating([1, 0.97, 0.94]))
+
+
+def track(arguments):
+    main(f"track {arguments} --out out --nodes nodes.csv".split())
+
+
+def test_landmarks_give_the_strain_of_each_beat_without_drift(capsys):
+    phases = np.arange(-5, 28) / 12
+    write_dicom("a.dcm", beating(scales(phases, [0.12, 0.18, 0.15], creep=0.02)), FrameTime=50)
+    track(f"a.dcm --frames 2: --landmarks {LANDMARKS} --view a2c")
+    first, second, mean, sd = csv.DictReader(Path("out/beats.csv").read_text().splitlines())
+    assert [(row["first_frame"], row["end_systole_frame"]) for row in (first, second)] == [
+        ("5", "9"),
+        ("17", "21"),
+    ]
+    assert (mean["beat"], mean["beats_per_minute"], sd["beat"], sd["last_frame"]) == ("mean", "100", "sd", "")
+    peaks = -np.array([0.12, 0.18]) / [1.008, 1.028]
+    for name, tolerance in ("global_longitudinal", 0.003), ("basal_inferior", 0.01), ("mid_anterior", 0.01):
+        found = [float(row[name]) for row in (first, second, mean, sd)]
+        np.testing.assert_allclose(found, [*peaks, peaks.mean(), peaks.std(ddof=1)], atol=tolerance)
+    assert float(mean["drift"]) == pytest.approx(0.02, abs=0.003)
+
+    strain = np.genfromtxt("out/strain.csv", delimiter=",", names=True)
+    np.testing.assert_allclose(
+        strain["beat_global_longitudinal"][[2, 3, 15, 27, 28]], [np.nan, 0, 0, 0, np.nan], atol=1e-6
+    )
+    assert strain["global_longitudinal"][27] > 0.06  # From the first frame, with its drift.
+    with h5py.File("out/tracks.h5") as file:
+        assert file["end_diastoles"][:].tolist() == [5, 17, 29]
+        assert (file.attrs["version"], file["segment_names"][2]) == (1, b"apical inferior")
+    printed = capsys.readouterr().out
+    assert f"{float(mean['global_longitudinal']):.1%} ± {float(sd['global_longitudinal']):.1%}" in printed
+    assert "End-diastolic frames: 5, 17, 29" in printed and "basal anterior" in printed
+
+    with av.open("out/overlay.mp4") as movie:
+        shown = next(movie.decode(video=0)).to_ndarray(format="rgb24")
+    columns = [np.nonzero(abs(shown / 255 - to_rgb(each)).max(axis=-1) < 0.15)[1] for each in SEGMENT_COLOURS]
+    assert [np.median(each) > shown.shape[1] / 2 for each in columns] == 3 * [False] + 3 * [True]
+
+
+def test_the_reference_frame_has_the_cines_pixels_and_no_writing():
+    frames, _, written = screen()
+    write_dicom("a.dcm", frames)
+    usjax.workflows.track("a.dcm", "out", points=usjax.workflows.NodeOptions(count=5))
+    top, right, bottom, left = MARGINS
+    whole = np.asarray(Image.open("out/reference.png").convert("L"))
+    shown, showable = whole[top:-bottom, left:-right], usjax.load_cine("a.dcm").showable
+    assert shown.shape == frames.shape[1:] and not shown[written].any()
+    assert np.corrcoef(shown[showable], frames[0][showable])[0, 1] > 0.999
+    assert whole[-bottom + 2 :].min() < 50 and whole[:, : left - 2].min() < 50
+
+
+@pytest.fixture
+def user(monkeypatch):
+    """What to do in the next window: clicks as `(row, column, button)`, keys, and None to close it."""
+    actions, titles = [], []
+
+    def event_loop(canvas):
+        canvas._looping, (axes,) = True, canvas.figure.axes
+        for action in actions:
+            assert canvas._looping
+            if isinstance(action, tuple):
+                event = MouseEvent(
+                    "button_press_event", canvas, *axes.transData.transform(action[1::-1]), action[2]
+                )
+            else:
+                event = (
+                    KeyEvent("key_press_event", canvas, action)
+                    if action
+                    else CloseEvent("close_event", canvas)
+                )
+            canvas.callbacks.process(event.name, event)
+            titles.append(axes.get_title())
+        assert not canvas._looping
+
+    pyplot.switch_backend("agg")
+    monkeypatch.setattr(FigureCanvasAgg, "required_interactive_framework", "headless")
+    monkeypatch.setattr(FigureCanvasAgg, "start_event_loop", event_loop)
+    return actions, titles
+
+
+def test_clicks_give_the_wall_of_their_landmarks(user, capsys):
+    actions, titles = user
+    actions += [(50, 50, 1), (0, 0, 3), (118, 57, 1), (-9, -9, 1), (118, 119, 1), (117, 150, 1), "enter"]
+    actions += [(0, 0, 3), (40, 80, 1), (28, 88, 1), "enter"]
+    track("short.dcm --draw")
+    assert "not a ventricle" in titles[6] and not pyplot.get_fignums()
+    printed = capsys.readouterr().out
+    assert f"--landmarks {LANDMARKS}" in printed and "No whole beat" in printed
+    with h5py.File("out/tracks.h5") as file:
+        assert json.loads(file.attrs["settings"])["landmarks"] == [[118, 57], [118, 119], [28, 88]]
+        np.testing.assert_allclose(file["contour"][0, ::24], arch()[::100], atol=0.5)
+        assert file["global_strain"][-1] == pytest.approx(-0.06, abs=0.003)
+
+
+def refusal(arguments, capfd, tmp_path):
+    with pytest.raises(SystemExit):
+        track(f"short.dcm {arguments}")
+    (line,) = capfd.readouterr().err.splitlines()
+    assert not (tmp_path / "out").exists()
+    return line
+
+
+@pytest.mark.parametrize("last", ["escape", None])
+def test_giving_up_the_window_writes_nothing(last, user, capfd, tmp_path):
+    user[0].extend([(118, 57, 1), last])
+    assert "closed before a wall was accepted" in refusal("--draw", capfd, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--draw", "no display"),
+        (f"--landmarks {LANDMARKS} --contour nodes.csv", "only one of --contour, --landmarks and --draw"),
+        ("--landmarks 118,57 118,119 28", "'28' is not 2 numbers"),
+        (f"--landmarks 118,57 {SHAPE[0]},119 28,88", "--landmarks: the point at row 160"),
+        ("--landmarks 57,118 119,118 88,28", "its row and then its column"),
+        ("--view a4c", "--view needs a wall"),
+        (f"--landmarks {LANDMARKS} --view a4c --segments 4", "has six segments"),
+        (f"--landmarks {LANDMARKS} --mirrored", "needs a --view"),
+    ],
+)
+def test_a_wall_that_cannot_be_had_gets_one_line(arguments, message, capfd, tmp_path):
+    pyplot.switch_backend("agg")
+    assert message in refusal(arguments, capfd, tmp_path)

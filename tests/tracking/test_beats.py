@@ -1,0 +1,150 @@
+import numpy as np
+import pytest
+from scipy import spatial
+
+import usjax
+from tests.tracking.scenes import SHAPE, moving
+from tests.tracking.ventricles import APEX, arch, beating, picture, scales
+from usjax.tracking import find_beats, find_repeats, fit_wall, velocity
+from usjax.tracking.beats import end_diastoles, lattice
+from usjax.tracking.segments import standard_segments
+from usjax.tracking.strain import strain_between
+
+ROWS, COLUMNS = np.indices(SHAPE)
+FAN = lattice((np.hypot(ROWS, COLUMNS - 88) < 155) & (abs(COLUMNS - 88) < 0.7 * ROWS))
+
+
+def tracks(sizes, noise=0.05):
+    moved = APEX + np.multiply.outer(sizes, FAN - APEX)
+    return moved + np.random.default_rng(0).normal(0, noise, moved.shape)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_end_diastole_is_found_whatever_the_rhythm_start_and_rotation(seed):
+    rng = np.random.default_rng(seed)
+    lengths = rng.uniform(15, 120) * rng.uniform(0.8, 1.2, 8)
+    ends = np.r_[0, lengths.cumsum()] - rng.uniform(0.2, 0.8) * lengths[0]
+    phases = np.interp(np.arange(int(ends[-2] + rng.uniform(0.2, 0.8) * lengths[-1])), ends, np.arange(9))
+    positions = tracks(scales(phases, rng.uniform(0.1, 0.2, 8), rng.uniform(-0.01, 0.01)))
+    turned = positions @ np.linalg.matrix_power([[0, 1], [-1, 0]], seed % 4)
+    np.testing.assert_allclose(end_diastoles(turned), ends[1:-1], atol=0.06 * lengths.min() + 0.5)
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [
+        (0, 30, [0, 30]),  # A scanner's loop of one beat.
+        (0, 29, [0, 29]),
+        (0, 10, [0]),  # To end-systole.
+        (0, 22, [0]),  # To the pause before the atrial kick.
+        (4, 52, [26]),
+        (21, 62, [9, 39]),
+        (5, 23, []),
+    ],
+)
+def test_a_clips_ends_count_only_at_end_diastole(first, last, expected):
+    assert end_diastoles(tracks(scales(np.arange(first, last + 1) / 30))).tolist() == expected
+
+
+def test_without_an_atrial_kick_diastole_ends_where_emptying_starts():
+    sizes = 1 - 0.15 * np.sin(np.pi * np.minimum(np.arange(15, 115) % 40 / 24, 1)) ** 2
+    np.testing.assert_allclose(end_diastoles(tracks(sizes)), [25, 65], atol=2)
+
+
+def test_the_wall_tells_filling_from_emptying_when_the_atrium_is_nearest():
+    sizes = scales(np.arange(15, 80) / 30)
+    assert end_diastoles(tracks(2 - sizes), sizes).tolist() == [15, 45]
+
+
+def test_what_does_not_beat_has_no_beats():
+    noise = FAN + np.random.default_rng(0).normal(0, 0.5, (60, *FAN.shape)).cumsum(axis=0)
+    for positions in noise, tracks(np.ones(30), 0), tracks(np.linspace(1, 0.8, 30)), tracks([1, 0.9]):
+        assert not len(end_diastoles(positions))
+    assert not len(find_beats(np.zeros((5, *SHAPE))))
+
+
+def test_beats_are_found_from_frames_alone():
+    assert find_beats(beating(scales(np.arange(8, 28) / 12))).tolist() == [4, 16]
+
+
+def test_a_real_cines_beats_and_repeats(sample_data):
+    cine = usjax.load_cine(sample_data / "cines/examples_ybr_color.dcm")
+    assert np.flatnonzero(find_repeats(cine.frames, cine.sector)).tolist() == [11, 28]
+    # The mitral valve closes in frame 21, and a beat lasts 27.
+    np.testing.assert_allclose(find_beats(cine.frames, sector=cine.sector), [21], atol=2)
+
+
+@pytest.mark.parametrize(("left", "right"), [(25, 40), (38, 27)])
+def test_the_fitted_wall_follows_the_image_between_the_landmarks(left, right):
+    plain = arch()
+    bulge = np.sin(np.pi * (plain[:, 0] - APEX[0]) / 90) * np.where(
+        plain[:, 1] < APEX[1], 32 - left, right - 32
+    )
+    wall = plain + np.c_[0 * bulge, bulge]
+    frame, landmarks = picture(wall), wall[[0, 200, 100]]
+    fitted = fit_wall(frame, landmarks)
+    np.testing.assert_allclose(fitted[[0, 48, 24]], landmarks, atol=1e-3)
+    misses = [spatial.KDTree(wall).query(each)[0].max() for each in (fitted, fit_wall(0 * frame, landmarks))]
+    assert misses[0] < 3.5 and misses[1] > 5
+    np.testing.assert_allclose(fit_wall(frame / 100 - 1, landmarks[::-1]), fitted, atol=0.01)
+    np.testing.assert_allclose(fit_wall(frame[::2], landmarks / [2, 1], (2, 1)) * [2, 1], fitted, atol=1.5)
+    np.testing.assert_allclose(
+        fit_wall(frame[::-1], [159, 0] + landmarks * [-1, 1])[:, 1], fitted[:, 1], atol=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("landmarks", "message"),
+    [
+        ([[9, 9], [50, 50]], "three landmarks"),
+        ([[9, 9], [50, 50], [90, 91]], "on a line"),
+        ([[0.8, 0.3], [0.8, 0.7], [0.1, 0.5]], "too close"),
+        ([[9, 9], [50, 50], [900, 9]], "outside frames"),
+    ],
+)
+def test_impossible_landmarks_are_refused(landmarks, message):
+    with pytest.raises(ValueError, match=message):
+        fit_wall(np.ones(SHAPE), landmarks)
+
+
+def test_standard_segments_are_thirds_of_each_side_and_keep_their_names_either_way_round():
+    wall = np.r_[np.linspace([60, 0], [0, 20], 13), np.linspace([0, 20], [90, 50], 19)[1:]]
+    names, borders = standard_segments(wall, "a4c")
+    np.testing.assert_allclose(borders, [0, 4, 8, 12, 18, 24, 30])
+    assert names[:3] == ("basal inferoseptal", "mid inferoseptal", "apical inferoseptal")
+    assert names[3:] == ("apical anterolateral", "mid anterolateral", "basal anterolateral")
+    assert standard_segments(wall[::-1], "a4c").names == names[::-1]
+    assert standard_segments(wall, "a4c", mirrored=True).names == names[::-1]
+    assert [standard_segments(wall, view).names[0] for view in ("a2c", "a3c")] == [
+        "basal inferior",
+        "basal inferolateral",
+    ]
+    shortened = np.r_[np.linspace((wall[0] + wall[4]) / 2, wall[4], 5), wall[5:]]
+    np.testing.assert_allclose(
+        strain_between([wall, shortened], None, borders).segments[1], [-0.5, 0, 0, 0, 0, 0], atol=1e-9
+    )
+    with pytest.raises(ValueError, match="through the apex"):
+        standard_segments(wall[:13], "a4c")
+
+
+@pytest.mark.parametrize(
+    ("shown", "speed"),
+    [
+        ([0, 1, 2, 2, 4, 5, 6, 6, 6, 9], 1),  # Frames were lost.
+        ([0, 1, 2, 2, 3, 4, 5, 5, 6], 0.75),  # Three were taken for every four that play.
+        ([0, 0, 1, 1, 2, 2, 3, 3], 0.5),
+        ([0, 0, 0, 1, 1, 1, 2, 2, 2], 1 / 3),
+        ([0, 1, 2, 3], 1),
+    ],
+)
+def test_repeated_frames_leave_the_velocity_level(shown, speed):
+    frames = moving()[0][shown] + np.random.default_rng(0).normal(0, 1, (len(shown), *SHAPE))
+    repeated = find_repeats(frames)
+    assert repeated.tolist() == [False, *(np.diff(shown) == 0)]
+    positions = np.multiply.outer(shown, [[1.0, 2.0]])
+    found = velocity(positions, np.arange(len(shown)) / 30, repeated=repeated)
+    np.testing.assert_allclose(found, np.broadcast_to([30 * speed, 60 * speed], found.shape))
+
+
+def test_tissue_that_rests_is_not_taken_for_repeats():
+    assert not find_repeats(moving()[0][[0, 1, 2, *[3] * 9, 4, 5]]).any()

@@ -1,0 +1,122 @@
+"""Tracks and walls drawn over their cine: the reference frame, and the movie."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, UInt8
+from matplotlib.colors import LinearSegmentedColormap, to_hex
+from matplotlib.figure import Figure
+from matplotlib.ticker import AutoMinorLocator, MaxNLocator
+from PIL import Image, ImageDraw, ImageFont
+
+from usjax.io.errors import PathLike
+from usjax.io.outputs.atomic import replacing
+from usjax.plots.movies import encode
+from usjax.plots.saving import save_figure
+from usjax.plots.tracks import segment_colour
+from usjax.tracking.motion import Motion
+from usjax.tracking.radiofrequency import BMode
+
+OVERLAY_PIXELS = 720
+"""Along the longer side, at least."""
+TRAIL_FRAMES = 5
+COLOURS = LinearSegmentedColormap.from_list(
+    "confidence", [(0, "red"), (0.4, "red"), (0.7, "yellow"), (1, "lime")]
+)
+MARGINS = (36, 20, 48, 64)
+"""Around the reference frame, in pixels: above, to the right, below and to the left."""
+
+
+class Screen(NamedTuple):
+    """What pictures show of a cine: its `bmode`, in black outside the cine's `showable` pixels."""
+
+    bmode: BMode
+    showable: Bool[np.ndarray, "row column"]
+
+    def pictures(self, shape: tuple[int, ...]) -> Iterator[UInt8[np.ndarray, "row column"]]:
+        """Each frame, resampled to `shape`."""
+        shown = self.bmode.resample(self.showable)
+        black, white = np.percentile(self.bmode.frames[0][shown], [0, 99.9]) if shown.any() else (0, 1)
+        for frame in self.bmode.frames:
+            grey = np.where(shown, np.clip((frame - black) / (white - black or 1), 0, 1), 0)
+            picture = Image.fromarray((255 * grey).astype(np.uint8))
+            yield np.asarray(picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
+
+    def reference(self) -> UInt8[np.ndarray, "row column"]:
+        """The first frame, on the cine's own pixels."""
+        return next(self.pictures(self.showable.shape))
+
+
+def save_reference(path: PathLike, screen: Screen, motion: Motion) -> None:
+    """Write the first frame and any wall, with axes. A pixel of the picture is a pixel of the cine."""
+    (rows, columns), (top, right, bottom, left) = screen.showable.shape, MARGINS
+    width, height, dpi = left + columns + right, top + rows + bottom, 128  # A power of two divides exactly.
+    figure = Figure((width / dpi, height / dpi), dpi=dpi)
+    axes = figure.add_axes((left / width, bottom / height, columns / width, rows / height), facecolor="none")
+    figure.figimage(np.dstack(3 * [screen.reference()]), left, bottom, origin="upper", zorder=-1)
+    for index, piece in enumerate([] if motion.contour is None else _pieces(motion.contour[0], motion)):
+        axes.plot(*piece.T[::-1], color=segment_colour(index), linewidth=0.8)
+    axes.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
+    axes.set_title(f"Frame {motion.frames[0]}", fontsize=8)
+    for axis, label, length in (axes.xaxis, "Column", columns), (axes.yaxis, "Row", rows):
+        axis.set_label_text(label, fontsize=7)
+        axis.set_major_locator(MaxNLocator(max(length // 45, 2), steps=[1, 2, 5, 10], integer=True))
+        axis.set_minor_locator(AutoMinorLocator(5))
+    axes.tick_params(labelsize=6, pad=2)
+    axes.spines[:].set_visible(False)  # They would cover the outermost pixels.
+    save_figure(path, figure)
+
+
+def save_overlay(path: PathLike, screen: Screen, motion: Motion, *, fps: float = 20.0) -> None:
+    """Write an MP4 in square pixels, with nodes from red (lost) to green, and the wall's segments."""
+    with replacing(path) as (draft,):
+        encode(draft, map(np.asarray, _overlays(screen, motion)), fps, ".mp4")
+
+
+def _overlays(screen: Screen, motion: Motion) -> Iterator[Image.Image]:
+    shape = screen.showable.shape
+    sides, longest = np.array(shape) * [motion.aspect, 1], max(OVERLAY_PIXELS, *screen.bmode.frames.shape[1:])
+    size = 2 * np.ceil(sides * longest / sides.max() / 2).astype(int)
+    colours = COLOURS(np.asarray(motion.confidence, float), bytes=True)
+    font = ImageFont.load_default(longest / 55)
+
+    def on_screen(points: np.ndarray) -> np.ndarray:
+        return ((points + 0.5) * size / shape - 0.5)[..., ::-1]
+
+    places, wall = on_screen(motion.positions), motion.measured_contour()
+    for index, grey in enumerate(screen.pictures(tuple(size.tolist()))):
+        picture = Image.fromarray(grey).convert("RGB")
+        pen = ImageDraw.Draw(picture)
+        trails = places[max(index - TRAIL_FRAMES, 0) : index + 1].swapaxes(0, 1)
+        for trail, colour in zip(trails, map(tuple, colours[index, :, :3].tolist()), strict=True):
+            pen.line(trail.ravel().tolist(), colour)
+            pen.circle(trail[-1].tolist(), 2.5, colour)
+        if wall is not None:
+            _draw_wall(pen, on_screen(wall[index]), motion, font)
+        yield picture
+
+
+def _draw_wall(
+    pen: ImageDraw.ImageDraw,
+    wall: Float[np.ndarray, "point 2"],
+    motion: Motion,
+    font: ImageFont.FreeTypeFont | ImageFont.ImageFont,
+) -> None:
+    """Each segment in its colour, with its name or number beside it. `wall` is in `(x, y)`."""
+    pieces = _pieces(wall, motion)
+    for index, (name, piece) in enumerate(zip(motion.segment_names or (), pieces, strict=True)):
+        colour, (x, y) = to_hex(segment_colour(index)), piece[len(piece) // 2]
+        pen.line(piece.ravel().tolist(), colour, 3)
+        label = name.removeprefix("segment ")
+        length, gap = pen.textlength(label, font), pen.textlength("mm", font)
+        start = x + gap if x >= wall[:, 0].mean() else x - gap - length
+        start = max(min(start, pen.im.size[0] - length), 0)
+        pen.text((start, y), label, colour, font, "lm", stroke_width=2, stroke_fill="black")
+
+
+def _pieces(wall: Float[np.ndarray, "point 2"], motion: Motion) -> list[Float[np.ndarray, "step 2"]]:
+    """The points of each segment."""
+    borders = np.array(()) if motion.segment_borders is None else motion.segment_borders
+    steps = np.linspace(borders[:-1], borders[1:], 17, axis=1)
+    return list(np.stack([np.interp(steps, np.arange(len(wall)), axis) for axis in wall.T], axis=-1))

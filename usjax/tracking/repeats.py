@@ -1,0 +1,61 @@
+"""Frames that only repeat the one before, as when a scanner images more slowly than its file plays."""
+
+import itertools
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy import ndimage
+
+from usjax._core.arguments import ArrayInput, static_array
+from usjax.tracking.checks import checked_frames, checked_mask
+
+LONGEST_RUN = 6
+"""Of repeats. A picture that stays for longer is taken to be still."""
+_BLOCKS = 128  # Along the sector. Their means hold speckle, but little noise of compression or capture.
+_FAINT_CHANGE = 0.25
+
+
+def find_repeats(frames: ArrayInput, sector: ArrayInput | None = None) -> Bool[np.ndarray, " frame"]:
+    """Which frames repeat the one before: they change by under a quarter as much as earlier and later ones.
+
+    Only the pixels of `sector` count, if it is given, so that a running clock or ECG hides no repeat.
+    """
+    frames = np.asarray(checked_frames(static_array("frames", frames), 1))
+    given = checked_mask("sector", sector, frames.shape[1:])
+    sector = np.ones(frames.shape[1:], bool) if given is None else given
+    if len(frames) < 2:
+        return np.zeros(1, bool)
+    box = ndimage.find_objects(sector.astype(np.uint8))[0]
+    inside = sector[box]
+    starts = [np.arange(0, side, max(side // _BLOCKS, 1)) for side in inside.shape]
+
+    def blocks(frame: np.ndarray) -> np.ndarray:
+        rows = np.add.reduceat(frame[box] * inside, starts[0], dtype=np.result_type(frame, np.float32))
+        return np.add.reduceat(rows, starts[1], axis=1)
+
+    changes = np.array([np.abs(b - a).mean() for a, b in itertools.pairwise(map(blocks, frames))])
+    # The padding lets a run at either end be compared with the one side that it has.
+    padded = np.pad(changes, 1, "maximum", stat_length=LONGEST_RUN + 1)
+    usual = ndimage.grey_closing(padded, LONGEST_RUN + 1, mode="nearest")[1:-1]
+    return np.r_[False, changes < _FAINT_CHANGE * usual]
+
+
+def acquisition_times(
+    positions: Float[np.ndarray, "frame node 2"],
+    times: Float[np.ndarray, " frame"],
+    repeated: Bool[np.ndarray, " frame"],
+) -> Float[np.ndarray, " distinct"]:
+    """When each frame that is no repeat was taken.
+
+    A repeat may stand in for a frame that was lost, and the others' times are then right. Or it pads a slower
+    sequence, whose frames were evenly spread. The clock that gives the smoother motion is the true one.
+    """
+    distinct = np.flatnonzero(~repeated)
+    stated, steps = times[distinct], times[distinct[1:]] - times[distinct[1:] - 1]
+    even = stated[0] + np.r_[0, steps.cumsum()] * np.ptp(stated) / steps.sum()
+
+    def roughness(clock: np.ndarray) -> float:
+        speeds = np.linalg.norm(np.diff(positions[distinct], axis=0), axis=-1).mean(axis=1) / np.diff(clock)
+        return np.abs(np.diff(np.log(speeds + 1e-30))).sum()
+
+    return min(stated, even, key=roughness)

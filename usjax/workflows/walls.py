@@ -1,0 +1,89 @@
+"""The wall of a cine's first frame, from a file, from landmarks or from clicks, and its segments."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+import usjax
+from usjax.io.cines.cine import Cine
+from usjax.plots.overlays import Screen
+from usjax.tracking.beats import lattice, locate_probe
+from usjax.tracking.checks import checked_points
+from usjax.tracking.landmarks import SIDE_POINTS
+from usjax.tracking.radiofrequency import BMode
+from usjax.tracking.segments import Segments, numbered_segments, standard_segments
+from usjax.workflows.cines import wall_contour
+from usjax.workflows.declaring import OptionError
+from usjax.workflows.tracking_options import NodeOptions
+
+
+class Wall(NamedTuple):
+    """A contour in the first frame. `is_ventricle` if it is known to run from the valve through the apex."""
+
+    contour: Float[np.ndarray, "point 2"]
+    segments: Segments
+    is_ventricle: bool
+    landmarks: Float[np.ndarray, "3 2"] | None = None
+
+
+def choose_wall(cine: Cine, screen: Screen, first: int, options: NodeOptions) -> Wall | None:
+    """The wall that the options give, if any. `first` is the file's index of the first frame."""
+    landmarks, apex = _clicked(cine, screen) if options.draw else options.landmarks, None
+    if landmarks is not None:
+        with _blaming("landmarks"):
+            landmarks = np.asarray(checked_points("landmarks", landmarks, cine.frames.shape[1:]), float)
+            contour, apex = _fitted(cine, screen.bmode, landmarks), SIDE_POINTS - 1
+    elif not len(contour := wall_contour(cine, first, options)):
+        return None
+    square = contour * [cine.aspect, 1]
+    if options.view is None:
+        segments = numbered_segments(square, options.segments)
+    else:
+        with _blaming("view"):
+            segments = standard_segments(square, options.view, mirrored=options.mirrored, apex=apex)
+    return Wall(contour, segments, landmarks is not None or options.view is not None, landmarks)
+
+
+def _fitted(cine: Cine, bmode: BMode, landmarks: Float[np.ndarray, "3 2"]) -> Float[np.ndarray, "point 2"]:
+    sector = bmode.resample(cine.sector)
+    contour = usjax.tracking.fit_wall(
+        bmode.frames[0], bmode.from_images(landmarks), bmode.step * [cine.aspect, 1], sector=sector
+    )
+    advice = "give each as its row and then its column, in pixels"
+    if sector[*contour.round().astype(int).T].mean() < 0.5:
+        raise ValueError(f"their wall lies mostly outside the sector of echoes: {advice}")
+    contour, nodes = bmode.to_images(contour), lattice(cine.sector)
+    axis = (contour[SIDE_POINTS - 1] - contour[[0, -1]].mean(axis=0)) * [cine.aspect, 1]
+    beam = (nodes.mean(axis=0) - locate_probe(nodes)[0]) * [cine.aspect, 1]
+    if abs(axis @ beam) < 0.5 * np.linalg.norm(axis) * np.linalg.norm(beam):
+        raise ValueError(f"their ventricle lies across the beams, unlike that of an apical view: {advice}")
+    return contour
+
+
+def _clicked(cine: Cine, screen: Screen) -> Float[np.ndarray, "3 2"]:
+    from usjax.plots import drawing  # Only this needs pyplot, which looks for a display.
+
+    try:
+        window = drawing.open_window()
+    except drawing.NoDisplay:
+        raise OptionError(
+            "Matplotlib cannot open a window here, as it finds no display or no Tk or Qt. Run without it, "
+            "read the points off reference.png, and give them as `landmarks`",
+            "draw",
+        ) from None
+    fit = functools.partial(_fitted, cine, screen.bmode)
+    if (landmarks := drawing.click_landmarks(window, screen.reference(), cine.aspect, fit)) is None:
+        raise OptionError("the window was closed before a wall was accepted with Enter", "draw")
+    return landmarks
+
+
+@contextlib.contextmanager
+def _blaming(option: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise OptionError(str(error), option) from error
