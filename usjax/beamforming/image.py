@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +12,9 @@ from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import Partial
 from jaxtyping import Inexact
 
-from usjax._core.arguments import ArrayInput
-from usjax._core.platforms import assuming, by_platform, possible_platforms
+from usjax._core.arguments import ArrayInput, instance
+from usjax._core.caching import REMEMBERED, ByValue, beside, by_value
+from usjax._core.platforms import Platform, assuming, by_platform, possible_platforms
 from usjax._core.sharding import copies
 from usjax.acquisition import Acquisition
 from usjax.beamforming import compounding, das, planning, spectral
@@ -69,11 +71,34 @@ def beamform(
     analytic = acquisition.demodulation_frequency is not None if analytic is None else bool(analytic)
     frames = math.prod(channels.shape[:-3]) * copies(channels)
     platforms = possible_platforms(channels, acquisition, grid) if plan is None else (None,)
-    plans = tuple(
-        planning.settle(plan, acquisition, grid, channels.shape[-1], frames, method, aperture, platform)
-        for platform in platforms
-    )
-    return over_frames(Partial(_images, _Job(plans, analytic), acquisition, grid), channels)
+    instance("plan", plan, Plan | None, "the result of usjax.plan(acquisition, grid, samples)")
+    instance("method", method, str, "'auto', 'spectral' or 'das'")
+    request = _Request(plan, channels.shape[-1], frames, method, aperture, platforms, analytic)
+    if (known := by_value((acquisition, grid))) is None:
+        return over_frames(Partial(_images, request.job(acquisition, grid), acquisition, grid), channels)
+    return over_frames(Partial(_images, _known_job(request, known), *beside(channels, known)), channels)
+
+
+class _Request(NamedTuple):
+    """All that decides how to beamform, apart from the geometry."""
+
+    plan: Plan | None
+    samples: int
+    frames: int
+    method: str
+    aperture: Aperture
+    platforms: tuple[Platform | None, ...]
+    analytic: bool
+
+    def job(self, acquisition: Acquisition, grid: AnyGrid) -> "_Job":
+        options = self.samples, self.frames, self.method, self.aperture
+        plans = (planning.settle(self.plan, acquisition, grid, *options, each) for each in self.platforms)
+        return _Job(tuple(plans), self.analytic)
+
+
+@functools.lru_cache(REMEMBERED)
+def _known_job(request: _Request, known: ByValue[tuple[Acquisition, AnyGrid]]) -> "_Job":
+    return request.job(*known.tree)
 
 
 @jax.tree_util.register_static

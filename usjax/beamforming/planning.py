@@ -6,7 +6,7 @@ import math
 import jax
 import numpy as np
 
-from usjax._core.arguments import instance, whole
+from usjax._core.arguments import whole
 from usjax._core.platforms import Platform
 from usjax._core.pytree import is_concrete
 from usjax.acquisition import Acquisition
@@ -115,7 +115,7 @@ def repays_compiling(
 
 
 def settle(
-    given: object,
+    given: Plan | None,
     acquisition: Acquisition,
     grid: AnyGrid,
     samples: int,
@@ -138,8 +138,6 @@ def settle(
             platform=platform,
         )
     given = Plan("das", aperture, samples, tuning=tuning_for(platform)) if given is None else given
-    instance("plan", given, Plan, "the result of usjax.plan(acquisition, grid, samples)")
-    assert isinstance(given, Plan)
     aperture = given.aperture if aperture == Aperture() else aperture
     if method == "auto":
         method = given.method if aperture == given.aperture else "das"
