@@ -3,6 +3,7 @@
 import functools
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +13,11 @@ import usjax
 from benchmarks import jobs, peers
 from benchmarks.accelerator.rows import Check, Row, accuracy, at_full_size, duration, goal, requirement
 from benchmarks.harness import measure
-from tests.reference import delay_and_sum, error_db
+from tests.reference import delayed_signals, error_db, receive_weight
 
 DTYPES = ("float32", "bfloat16")
+_LATTICE = np.s_[85::23, ::29]
+_UNWEIGHTED = {"f_number": 1e-6, "window": "rectangular"}
 _ours: dict[str, float] = {}
 """The seconds of each of our jobs so far, for its peers to be compared with."""
 
@@ -46,7 +49,7 @@ def beamforming() -> Iterator[Row]:
 def vbeam() -> Iterator[Row]:
     job, data = _waves()
     timing = measure(peers.vbeam_image(data, job.acquisition, job.grid), 3)
-    error = error_db(*_on_lattice(timing.result, f_number=1e-6, window="rectangular"))
+    error = error_db(*_on_lattice(timing.result, **_UNWEIGHTED))
     yield _beside(f"vbeam on those waves, with an error of {error:.0f} dB", timing.warm, "f-k", 2)
 
 
@@ -169,10 +172,22 @@ def _beside(name: str, seconds: float, ours: str, wanted: float | None) -> Row:
 
 def _on_lattice(image: jax.Array | np.ndarray, **aperture: float | str) -> tuple[np.ndarray, np.ndarray]:
     """Some pixels of the plane waves' image, and their float64 delay-and-sum."""
+    acquisition, (x, z, signals) = _waves()[0].acquisition, _delayed_signals()
+    weights = [receive_weight(acquisition, element, x, z, **aperture) for element in range(len(signals))]
+    return np.asarray(image)[_LATTICE], (weights * signals).sum(axis=0)
+
+
+@functools.cache
+def _delayed_signals() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The lattice's x and z, and each element's signal there. On one core they would take half a minute."""
     job, data = _waves()
-    lattice = np.s_[85::23, ::29]
-    x, z = (axis[lattice] for axis in np.meshgrid(job.grid.x, job.grid.z))
-    return np.asarray(image)[lattice], delay_and_sum(data, job.acquisition, x, z, **aperture).real
+    x, z = (axis[_LATTICE] for axis in np.meshgrid(job.grid.x, job.grid.z))
+
+    def of_wave(wave: int) -> np.ndarray:
+        return delayed_signals(data[[wave]], job.acquisition.select([wave]), x, z, **_UNWEIGHTED).real
+
+    with ThreadPoolExecutor() as pool:
+        return x, z, np.sum(list(pool.map(of_wave, range(len(data)))), axis=0)
 
 
 def _shrink() -> int:
