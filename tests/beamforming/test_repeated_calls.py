@@ -8,7 +8,6 @@ import pytest
 import usjax
 from usjax.beamforming import planning
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
 PROBE = usjax.Probe.linear(elements=4, pitch=3e-4, center_frequency=5e6)
 CHANNELS = np.random.default_rng(0).standard_normal((1, 4, 100), np.float32)
 
