@@ -62,6 +62,22 @@ def test_every_variant_of_both_methods_matches_the_exact_sum(seed, platform, spl
         assert error_db(image[~deep], exact[~deep]) < -25
 
 
+@pytest.mark.parametrize(("share", "lower"), [(0.001, 1), (0.01, 0.8), (0.1, 0.8)])
+def test_on_clipped_samples_auto_is_as_near_the_unclipped_image_as_das(share, lower):
+    acquisition, rng = usjax.Acquisition(LINEAR, usjax.PlaneWaves([0.0]), 20e6), np.random.default_rng(0)
+    grid = usjax.Grid(np.linspace(-6e-3, 6e-3, 240), np.linspace(5e-3, 18e-3, 600))
+    amplitudes = np.append(rng.standard_normal(295), [100] * 5)
+    echoes = point_echoes(acquisition, 560, rng.uniform([-6e-3, 3e-3], [6e-3, 19e-3], (300, 2)), amplitudes)
+    limit = np.quantile(np.abs(echoes), 1 - share)
+    clipped = np.clip(echoes, -lower * limit, limit)
+    exact = delay_and_sum(echoes, acquisition, *np.meshgrid(grid.x[::8], grid.z[::8])).real
+    auto, das = (
+        usjax.beamform(clipped, acquisition, grid, method=name)[::8, ::8] for name in ("auto", "das")
+    )
+    assert usjax.plan(acquisition, grid, 560).method == "spectral"
+    assert error_db(auto, exact) < error_db(das, exact) + 0.1
+
+
 def test_auto_leaves_wide_elements_to_delay_and_sum():
     def method(wavelengths, bandwidth=0.75):
         probe = usjax.Probe.linear(
