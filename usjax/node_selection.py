@@ -15,7 +15,7 @@ from usjax._core.limits import MAX_NODES
 from usjax.io.locations import PathLike
 from usjax.io.models import Classifier, load_classifier
 from usjax.models import SpeckleDNet
-from usjax.tracking import find_sector
+from usjax.tracking import find_trackable
 from usjax.tracking.blocks import match_blocks
 from usjax.tracking.checks import checked_frames, checked_mask
 from usjax.tracking.radiofrequency import as_bmode, is_radiofrequency
@@ -61,6 +61,7 @@ def select_nodes(
     mask: ArrayInput | None = None,
     *,
     sector: ArrayInput | None = None,
+    rf: bool | None = None,
     distance: float | None = None,
     window: int = 24,
     model: Classifier | PathLike | None = None,
@@ -76,7 +77,8 @@ def select_nodes(
             `distance` and `window` then count.
         count: How many nodes. There are fewer only if no more fit in the mask.
         mask: Where nodes may lie in frame 0. By default the sector, less a margin for the window.
-        sector: What `find_sector` gives for these frames, to save finding it again.
+        sector: `cine.trackable`, which leaves out colour Doppler. By default `find_trackable` finds it.
+        rf: Whether the frames are RF or IQ images, as `cine.rf` says. By default their values tell.
         distance: The least between two nodes, in pixels. By default 8 in a mask, and more over a whole
             sector, where the still chest wall would otherwise take every node.
         window: The side of the judged window, from 12 to 48 pixels.
@@ -87,14 +89,15 @@ def select_nodes(
         raise ValueError(f"distance must be 0 pixels or more, not {distance}")
     frames, mask, window = _checked(frames, mask, window)
     sector = checked_mask("sector", sector, frames.shape[1:])
-    if is_radiofrequency(frames):
-        bmode = as_bmode(frames[: 2 * FOLLOWED_STEPS])
+    if is_radiofrequency(frames, rf):
+        bmode = as_bmode(frames[: 2 * FOLLOWED_STEPS], rf=True)
         shape = np.array(bmode.frames.shape[1:])
         margin = min(window // 2, shape.min() // 4)
         inner = np.pad(np.ones(shape - 2 * margin, bool), margin)
         distance = _spacing(inner, count) if mask is None and distance is None else distance
         mask = inner if mask is None else bmode.resample(mask)
-        nodes = select_nodes(bmode.frames, count, mask, distance=distance, window=window, model=model)
+        grey = bmode.frames
+        nodes = select_nodes(grey, count, mask, rf=False, distance=distance, window=window, model=model)
         return bmode.to_images(nodes).astype(np.float32)
     classifier, (clip, area) = _classifier(model), _prepared(frames, mask, window, sector)
     if distance is None:
@@ -129,7 +132,7 @@ def _prepared(
     clip = eight_bit(frames[: 2 * FOLLOWED_STEPS])
     if mask is None:
         # The sector's edge, and text, match themselves perfectly. Keep them out of the window.
-        sector = find_sector(frames) if sector is None else sector
+        sector = find_trackable(frames, rf=False) if sector is None else sector
         mask = ndimage.minimum_filter(sector, window + 1, mode="constant")
         if not mask.any():
             raise ValueError("found no sector of echoes that is wider than the window: give a mask")

@@ -22,10 +22,8 @@ def save_points(name, points, header="row,column"):
 
 
 def test_a_scanners_cine_is_tracked_and_the_patient_stays_out(tmp_path, capsys, monkeypatch):
-    searches, find_annotations = [], sector.find_annotations
-    monkeypatch.setattr(
-        sector, "find_annotations", lambda *given: searches.append(1) or find_annotations(*given)
-    )
+    searches, fit_shape = [], sector.fit_shape
+    monkeypatch.setattr(sector, "fit_shape", lambda *given: searches.append(1) or fit_shape(*given))
     frames, _, written = screen()
     private = {"PatientName": "Roe^Jane", "PatientID": "Roe1961", "InstitutionName": "St Roe"}
     write_dicom(

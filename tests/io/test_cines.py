@@ -165,7 +165,7 @@ def test_uneven_times_aspect_and_a_single_frame(tmp_path):
     [
         ("color3d_jpeg_baseline.dcm", (120, 480, 640), 0.5105e-3, 0.033333, np.s_[36:410, 80:596]),
         ("examples_ybr_color.dcm", (30, 240, 320), None, 0.033333, np.s_[16:208, 38:298]),
-        ("jpeg-ls-Palette.dcm", (10, 430, 600), None, 0.076, np.s_[:360, 105:500]),
+        ("jpeg-ls-Palette.dcm", (10, 430, 600), None, 0.076, np.s_[:360, 72:530]),
         ("apical_long_axis.mp4", (68, 584, 630), None, 0.04, np.s_[:, :]),
     ],
 )

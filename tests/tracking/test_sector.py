@@ -11,7 +11,7 @@ from scipy import ndimage
 import usjax
 from tests.tracking.scenes import shifted_iq, write_dicom
 from usjax.cli import main
-from usjax.tracking import find_sector
+from usjax.tracking import find_sector, find_showable, find_trackable
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.sector import check_moving
 
@@ -64,11 +64,91 @@ def drawn(draw):
     [(name(), None), (name(size=24), None), (name(), 75), (name(0), None), (name(160), None), (clock, None)],
     ids=["white", "large", "lossy", "dark", "grey", "changing"],
 )
-def test_the_whole_box_of_a_line_of_text_is_left_out(draw, quality):
-    sector = find_sector(clip(draw, quality=quality))
+def test_the_whole_box_of_a_line_of_text_is_hidden(draw, quality):
+    showable = find_showable(clip(draw, quality=quality))
     (box,) = ndimage.find_objects(drawn(draw).astype(int))
-    assert not sector[box].any()
-    assert sector[FAN].mean() > 0.65
+    assert not showable[box].any()
+    assert showable[FAN].mean() > 0.55
+
+
+@pytest.mark.parametrize("level", range(0, 256, 51))
+def test_ink_of_any_level_is_hidden_after_compression_and_costs_the_sector_only_its_box(level):
+    frames, ink = clip(name(level, 18), speed=2, quality=70), drawn(name(level, 18))
+    sector = find_sector(frames)
+    assert not find_showable(frames, sector=sector)[ink].any()
+    assert sector[FAN & ~ndimage.maximum_filter(ink, 15)].mean() > 0.98
+
+
+def test_a_name_in_one_frame_of_a_long_clip_is_hidden():
+    frames = np.concatenate([clip(speed=2)] * 8)
+    frames[1] = clip(name(size=16), speed=2)[1]
+    assert not find_showable(frames)[drawn(name(size=16))].any()
+
+
+def test_nothing_of_a_frozen_clip_or_one_picture_is_shown_and_calling_it_rf_shows_no_name():
+    assert not find_showable(clip(name(), speed=0, noise=0)).any() and not find_showable(clip()[0]).any()
+    assert not find_showable(clip(name()), rf=True)[drawn(name())].any()
+
+
+ANGLE = np.arctan2(COLUMNS - 140, ROWS - 8)
+PHASED = (np.hypot(ROWS - 8, COLUMNS - 140) < 190) & (abs(ANGLE) < 0.7)
+SHAPES = {
+    "convex": FAN,
+    "phased": PHASED,
+    "apex down": PHASED[::-1],
+    "cropped": PHASED & (abs(COLUMNS - 140) < 80) & (ROWS < 180),
+    "tilted": (np.hypot(ROWS - 8, COLUMNS - 140) < 190) & (abs(ANGLE - 0.25) < 0.4),
+    "stretched": (np.hypot(ROWS - 8, 1.4 * (COLUMNS - 140)) < 200) & (abs(ANGLE) < 0.6),
+    "linear": (abs(ROWS - 110) < 85) & (abs(COLUMNS - 150) < 70),
+    "steered": (abs(ROWS - 110) < 85) & (abs(COLUMNS - 110 - 0.3 * ROWS) < 70),
+}
+
+
+@pytest.mark.parametrize("kind", SHAPES)
+def test_each_shape_is_fitted_through_noise_a_dark_chamber_and_saturated_tissue(kind):
+    frames, scan = clip(echoes=SHAPES[kind], speed=2), SHAPES[kind]
+    frames[:, np.hypot(ROWS - 110, COLUMNS - 160) < 30] = 0
+    frames[:, scan & (np.hypot(ROWS - 130, COLUMNS - 105) < 25)] = 255
+    sector = find_sector(16 + 0.9 * frames + 3 * np.random.default_rng(0).normal(size=frames.shape))
+    assert sector[scan].mean() > 0.98 and sector[~scan].mean() < 0.02
+
+
+def test_bright_sharp_speckle_and_a_ruler_beside_the_fan_cost_it_nothing():
+    frames = clip(lambda pen, _: pen.line([175, 35, 215, 82], 235), echoes=PHASED, speed=1)[:, ::2, ::2]
+    sector = find_sector(np.clip(2.0 * frames - 120, 0, 255))
+    assert sector[PHASED[::2, ::2]].mean() > 0.98 and sector[~PHASED[::2, ::2]].mean() < 0.02
+
+
+def test_size_and_scale_change_neither_the_sector_nor_that_frames_are_grey():
+    frames = clip(speed=2)[:4]
+    sector = find_sector(frames)
+    for scaled in frames / 127.5 - 1, frames * 1e-9, frames / 4.0 - 60, frames.astype(np.int16) * 100 - 9000:
+        assert not is_radiofrequency(scaled) and (find_sector(scaled) == sector).mean() > 0.995
+    tall = frames.repeat(10, axis=1).repeat(2, axis=2)
+    assert not is_radiofrequency(tall) and not is_radiofrequency(tall[:, 700:1500, 200:360] - 128.0)
+    assert (find_sector(tall)[5::10, ::2] == sector).mean() > 0.98
+
+
+def test_the_caller_says_whether_frames_are_rf():
+    images = shifted_iq(0.1, 8)
+    assert usjax.tracking.as_bmode(images.real, rf=False).frames.shape == images.shape
+    assert find_sector(clip(), rf=True).all()
+    with pytest.raises(ValueError, match="complex frames are IQ"):
+        usjax.track(images, [[120, 40]], rf=False)
+
+
+@pytest.mark.parametrize("tint", [(1, 1, 1), (1, 0.75, 0.4)], ids=["grey", "sepia"])
+def test_colour_doppler_and_a_cursor_are_not_trackable_but_a_tint_is(tint):
+    def cursor(pen, _):
+        pen.line([100, 55, 75, 160], 255)
+
+    frames, jet = clip(cursor, speed=2), np.hypot(ROWS - 110, COLUMNS - 160) < 20
+    colours = (frames[..., None] * np.array(tint)).astype(np.uint8)
+    colours[:2, jet], colours[2:4, jet] = (200, 20, 10), (10, 60, 220)
+    cine = usjax.Cine(frames, colours=colours[:, ::2, ::2])
+    assert cine.sector[jet].all() and not cine.trackable[jet].any()
+    assert find_trackable(frames)[drawn(cursor) & FAN].mean() < 0.1
+    assert cine.trackable[FAN & ~ndimage.maximum_filter(jet | drawn(cursor), 11)].mean() > 0.98
 
 
 @pytest.mark.parametrize(

@@ -38,14 +38,14 @@ def pair(frames: np.ndarray, centre: np.ndarray, size: int, label: int) -> Examp
 
 def from_cine(cine: Cine, rows: Sequence[Record], rng: np.random.Generator, count: int) -> Iterator[Example]:
     """The examples that the `rows` of a table label. With no rows, up to `count` labelled by consistency."""
-    if is_radiofrequency(cine.frames):
+    if is_radiofrequency(cine.frames, cine.rf):
         raise ValueError("holds RF images, and patches are cut from B-mode cines")
-    check_moving(cine.frames[:, *cine.region])
+    check_moving(cine.frames[:, *cine.region], rf=False)
     # Names are burned in around the sector and over it, and a window may reach them.
-    frames = eight_bit(cine.frames) * cine.sector
+    frames = eight_bit(cine.frames) * cine.showable
     if not rows:
-        yield from by_consistency(frames, cine.sector, rng, count)
-    yield from (_labelled(frames, cine.sector, row) for row in rows)
+        yield from by_consistency(frames, cine.trackable & cine.showable, rng, count)
+    yield from (_labelled(frames, cine.showable, row) for row in rows)
 
 
 def _labelled(frames: np.ndarray, sector: np.ndarray, row: Record) -> Example:

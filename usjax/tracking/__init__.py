@@ -5,7 +5,7 @@ from usjax.tracking.landmarks import fit_wall
 from usjax.tracking.privacy import find_showable
 from usjax.tracking.radiofrequency import BMode, as_bmode
 from usjax.tracking.repeats import find_repeats
-from usjax.tracking.sector import find_sector
+from usjax.tracking.sector import find_sector, find_trackable
 from usjax.tracking.strain import (
     LongitudinalStrain,
     displacement,
@@ -29,6 +29,7 @@ __all__ = [
     "find_repeats",
     "find_sector",
     "find_showable",
+    "find_trackable",
     "fit_wall",
     "longitudinal_strain",
     "midline",

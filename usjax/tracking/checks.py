@@ -24,15 +24,21 @@ def checked_frames(frames: ArrayInput, smallest: int) -> Shaped[Values, "frame r
     return frames.astype(np.float32) if frames.dtype.kind == "V" else frames  # bfloat16
 
 
+def checked_screen(frames: ArrayInput) -> Shaped[np.ndarray, "frame row column"]:
+    """Frames whose values are known, of any size. One picture becomes a clip of one frame."""
+    frames = static_array("frames", frames)
+    return np.asarray(checked_frames(frames[None] if frames.ndim == 2 else frames, 1))
+
+
 def checked_mask(
-    name: str, mask: ArrayInput | None, shape: tuple[int, ...]
+    name: str, mask: ArrayInput | None, shape: tuple[int, ...], *, empty: bool = False
 ) -> Bool[np.ndarray, "row column"] | None:
-    """`mask` as booleans, once it has a frame's `shape` and is not empty. None stays None."""
+    """`mask` as booleans, once it has a frame's `shape` and, unless it may be `empty`, a pixel set."""
     if mask is None:
         return None
     if (marked := static_array(name, mask) != 0).shape != shape:
         raise ValueError(f"the {name} must have a frame's shape {shape}, not {marked.shape}")
-    if not marked.any():
+    if not (empty or marked.any()):
         raise ValueError(f"the {name} is empty: set some of its pixels")
     return marked
 

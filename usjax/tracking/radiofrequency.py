@@ -21,6 +21,7 @@ WINDOW = np.array([6, 4])
 """Of the phase's Hann window: wavelengths in depth, and speckle widths across."""
 _SAMPLES = (33, 13)
 _BASEBAND = 0.2  # Radians per row.
+_FEWEST_CYCLES = 5  # Of a carrier over the depth. Fewer are layers of tissue.
 
 
 class BMode(NamedTuple):
@@ -42,17 +43,25 @@ class BMode(NamedTuple):
 
 
 def is_radiofrequency(frames: Shaped[Values, "..."], rf: bool | None = None) -> bool:
-    """`rf` if it is known. Otherwise whether frames are complex, or oscillate in depth as no B-mode does."""
-    if rf is not None:
-        return rf
-    if frames.dtype.kind in "cb":
-        return frames.dtype.kind == "c"
-    first = np.asarray(frames[0], np.float64)
-    signed = (first < 0).sum() > 0.5 * (first > 0).sum() > 0
-    first = first if signed else first - first.mean()
-    power = np.abs(np.fft.rfft(first, axis=0)).mean(axis=1) ** 2
-    slow = max(1, len(power) // 40)
-    return bool(power[:slow].mean() < (0.25 if signed else 0.1) * power.max())
+    """`rf` if it is known. Otherwise whether frames are complex, or oscillate in depth as no B-mode does.
+
+    RF is band-pass: under 7% of its power lies below a third of its median frequency. A B-mode's spectrum
+    falls with frequency, which puts at least a sixth there, at any size, scale or offset.
+    """
+    if rf not in (None, True, False):
+        raise ValueError(f"rf must be True, False or None, not {rf!r}")
+    if frames.dtype.kind == "c" and rf is not None and not rf:
+        raise ValueError(
+            "complex frames are IQ images, not grey levels: leave out `rf`, or track their B-mode"
+        )
+    if rf is not None or frames.dtype.kind in "cb":
+        return bool(rf) or frames.dtype.kind == "c"
+    lines = np.asarray(frames[:: max(1, len(frames) // 2), :, :: 1 + frames.shape[2] // 256], np.float64)
+    lines = lines - lines.mean(axis=(1, 2), keepdims=True)
+    lines /= np.abs(lines).max() or 1
+    power = np.cumsum((np.abs(np.fft.rfft(lines, axis=1)) ** 2).sum(axis=(0, 2)))
+    median = np.searchsorted(power, power[-1] / 2)
+    return bool(median >= _FEWEST_CYCLES and power[median // 3] < 0.07 * power[-1])
 
 
 def as_bmode(frames: ArrayInput, *, rf: bool | None = None) -> BMode:

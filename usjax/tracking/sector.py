@@ -1,129 +1,138 @@
 """Finding the imaged sector among a scanner's text, rulers and traces."""
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
-from scipy import ndimage, spatial
+from jaxtyping import Shaped, UInt8
+from scipy import ndimage
 
-from usjax._core.arguments import ArrayInput, static_array
-from usjax.tracking.annotations import find_annotations, find_traces
-from usjax.tracking.checks import checked_frames
+from usjax._core.arguments import ArrayInput
+from usjax.tracking.annotations import find_opaque_marks
+from usjax.tracking.checks import checked_mask, checked_screen
 from usjax.tracking.radiofrequency import is_radiofrequency
+from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, moments
+from usjax.tracking.shapes import fit_shape
+from usjax.tracking.traces import find_colour, find_traces
 
-SAMPLED_FRAMES = 13
+SHAPE_SIDE, MARKS_SIDE = 280, 720
+"""The working sizes for the outline, and for what is drawn within it."""
+SATURATED = 220
+"""The grey level above which echoes may be clipped, and so flat and still."""
+CHANGING, TEXTURED, BLANK = 1.0, 0.15, -0.1
+"""The evidence that a pixel is in the sector. A blank one says little: blood and shadows are blank too."""
 
 
-def find_sector(frames: ArrayInput, *, rf: bool | None = None) -> Bool[np.ndarray, "row column"]:
-    """The pixels of `(frame, row, column)` that show echoes, less anything written over them.
+def find_sector(frames: ArrayInput, *, rf: bool | None = None) -> Mask:
+    """The fan, convex sector or rectangle of echoes, less any ECG trace and what is surely text.
 
-    Echoes change over wide areas and in most frames. Text and rulers stand still, a clock seldom changes,
-    and a trace is thin. The sector is the convex hull of the large areas that change, or, in a still
-    picture, of the large areas above black. RF and IQ images have no surroundings, and are kept whole.
+    It errs towards keeping tissue, so it may hold text. For pictures, use `find_showable`.
+
+    Args:
+        frames: `(frame, row, column)`, or one picture.
+        rf: Whether they are RF or IQ images, which are kept whole. By default their values tell.
     """
-    frames = static_array("frames", frames)
-    frames = np.asarray(checked_frames(frames[None] if frames.ndim == 2 else frames, 1))
+    frames = checked_screen(frames)
     if is_radiofrequency(frames, rf):
         return np.ones(frames.shape[1:], bool)
-    sample, width = _sample(frames)
-    echoes = _moving_echoes(sample, width)
-    if not echoes.any():
-        echoes = _large_areas(_above_black(sample[0], width), width)
-    hull = _hull(echoes)
-    drawn = find_annotations(sample, hull, width) | (len(sample) > 1 and find_traces(sample, hull, width))
-    return hull & ~drawn & ~_notch(sample, echoes, hull, width)
+    clip = ReducedClip(frames, SHAPE_SIDE)
+    shape = fit_shape(_evidence(clip)[0], clip.factor)[: frames.shape[1], : frames.shape[2]]
+    clip = ReducedClip(frames, MARKS_SIDE)
+    if len(frames) < 2 or not (inside := clip.reduce(shape)).any():
+        return shape
+    return shape & ~clip.enlarge(find_opaque_marks(clip, inside).text | find_traces(clip, inside))
+
+
+def find_trackable(
+    frames: ArrayInput,
+    *,
+    sector: ArrayInput | None = None,
+    colours: UInt8[np.ndarray, "sample rows columns 3"] | None = None,
+    rf: bool | None = None,
+) -> Mask:
+    """The sector, less colour Doppler and the lines drawn over it, such as a cursor or a Doppler box.
+
+    Args:
+        frames: `(frame, row, column)`.
+        sector: What `find_sector` gives for these frames, to save finding it again.
+        colours: Some of the frames in RGB, at any size, as in `cine.colours`.
+        rf: As for `find_sector`.
+    """
+    frames = checked_screen(frames)
+    rf = is_radiofrequency(frames, rf)
+    given = checked_mask("sector", sector, frames.shape[1:], empty=True)
+    tissue = find_sector(frames, rf=rf) if given is None else given
+    if colours is not None:
+        tissue = tissue & ~find_colour(colours, tissue)
+    if rf or len(frames) < 2:
+        return tissue
+    clip = ReducedClip(frames, MARKS_SIDE)
+    return tissue & ~clip.enlarge(find_opaque_marks(clip, clip.reduce(tissue)).lines)
+
+
+def is_frozen(frames: Shaped[np.ndarray, "frame row column"]) -> bool:
+    """Whether the echoes stand as still as the annotations."""
+    evidence, change = _evidence(ReducedClip(frames, SHAPE_SIDE))
+    echoes = evidence > 0
+    # The slightest motion changes most pixels.
+    return bool((evidence < CHANGING).all() and (change[echoes] > 0).sum() <= 0.3 * echoes.sum())
 
 
 def check_moving(frames: Shaped[np.ndarray, "frame row column"], rf: bool | None = None) -> None:
     """Refuse a frozen clip. It has nothing to track, and its annotations look like its echoes."""
-    if is_radiofrequency(frames, rf):
-        return
-    sample, width = _sample(frames)
-    if _moving_echoes(sample, width).any():
-        return
-    shown = _large_areas(_above_black(sample[0], width), width)
-    changed = np.ptp(sample, axis=0)[shown] > 0
-    if changed.sum() <= 0.3 * shown.sum():  # The slightest motion changes most pixels.
+    if not is_radiofrequency(frames, rf) and is_frozen(frames):
         raise ValueError("shows no echoes that move: give a clip that is not frozen")
 
 
-def _sample(frames: np.ndarray) -> tuple[Float[np.ndarray, "frame row column"], int]:
-    """A few frames from 0 to 255, and a width greater than a stroke of text."""
-    chosen = np.unique(np.linspace(0, len(frames) - 1, SAMPLED_FRAMES).round().astype(int))
-    sample = frames[chosen].astype(np.float32)
-    sample = (sample - sample.min()) * (255 / (np.ptp(sample) or 1))
-    return sample, max(5, round(np.sqrt(sample[0].size) / 120) * 2 + 1)
+def _evidence(clip: ReducedClip) -> tuple[Picture, Picture]:
+    """Each pixel's evidence of echoes, and its standard deviation over time."""
+    # An opening takes out all that is thin: text, rulers, traces, and the ripple of compression about them.
+    (mean, _), (change, with_thin) = moments(np.stack([_opened(each), each]) for each in clip.pictures())
+    rippling = change < 0.12 * ndimage.maximum_filter(with_thin, 5)  # What is left beside a trace that moves.
+    smooth, noise = ndimage.uniform_filter(change, 3), 0.0
+    changing = np.zeros(mean.shape, bool)
+    for box in ndimage.find_objects((change > 0).astype(np.uint8)):  # Less any bars that pad a video.
+        quiet, busy = np.percentile(smooth[box], [10, 97])
+        # Compression leaves noise in some blocks and none in others. Two corners of a fan's box show both.
+        noise = max(min(quiet, 0.2 * busy), min(sorted(_corner_levels(smooth[box]))[1], 0.08 * busy))
+        changing = _large_areas((np.minimum(smooth, 2 * change) > max(2.2 * noise, 0.02 * busy)) & ~rippling)
+        changing &= changing.mean() >= 0.01
+    low, high = ndimage.minimum_filter(mean, 5), ndimage.maximum_filter(mean, 5)
+    least = 0.5 + 4 * noise / np.sqrt(len(clip.sampled))
+    textured = (high - low > least) & ~(rippling & (mean - low < 0.2 * with_thin))
+    if (blank := ~textured & ~changing).mean() > 0.02:
+        textured |= mean > SATURATED
+        textured &= np.abs(mean - np.median(mean[blank])) > least + 1
+    textured = _thick(textured | changing, 5)
+    textured = connected(textured | changing, changing) if changing.any() else _large_areas(textured)
+    evidence = np.select([changing, textured], [CHANGING, TEXTURED], BLANK)
+    # Resizing and compression spread an edge. It lies where the level has risen by a fair part of its step.
+    rim = ~ndimage.minimum_filter(ndimage.binary_fill_holes(textured), 9)
+    return np.where(rim & (mean - low < 0.35 * (high - low)), BLANK, evidence), change
 
 
-def _moving_echoes(
-    sample: Float[np.ndarray, "frame row column"], width: int
-) -> Bool[np.ndarray, "row column"]:
-    changing = _changing(sample, width)
-    # Compression spreads a bright line or edge over its block, as a ripple about the background's level.
-    black = np.median(sample[0][~changing]) if changing.mean() < 0.9 else 0
-    body = ndimage.grey_opening(sample[::2], (1, 4, 4)) - black
-    nearby = ndimage.maximum_filter(sample[::2], (1, 17, 17)) - black
-    ripple = ((nearby > 60) & (np.abs(body) < 0.05 * nearby)).mean(axis=0) > 0.6
-    ripple &= ndimage.uniform_filter((np.abs(sample - black) < 20).mean(axis=0), width) > 0.4
-    echoes = _large_areas(changing & ~ripple, width)
-    # The filters above reach a little past the sector's edge.
-    return echoes & (echoes.mean() >= 0.02) & (np.abs(sample.mean(axis=0) - black) > 1.5)
+def _corner_levels(picture: Picture) -> list[float]:
+    rows, columns = (side // 6 + 1 for side in picture.shape)
+    corners = (picture[::down, ::across][:rows, :columns] for down in (1, -1) for across in (1, -1))
+    return [float(np.percentile(corner, 70)) for corner in corners]
 
 
-def _notch(
-    sample: Float[np.ndarray, "frame row column"],
-    echoes: Bool[np.ndarray, "row column"],
-    hull: Bool[np.ndarray, "row column"],
-    width: int,
-) -> Bool[np.ndarray, "row column"]:
-    """The blank under the hull's top edge, where a convex probe lies."""
-    black = np.median(sample[0][~hull]) if not hull.all() else 0
-    shown = echoes | (ndimage.grey_opening(sample[0], width) > black + 8)
-    top = hull[: np.argmax(hull.any(axis=1)) + width].any(axis=0, keepdims=True)
-    notch = hull & top & ~np.logical_or.accumulate(shown & hull)
-    # A deeper blank is dark tissue between bright areas.
-    return notch & (notch.sum(axis=0).max() < 0.4 * hull.sum(axis=0).max())
+def _opened(picture: Picture) -> Picture:
+    """The grey opening by a square of 3 pixels. Shifts are several times as fast as SciPy's filter."""
+    for extreme in np.minimum, np.maximum:
+        padded = np.pad(picture, 1, "edge")
+        rows = extreme(extreme(padded[:-2], padded[1:-1]), padded[2:])
+        picture = extreme(extreme(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:])
+    return picture
 
 
-def _changing(sample: Float[np.ndarray, "frame row column"], width: int) -> Bool[np.ndarray, "row column"]:
-    steps = np.abs(np.diff(sample, axis=0))
-    steps = steps[steps.any(axis=(1, 2))]
-    if not len(steps):
-        return np.zeros(sample.shape[1:], bool)
-    change = ndimage.uniform_filter(steps.mean(axis=0), width)
-    quiet, busy = np.percentile(change[::4, ::4], [10, 95])
-    floor = max(min(2 * quiet, 0.15 * busy), 0.02 * busy)  # Above the noise of a video capture.
-    dense = ndimage.uniform_filter((steps > floor).astype(np.float32), (1, width, width)) > 0.45
-    # Compression makes text flicker, but by little beside the contrast of its edges.
-    edges = ndimage.uniform_filter(ndimage.morphological_gradient(sample.mean(axis=0), 3), width)
-    return (dense.mean(axis=0) > 0.3) & (change > 0.08 * edges)
+def _thick(mask: Mask, width: int) -> Mask:
+    return ndimage.maximum_filter(ndimage.minimum_filter(mask, width), width)
 
 
-def _above_black(picture: Float[np.ndarray, "row column"], width: int) -> Bool[np.ndarray, "row column"]:
-    """Above the black around the sector, between thin strokes too, and with a speckle that panels lack."""
-    speckled = ndimage.uniform_filter(
-        (ndimage.morphological_gradient(picture, 2) > 0).astype(np.float32), width
-    )
-    flat = speckled < 0.1
-    black = np.median(picture[flat]) + 2 if flat.mean() > 0.02 else -1
-    return (ndimage.grey_opening(picture, width // 2 + 1) > black) & (speckled > 0.5)
-
-
-def _large_areas(mask: Bool[np.ndarray, "row column"], width: int) -> Bool[np.ndarray, "row column"]:
+def _large_areas(mask: Mask) -> Mask:
     """The largest thick area, and others that are not far smaller or thinner: a chamber may part them."""
-    labels, count = ndimage.label(ndimage.grey_opening(mask, width))
+    labels, count = ndimage.label(_thick(mask, 3 if min(mask.shape) < 160 else 5))
     if not count:
         return labels > 0
     areas = np.bincount(labels.ravel())[1:]
     sides = np.array([[side.stop - side.start for side in box] for box in ndimage.find_objects(labels)])
-    kept = (areas > 0.04 * areas.max()) & (sides > 0.15 * sides[areas.argmax()]).all(axis=1)
+    kept = (areas > 0.02 * areas.max()) & (sides > 0.15 * sides[areas.argmax()]).all(axis=1)
     return np.r_[False, kept][labels]
-
-
-def _hull(mask: Bool[np.ndarray, "row column"]) -> Bool[np.ndarray, "row column"]:
-    if not mask.any():
-        return mask
-    down, across, offset = spatial.ConvexHull(np.argwhere(mask & ~ndimage.binary_erosion(mask))).equations.T
-    rows, columns = np.ogrid[: mask.shape[0], : mask.shape[1]]
-    inside = np.ones_like(mask)
-    for side in range(len(offset)):
-        inside &= across[side] * columns <= 1e-6 - offset[side] - down[side] * rows
-    return inside

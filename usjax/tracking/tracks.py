@@ -15,7 +15,8 @@ from usjax.tracking.blocks import match_blocks
 from usjax.tracking.checks import checked_frames, checked_mask, checked_points
 from usjax.tracking.flow import follow
 from usjax.tracking.radiofrequency import as_bmode, is_radiofrequency, refine_by_phase
-from usjax.tracking.sector import find_sector
+from usjax.tracking.screens import spanned
+from usjax.tracking.sector import find_trackable
 
 METHODS = ("flow", "block_matching")
 SMALLEST = 8
@@ -54,7 +55,7 @@ def track(
         nodes: `(node, 2)`, as (row, column) pixels.
         method: `"flow"`, or the `"block_matching"` of Shiri et al.
         mask: The pixels that the flow may look at. By default the sector, or under `jit` all of them.
-        sector: What `find_sector` gives for these frames, to save finding it again.
+        sector: `cine.trackable`, which also leaves out colour Doppler. By default `find_trackable` finds it.
         rf: Whether the frames are RF or IQ images, as `cine.rf` says. By default their values tell.
         smoothness: How much the flow is held smooth. Lower it for small, sharp motion in clean images.
         window: The side of a block, in pixels, for block matching.
@@ -99,14 +100,15 @@ def track(
 def _view(frames: Values, nodes: Values, sector: np.ndarray | None) -> np.ndarray:
     """The pixels that the flow looks at: the sector, and the surroundings of any node outside it.
 
-    `find_sector` misses tissue that stands still, so a node outside the sector may yet be on tissue.
+    The sector may miss tissue that stands still, so a node outside it may yet be on tissue.
     """
     if not is_concrete(frames, nodes):
         return np.ones(frames.shape[1:], bool) if sector is None else sector
-    view = find_sector(frames, rf=False) if sector is None else sector.copy()
+    view = find_trackable(frames, rf=False) if sector is None else sector.copy()
     reach = max(frames.shape[1:]) // 16 + 4
     pixels = np.clip(nodes.round().astype(int), 0, np.array(view.shape) - 1)
-    near = ndimage.maximum_filter(view, 15)  # A node on a gap left by an annotation must not show it.
+    # A node on a gap left by an annotation or by colour Doppler must not bring that into view.
+    near = ndimage.maximum_filter(spanned(view, 0) | spanned(view, 1), 15)
     for row, column in pixels[~near[tuple(pixels.T)]]:
         view[max(row - reach, 0) : row + reach, max(column - reach, 0) : column + reach] = True
     return view

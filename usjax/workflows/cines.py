@@ -23,7 +23,7 @@ PIXEL_MM = Quantity("millimetres", 1e-3, 20, "metres or micrometres")
 def read_cine(file: PathLike, options: CineOptions) -> tuple[Cine, Int[np.ndarray, " frame"]]:
     """The chosen frames, and their indices in the file."""
     with concerning(file):
-        cine = usjax.load_cine(file)
+        cine = usjax.load_cine(file, rf=options.rf)
         chosen = choose("frames", options.frames, len(cine.frames))
     if len(chosen) < 2:
         raise FileError(file, "gives only one frame, and tracking needs at least two")
@@ -67,12 +67,12 @@ def scattered_nodes(cine: Cine, first: int, options: NodeOptions) -> Real[np.nda
         with concerning(options.nodes):
             _check_on_echoes(points := _points(options.nodes, cine, first), cine)
         return points
-    frames, sector, mask = cine.frames[:, *cine.region], cine.sector[cine.region], None
+    frames, sector, mask = cine.frames[:, *cine.region], cine.trackable[cine.region], None
     if options.mask:
         mask = _mask(options.mask, cine, first, options.label)[cine.region] & sector
         if not mask.any():
             raise FileError(options.mask, "marks no pixels within the sector of echoes")
-    nodes = usjax.select_nodes(frames, options.count, mask, sector=sector)
+    nodes = usjax.select_nodes(frames, options.count, mask, sector=sector, rf=cine.rf)
     return nodes + [side.start or 0 for side in cine.region]
 
 

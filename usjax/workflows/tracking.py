@@ -71,6 +71,8 @@ def track(
             check_moving(cine.frames[:, *cine.region], cine.rf)
             if not cine.sector.any():
                 raise ValueError("shows no sector of echoes")
+            if not cine.trackable.any():
+                raise ValueError("is covered by colour Doppler: give a clip of the B-mode alone")
             screen = overlays.Screen(usjax.tracking.as_bmode(cine.frames, rf=cine.rf), cine.showable)
         wall = choose_wall(cine, screen, int(chosen[0]), points)
         with usjax.io.concerning(file):
@@ -101,11 +103,11 @@ def measure_motion(
 
     def follow(frames: np.ndarray, points: np.ndarray, method: str = method) -> usjax.Tracks:
         return usjax.track(
-            frames, points, sector=cine.sector, rf=cine.rf, method=method, smoothness=smoothness
+            frames, points, sector=cine.trackable, rf=cine.rf, method=method, smoothness=smoothness
         )
 
     # The flow follows all the tissue anyway, so the lattice that finds the beats costs it next to nothing.
-    groups = [nodes, np.empty((0, 2)) if wall is None else wall.contour, lattice(cine.sector)]
+    groups = [nodes, np.empty((0, 2)) if wall is None else wall.contour, lattice(cine.trackable)]
     tracks = follow(cine.frames, np.concatenate(groups if method == "flow" else groups[:2]))
     borders = np.cumsum([len(group) for group in groups[:2]])
     scattered, along, tissue = map(usjax.Tracks, *(np.split(np.asarray(x), borders, axis=1) for x in tracks))

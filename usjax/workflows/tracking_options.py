@@ -18,6 +18,7 @@ class CineOptions(Options):
         frames: Which to use, in rising order. Strain is measured from the first.
         pixel_mm: The `(height, width)` of a pixel, in place of the file's spacing.
         frame_rate: In place of the file's times.
+        rf: The NIfTI file holds RF images, not grey levels.
     """
 
     frames: Annotated[
@@ -25,6 +26,7 @@ class CineOptions(Options):
     ] = None
     pixel_mm: Annotated[Span | None, Help("In place of the file's spacing.", "HEIGHT WIDTH")] = None
     frame_rate: Annotated[float | None, Help("In place of the file's times.", "HZ")] = None
+    rf: Annotated[bool, Help("The NIfTI file holds RF images, not grey levels.")] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

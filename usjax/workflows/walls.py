@@ -56,7 +56,7 @@ def _fitted(cine: Cine, bmode: BMode, landmarks: Float[np.ndarray, "3 2"]) -> Fl
     advice = "give each as its row and then its column, in pixels"
     if sector[*contour.round().astype(int).T].mean() < 0.5:
         raise ValueError(f"their wall lies mostly outside the sector of echoes: {advice}")
-    contour, nodes = bmode.to_images(contour), lattice(cine.sector)
+    contour, nodes = bmode.to_images(contour), lattice(cine.trackable)
     axis = (contour[SIDE_POINTS - 1] - contour[[0, -1]].mean(axis=0)) * [cine.aspect, 1]
     beam = (nodes.mean(axis=0) - locate_probe(nodes)[0]) * [cine.aspect, 1]
     if abs(axis @ beam) < 0.5 * np.linalg.norm(axis) * np.linalg.norm(beam):

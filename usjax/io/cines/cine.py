@@ -8,7 +8,7 @@ import numpy as np
 
 from usjax._core.limits import MAX_CINE_PIXELS, MAX_FRAMES, MAX_PIXELS
 from usjax._core.pytree import store
-from usjax.tracking import find_sector, find_showable
+from usjax.tracking import find_sector, find_showable, find_trackable
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,10 +53,15 @@ class Cine:
 
     @functools.cached_property
     def sector(self) -> np.ndarray:
-        """The pixels of `region` that show echoes."""
+        """The fan, convex sector or rectangle of echoes within `region`."""
         sector = np.zeros(self.frames.shape[1:], bool)
-        sector[self.region] = find_sector(self.frames[:, *self.region])
+        sector[self.region] = find_sector(self.frames[:, *self.region], rf=self.rf)
         return sector
+
+    @functools.cached_property
+    def trackable(self) -> np.ndarray:
+        """The pixels of the sector to track: those with no colour Doppler, cursor or outline over them."""
+        return find_trackable(self.frames, sector=self.sector, colours=self.colours, rf=self.rf)
 
     @functools.cached_property
     def showable(self) -> np.ndarray:

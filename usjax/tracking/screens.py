@@ -1,0 +1,76 @@
+"""A scanner's screen at a working size and in grey levels from 0 to 255, however it was stored."""
+
+import functools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from jaxtyping import Bool, Float, Real, Shaped
+from scipy import ndimage
+
+Picture = Float[np.ndarray, "_row _column"]
+Mask = Bool[np.ndarray, "_row _column"]
+SAMPLED_FRAMES = 24
+
+
+class ReducedClip:
+    """Frames averaged over squares of `factor` pixels, so that they hold at most about `side`² pixels."""
+
+    def __init__(self, frames: Shaped[np.ndarray, "frame row column"], side: int) -> None:
+        self.frames = frames
+        self.factor = int(np.ceil(np.sqrt(frames[0].size) / side))
+        self.sampled = np.unique(np.linspace(0, len(frames) - 1, SAMPLED_FRAMES).round().astype(int))
+        self.black = min(float(frames[index].min()) for index in self.sampled)
+        self.span = max(float(frames[index].max()) for index in self.sampled) - self.black or 1.0
+
+    def pictures(self, indices: Iterable[int | np.integer] | None = None) -> Iterator[Picture]:
+        """These frames, or by default a few that are spread over the clip."""
+        for index in self.sampled if indices is None else indices:
+            levels = (
+                self.frames[index].astype(np.result_type(self.frames, np.float32)) - self.black
+            ) / self.span
+            yield 255 * pooled(levels, self.factor)
+
+    def reduce(self, mask: Mask) -> Mask:
+        """A mask of the frames, at the working size."""
+        return pooled(mask, self.factor) > 0.5
+
+    def enlarge(self, mask: Mask) -> Mask:
+        """A mask at the working size, on the frames' own pixels."""
+        rows, columns = self.frames.shape[1:]
+        return mask.repeat(self.factor, 0).repeat(self.factor, 1)[:rows, :columns]
+
+
+def pooled(picture: Shaped[np.ndarray, "rows columns"], factor: int) -> Picture:
+    """The mean of each square of `factor` pixels. The last row and column fill the squares that overhang."""
+    whole = picture.astype(np.float32, copy=False)
+    if factor == 1:
+        return whole
+    if any(overhang := [-side % factor for side in picture.shape]):
+        whole = np.pad(whole, [(0, each) for each in overhang], "edge")
+    rows = whole.reshape(-1, factor, whole.shape[1]).sum(axis=1)
+    return functools.reduce(np.add, (rows[:, start::factor] for start in range(factor))) / factor**2
+
+
+def moments(arrays: Iterable[Real[np.ndarray, "*shape"]]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and standard deviation of `arrays`, which are held one at a time."""
+    arrays = iter(arrays)
+    first, count = next(arrays), 1
+    total, squares = np.zeros((2, *first.shape), np.float32)
+    for array in arrays:
+        step = array - first
+        total += step
+        squares += step * step
+        count += 1
+    return first + total / count, np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
+
+
+def spanned(mask: Mask, axis: int) -> Mask:
+    """The pixels from the first to the last that `mask` has in each column (axis 0) or row (axis 1)."""
+    backwards = np.flip(np.logical_or.accumulate(np.flip(mask, axis), axis), axis)
+    return np.logical_or.accumulate(mask, axis) & backwards
+
+
+def connected(mask: Mask, seeds: Mask) -> Mask:
+    """The connected parts of `mask` that hold a seed."""
+    labels, count = ndimage.label(mask, np.ones((3, 3)))
+    return (np.bincount(labels[seeds & mask], minlength=count + 1) > 0)[labels]
