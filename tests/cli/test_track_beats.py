@@ -152,3 +152,15 @@ def test_giving_up_the_window_writes_nothing(last, user, capfd, tmp_path):
 def test_a_wall_that_cannot_be_had_gets_one_line(arguments, message, capfd, tmp_path):
     pyplot.switch_backend("agg")
     assert message in refusal(arguments, capfd, tmp_path)
+
+
+def test_block_matching_does_not_change_which_frames_are_end_diastole(monkeypatch):
+    def shrinking_as_it_fills(frames, nodes, window, search):
+        return np.multiply.outer(2 - sizes, nodes), np.ones((len(frames), len(nodes)))
+
+    monkeypatch.setattr("usjax.tracking.tracks.match_blocks", shrinking_as_it_fills)
+    write_dicom("a.dcm", beating(sizes := scales(np.arange(8, 18) / 12)))
+    track(f"a.dcm --landmarks {LANDMARKS} --method block-matching")
+    with h5py.File("out/tracks.h5") as file:
+        assert file["end_diastoles"][:].tolist() == [4]
+        np.testing.assert_allclose(file["global_strain"], (2 - sizes) / (2 - sizes[0]) - 1, atol=1e-5)

@@ -51,6 +51,17 @@ def test_without_an_atrial_kick_diastole_ends_where_emptying_starts():
     np.testing.assert_allclose(end_diastoles(tracks(sizes)), [25, 65], atol=2)
 
 
+def test_a_weak_beat_is_found_under_a_sliding_probe():
+    positions = tracks(scales(np.arange(10, 72) / 20, [0.04])) + np.linspace([0, 0], [20, 15], 62)[:, None]
+    assert end_diastoles(positions).tolist() == [10, 30, 50]
+
+
+def test_a_repeated_frame_is_never_the_end_diastole():
+    shown = np.repeat(np.arange(21), 2)
+    repeated = np.diff(shown, prepend=-1) == 0
+    assert end_diastoles(tracks(scales(shown / 20)), repeated=repeated).tolist() == [0, 40]
+
+
 def test_the_wall_tells_filling_from_emptying_when_the_atrium_is_nearest():
     sizes = scales(np.arange(15, 80) / 30)
     assert end_diastoles(tracks(2 - sizes), sizes).tolist() == [15, 45]

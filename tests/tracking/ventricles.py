@@ -42,4 +42,5 @@ def beating(sizes):
         ndimage.affine_transform(still, [1 / s] * 2, APEX * (1 - 1 / s), order=1, mode="mirror")
         for s in sizes
     ]
-    return np.clip(frames + rng.normal(0, 3, (len(sizes), *SHAPE)), 0, 255).astype(np.uint8)
+    echoes = np.clip(frames + rng.normal(0, 3, (len(sizes), *SHAPE)), 0, 255).astype(np.uint8)
+    return np.pad(echoes[:, 8:-8, 8:-8], [(0, 0), (8, 8), (8, 8)])  # On a black screen.

@@ -61,7 +61,7 @@ def save_reference(path: PathLike, screen: Screen, motion: Motion) -> None:
     axes.set_title(f"Frame {motion.frames[0]}", fontsize=8)
     for axis, label, length in (axes.xaxis, "Column", columns), (axes.yaxis, "Row", rows):
         axis.set_label_text(label, fontsize=7)
-        axis.set_major_locator(MaxNLocator(max(length // 45, 2), steps=[1, 2, 5, 10], integer=True))
+        axis.set_major_locator(MaxNLocator(max(length // 40, 3), steps=[1, 2, 5, 10], integer=True))
         axis.set_minor_locator(AutoMinorLocator(5))
     axes.tick_params(labelsize=6, pad=2)
     axes.spines[:].set_visible(False)  # They would cover the outermost pixels.

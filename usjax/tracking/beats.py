@@ -4,8 +4,8 @@ import itertools
 import math
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float, Int
-from scipy import signal
 
 from usjax._core.arguments import ArrayInput, static_array
 from usjax.tracking.checks import checked_frames, checked_mask
@@ -16,7 +16,6 @@ from usjax.tracking.tracks import SMALLEST, track
 _NODES = 300
 _VENTRICLE = 0.75  # Of the sector's depth. The atria lie beyond, and fill as the ventricles empty.
 _FAINTEST_BEAT = 0.003  # Of the sector's depth.
-_LEAST_SHARE = 0.15  # Of the nodes' squared speed, that must rise and fall together. Noise has less.
 
 
 def find_beats(
@@ -65,8 +64,8 @@ def end_diastoles(
         filling = -filling
     # The padding lets the first and last frames be peaks.
     padded = np.pad(filling, 1, constant_values=filling.min())
-    peaks, found = signal.find_peaks(padded, prominence=0)
-    troughs = signal.find_peaks(-filling, prominence=0)[1]
+    peaks, found = scipy.signal.find_peaks(padded, prominence=0)
+    troughs = scipy.signal.find_peaks(-filling, prominence=0)[1]
     stroke = max(troughs["prominences"].max(initial=0), np.ptp(filling) / 2)
     peaks = peaks[found["prominences"] > 0.4 * stroke] - 1
 
@@ -83,7 +82,7 @@ def end_diastoles(
 def _filling(positions: Float[np.ndarray, "frame node 2"]) -> Float[np.ndarray, " frame"] | None:
     """A curve that rises as the ventricles fill, in depths of the sector. None if nothing beats."""
     probe, depth = locate_probe(positions[0])
-    positions = (positions - probe) / depth
+    positions = (positions - _slide(positions)[:, None] - probe) / depth
     ranges = np.linalg.norm(positions, axis=-1)
     near = positions[:, ranges[0] <= max(_VENTRICLE, np.median(ranges[0]))]
     near = near - near.mean(axis=1, keepdims=True)
@@ -94,8 +93,16 @@ def _filling(positions: Float[np.ndarray, "frame node 2"]) -> Float[np.ndarray, 
     pattern = np.diff(rough) @ steps
     rises = steps @ pattern / (np.linalg.norm(pattern) or 1)
     filling = np.r_[0, rises.cumsum()] / np.sqrt(positions.shape[1])
-    beating = np.ptp(filling) > _FAINTEST_BEAT and (rises**2).sum() > _LEAST_SHARE * (steps**2).sum()
-    return filling if beating else None
+    # One pattern explains up to this share of the motion in noise alone, and the more so in few frames.
+    by_chance = min(0.12 + 2 / len(steps), 0.5) * (steps**2).sum()
+    return filling if np.ptp(filling) > _FAINTEST_BEAT and (rises**2).sum() > by_chance else None
+
+
+def _slide(positions: Float[np.ndarray, "frame node 2"]) -> Float[np.ndarray, "frame 2"]:
+    """The steady shift of the tissue that beats least. A probe that slides could outweigh a weak beat."""
+    unsteadiness = np.diff(positions, axis=0).var(axis=0).sum(axis=-1)
+    steadiest = positions[:, unsteadiness <= np.quantile(unsteadiness, 0.1)]
+    return np.linspace(0, np.median(steadiest[-1] - steadiest[0], axis=0), len(positions))
 
 
 def locate_probe(nodes: Float[np.ndarray, "node 2"]) -> tuple[Float[np.ndarray, " 2"], float]:
@@ -117,8 +124,10 @@ def _onset(systole: Float[np.ndarray, " frame"]) -> int:
 def _starts_full(systole: Float[np.ndarray, " frame"], next_peak: Float[np.ndarray, " one_or_none"]) -> bool:
     """Whether a clip that starts by emptying does so from end-diastole: as full as the next, or from rest."""
     fullness = (systole[0] - systole[-1]) / (next_peak - systole[-1])
-    falls = -np.diff(systole[:: max(len(systole) // 8, 1)])
-    from_rest = len(falls) > 1 and 1.5 * falls[0] - 0.5 * falls[1] < 0.4 * falls.max()
+    emptied = np.maximum.accumulate(systole[0] - systole) / (systole[0] - systole[-1])
+    frames = np.arange(len(systole))
+    # In 40% of the time that half emptying takes, a steady motion covers 0.2, and one from rest about 0.1.
+    from_rest = np.interp(0.4 * np.interp(0.5, emptied, frames), frames, emptied) < 0.15
     return bool((fullness > 0.97).any() or (from_rest and (fullness > 0.7).all()))
 
 

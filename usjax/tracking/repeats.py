@@ -11,12 +11,12 @@ from usjax.tracking.checks import checked_frames, checked_mask
 
 LONGEST_RUN = 6
 """Of repeats. A picture that stays for longer is taken to be still."""
-_BLOCKS = 128  # Along the sector. Their means hold speckle, but little noise of compression or capture.
-_FAINT_CHANGE = 0.25
+_BLOCKS = 64  # Along the sector. Their means hold speckle, but little noise of compression or capture.
+_FAINT_CHANGE = 0.3
 
 
 def find_repeats(frames: ArrayInput, sector: ArrayInput | None = None) -> Bool[np.ndarray, " frame"]:
-    """Which frames repeat the one before: they change by under a quarter as much as earlier and later ones.
+    """Which frames repeat the one before: they change by under 30% as much as earlier and later ones.
 
     Only the pixels of `sector` count, if it is given, so that a running clock or ECG hides no repeat.
     """
@@ -33,7 +33,7 @@ def find_repeats(frames: ArrayInput, sector: ArrayInput | None = None) -> Bool[n
         rows = np.add.reduceat(frame[box] * inside, starts[0], dtype=np.result_type(frame, np.float32))
         return np.add.reduceat(rows, starts[1], axis=1)
 
-    changes = np.array([np.abs(b - a).mean() for a, b in itertools.pairwise(map(blocks, frames))])
+    changes = np.array([np.linalg.norm(b - a) for a, b in itertools.pairwise(map(blocks, frames))])
     # The padding lets a run at either end be compared with the one side that it has.
     padded = np.pad(changes, 1, "maximum", stat_length=LONGEST_RUN + 1)
     usual = ndimage.grey_closing(padded, LONGEST_RUN + 1, mode="nearest")[1:-1]

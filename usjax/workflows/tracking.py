@@ -106,16 +106,20 @@ def measure_motion(
             frames, points, sector=cine.trackable, rf=cine.rf, method=method, smoothness=smoothness
         )
 
-    # The flow follows all the tissue anyway, so the lattice that finds the beats costs it next to nothing.
-    groups = [nodes, np.empty((0, 2)) if wall is None else wall.contour, lattice(cine.trackable)]
-    tracks = follow(cine.frames, np.concatenate(groups if method == "flow" else groups[:2]))
-    borders = np.cumsum([len(group) for group in groups[:2]])
-    scattered, along, tissue = map(usjax.Tracks, *(np.split(np.asarray(x), borders, axis=1) for x in tracks))
-    tissue = tissue if method == "flow" else follow(cine.frames, groups[2], "flow")
+    def follow_together(*groups: np.ndarray, method: str) -> list[usjax.Tracks]:
+        borders = np.cumsum([len(group) for group in groups[:-1]])
+        tracks = follow(cine.frames, np.concatenate(groups), method)
+        return list(map(usjax.Tracks, *(np.split(np.asarray(each), borders, axis=1) for each in tracks)))
+
+    # The flow always finds the beats. It follows all the tissue anyway, so the lattice costs it little.
+    contour = np.empty((0, 2)) if wall is None else wall.contour
+    scattered, along, tissue = follow_together(nodes, contour, lattice(cine.trackable), method="flow")
     is_ventricle = wall is not None and wall.is_ventricle
     length = usjax.tracking.longitudinal_strain(along.positions).overall if is_ventricle else None
     repeated = usjax.tracking.find_repeats(cine.frames, cine.sector)
     ends = end_diastoles(np.asarray(tissue.positions), length, repeated=repeated)
+    if method != "flow":
+        scattered, along = follow_together(nodes, contour, method=method)
     motion = Motion.of(
         scattered,
         frames=chosen,
