@@ -1,0 +1,157 @@
+"""The whole job of `usjax track`: end-diastole from the images, and strain from three landmarks.
+
+Needs the sample cines in `USJAX_SAMPLE_DATA`.
+"""
+
+import argparse
+import pickle
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import usjax
+from benchmarks.harness import SAMPLE_DATA, report
+from usjax.io.cines.cine import Cine
+from usjax.plots.overlays import Screen
+from usjax.simulation.heart.cine import SimulatedHeart
+from usjax.tracking import as_bmode, find_beats, longitudinal_strain
+from usjax.tracking.motion import Motion
+from usjax.workflows import NodeOptions
+from usjax.workflows.tracking import measure_motion
+from usjax.workflows.walls import Wall, choose_wall
+
+SEEDS = range(1000, 1030)
+"""The constants were chosen on seeds below 18, and with the sample cines in view."""
+DIFFICULTIES = (0, 0.5, 1)
+# The frames in a beat, and those in which the mitral valve closes, read off the frames by a model.
+LABELS = {
+    "color3d_jpeg_baseline.dcm": (27, [21, 48, 74, 102]),
+    "examples_ybr_color.dcm": (27, [21]),
+    "apical_long_axis.mp4": (23, [0, 23, 46]),
+    "US-PAL-8-10x-echo.dcm": (
+        11,
+        [2],
+    ),  # Parasternal, with colour Doppler: the last frame before the outflow.
+}
+
+
+def simulated(seed: int, cache: Path | None) -> SimulatedHeart:
+    """2.2 beats from a random phase, which hold one or two whole ones."""
+    if cache and (kept := cache / f"h{seed}.pkl").exists():
+        return pickle.loads(kept.read_bytes())
+    difficulty, start = DIFFICULTIES[seed % 3], np.random.default_rng([seed, 2]).uniform()
+    frames = round(2.2 * beat_frames(usjax.simulation.random_heart(seed, frames=1, difficulty=difficulty)))
+    heart = usjax.simulation.random_heart(seed, frames=frames, start=start, difficulty=difficulty)
+    if cache:
+        cache.mkdir(parents=True, exist_ok=True)
+        kept.write_bytes(pickle.dumps(heart))
+    return heart
+
+
+def beat_frames(heart: SimulatedHeart) -> float:
+    return heart.anatomy.ventricle.period * heart.scanner.frame_rate
+
+
+def timing(found: np.ndarray, truth: np.ndarray, beat: float, count: int) -> np.ndarray:
+    """How many end-diastoles lie in `count` frames, how many are found, and how many found ones are false."""
+    near = np.abs(np.subtract.outer(truth, found)) <= beat / 10
+    inside = (truth > -0.5) & (truth < count - 0.5)
+    return np.array([inside.sum(), near[inside].any(axis=1).sum(), (~near.any(axis=0)).sum()])
+
+
+def small(frames: np.ndarray) -> np.ndarray:
+    return np.array([Image.fromarray(frame).resize((112, 112), Image.Resampling.BOX) for frame in frames])
+
+
+def strain_errors(found: np.ndarray, true_tracks: np.ndarray) -> tuple[float, float]:
+    """In points: of the peak global strain, and the mean over the segments. `found` holds those seven."""
+    overall, segments = longitudinal_strain(true_tracks)
+    errors = 100 * (found - np.r_[overall.min(), segments[overall.argmin()]])
+    return errors[0], np.abs(errors[1:]).mean()
+
+
+def reported(motion: Motion) -> np.ndarray:
+    """The global strain and the six segments', as the command prints them."""
+    if motion.global_strain is None or motion.segment_strain is None or motion.segment_names is None:
+        raise ValueError("there is no wall")
+    if summary := motion.over_beats():
+        return np.array(
+            [summary[name.replace(" ", "_")][0] for name in ("global longitudinal", *motion.segment_names)]
+        )
+    return np.r_[motion.global_strain.min(), motion.segment_strain[motion.global_strain.argmin()]]
+
+
+def examine(heart: SimulatedHeart, seed: int) -> tuple[dict[str, np.ndarray], dict[str, tuple[float, float]]]:
+    """The `timing` and the `strain_errors` of each way to use one heart."""
+    beat, truth, count = beat_frames(heart), heart.positions(heart.contour), len(heart.frames)
+    ends = np.arange(5) * beat - heart.times[0] * heart.scanner.frame_rate
+    first, last = ends[1:3].round().astype(int)
+    angles = np.random.default_rng([seed, 3]).uniform(0, 2 * np.pi, 3)
+
+    def fitted(frames: slice) -> tuple[Cine, Wall]:
+        cine = Cine(heart.frames[frames], heart.spacing, rf=False)
+        landmarks = truth[frames][0, [0, -1, 24]] + 2 * np.c_[np.cos(angles), np.sin(angles)]
+        screen = Screen(as_bmode(cine.frames, rf=False), cine.sector)
+        wall = choose_wall(cine, screen, 0, NodeOptions(landmarks=landmarks, view="a4c"))
+        assert wall is not None
+        return cine, wall
+
+    def measured(cine: Cine, wall: Wall) -> Motion:
+        return measure_motion(cine, np.arange(len(cine.frames)), wall.contour[::12], wall)
+
+    loop, wall = fitted(one_beat := slice(first, last + 1))
+    looped, whole = measured(loop, wall), measured(*fitted(slice(None)))
+    exact = longitudinal_strain(heart.positions(wall.contour, first)[one_beat])
+    even = wall.segments._replace(borders=np.linspace(0, 48, 7))
+    strains = {
+        "One beat, landmarks at end-diastole": reported(looped),
+        "2.2 beats, landmarks at any phase": reported(whole),
+        "The tracker alone: one beat, the true wall": reported(
+            measured(loop, Wall(truth[first], even, True))
+        ),
+        "The fit alone: one beat, the true motion": np.r_[
+            exact.overall.min(), exact.segments[exact.overall.argmin()]
+        ],
+    }
+    timings = {
+        "Simulated, 2.2 beats from any phase": timing(whole.end_diastoles, ends, beat, count),
+        "The same at 112 × 112": timing(find_beats(small(heart.frames)), ends, beat, count),
+        "Simulated, loops of one beat": timing(
+            looped.end_diastoles, np.array([0, last - first]), beat, count
+        ),
+    }
+    return timings, {name: strain_errors(found, truth[one_beat]) for name, found in strains.items()}
+
+
+def real() -> Iterator[list]:
+    cines = {name: usjax.load_cine(SAMPLE_DATA / "cines" / name).frames for name in LABELS}
+    for label, resized in ("Sample cines", np.asarray), ("The same at 112 × 112", small):
+        counts = [
+            timing(find_beats(resized(cines[name])), np.array(ends), beat, len(cines[name]))
+            for name, (beat, ends) in LABELS.items()
+        ]
+        yield [label, *np.sum(counts, axis=0)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cache", type=Path, help="a folder of your own, to keep the simulated hearts in")
+    cache = parser.parse_args().cache
+    timings, strains = zip(*(examine(simulated(seed, cache), seed) for seed in SEEDS), strict=True)
+    rows = [[name, *sum(each[name] for each in timings)] for name in timings[0]]
+    report("End-diastoles", ["", "True", "Found within a tenth of a beat", "False"], [*rows, *real()])
+    rows = []
+    for name in strains[0]:
+        overall, segments = np.transpose([each[name] for each in strains])
+        sizes = np.abs(overall)
+        worst = [sizes[np.array(SEEDS) % 3 == index].max() for index in range(3)]
+        rows.append([name, sizes.mean(), overall.mean(), (sizes > 2.5).sum(), *worst, segments.mean()])
+    header = ["", "Global, mean", "Bias", "Hearts over 2.5"]
+    header += [*(f"Worst at difficulty {each}" for each in DIFFICULTIES), "Segments, mean"]
+    report(f"Errors of strain in points, on {len(SEEDS)} simulated hearts", header, rows)
+
+
+if __name__ == "__main__":
+    main()
