@@ -1,8 +1,8 @@
 """Invented names burned into cines, and whether Tesseract can read them in what a picture may show.
 
-    python -m benchmarks.privacy [--seeds 1000 1200] [--pictures DIR]
+    python -m benchmarks.privacy [--seeds 2000 2200] [--pictures DIR]
 
-It needs the `tesseract` program and the sample cines. Seeds below 1000 were used for tuning.
+It needs the `tesseract` program and the sample cines. Seeds below 2000 were in view during tuning.
 """
 
 import argparse
@@ -109,7 +109,7 @@ def is_legible(name: str, pictures: list[Image.Image]) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(1000, 1200))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(2000, 2200))
     parser.add_argument(
         "--pictures", type=Path, help="a folder for the views of names that are not wholly hidden"
     )

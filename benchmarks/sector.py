@@ -26,7 +26,7 @@ def scores(clip: Clip, shape: tuple[int, int], rng: np.random.Generator) -> tupl
 
 def main() -> None:
     clips = {name: sample_clip(name) for name in OUTLINES}
-    clips |= {f"Simulated heart {seed}": simulated_clip(seed) for seed in range(1000, 1004)}
+    clips |= {f"Simulated heart {seed}": simulated_clip(seed) for seed in range(2000, 2004)}
     rng, table = np.random.default_rng(1000), []
     for name, clip in clips.items():
         rows, columns = clip.heart.shape

@@ -14,6 +14,8 @@ from usjax.cli import main
 from usjax.tracking import find_sector, find_showable, find_trackable
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.sector import check_moving
+from usjax.workflows.cines import scattered_nodes
+from usjax.workflows.tracking_options import NodeOptions
 
 ROWS, COLUMNS = np.mgrid[:220, :280]
 RADIUS = np.hypot(ROWS + 30, COLUMNS - 140)
@@ -127,6 +129,12 @@ def test_size_and_scale_change_neither_the_sector_nor_that_frames_are_grey():
     tall = frames.repeat(10, axis=1).repeat(2, axis=2)
     assert not is_radiofrequency(tall) and not is_radiofrequency(tall[:, 700:1500, 200:360] - 128.0)
     assert (find_sector(tall)[5::10, ::2] == sector).mean() > 0.98
+
+
+def test_nodes_in_an_enlarged_clip_keep_clear_of_the_edge():
+    frames = clip(speed=1)[:3]
+    nodes = scattered_nodes(usjax.Cine(frames.repeat(5, 1).repeat(5, 2), rf=False), 0, NodeOptions(count=20))
+    assert len(nodes) == 20 and ndimage.minimum_filter(FAN, 7)[*(nodes // 5).astype(int).T].all()
 
 
 def test_the_caller_says_whether_frames_are_rf():

@@ -19,7 +19,7 @@ SMALLEST_SIDE = 64
 LETTER, WORD, SURROUNDINGS = (5, 9), 17, 21
 """In pixels at each size: the window of a letter, the length of a word, and the rows to compare it with."""
 MARGIN = (2, 8)
-EXCESS = {"mean": 2.1, "still": 2.2, "peak": 2.2, "brightest": 2.3}
+EXCESS = {"mean": 2.25, "still": 2.2, "peak": 2.3, "brightest": 2.9}
 """How many times the strokes of its surroundings a word must hold, in each picture."""
 GOES_ON = 0.75
 """The share of that excess at which a line of text is taken to go on."""

@@ -9,7 +9,7 @@ from scipy import ndimage, optimize
 
 from usjax.tracking.screens import Mask, Picture
 
-_STRETCHED = 0.004
+_STRETCHED = 0.0015
 _TURNED = (0, 0.08, 0.02, 0.08)
 """The share of the evidence that each departure from an upright, symmetric outline must gain."""
 _SLOPES = (0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1, 1.3, 2)

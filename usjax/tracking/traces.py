@@ -19,8 +19,11 @@ def find_traces(clip: ReducedClip, inside: Mask) -> Mask:
     indices = np.unique(np.linspace(0, len(clip.frames) - 1, TRACED_FRAMES).astype(int))
     outside, beside = ~ndimage.maximum_filter(inside, width), ndimage.maximum_filter(inside, width + 4)
     pictures = list(clip.pictures(indices))
-    scrolls = (np.ptp(pictures, axis=0) > 60) & ~ndimage.maximum_filter(inside, 3 * width)
-    votes = np.sum([_traced_rows(each, inside, outside, beside, scrolls, width) for each in pictures], axis=0)
+    far = ~ndimage.maximum_filter(inside, 3 * width)
+    scrolls = (np.ptp(pictures, axis=0) > 60) & far
+    votes = np.sum(
+        [_traced_rows(each, inside, outside, beside, far, scrolls, width) for each in pictures], axis=0
+    )
     # Tissue may look like a trace for a moment. A trace is there throughout, though its peaks move.
     sure = votes >= min(2, len(pictures))
     peaks = ndimage.maximum_filter(scrolls.any(axis=1), 5) & ndimage.maximum_filter(
@@ -30,27 +33,30 @@ def find_traces(clip: ReducedClip, inside: Mask) -> Mask:
 
 
 def _traced_rows(
-    picture: Picture, inside: Mask, outside: Mask, beside: Mask, scrolls: Mask, width: int
+    picture: Picture, inside: Mask, outside: Mask, beside: Mask, far: Mask, scrolls: Mask, width: int
 ) -> Bool[np.ndarray, " row"]:
     levels = np.rint(picture).astype(np.uint8)
     contrast = ndimage.white_tophat(levels, width)
     thin = contrast > 40
     # Bright speckle hides the line within the sector, and then its part outside has to do.
+    clear = (contrast > 90) & outside
     ends = [
         (box, line)
-        for box, line in _lines((contrast > 90) & outside, 0.05, width)
+        for box, line in _lines(clear, 0.05, width)
         if scrolls[box][line].any()
+        and clear[box[0]].any(axis=0).mean() > min(0.1, 0.4 * outside[box[0]].mean())
     ]
     boxes = [
         box
         for box, line in (*_lines(thin, 0.15, width), *ends)
-        if outside[box][line].mean() > 0.1 and beside[box][line].any()
+        if outside[box][line].mean() > 0.1 and beside[box][line].any() and far[box][line].any()
     ]
     counts = np.bincount(levels[thin & inside], minlength=256)
     for ink in np.argsort(counts - ndimage.median_filter(counts, 7, mode="constant"))[-2:]:
-        for box, line in _lines(inside & (levels == ink), 0.25, width):
-            # A saturated echo keeps one level too, but its edges are soft and its thickness varies.
-            if thin[box][line].mean() > 0.7 and np.median(line.sum(axis=0)) <= 3:
+        inked = inside & (levels == ink)
+        for box, line in _lines(inked, 0.25, width, flatness=4):
+            # A saturated echo keeps one level too, but shares it with much other tissue.
+            if thin[box][line].mean() > 0.7 and line.sum() > 0.3 * inked.sum():
                 boxes.append(box)
     rows = np.zeros(len(picture), bool)
     for box in boxes:
@@ -58,14 +64,20 @@ def _traced_rows(
     return rows
 
 
-def _lines(strokes: Mask, shortest: float, width: int) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
-    """The box and pixels of each thin, level stroke that spans more than `shortest` of the columns."""
+def _lines(
+    strokes: Mask, shortest: float, width: int, flatness: float = 1.5
+) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
+    """The box and pixels of each thin stroke with a level baseline.
+
+    It spans over `shortest` of the columns, and over `flatness` times its own height.
+    """
     labels = ndimage.label(strokes, np.ones((3, 3)))[0]
     for label, box in enumerate(ndimage.find_objects(labels), 1):
         height, length = (side.stop - side.start for side in box)
-        if length > max(shortest * strokes.shape[1], 1.5 * height) and height < 0.2 * len(strokes):
+        if length > max(shortest * strokes.shape[1], flatness * height) and height < 0.2 * len(strokes):
             line = labels[box] == label
-            if line.sum() < width * length:
+            baseline = ndimage.maximum_filter1d(line, 3, axis=0).sum(axis=1).max()
+            if line.sum() < width * length and baseline > 0.45 * length:
                 yield box, line
 
 

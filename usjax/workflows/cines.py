@@ -14,10 +14,13 @@ from usjax.io.errors import FileError, concerning
 from usjax.io.locations import PathLike
 from usjax.io.points import holds_points, load_contour, load_points
 from usjax.tracking.checks import checked_points
+from usjax.tracking.screens import ReducedClip
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.tracking_options import CineOptions, NodeOptions
 
 PIXEL_MM = Quantity("millimetres", 1e-3, 20, "metres or micrometres")
+ENLARGED = 1000
+"""Grey frames of more pixels than this squared were enlarged from the scanner's own picture."""
 
 
 def read_cine(file: PathLike, options: CineOptions) -> tuple[Cine, Int[np.ndarray, " frame"]]:
@@ -72,7 +75,18 @@ def scattered_nodes(cine: Cine, first: int, options: NodeOptions) -> Real[np.nda
         mask = _mask(options.mask, cine, first, options.label)[cine.region] & sector
         if not mask.any():
             raise FileError(options.mask, "marks no pixels within the sector of echoes")
-    nodes = usjax.select_nodes(frames, options.count, mask, sector=sector, rf=cine.rf)
+    # Speckle is judged in windows of a fixed size, which in a much enlarged picture would hold none.
+    if cine.rf is False and frames[0].size > ENLARGED**2:
+        clip = ReducedClip(frames, 2 * ENLARGED // 3)
+        small = np.stack([each.round().astype(np.uint8) for each in clip.pictures(range(len(frames)))])
+        # Each small pixel stands for the top left one of its square, so that nodes stay within the masks.
+        corners = np.s_[:: clip.factor, :: clip.factor]
+        allowed = None if mask is None else mask[corners]
+        nodes = clip.factor * usjax.select_nodes(
+            small, options.count, allowed, sector=sector[corners], rf=False
+        )
+    else:
+        nodes = usjax.select_nodes(frames, options.count, mask, sector=sector, rf=cine.rf)
     return nodes + [side.start or 0 for side in cine.region]
 
 
