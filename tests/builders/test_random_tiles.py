@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import usjax
+from usjax._core.platforms import assuming
 from usjax.beamforming.aperture import Aperture
 from usjax.geometry import Points
 from usjax.models.view import View
@@ -76,6 +77,17 @@ def test_speckle_has_one_level_in_input_and_target_and_what_was_not_recorded_is_
             middle = image[np.abs(z - scan.middle) < 5][:, np.abs(x) < 9].astype(float)
             assert abs(20 * np.log10(middle.std() / SPECKLE)) < 3.5
             assert not image[z < 17].any()
+
+
+def test_a_cpu_and_a_gpu_make_the_same_tiles():
+    def images():
+        tiles = random_tiles.tiles_of(speckle(0.7, 2000), ideal(0.7, Aperture()), np.random.default_rng(1))
+        return np.array([tile[key] for tile in tiles for key in ("input", "target")], float)
+
+    with assuming("gpu"):
+        expected = images()
+    errors = np.std(images() - expected, axis=(1, 2)) / np.std(expected, axis=(1, 2))
+    assert 20 * np.log10(errors.max()) < -45
 
 
 def test_random_scenes_give_finite_tiles_that_are_not_blank():

@@ -134,7 +134,7 @@ def tiles_of(
     geometry = tuning * array.positions, FAN, tuning * scan.times, scan.steepest
     channels = channels_of(scatterers, scan.conditions, *geometry, CAPACITY)
     speckle = _speckle_level(scan)
-    receiver = jax.device_put(receiver_of(scan, rng, speckle))
+    receiver = jax.device_put(receiver_of(scan, rng, speckle, channels.shape[1]))
     fan = np.stack(np.broadcast_arrays(np.arange(len(FAN)), FAN, 0, 0), axis=-1)
     compound, formed = migrating.image_spectrum(channels, receiver, fan), []
     for which in range(INPUTS):
@@ -196,8 +196,11 @@ def _speckle_level(scan: Scan) -> float:
     )
 
 
-def receiver_of(scan: Scan, rng: np.random.Generator, speckle: float) -> Receiver:
-    """Its noise is as strong as `speckle` in one wave's image, halfway down. Half of probes ring."""
+def receiver_of(scan: Scan, rng: np.random.Generator, speckle: float, elements: int) -> Receiver:
+    """Its noise is as strong as `speckle` in one wave's image, halfway down. Half of probes ring.
+
+    It is padded to so many `elements`.
+    """
     array, conditions, times = scan.array, scan.conditions, scan.times
     depth, apodization = (
         scan.middle,
@@ -210,7 +213,7 @@ def receiver_of(scan: Scan, rng: np.random.Generator, speckle: float) -> Receive
     noise = np.exp(conditions.time_gain * scan.tuning * (np.minimum(times, 2 * scan.bottom) - 2 * depth))
     noise *= speckle / np.linalg.norm(apodization)
 
-    ringing = np.zeros((CAPACITY.elements, len(times)), np.float32)
+    ringing = np.zeros((elements, len(times)), np.float32)
     if rng.random() < 0.5:
         ringing[: array.elements] = _ringing(scan, rng) * speckle * array.pitch / math.sqrt(depth)
     first, last = scan.recorded
@@ -218,10 +221,10 @@ def receiver_of(scan: Scan, rng: np.random.Generator, speckle: float) -> Receive
     gate *= np.clip(times - 2 * first + (not first) * 4, 0, 1) * (times <= 2 * last)
     is_windowed, edge = bool(scan.apodization.f_number), scan.apodization.half_width
     return Receiver(
-        np.pad(array.positions, (0, CAPACITY.elements - array.elements)),
+        np.pad(array.positions, (0, elements - array.elements)),
         gate,
         ringing,
-        np.outer(np.arange(CAPACITY.elements) < array.elements, noise.astype(np.float32)),
+        np.outer(np.arange(elements) < array.elements, noise.astype(np.float32)),
         band,
         scan.apodization.window_at(0.9999 * TANGENTS * edge) if is_windowed else np.zeros_like(TANGENTS),
         np.array([times[0], array.width, edge if is_windowed else 0, min(scan.steepest + 0.03, 1)]),

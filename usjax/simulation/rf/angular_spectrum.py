@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Complex, Float, Int
+from jaxtyping import Complex, Float, Int, UInt32
 
 from usjax._core.batches import map_in_groups
 from usjax._core.numerics import fast_length, phasor, take
@@ -29,9 +29,37 @@ from usjax.simulation.rf.propagation import ACCELERATOR_VALUES, Spectra
 
 Parts: TypeAlias = tuple[Float[Array, "_ _"], Float[Array, "_ _"]]
 """A matrix's real and imaginary parts. A CPU vectorises their arithmetic, and not that of complex numbers."""
-Table: TypeAlias = Complex[Array, "_ _"] | Parts
 
-_TILE = 128
+
+class Packed(NamedTuple):
+    """A complex table in half precision, good to −70 dB, of which a CPU reads both parts in one word."""
+
+    words: UInt32[Array, "_ _"]
+    unit: Float[Array, ""]
+
+    @classmethod
+    def of(cls, table: Complex[Array, "_ _"]) -> "Packed":
+        unit = jnp.maximum(jnp.maximum(jnp.abs(table.real), jnp.abs(table.imag)).max() / 2**15, 1e-30)
+        real, imag = (
+            (part / unit).astype(jnp.float16).view(jnp.uint16).astype(jnp.uint32)
+            for part in (table.real, table.imag)
+        )
+        return cls(real << 16 | imag, unit)
+
+    def between(self, at: Int[Array, "a b"], fraction: Float[Array, "a b"]) -> Parts:
+        """Linear interpolation from each entry `at` to the next."""
+
+        def part(words: Array) -> Array:
+            return words.astype(jnp.uint16).view(jnp.float16).astype(jnp.float32)
+
+        low, high = isolated(lambda: [take(self.words.ravel(), at + step) for step in (0, 1)])
+        real, imag = ((part(low >> bits), part(high >> bits)) for bits in (16, 0))
+        return jax.tree.map(lambda a, b: self.unit * (a + fraction * (b - a)), *zip(real, imag, strict=True))
+
+
+Table: TypeAlias = Complex[Array, "_ _"] | Parts | Packed
+
+TILE = 128
 _FINENESS = 4  # Table steps per Nyquist step in Kz. Linear interpolation then errs by −42 dB.
 _GRAZING = (0.93, 0.995)  # Over these sines the waves fade out, or they would cross many periods in x.
 
@@ -53,7 +81,7 @@ class Cell(NamedTuple):
         cls, pitch: float, period: float, top: float, bottom: float, lowest: float, highest: float
     ) -> "Cell":
         """With a period of at least `period`."""
-        return cls(pitch, _TILE * math.ceil(period / (pitch * _TILE)), top, bottom, lowest, highest)
+        return cls(pitch, TILE * math.ceil(period / (pitch * TILE)), top, bottom, lowest, highest)
 
     @property
     def period(self) -> float:
@@ -62,11 +90,11 @@ class Cell(NamedTuple):
     @property
     def reach(self) -> int:
         """How many tiles of plane waves there are to each side of the middle one."""
-        return math.ceil(self.highest * self.period / _TILE - 0.5)
+        return math.ceil(self.highest * self.period / TILE - 0.5)
 
     @property
     def waves(self) -> int:
-        return (2 * self.reach + 1) * _TILE
+        return (2 * self.reach + 1) * TILE
 
     @property
     def step(self) -> float:
@@ -82,10 +110,10 @@ class Cell(NamedTuple):
         """The pairs of tiles on and below the diagonal, in order of the wavenumber that reaches each."""
         pairs = np.stack(np.tril_indices(2 * self.reach + 1), axis=-1) - self.reach
         pairs = pairs[np.abs(pairs).max(axis=-1).argsort(kind="stable")]
-        return pairs, (np.abs(pairs).max(axis=-1) - 0.5) * _TILE / (self.period * _GRAZING[1])
+        return pairs, (np.abs(pairs).max(axis=-1) - 0.5) * TILE / (self.period * _GRAZING[1])
 
 
-class _Waves(NamedTuple):
+class Waves(NamedTuple):
     """Plane waves of one frequency, with their complex amplitudes at the cell's middle depth."""
 
     real: Float[Array, "*wave"]
@@ -93,8 +121,8 @@ class _Waves(NamedTuple):
     place: Float[Array, "*wave"]
     """Kz, in steps of the table."""
 
-    def row(self, index: Array) -> "_Waves":
-        return _Waves(*(each[index] for each in self))
+    def row(self, index: Array) -> "Waves":
+        return Waves(*(each[index] for each in self))
 
 
 @functools.partial(jax.jit, static_argnames="cell")
@@ -113,7 +141,7 @@ def angular(
     def on_cpu() -> Array:
         table = spectrum.real, spectrum.imag
         half_at = functools.partial(_sum_by_tiles, table, width, cell)
-        return jax.lax.map(functools.partial(_echoes, half_at, cell), (wavenumbers, drive))
+        return jax.lax.map(functools.partial(echoes_of, half_at, cell), (wavenumbers, drive))
 
     def on_accelerator() -> Array:
         # Frequencies at which the array folds up the waves equally often are taken together.
@@ -126,22 +154,22 @@ def angular(
                 1
             ]  # Terms, sums and drive.
             most = ACCELERATOR_VALUES // (rows * cell.elements)
-            bands.append(map_in_groups(functools.partial(_echoes, half_at, cell), band, most))
+            bands.append(map_in_groups(functools.partial(echoes_of, half_at, cell), band, most))
         return jnp.concatenate(bands)
 
     return by_platform(cpu=on_cpu, accelerator=on_accelerator)
 
 
-def _echoes(
+def echoes_of(
     half_at: Callable[[Array], Parts], cell: Cell, inputs: tuple[Array, Array]
 ) -> Complex[Array, "transmit element"]:
     """From one frequency's wavenumber and drive. The scattering matrix is `half_at(k)` plus its transpose.
 
-    Its row r holds the waves whose order is r − `_TILE` / 2, give or take a multiple of `cell.elements`.
+    Its row r holds the waves whose order is r − `TILE` / 2, give or take a multiple of `cell.elements`.
     """
     k, weights = inputs
     transmits, elements = weights.shape
-    shift = np.exp(-1j * np.pi * _TILE * np.arange(elements) / cell.elements)[None]
+    shift = np.exp(-1j * np.pi * TILE * np.arange(elements) / cell.elements)[None]
     sent = jnp.fft.ifft(weights * shift, cell.elements)
     sent, half = jnp.concatenate([sent.real, sent.imag]), half_at(k)
     first, second = (
@@ -151,17 +179,17 @@ def _echoes(
     return jnp.fft.ifft(heard)[:, :elements] * (shift / cell.pitch**2)
 
 
-def _plane_waves(orders: Int[np.ndarray, "*wave"], k: Array, width: Values, cell: Cell) -> _Waves:
+def _plane_waves(orders: Int[np.ndarray, "*wave"], k: Array, width: Values, cell: Cell) -> Waves:
     """Those that an element sends, and hears. Beyond grazing they have no amplitude."""
     across = orders / cell.period
     directivity, down = jnp.sinc(width * across), jnp.sqrt(jnp.maximum(k**2 - across**2, 0))
     fade = jnp.clip((_GRAZING[1] - np.abs(across) / k) / (_GRAZING[1] - _GRAZING[0]), 0, 1)
     wave = fade**2 * (3 - 2 * fade) * directivity * phasor(-down * (cell.top + cell.bottom) / 2)
-    return _Waves(wave.real, wave.imag, down / cell.step)
+    return Waves(wave.real, wave.imag, down / cell.step)
 
 
 def _add_scattering(
-    total: Parts, table: Table, orders: Int[Array, "a b"], a: _Waves, b: _Waves, share: Array
+    total: Parts, table: Table, orders: Int[Array, "a b"], a: Waves, b: Waves, share: Array
 ) -> Parts:
     """total + share · amplitude(a) · amplitude(b) · spectrum(a + b), for each wave of `a` and each of `b`.
 
@@ -180,7 +208,10 @@ def _add_scattering(
 
     # A CPU vectorises these stages only when they are apart.
     at, fraction = isolated(locate)
-    spectrum = isolated(lambda: jax.tree.map(interpolate, table))
+    if isinstance(table, Packed):
+        spectrum: Array | Parts = table.between(at, fraction)
+    else:
+        spectrum = isolated(lambda: jax.tree.map(interpolate, table))
     real, imag = (spectrum.real, spectrum.imag) if isinstance(spectrum, Array) else spectrum
     cos_a, sin_a = share * a.real[:, None], share * a.imag[:, None]
     cos, sin = cos_a * b.real[None] - sin_a * b.imag[None], cos_a * b.imag[None] + sin_a * b.real[None]
@@ -189,26 +220,31 @@ def _add_scattering(
 
 def _sum_by_tiles(table: Table, width: Values, cell: Cell, k: Array) -> Parts:
     """For a CPU: one tile of pairs at a time, which stays in the cache, and only the tiles that propagate."""
-    pairs, least = cell.tiles()
-    waves = _plane_waves(np.arange(cell.waves).reshape(-1, _TILE) - cell.waves // 2, k, width, cell)
-    middle = np.add.outer(np.arange(_TILE), np.arange(_TILE)) - _TILE
+    waves = _plane_waves(np.arange(cell.waves).reshape(-1, TILE) - cell.waves // 2, k, width, cell)
+    return sum_of_tiles(table, waves, (k > cell.tiles()[1]).sum(), cell)
+
+
+def sum_of_tiles(table: Table, waves: Waves, count: Int[Array, ""], cell: Cell) -> Parts:
+    """Half of the scattering matrix, from the first `count` of `cell.tiles`. A row of `waves` is a tile."""
+    pairs, _ = cell.tiles()
+    middle = np.add.outer(np.arange(TILE), np.arange(TILE)) - TILE
 
     def add_tile(index: Array, half: Parts) -> Parts:
         a, b = jnp.asarray(pairs)[index]
-        corner = [tile * _TILE % cell.elements for tile in (a, b)]
-        old = jax.tree.map(lambda part: jax.lax.dynamic_slice(part, corner, (_TILE, _TILE)), half)
+        corner = [tile * TILE % cell.elements for tile in (a, b)]
+        old = jax.tree.map(lambda part: jax.lax.dynamic_slice(part, corner, (TILE, TILE)), half)
         sides = waves.row(a + cell.reach), waves.row(b + cell.reach)
-        new = _add_scattering(old, table, middle + (a + b) * _TILE, *sides, jnp.where(a == b, 0.5, 1.0))
+        new = _add_scattering(old, table, middle + (a + b) * TILE, *sides, jnp.where(a == b, 0.5, 1.0))
         return jax.tree.map(lambda part, tile: jax.lax.dynamic_update_slice(part, tile, corner), half, new)
 
     zeros = varying_like(jnp.zeros((cell.elements, cell.elements)), table)
-    return jax.lax.fori_loop(0, (k > least).sum(), add_tile, (zeros, zeros))
+    return jax.lax.fori_loop(0, count, add_tile, (zeros, zeros))
 
 
 def _sum_by_folds(table: Table, width: Values, cell: Cell, folds: int, k: Array) -> Parts:
     """For an accelerator: one sum over every pair of the `folds` waves that share a row, and a column."""
     size, first = cell.elements, -folds * cell.elements // 2
-    orders = first + (np.arange(size) - _TILE // 2 - first) % size + size * np.arange(folds)[:, None]
+    orders = first + (np.arange(size) - TILE // 2 - first) % size + size * np.arange(folds)[:, None]
     # The barrier keeps each wave's root and sines out of the sum, which would repeat them for each pair.
     waves = jax.lax.optimization_barrier(_plane_waves(orders, k, width, cell))
     held = jnp.asarray(np.clip(orders, -cell.waves // 2, cell.waves // 2 - 1))  # The others are silent.

@@ -2,7 +2,10 @@
 
 `angular_spectrum` compiles for each array, which on a GPU takes far longer than a scene does. Here the
 elements meet the plane waves through matrix products, so their places are data. That is more arithmetic, but
-a thousand probes compile no more than one. Lengths are in wavelengths, and times in periods.
+a thousand probes compile no more than one. A CPU cannot afford that arithmetic. It rounds the array and the
+medium's period to a few sizes, and takes the tiled sum of `angular_spectrum` as it is.
+
+Lengths are in wavelengths, and times in periods.
 """
 
 import functools
@@ -15,8 +18,20 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float, Int
 
-from usjax._core.numerics import phasor, take
-from usjax.simulation.rf.angular_spectrum import Cell, spectrum_of, spread, spreading_shape
+from usjax._core.numerics import added, phasor, take
+from usjax._core.platforms import assuming, isolated, possible_platforms
+from usjax.simulation.rf.angular_spectrum import (
+    TILE,
+    Cell,
+    Packed,
+    Parts,
+    Waves,
+    echoes_of,
+    spectrum_of,
+    spread,
+    spreading_shape,
+    sum_of_tiles,
+)
 from usjax.simulation.rf.conditions import Conditions
 
 quick_jit = functools.partial(
@@ -26,6 +41,10 @@ quick_jit = functools.partial(
 
 _FADE = 0.07  # In the sine of a plane wave's angle.
 _SCATTERERS = 2**18  # At a time.
+_BINS = 256  # That a CPU turns into samples at a time.
+_NEIGHBOURS = 4  # Bins that a CPU sums at a time, since they read nearly the same part of the table.
+_WAVES = 1024  # A CPU widens the table by so many at a time.
+_ELEMENTS = 64  # A CPU pads arrays to a multiple of so many.
 
 
 class Capacity(NamedTuple):
@@ -79,7 +98,7 @@ def channels_of(
         angles: Of the transmits.
         times: Of each channel's samples, from when its own element fired.
         steepest: The sine of the angle by which waves have faded out.
-        capacity: The compiled shapes.
+        capacity: The compiled shapes. A CPU pads to fewer elements.
     """
     cell, (low, high) = capacity.cell, conditions.band
     x, z, amplitudes = scatterers.T
@@ -88,7 +107,16 @@ def channels_of(
     secant = 1 / math.sqrt(1 - (steepest - _FADE / 4) ** 2)
     gap = min(bottom, times[-1] / (1 + secant)) * secant * steepest
     offset = max(x.max() - positions[0], positions[-1] - x.min())
-    period = min(offset + max(gap, 32), (capacity.waves[-1] - 2) / (2 * highest * steepest))
+    longest, pitch = (capacity.waves[-1] - 2) / (2 * highest * steepest), positions[1] - positions[0]
+    period = min(offset + max(gap, 32), longest)
+    if on_cpu := possible_platforms() == ("cpu",):
+        # Its sum needs a period of whole tiles of pitches, and the first element at the origin.
+        tiles = math.ceil(period / (TILE * pitch))
+        period, x = tiles * TILE * pitch, x - positions[0]
+        lacking = max(2 * highest * steepest * period + 2 - cell.waves, 0)
+        cell = cell._replace(elements=cell.elements + _WAVES // 2 * math.ceil(lacking / _WAVES))
+        elements = _ELEMENTS * math.ceil(len(positions) / _ELEMENTS)
+        capacity = capacity._replace(elements=min(elements, capacity.elements))
     duration = max((1 + secant) * bottom - times[0], times[-1] - 2 * top) + conditions.lingering
     step = max(1 / duration, (high - low) / (capacity.bins - 1))
     frequencies = low + step * np.arange(capacity.bins)
@@ -103,14 +131,13 @@ def channels_of(
         some = np.resize(points[:, first : first + _SCATTERERS].T, (_SCATTERERS, 3))
         some[len(x) - first :, 2] = 0
         grid = _spread(grid, some, cell)
-    table = _table(grid, cell)
 
     def padded(values: np.ndarray) -> np.ndarray:
         return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, capacity.elements - len(positions))])
 
     # A point comes back as the pulse itself, times its element's directivity over √distance.
     pulse = conditions.spectrum(frequencies) * step / np.sqrt(1j * frequencies / conditions.sound_speed)
-    pulse *= (positions[1] - positions[0]) / period**2
+    pulse *= pitch / period**2
     medium = conditions.sound_speed, conditions.attenuation, conditions.time_gain
     numbers = (
         period,
@@ -124,14 +151,40 @@ def channels_of(
     repeats = conditions.repeat_delays, padded(conditions.repeat_gains)
     fields = frequencies, pulse, *each, np.sin(angles), *repeats, times, np.array([*numbers, *medium])
     scan = _Scan(*jax.device_put(fields))
+    if on_cpu:
+        return _channels_on_cpu(grid, scan, count, tiles * TILE, cell)
+    return _channels_on_accelerator(
+        grid, scan, 2 * frequencies[:count] / conditions.sound_speed * steepest * period, capacity
+    )
+
+
+def _channels_on_cpu(grid: Float[Array, "z x"], scan: _Scan, count: int, pitches: int, cell: Cell) -> Array:
+    """From the first `count` bins, in a medium that repeats after so many `pitches`."""
+    with assuming("cpu"):
+        spectra = _scatter_by_tiles(_packed_table(grid, cell), scan, jnp.int32(count), pitches)
+
+    def part(first: int) -> Array:
+        some = slice(first, first + _BINS)
+        return _sample(
+            spectra[some], scan._replace(frequencies=scan.frequencies[some], pulse=scan.pulse[some])
+        )
+
+    return added(map(part, range(0, count, _BINS)))
+
+
+def _channels_on_accelerator(
+    grid: Float[Array, "z x"], scan: _Scan, needed: Float[np.ndarray, " bin"], capacity: Capacity
+) -> Array:
+    """From the first bins, each of which has `needed` plane waves."""
+    table, count = _table(grid, capacity.cell), len(needed)
     # The count of bins done stays on the device, so that the loop copies nothing to it.
     state = (
-        _zeros((capacity.bins, 2, len(angles), capacity.elements), jnp.float32),
+        _zeros((capacity.bins, 2, len(scan.sines), capacity.elements), jnp.float32),
         jax.device_put(np.int32(0)),
     )
     for first in range(0, count, capacity.together):
-        needed = 2 * frequencies[min(first + capacity.together, count) - 1] / conditions.sound_speed
-        waves = next(each for each in capacity.waves if each >= needed * steepest * period)
+        most = needed[min(first + capacity.together, count) - 1]
+        waves = next(each for each in capacity.waves if each >= most)
         state = _scatter(state, table, scan, waves, capacity.together)
     return _sample(state[0], scan)
 
@@ -143,6 +196,11 @@ _zeros = quick_jit(jnp.zeros, static_argnums=(0, 1))
 def _table(grid: Float[Array, "z x"], cell: Cell) -> Float[Array, "Kx Kz 2"]:
     spectrum = spectrum_of(grid, cell)
     return jnp.stack([spectrum.real, spectrum.imag], axis=-1)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _packed_table(grid: Float[Array, "z x"], cell: Cell) -> Packed:
+    return Packed.of(isolated(lambda: spectrum_of(grid, cell)))
 
 
 @functools.partial(quick_jit, static_argnums=2, donate_argnums=0)
@@ -166,6 +224,54 @@ def parts_of(values: Complex[Array, "*batch row column"]) -> Float[Array, "*batc
     return jnp.stack([values.real, values.imag], axis=-3)
 
 
+def _plane_waves(
+    scan: _Scan, frequency: Float[Array, ""], across: Float[Array, "*wave"]
+) -> tuple[Float[Array, "*wave"], Float[Array, "*wave"]]:
+    """An element's directivity for the waves whose Kx is `across`, and their Kz."""
+    steepest, width, obliquity, speed = scan.numbers[3:7]
+    k = frequency / speed
+    down = jnp.sqrt(jnp.maximum(k**2 - across**2, 1e-4))
+    fade = jnp.clip((steepest - jnp.abs(across) / k) / _FADE, 0, 1)
+    return jnp.sinc(width * across) * (down / k) ** (obliquity - 1) * fade**2 * (3 - 2 * fade), down
+
+
+def _drive(scan: _Scan, frequency: Float[Array, ""]) -> Complex[Array, "transmit element"]:
+    delays = scan.sines[:, None] * scan.positions[None] + scan.aberration[None]
+    return scan.sensitivity[None] * phasor(-frequency * delays)
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _scatter_by_tiles(
+    table: Packed, scan: _Scan, count: Int[Array, ""], pitches: int
+) -> Float[Array, "bin 2 transmit element"]:
+    """The spectra that the elements hear in the first `count` bins, from the waves that have not faded."""
+    (period, middle, step, steepest, _, _, speed, *_), (rows, columns) = scan.numbers, table.words.shape
+    # Of this cell, only the period and the number of waves matter.
+    cell = Cell(1.0, pitches, 0.0, 1.0, 0.0, (rows // 2 - 2) / (2 * pitches))
+    orders = np.arange(cell.waves).reshape(-1, TILE) - cell.waves // 2
+
+    def half_at(frequency: Array, tiles: Array) -> Parts:
+        directivity, down = _plane_waves(scan, frequency, orders / period)
+        wave = directivity * phasor(-middle * down)
+        waves = Waves(wave.real, wave.imag, jnp.minimum(down / step, columns / 2 - 1))
+        return sum_of_tiles(table, waves, tiles, cell)
+
+    def hear(inputs: tuple[Array, Parts]) -> Array:
+        frequency, half = inputs
+        return echoes_of(lambda _: half, cell, (frequency, isolated(_drive, scan, frequency)))
+
+    def fill(group: Array, spectra: Array) -> Array:
+        frequencies = jax.lax.dynamic_slice_in_dim(scan.frequencies, group * _NEIGHBOURS, _NEIGHBOURS)
+        reach = jnp.ceil(steepest * frequencies[-1] / speed * period / TILE - 0.5).astype(jnp.int32)
+        side = 2 * jnp.minimum(reach, cell.reach) + 1
+        halves = jax.vmap(half_at, (0, None))(frequencies, side * (side + 1) // 2)
+        heard = parts_of(jax.lax.map(hear, (frequencies, halves))) * pitches**2
+        return jax.lax.dynamic_update_slice_in_dim(spectra, heard, group * _NEIGHBOURS, 0)
+
+    blank = jnp.zeros((len(scan.frequencies), 2, len(scan.sines), len(scan.positions)), jnp.float32)
+    return jax.lax.fori_loop(0, -(-count // _NEIGHBOURS), fill, blank)
+
+
 @functools.partial(quick_jit, static_argnums=(3, 4), donate_argnums=0)
 def _scatter(
     state: tuple[Float[Array, "bin 2 transmit element"], Int[Array, ""]],
@@ -175,16 +281,12 @@ def _scatter(
     together: int,
 ) -> tuple[Array, Array]:
     """Fill in the next few bins, with the spectra that the elements hear."""
-    (spectra, first), (period, middle, step, steepest, width, obliquity, speed, *_) = state, scan.numbers
+    (spectra, first), (period, middle, step, *_) = state, scan.numbers
     orders = jnp.arange(waves) - waves // 2
     across, (rows, columns, _) = orders / period, table.shape
 
     def at(frequency: Array) -> Array:
-        k = frequency / speed
-        down = jnp.sqrt(jnp.maximum(k**2 - across**2, 1e-4))
-        fade = jnp.clip((steepest - jnp.abs(across) / k) / _FADE, 0, 1)
-        directivity = jnp.sinc(width * across) * (down / k) ** (obliquity - 1) * fade**2 * (3 - 2 * fade)
-        directivity, down = jax.lax.optimization_barrier((directivity, down))
+        directivity, down = jax.lax.optimization_barrier(_plane_waves(scan, frequency, across))
 
         place = jnp.minimum((down[:, None] + down[None]) / step, columns - 2)
         below = place.astype(jnp.int32)
@@ -193,8 +295,7 @@ def _scatter(
         low, high = take(table.reshape(-1, 2), index), take(table.reshape(-1, 2), index + 1)
         matrix = (low + fraction[..., None] * (high - low)).reshape(waves, 2 * waves)
 
-        delays = scan.sines[:, None] * scan.positions[None] + scan.aberration[None]
-        drive = scan.sensitivity[None] * phasor(-frequency * delays)
+        drive = _drive(scan, frequency)
         coupling = directivity[None] * phasor(scan.positions[:, None] * across[None] - middle * down[None])
         real, imag = coupling.real, coupling.imag
         sent = complex_product(parts_of(drive), real, imag)
