@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +14,13 @@ from usjax.enhancement.frames import map_frames
 from usjax.enhancement.interface import Batch, Method, Params
 from usjax.enhancement.requirements import Images, check_pulse
 from usjax.geometry import Grid
-from usjax.models import BandGains
+from usjax.models import BandGains, LobeNet
 from usjax.models.view import pixel_size
 
+GainNetwork: TypeAlias = BandGains | LobeNet
 
-class BandMethod(Method[BandGains]):
+
+class BandMethod(Method[GainNetwork]):
     """A gain for each direction and frequency. The network is told the pixel size and the view."""
 
     def init(self, key: jax.Array, shape: tuple[int, int]) -> Params:
@@ -28,7 +31,7 @@ class BandMethod(Method[BandGains]):
 
     @staticmethod
     def predict(
-        network: BandGains, pixel: Pixel, params: Params, batch: Batch
+        network: GainNetwork, pixel: Pixel, params: Params, batch: Batch
     ) -> Inexact[jax.Array, "batch z x"]:
         return network.apply(params, batch["input"], batch["view"], pixel, True)  # type: ignore[return-value]
 
@@ -50,7 +53,7 @@ class BandMethod(Method[BandGains]):
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _enhance_frames(
-    network: BandGains,
+    network: GainNetwork,
     pixel: Pixel,
     params: Params,
     frames: Inexact[jax.Array, "*frame z x"],

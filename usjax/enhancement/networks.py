@@ -19,7 +19,7 @@ Network: TypeAlias = str | nn.Module | type[nn.Module]
 """A built-in name, `"module:Class"`, a Flax linen class, or an instance of one."""
 Architecture: TypeAlias = Mapping[str, object]
 """A network's `name` and options, as a model's file and a run's settings hold them."""
-BUILT_IN = ("bands", "unet", "specklednet")
+BUILT_IN = ("bands", "lobenet", "unet", "specklednet")
 
 
 def find(network: Network) -> Network:

@@ -15,13 +15,14 @@ from usjax.io import models
 from usjax.io.errors import PathLike
 from usjax.io.locations import Url, locate
 from usjax.io.models import Enhancer
-from usjax.models import BandGains, UNet
+from usjax.models import BandGains, LobeNet, UNet
 
 SHIPPED = Path(__file__).parents[1] / "weights" / "enhancer.h5"
 Model: TypeAlias = Enhancer | PathLike | None
 """A stored record, a run's folder or its `model.h5`, or None for the weights that ship."""
 METHODS: dict[str, tuple[type[Method], type]] = {
     "bands": (BandMethod, BandGains),
+    "lobenet": (BandMethod, LobeNet),
     "unet": (NormalizedMethod, UNet),
 }
 

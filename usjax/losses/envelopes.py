@@ -43,6 +43,7 @@ def envelope_error(
     source: ArrayInput | None = None,
     texture_weight: Number = TEXTURE_WEIGHT,
     floor_db: Number = FLOOR_DB,
+    tissue_db: Number = math.inf,
     reference: ArrayInput = 1.0,
 ) -> Float[Array, "..."]:
     """`√(mean(Δ²) + texture_weight · Σ mean(w · ln² (texture / the target's)))`, in dB, for each image.
@@ -60,6 +61,7 @@ def envelope_error(
             clutter rather than the tissue's speckle, and texture does not count.
         texture_weight: In dB².
         floor_db: Added to both in power, so that the depth of a black region hardly counts.
+        tissue_db: Where the target is brighter than this, contrast counts even under clutter.
         reference: The amplitude of 0 dB: a number, or an array that broadcasts to the images.
 
     >>> image = jnp.exp(1j * jnp.arange(4096.0)).reshape(64, 64)
@@ -74,7 +76,7 @@ def envelope_error(
         raise ValueError(f"images must share one shape (..., z, x), not {' and '.join(map(str, shapes))}")
     refuse_channel_axis(shapes[0])
     reference = aligned("reference", numbers("reference", reference, real=True), shapes[0])
-    return _errors(images, reference, texture_weight, floor_db, tuple(pixel))
+    return _errors(images, reference, texture_weight, floor_db, tissue_db, tuple(pixel))
 
 
 @functools.partial(jax.jit, static_argnames="pixel")
@@ -83,16 +85,21 @@ def _errors(
     reference: Array,
     texture_weight: ArrayLike,
     floor_db: ArrayLike,
+    tissue_db: ArrayLike,
     pixel: tuple[float, float],
 ) -> Float[Array, "..."]:
     batch = images["target"].shape[:-2]
     references = jnp.broadcast_to(reference, batch + reference.shape[-2:])
     error = functools.partial(_error, pixel=pixel)
-    return on_each_device(error, (images, references), texture_weight, floor_db, axes=len(batch))
+    return on_each_device(error, (images, references), texture_weight, floor_db, tissue_db, axes=len(batch))
 
 
 def _error(
-    batch: tuple[dict[str, Array], Array], texture_weight: Array, floor_db: Array, pixel: tuple[float, float]
+    batch: tuple[dict[str, Array], Array],
+    texture_weight: Array,
+    floor_db: Array,
+    tissue_db: Array,
+    pixel: tuple[float, float],
 ) -> Float[Array, "..."]:
     images, reference = batch
     stride = max(int(_ROW / pixel[0] + 0.01), 1)
@@ -118,11 +125,13 @@ def _error(
         )
         return [contrast, *(jnp.sqrt(each / (far + 0.02 * blocks(jnp.add, power)) + 0.03) for each in near)]
 
-    tissue = 1 / (1 + (blocks(jnp.add, before) / blocks(jnp.add, theirs) / _CLUTTERED) ** 3)
+    clear = 1 / (1 + (blocks(jnp.add, before) / blocks(jnp.add, theirs) / _CLUTTERED) ** 3)
     found, wanted = map(textures, (ours, theirs), levels, envelopes)
     contrast, *widths = (jnp.log(a / b) for a, b in zip(found, wanted, strict=True))
-    errors = 2 * contrast**2 + sum(jnp.where(width < 0, _WIDER, _NARROWER) * width**2 for width in widths)
-    return jnp.sqrt(total + texture_weight * (tissue * errors).mean((-2, -1)) + 1e-12)
+    bright = jax.nn.sigmoid((blocks(jnp.add, levels[1]) / 2 - tissue_db) / 2)
+    errors = 2 * jnp.maximum(clear, bright) * contrast**2
+    errors += clear * sum(jnp.where(width < 0, _WIDER, _NARROWER) * width**2 for width in widths)
+    return jnp.sqrt(total + texture_weight * errors.mean((-2, -1)) + 1e-12)
 
 
 def _in_blocks(

@@ -23,6 +23,10 @@ DIRECTIONS, FREQUENCIES = 9, 4
 """Centred on Kx = −4/3 to 4/3, and on Kz = 1 to 3."""
 BANDS = 2 * DIRECTIONS * FREQUENCIES
 """Samples in each cell."""
+KZ, KX = np.meshgrid(
+    1 + np.arange(FREQUENCIES) / CELL, (np.arange(DIRECTIONS) - 4) / (2 * CELL), indexing="ij"
+)
+"""The centre of each band, as `(frequency, direction)`."""
 _MARGIN = 6  # Wavelengths of silence, which keep the image's far edge from its near one.
 
 
@@ -37,6 +41,7 @@ class Axis:
         hop: From one band to the next, in bins.
         first: The lowest bin of the lowest band.
         held: The lowest bin that the samples stand for.
+        flat_ends: Whether the first and last bands stay flat for two thirds of their outer halves.
     """
 
     pixels: int
@@ -46,6 +51,7 @@ class Axis:
     hop: int
     first: int
     held: int
+    flat_ends: bool = False
 
     def window(self, spectrum: Array) -> Array:
         """Cut a spectrum `(..., bin)` into tapered bands that overlap by half, `(..., band, bin)`."""
@@ -72,7 +78,11 @@ class Axis:
         return low, high, (low - self.first, last - high)
 
     def _tapered(self, bands: Array) -> Array:
-        taper = np.sin(np.pi * np.arange(2 * self.hop) / (2 * self.hop)).astype(np.float32)
+        place = np.tile(np.arange(2 * self.hop) / self.hop, (self.bands, 1))  # From 0 to 2 across a band.
+        if self.flat_ends:
+            place[0] = np.maximum(place[0], np.minimum(3 * place[0], 1))
+            place[-1] = np.minimum(place[-1], np.maximum(3 * place[-1] - 4, 1))
+        taper = np.sin(np.pi / 2 * place).astype(np.float32)
         return bands * jax.lax.broadcast_to_rank(taper, bands.ndim)
 
 
@@ -85,8 +95,18 @@ class Bank:
     real: bool
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], pixel: tuple[float, float], real: bool, multiple: int = 2) -> "Bank":
-        """The bank for `pixel` sizes in wavelengths, with a `multiple` of cells along each axis."""
+    def of(
+        cls,
+        shape: tuple[int, ...],
+        pixel: tuple[float, float],
+        real: bool,
+        multiple: int = 2,
+        wide: bool = False,
+    ) -> "Bank":
+        """The bank for `pixel` sizes in wavelengths, with a `multiple` of cells along each axis.
+
+        It passes Kz from 1 to 3 unchanged, or if `wide`, from 0.56 to 3.44.
+        """
         cells = [
             multiple * math.ceil((n * size + _MARGIN) / (CELL * multiple) - 1e-3)
             for n, size in zip(shape, pixel, strict=True)
@@ -97,7 +117,7 @@ class Bank:
         )
         # Complex samples too sparse to reach the carrier at Kz = 2 stand for the band about it.
         held = 0 if real else max(3 * cells[0] - down // 2, 0)
-        z = Axis(shape[0], down, cells[0], FREQUENCIES, cells[0], cells[0] // 2, held)
+        z = Axis(shape[0], down, cells[0], FREQUENCIES, cells[0], cells[0] // 2, held, wide)
         x = Axis(shape[1], across, cells[1], DIRECTIONS, cells[1] // 2, -5 * cells[1] // 2, -(across // 2))
         return cls(z, x, real)
 

@@ -9,6 +9,7 @@ from .search.staged import staged_search as staged_search
 from .search.studies import tune as tune
 from .tasks.bands import BandConfig as BandConfig
 from .tasks.enhancer import EnhancerTask as EnhancerTask
+from .tasks.lobe_net import LobeConfig as LobeConfig
 from .tasks.own_network import OwnNetworkTask as OwnNetworkTask
 from .tasks.specklednet import SpeckleConfig as SpeckleConfig
 from .tasks.specklednet import SpeckleTask as SpeckleTask

@@ -12,11 +12,17 @@ from usjax.enhancement.networks import Network
 from usjax.io.locations import PathLike, locate
 from usjax.training.presets import PRESETS
 from usjax.training.tasks.bands import BandConfig
+from usjax.training.tasks.lobe_net import LobeConfig
 from usjax.training.tasks.own_network import OwnConfig
 from usjax.training.tasks.specklednet import SpeckleConfig
 from usjax.training.tasks.unet import Config
 
-CONFIGS: dict[str, type[Config]] = {"bands": BandConfig, "unet": Config, "specklednet": SpeckleConfig}
+CONFIGS: dict[str, type[Config]] = {
+    "bands": BandConfig,
+    "lobenet": LobeConfig,
+    "unet": Config,
+    "specklednet": SpeckleConfig,
+}
 
 
 def load_config(
@@ -30,8 +36,9 @@ def load_config(
 
     Args:
         preset: By default `demo`, or with a `network` the preset that suits it.
-        network: `bands`, `unet`, `specklednet`, or your own: a Flax module, its class, or `"module:Class"`.
-            Its fields become the settings of `model`. It replaces any other network in the preset or file.
+        network: `bands`, `lobenet`, `unet`, `specklednet`, or your own: a Flax module, its class, or
+            `"module:Class"`. Its fields become the settings of `model`. It replaces any other network in the
+            preset or file.
 
     >>> load_config(overrides={"model.width": 4}, preset="paper").model.depth
     4

@@ -145,7 +145,10 @@ class EnhancerTask:
         }
         if (most := self.config.augmentation.noise_db) is not None:
             level = self._loss.reference * 10 ** (rng.uniform(most - 60, most) / 20)
-            images["input"] += level * rng.standard_normal(images["input"].shape, np.float32)
+            noise = level * rng.standard_normal(images["input"].shape, np.float32)
+            np.add(images["input"], noise, out=images["input"], where=images["input"] != 0)
+        if (share := self.config.augmentation.blank) and rng.random() < share:
+            _blank_margins(list(images.values()), rng)
         view = view.moved(window[0].start * down, window[1].start * across)
         view = view if side > 0 else view.mirrored((images["input"].shape[1] - 1) * across)
         return images | {"view": view.array()}
@@ -196,6 +199,16 @@ class EnhancerTask:
         if (theirs := model.architecture["name"]) != (ours := self.architecture["name"]):
             raise ValueError(f"{workdir or 'the shipped file'} holds another network: {theirs}, not {ours}")
         return model.params
+
+
+def _blank_margins(images: list[np.ndarray], rng: np.random.Generator) -> None:
+    """Set all but one rectangle to 0, as if the user had beamformed only that region."""
+    for axis, length in enumerate(images[0].shape):
+        kept = int(length * rng.uniform(0.25, 1))
+        first = rng.integers(length - kept + 1)
+        for image in images:
+            lines = np.moveaxis(image, axis, 0)
+            lines[:first] = lines[first + kept :] = 0
 
 
 def _name_of(function: Callable[..., object]) -> str:

@@ -26,6 +26,7 @@ class Augmentation(Settings, frozen=True):
     crop: Annotated[tuple[PositiveInt, ...], Field(max_length=2)] = (64, 64)
     flip: bool = True
     noise_db: float | None = None
+    blank: Annotated[float, Field(ge=0, le=1)] = 0.0
 
 
 class UNetOptions(Settings, frozen=True):
