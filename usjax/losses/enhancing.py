@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from usjax._core.arguments import ArrayInput, Number
+from usjax._core.arguments import ArrayInput, Number, check_array
 from usjax.losses.envelopes import FLOOR_DB, TEXTURE_WEIGHT, envelope_error
 from usjax.metrics.levels import SIGMA, local_level
+from usjax.signal import analytic_signal, as_float
 
 LEVEL_WEIGHT, FAULT_WEIGHT = 4.0, 10.0
 _SCALES = ((SIGMA, 1.0), (0.75, 2.0))
@@ -50,6 +51,7 @@ def enhancement_error(
     >>> [round(float(enhancement_error(each, clean, left, pixel=(1 / 8, 1 / 4)))) for each in (left, erased)]
     [13, 24]
     """
+    prediction, target, source = (_analytic(image) for image in (prediction, target, source))
     total = (
         envelope_error(
             prediction,
@@ -63,7 +65,7 @@ def enhancement_error(
         )
         ** 2
     )
-    images = [jnp.asarray(image) / reference for image in (prediction, target, source)]
+    images = [image / reference for image in (prediction, target, source)]
     for sigma, margin in _SCALES:
         levels = [local_level(image, pixel=pixel, floor_db=floor_db, sigma=sigma) for image in images]
         if sigma == SIGMA:
@@ -72,6 +74,11 @@ def enhancement_error(
         fault = jnp.maximum(jnp.minimum(*bounds) - ours, ours - jnp.maximum(*bounds))
         total += fault_weight * (jax.nn.relu(fault - margin) ** 2).mean((-2, -1))
     return jnp.sqrt(total)
+
+
+def _analytic(image: ArrayInput) -> Array:
+    image = as_float(check_array("each image", image, "z", "x"))
+    return image if jnp.iscomplexobj(image) else analytic_signal(image, axis=-2)
 
 
 def _power_sum(first_db: Array, second_db: Number) -> Array:
