@@ -17,7 +17,7 @@ from tests.training import pairs
 from tests.training.pairs import ACQUISITION
 from usjax.enhancement import applying, frames, open_model, requirements
 from usjax.io.models import save_enhancer
-from usjax.models import BandGains, SpeckleDNet, UNet, View
+from usjax.models import BandGains, LobeNet, SpeckleDNet, UNet, View
 
 GRID, PIXEL = pairs.grid(), (1 / 8, 1 / 4)
 IMAGES = np.stack([example["input"] for example in pairs.examples()])
@@ -46,6 +46,7 @@ def enhancer(model):
 CASES = {
     "UNet": lambda: network(UNet(2, 0, layers="cpu"), IMAGES[:, :8, :8]),
     "BandGains": lambda: network(BandGains(2, 1), IMAGES, VIEWS, pixel=PIXEL),
+    "LobeNet": lambda: network(LobeNet(2, 1, 1), IMAGES, VIEWS, pixel=PIXEL),
     "SpeckleDNet": lambda: network(
         SpeckleDNet("three", 1, 14, 2, 1, True), IMAGES[:, :14, :14], IMAGES[:, :16, :16]
     ),
@@ -97,6 +98,7 @@ def assert_same(found, expected):
     [
         ("UNet", "shard_map"),
         ("BandGains", "explicit"),
+        ("LobeNet", "explicit"),
         ("SpeckleDNet", "explicit"),
         ("SpeckleDNet", "automatic"),
         ("enhancer", "explicit"),

@@ -15,7 +15,7 @@ _SCALES = ((SIGMA, 1.0), (0.75, 2.0))
 """A Gaussian's σ in wavelengths, for tissue and for points and needles, and the dB that speckle may stray."""
 _STRUCTURE_DB = 10
 """Above the floor. What is darker counts as black, so that emptying a cyst is no fault."""
-_TISSUE_DB = 18
+_TISSUE_DB = 22
 """Above the floor. What is brighter must come back as speckle, even from under clutter."""
 
 

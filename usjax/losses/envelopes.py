@@ -128,7 +128,7 @@ def _error(
     clear = 1 / (1 + (blocks(jnp.add, before) / blocks(jnp.add, theirs) / _CLUTTERED) ** 3)
     found, wanted = map(textures, (ours, theirs), levels, envelopes)
     contrast, *widths = (jnp.log(a / b) for a, b in zip(found, wanted, strict=True))
-    bright = jax.nn.sigmoid((blocks(jnp.add, levels[1]) / 2 - tissue_db) / 2)
+    bright = jax.nn.sigmoid((blocks(jnp.add, levels[1]) / 2 - tissue_db) / 1.5)
     errors = 2 * jnp.maximum(clear, bright) * contrast**2
     errors += clear * sum(jnp.where(width < 0, _WIDER, _NARROWER) * width**2 for width in widths)
     return jnp.sqrt(total + texture_weight * errors.mean((-2, -1)) + 1e-12)

@@ -1,0 +1,79 @@
+"""The shipped enhancer's network and its loss, whatever the weights."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from tests.reference import error_db
+from tests.training import pairs
+from usjax.losses import enhancement_error, envelope_error
+from usjax.models.bands import Bank
+from usjax.training import EnhancerTask, load_config
+
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+PIXEL = (1 / 4, 1 / 3)
+
+
+def speckle(seed, shape=(129, 97)):
+    noise = np.random.default_rng(seed).standard_normal((2, *shape))
+    image = ndimage.gaussian_filter(noise[0] + 1j * noise[1], 1.2) * (-1.0) ** np.arange(shape[0])[:, None]
+    return (image / image.std()).astype("F")
+
+
+@pytest.mark.parametrize("down", [0.9, 3.1])
+def test_the_wide_bank_passes_echoes_far_from_the_stated_frequency(down):
+    z, x = np.arange(-120, 120)[:, None] / 8, np.arange(-18, 18) / 3
+    image = np.exp(-(z**2) / 25 - x**2 / 5 + 2j * np.pi * down * z).astype("F")
+    banks = (Bank.of(image.shape, (1 / 8, 1 / 3), True, wide=wide) for wide in (True, False))
+    wide, plain = (
+        jax.jit(lambda rf, bank=bank: bank.join(bank.split(rf)))(image.real[None]) for bank in banks
+    )
+    assert error_db(wide[0], image) < -55 < -30 < error_db(plain[0], image)
+
+
+def test_the_loss_is_its_formula():
+    target, source = speckle(0), 2 * speckle(1)
+    prediction = source * np.geomspace(0.02, 3, 97, dtype="f")
+
+    def level(image, sigma, *floors_db):
+        """In float64, on the grid of σ/2."""
+        power = np.abs(image.astype("D")) ** 2
+        for size in PIXEL:
+            places = np.arange(len(power)) * size
+            centres = np.linspace(0, places[-1], int(np.ceil(2 * places[-1] / sigma - 1e-6)) + 1)
+            weights = np.exp(-((places - centres[:, None]) ** 2) / (2 * sigma**2))
+            power = (weights @ power / weights.sum(axis=1, keepdims=True)).T
+        return 10 * np.log10(power + sum(10 ** (floor / 10) for floor in floors_db))
+
+    expected = float(envelope_error(prediction, target, pixel=PIXEL, source=source, tissue_db=-18)) ** 2
+    expected += 3 * np.mean((level(prediction, 2, -40) - level(target, 2, -40)) ** 2)
+    for sigma, margin in (2, 1), (0.75, 2):
+        ours, *others = (level(each, sigma, -40, -30) for each in (prediction, target, source))
+        allowed = np.clip(ours, np.min(others, axis=0) - margin, np.max(others, axis=0) + margin)
+        expected += 7 * np.mean((ours - allowed) ** 2)
+    found = enhancement_error(prediction, target, source, pixel=PIXEL, level_weight=3, fault_weight=7)
+    assert found == pytest.approx(np.sqrt(expected), rel=1e-4)
+
+
+def test_a_grey_wash_is_priced_over_hidden_tissue_and_not_in_a_cyst():
+    source, tissue = 10 * speckle(0), speckle(1)
+    for level, is_cheaper in (1, False), (0.03, True):
+        wash, speckled = (
+            enhancement_error(level * each, level * tissue, source, pixel=PIXEL)
+            for each in (0.8 * source / np.abs(source), source / 10)
+        )
+        assert (wash < speckled) == is_cheaper
+
+
+def test_blanked_margins_are_blank_in_both_images_and_get_no_noise():
+    settings = {"augmentation.crop": [12, 8], "augmentation.blank": 1, "augmentation.noise_db": 0}
+    task = EnhancerTask(load_config(overrides=settings), pairs.examples(), pairs.setup())
+    rng, ones = np.random.default_rng(0), np.ones(pairs.setup().grid.shape, "f")
+    for _ in range(10):
+        crop = task.prepare({"input": ones, "target": ones}, rng)
+        kept = crop["target"] != 0
+        np.testing.assert_array_equal(crop["input"] != 0, kept)
+        np.testing.assert_array_equal(kept, np.outer(kept.any(axis=1), kept.any(axis=0)))
+        assert 0 < kept.mean() < 1
+    assert (ones == 1).all()
