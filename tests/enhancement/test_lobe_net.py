@@ -11,7 +11,6 @@ from usjax.losses import enhancement_error, envelope_error
 from usjax.models.bands import Bank
 from usjax.training import EnhancerTask, load_config
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
 PIXEL = (1 / 4, 1 / 3)
 
 
