@@ -10,7 +10,7 @@ from usjax.losses.envelopes import FLOOR_DB, TEXTURE_WEIGHT, envelope_error
 from usjax.metrics.levels import SIGMA, local_level
 from usjax.signal import analytic_signal, as_float
 
-LEVEL_WEIGHT, FAULT_WEIGHT = 4.0, 10.0
+LEVEL_WEIGHT, FAULT_WEIGHT = 8.0, 20.0
 _SCALES = ((SIGMA, 1.0), (0.75, 2.0))
 """A Gaussian's σ in wavelengths, for tissue and for points and needles, and the dB that speckle may stray."""
 _STRUCTURE_DB = 10
@@ -49,7 +49,7 @@ def enhancement_error(
     >>> clean = jnp.exp(1j * jnp.arange(4096.0)).reshape(64, 64)
     >>> left, erased = 2 * clean, clean / 2
     >>> [round(float(enhancement_error(each, clean, left, pixel=(1 / 8, 1 / 4)))) for each in (left, erased)]
-    [13, 24]
+    [18, 33]
     """
     prediction, target, source = (_analytic(image) for image in (prediction, target, source))
     total = (
