@@ -1,4 +1,4 @@
-"""The shipped enhancer's network and its loss, whatever the weights."""
+"""LobeNet's filter bank and its loss, whatever the weights."""
 
 import jax
 import numpy as np

@@ -12,7 +12,7 @@ File = Annotated[str, Argument(metavar="FILE", help="Channel data.")]
 LOCATION, NETWORK = "PATH|URL", "NAME|MODULE:CLASS"
 NetworkToTrain = Annotated[
     str | None,
-    Option(metavar=NETWORK, help="bands, unet, specklednet, or your own Flax module, such as mynets:Net."),
+    Option(metavar=NETWORK, help="bands, lobenet, unet, specklednet, or a Flax module such as mynets:Net."),
 ]
 
 

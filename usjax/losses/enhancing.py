@@ -1,4 +1,4 @@
-"""The shipped enhancer's loss, in which erasing or inventing structure costs more than leaving clutter."""
+"""LobeNet's loss, in which erasing or inventing structure costs more than leaving clutter."""
 
 import jax
 import jax.numpy as jnp

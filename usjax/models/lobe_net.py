@@ -1,4 +1,4 @@
-"""The shipped enhancer's network: band gains that look for each artefact's source before they remove it."""
+"""Band gains that look for each artefact's source before they remove it."""
 
 import math
 

@@ -1,25 +1,32 @@
 """The settings that a run starts from, as changes to the defaults of `config`."""
 
 from usjax._core.records import Record
-from usjax.losses import objectives
+from usjax.losses import envelopes, objectives
 
 SHIPPED = "shipped"
 """As `start_from`: the weights that come with usjax."""
 
 _ENHANCER: Record = {
     "steps": 20_000,
-    "batch": 16,
     "validate_every": 2000,
-    "checkpoint_every": 2000,
+    "checkpoint_every": 1000,
     "data": {"name": "simulated_probes/random"},
-    "augmentation": {"crop": [1088, 408], "noise_db": -12, "blank": 0.2},
-    "model": {"name": "lobenet"},
+    "augmentation": {"crop": [528, 198], "noise_db": -12},
+    "model": {"name": "bands", "depth": 3},
+    "loss": {"texture_weight": envelopes.TEXTURE_WEIGHT},
     "optimizer": {"learning_rate": 3e-3, "decay_steps": 20_000, "average": 0.998},
 }
 PRESETS: dict[str, Record] = {
     "demo": {"model": {"name": "bands"}},
     "unet": {"model": {"name": "unet"}},
     "enhancer": _ENHANCER,
+    "lobenet": {
+        **_ENHANCER,
+        "batch": 16,
+        "augmentation": {"crop": [1088, 408], "noise_db": -12, "blank": 0.2},
+        "model": {"name": "lobenet"},
+        "loss": {},
+    },
     "like": {
         **_ENHANCER,
         "steps": 800,

@@ -43,7 +43,7 @@ def train(
     Args:
         workdir: The run's folder: by default `runs/demo`, or with `like`, `runs/mine`.
         recipe: The settings and the dataset, which is built if it is missing. Its `start_from` fine-tunes.
-        network: `"bands"`, `"unet"`, `"specklednet"`, or your own: a Flax module, its class, or
+        network: `"bands"`, `"lobenet"`, `"unet"`, `"specklednet"`, or your own: a Flax module, its class, or
             `"module:Class"`. By default the preset's.
         loss: Your own, `loss(prediction, target)` on normalised RF `(batch, z, x)`.
         data: Your own examples, such as `Dataset.from_pairs(...)`, in place of a stored dataset.

@@ -1,4 +1,4 @@
-"""The shipped enhancer's network: its settings, and its loss."""
+"""LobeNet: its settings, and its loss."""
 
 from collections.abc import Mapping
 from typing import ClassVar, Literal
@@ -40,7 +40,7 @@ class EnhancementLoss(EnvelopeLoss, frozen=True):
 class LobeConfig(BandConfig, frozen=True):
     """The settings of a run whose `model.name` is `lobenet`."""
 
-    preset: ClassVar[str] = "enhancer"
+    preset: ClassVar[str] = "lobenet"
     search_space: ClassVar[Mapping[str, object]] = {**BandConfig.search_space, "loss.level_weight": "0:10"}
 
     model: LobeOptions = LobeOptions()  # type: ignore[assignment]
