@@ -5,6 +5,7 @@ Pixels align as in PyTorch with `padding=1`.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -24,6 +25,7 @@ from usjax.models.layers import Layer
 Weights: TypeAlias = tuple[Kernel, Float[Array, "1 1 1 _"]]
 
 SELU_SCALE, SELU_DEPTH = 1.0507009873554805, 1.7580993408473766
+_TENSOR_WIDTH = 64
 
 
 class _Convolution(Layer):
@@ -109,6 +111,10 @@ def for_cpu(x: Features, weights: Weights, resample: str = "same", skip: Feature
 
 
 def _convolve(x: Features, kernel: Kernel, resample: str) -> Features:
+    if resample == "same" and (group := _columns_to_group(x, kernel)) > 1:
+        batch, rows, columns, _ = x.shape
+        y = _convolve(x.reshape(batch, rows, columns // group, -1), _grouped(kernel, group), resample)
+        return y.reshape(batch, rows, columns, -1)
     if resample != "up":
         stride = 2 if resample == "down" else 1
         return lax.conv_general_dilated(x, kernel, (stride,) * 2, [(1, 1)] * 2, dimension_numbers=LAYOUT)
@@ -117,6 +123,26 @@ def _convolve(x: Features, kernel: Kernel, resample: str) -> Features:
     y = lax.conv_general_dilated(x, interleaved.four_phases(kernel), (1, 1), [(0, 1)] * 2, None, None, LAYOUT)
     y = y.reshape(batch, rows, columns, 2, 2 * kernel.shape[3]).swapaxes(2, 3)
     return y.reshape(batch, 2 * rows, 2 * columns, kernel.shape[3])
+
+
+def _columns_to_group(x: Features, kernel: Kernel) -> int:
+    """How many neighbouring columns to treat as one, so that a narrow layer has `_TENSOR_WIDTH` channels.
+
+    That multiplies the arithmetic, but an H100 takes a layer and its gradients in as little as half the time.
+    """
+    inputs, outputs = kernel.shape[2:]
+    if not {inputs, outputs} <= {16, 32}:
+        return 1
+    return math.gcd(_TENSOR_WIDTH // min(inputs, outputs), x.shape[2])
+
+
+def _grouped(kernel: Kernel, group: int) -> Kernel:
+    """The kernel that does the same to groups of columns, whose channels lie side by side."""
+    _, _, inputs, outputs = kernel.shape
+    shifted = [
+        jnp.pad(kernel, [(0, 0), (group - 1 + n, 2 * group - 2 - n), (0, 0), (0, 0)]) for n in range(group)
+    ]
+    return jnp.concatenate(shifted, axis=-1).reshape(3, 3, group * inputs, group * outputs)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
