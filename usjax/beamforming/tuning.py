@@ -70,18 +70,20 @@ _CPU = Costs(
     slab=1e7,
 )
 _ACCELERATOR = Costs(
-    tap=3.3e-4,
-    table_row=0.013,
-    receive_leg=0.005,
-    migration=0.007,
-    wave_transform=0.007,
+    tap=6.5e-4,
+    table_row=0.03,
+    receive_leg=0.001,
+    migration=0.01,
+    wave_transform=0.02,
     image_transform=0.06,
-    term=1.2e-3,
+    term=2.4e-3,
     slab=1e5,
 )
 _TUNINGS = {
     "cpu": Tuning("cpu", _CPU, scratch=2**23, terms=2**23, delayed=2**22, lines=128),
-    "gpu": Tuning("gpu", _ACCELERATOR, scratch=2**26, terms=5 * 2**29, delayed=2**26, lines=8192),
+    "gpu": Tuning(
+        "gpu", _ACCELERATOR, scratch=2**26, terms=5 * 2**29, delayed=2**26, lines=8192, splines=(CUBIC,)
+    ),
     "tpu": Tuning("tpu", _ACCELERATOR, scratch=2**26, terms=2**26, delayed=2**25, lines=8192),
 }
 
