@@ -60,7 +60,7 @@ def test_a_grey_wash_is_priced_over_hidden_tissue_and_not_in_a_cyst():
     for level, is_cheaper in (1, False), (0.03, True):
         wash, speckled = (
             enhancement_error(level * each, level * tissue, source, pixel=PIXEL)
-            for each in (0.8 * source / np.abs(source), source / 10)
+            for each in (source / np.abs(source), source / 10)
         )
         assert (wash < speckled) == is_cheaper
 

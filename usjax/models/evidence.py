@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Shaped
 
+from usjax._core.numerics import added
 from usjax._core.sharding import on_each_device
 from usjax.models.bands import CELL, DIRECTIONS, FREQUENCIES, KX, KZ
 from usjax.models.cells import SILENCE, Cells, Samples, blur
@@ -61,7 +62,7 @@ def evidence_of(
 
 def halved(values: Float[Array, "batch down across ..."]) -> Float[Array, "batch row column ..."]:
     """The mean of each block of 2 × 2."""
-    return sum(values[:, row::2, column::2] for row in (0, 1) for column in (0, 1)) / 4
+    return added(values[:, row::2, column::2] for row in (0, 1) for column in (0, 1)) / 4
 
 
 def _recorded(

@@ -51,4 +51,5 @@ def twin_of(view: View, x: Values, z: Values, Kx: Values, Kz: Values, side: Valu
     reach = (path - element * sent_x) / (1 + other_sine * sent_x + other_cosine * sent_z)
     directivity = other_cosine * jnp.abs(jnp.sinc(view.width * frequency * other_sine))
     exists = (cosine > 0.1) & (jnp.abs(other_sine) < _GRAZING)
-    return Twin(element + reach * other_sine, reach * other_cosine, exists * directivity, is_received)
+    place = element + reach * other_sine, reach * other_cosine
+    return Twin(*place, jnp.where(exists, directivity, 0), jnp.asarray(is_received))

@@ -146,7 +146,7 @@ class EnhancerTask:
         if (most := self.config.augmentation.noise_db) is not None:
             level = self._loss.reference * 10 ** (rng.uniform(most - 60, most) / 20)
             noise = level * rng.standard_normal(images["input"].shape, np.float32)
-            np.add(images["input"], noise, out=images["input"], where=images["input"] != 0)
+            images["input"] += noise * (images["input"] != 0)
         if (share := self.config.augmentation.blank) and rng.random() < share:
             _blank_margins(list(images.values()), rng)
         view = view.moved(window[0].start * down, window[1].start * across)
