@@ -90,9 +90,13 @@ def _evidence(clip: ReducedClip) -> tuple[Picture, Picture]:
     changing = np.zeros(mean.shape, bool)
     for box in ndimage.find_objects((change > 0).astype(np.uint8)):  # Less any bars that pad a video.
         quiet, busy = np.percentile(smooth[box], [10, 97])
+        # On black, which clips half of the noise, the opening removes the rest. On a grey menu it does not.
+        quiet = max(quiet, 0.5 * np.percentile(ndimage.uniform_filter(with_thin, 3)[box], 10))
         # Compression leaves noise in some blocks and none in others. Two corners of a fan's box show both.
         noise = max(min(quiet, 0.2 * busy), min(sorted(_corner_levels(smooth[box]))[1], 0.08 * busy))
         changing = _large_areas((np.minimum(smooth, 2 * change) > max(2.2 * noise, 0.02 * busy)) & ~rippling)
+        if (plainly := _thick(changing & (smooth > 4 * noise), 3)).any():  # Noise alone never reaches this.
+            changing = connected(changing, plainly)
         changing &= changing.mean() >= 0.01
     low, high = ndimage.minimum_filter(mean, 5), ndimage.maximum_filter(mean, 5)
     least = 0.5 + 4 * noise / np.sqrt(len(clip.sampled))
