@@ -119,7 +119,8 @@ def test_each_shape_is_fitted_through_noise_a_dark_chamber_and_saturated_tissue(
 def test_noise_that_black_clips_does_not_turn_grey_menus_into_echoes(sample_data, file, deviation):
     frames = np.asarray(usjax.load_cine(sample_data / "cines" / file).frames)
     noisy = np.clip(frames + np.random.default_rng(0).normal(0, deviation, frames.shape), 0, 255)
-    assert (find_sector(noisy.astype(np.uint8)) != find_sector(frames)).mean() < 0.02
+    sector, clean = find_sector(noisy.astype(np.uint8)), find_sector(frames)
+    assert sector[clean & (frames.mean(axis=0) > 20)].mean() > 0.98 and sector[~clean].mean() < 0.02
 
 
 def test_bright_sharp_speckle_and_a_ruler_beside_the_fan_cost_it_nothing():

@@ -11,8 +11,7 @@ from usjax.beamforming.upsampling import CUBIC, LINEAR, Spline
 class Costs(NamedTuple):
     """Nanoseconds for one pass through each inner loop, from which `auto` chooses.
 
-    A CPU's are measured. An accelerator's are modelled on an H100, from the instructions at 30 T/s and the
-    bytes at 3 TB/s.
+    A CPU's are measured. An accelerator's are rounded from the kernels' times in a profile on an H100.
     """
 
     tap: float
@@ -81,9 +80,7 @@ _ACCELERATOR = Costs(
 )
 _TUNINGS = {
     "cpu": Tuning("cpu", _CPU, scratch=2**23, terms=2**23, delayed=2**22, lines=128),
-    "gpu": Tuning(
-        "gpu", _ACCELERATOR, scratch=2**26, terms=5 * 2**29, delayed=2**26, lines=8192, splines=(CUBIC,)
-    ),
+    "gpu": Tuning("gpu", _ACCELERATOR, scratch=2**26, terms=5 * 2**29, delayed=2**26, lines=8192),
     "tpu": Tuning("tpu", _ACCELERATOR, scratch=2**26, terms=2**26, delayed=2**25, lines=8192),
 }
 
