@@ -245,5 +245,5 @@ def test_what_never_ends(tmp_path, monkeypatch):
     for read in usjax.load, usjax.load_cine, load_patches, lambda path: usjax.load_cine(path.parent):
         assert_refused(read, tmp_path / "0.png", "not a regular file")
     monkeypatch.setattr(streams, "MAX_TEXT_BYTES", 2**10)
-    for read in load_points, lambda path: usjax.load(FIXTURES / "one-wave.uff", describe=path):
-        assert_refused(read, "/dev/zero", LIMIT)
+    assert_refused(load_points, "/dev/zero", "not a regular file")
+    assert_refused(lambda path: usjax.load(FIXTURES / "one-wave.uff", describe=path), "/dev/zero", LIMIT)

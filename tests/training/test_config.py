@@ -7,7 +7,7 @@ from usjax.training import load_config
 def test_the_paper_preset_is_the_papers():
     config = load_config(preset="paper")
     assert (config.batch, config.length(16_077)) == (16, 20_097)  # 20 epochs
-    assert config.augmentation.model_dump() == {"crop": (), "flip": False, "noise_db": None}
+    assert config.augmentation.model_dump() == {"crop": (), "flip": False, "noise_db": None, "blank": 0.0}
     assert config.model.model_dump(exclude={"remat"}) == {
         "name": "unet",
         "width": 16,
@@ -59,7 +59,7 @@ def test_a_byte_order_mark_and_crlf_change_nothing(tmp_path):
         ("optimizer.learning_rate=nan", "learning_rate cannot be nan"),
         ("model.dtype=half", "'float32' or 'bfloat16'"),
         ("batch", "name=value"),
-        ("model.name=resnet", "choose bands or unet"),
+        ("model.name=resnet", "choose bands or lobenet or unet"),
     ],
 )
 def test_bad_settings_are_named(assignment, message):

@@ -23,8 +23,6 @@ _PIXELS, _WAVES = 2**21, 96
 """The most whose transmit delays are held at once."""
 _ELEMENTS = 8
 """The fewest that share those delays in one kernel."""
-_THREADS = 2**18
-"""How many an H100 runs at once. With fewer pixels than that, it would mostly wait for memory."""
 _STRIP = 1024
 """Pixels whose receive delays stay in the cache while every frame uses them."""
 
@@ -83,9 +81,6 @@ def _sum(
             echoes = _echoes(table if setup.analytic else table.real, setup, transmit, receive)
             if by_element:
                 return total, fused_sum(echoes, (2,), setup.tuning)
-            if total.size < _THREADS and echoes.shape[2] > 1:  # Give each wave threads of its own.
-                by_wave = jax.lax.optimization_barrier(fused_sum(echoes, (3,), setup.tuning))
-                return total + by_wave.sum(axis=2), None
             return total + fused_sum(echoes, (2, 3), setup.tuning), None
 
         total, groups = jax.lax.scan(add_elements, total, element_groups)

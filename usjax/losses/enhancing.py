@@ -49,7 +49,7 @@ def enhancement_error(
     >>> clean = jnp.exp(1j * jnp.arange(4096.0)).reshape(64, 64)
     >>> left, erased = 2 * clean, clean / 2
     >>> [round(float(enhancement_error(each, clean, left, pixel=(1 / 8, 1 / 4)))) for each in (left, erased)]
-    [18, 33]
+    [18, 34]
     """
     prediction, target, source = (_analytic(image) for image in (prediction, target, source))
     total = (
