@@ -83,19 +83,19 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--out", type=Path, default=Path("runs/decorrelation"), help="A folder.")
     for name, default, meaning in [
-        ("train", 64, "Scenes to train on."),
-        ("test", 32, "Scenes to score."),
-        ("elements", 96, "Of the paper's 192."),
-        ("rows", 576, "Of an image, λ/8 apart."),
-        ("columns", 288, "Of an image, λ/4 apart."),
-        ("width", 16, "Of the U-Net. The paper's is 16."),
-        ("depth", 3, "Of the U-Net. The paper's is 4."),
-        ("batch", 8, "Crops in a step."),
-        ("steps", 3000, "Of a run."),
+        ("train", 24, "Scenes to train on."),
+        ("test", 12, "Scenes to score."),
+        ("elements", 64, "Of the paper's 192."),
+        ("rows", 384, "Of an image, λ/8 apart."),
+        ("columns", 160, "Of an image, λ/4 apart."),
+        ("width", 8, "Of the U-Net. The paper's is 16."),
+        ("depth", 2, "Of the U-Net. The paper's is 4."),
+        ("batch", 4, "Crops in a step."),
+        ("steps", 800, "Of a run."),
         ("seeds", 3, "Runs of each loss at each level."),
     ]:
         parser.add_argument(f"--{name}", type=int, default=default, help=meaning)
-    parser.add_argument("--crop", type=int, nargs=2, default=[192, 64], help="Rows and columns.")
+    parser.add_argument("--crop", type=int, nargs=2, default=[96, 48], help="Rows and columns.")
     parser.add_argument(
         "--seconds", type=float, help="Shorten every run alike, to train for about so long in all."
     )

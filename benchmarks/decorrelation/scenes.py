@@ -43,7 +43,8 @@ class Level(NamedTuple):
 
 LEVELS = (Level(0, -100), Level(2e-3, -12), Level(3.5e-3, -6), Level(5e-3, -2), Level(8e-3, 2))
 IN_VIVO = 3
-"""The level most like the paper's test set, whose inputs are 8.7 dB brighter than their targets."""
+"""The level most like the paper's test set, whose inputs are 8.7 dB brighter than their targets, and whose
+MSLAE images are 9.5 dB darker."""
 
 
 def normalized_pairs(settings: Simulation) -> tuple[Pairs, Pairs]:
