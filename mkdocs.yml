@@ -3,6 +3,7 @@ site_description: Ultrafast ultrasound in JAX
 use_directory_urls: false # so that site/index.html opens from the disk
 hooks: [docs/hooks.py]
 exclude_docs: |
+  draw.py
   hooks.py
   __pycache__/
 watch: [README.md, usjax]

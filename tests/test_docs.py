@@ -282,8 +282,9 @@ def test_speckle_gives_what_it_says(run):
 
 def test_the_readmes_loss(run):
     names = run("README.md")
-    rf, loss = names["rf"], names["loss"]
-    assert loss(rf, rf)[0] == 0 < loss(2 * rf, rf)[0]
+    pair, gradient, constants = names["pair"], names["gradient"], names["constants"]
+    downhill = pair["input"] * (1 - 0.01 * np.sign(gradient * pair["input"]))
+    assert 0 < usjax.losses.kld_mslae(downhill, pair["target"], **constants) < names["loss"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,47 @@
+"""Draw the manual's pictures of jobs from simulated data: `python docs/draw.py [NAME ...]`.
+
+Of the others, `demo.png` is the `comparison.png` of `usjax demo`, and `decorrelation.png` comes from
+`python -m benchmarks.decorrelation`.
+"""
+
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+
+from usjax import workflows
+from usjax.workflows import BeamformerOptions, ScannerOptions
+
+PICTURES = Path(__file__).resolve().parent / "pictures"
+
+
+def _keep(drawn: str, name: str, width: int = 1100) -> None:
+    """As a JPEG, since speckle makes a PNG five times as large."""
+    picture = Image.open(drawn).convert("RGB")
+    picture.thumbnail((width, picture.height), Image.Resampling.LANCZOS)
+    picture.save(PICTURES / f"{name}.jpg", quality=85)
+
+
+def _scan(waves: int) -> str:
+    scanner = ScannerOptions(probe="L7-4", waves=waves, depth_mm=35)
+    workflows.simulate("scan.h5", scanner=scanner, phantom="tissue", physics="waves", seed=1)
+    return "scan.h5"
+
+
+def beamform() -> None:
+    workflows.beamform(_scan(waves=15), "images.png", processing=BeamformerOptions(f_number=1.5))
+    _keep("images.png", "beamform", width=600)
+
+
+def enhance() -> None:
+    workflows.enhance(_scan(waves=1), "enhanced.png")
+    _keep("enhanced.png", "enhance")
+
+
+if __name__ == "__main__":
+    for draw in beamform, enhance:
+        if draw.__name__ in sys.argv or not sys.argv[1:]:
+            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+                draw()
