@@ -1,4 +1,5 @@
 from . import beamforming as beamforming
+from . import doppler as doppler
 from . import evaluation as evaluation
 from . import geometry as geometry
 from . import io as io

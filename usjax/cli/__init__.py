@@ -17,6 +17,7 @@ from usjax.cli import (
     beamform,
     dataset,
     demo,
+    doppler,
     enhance,
     evaluate,
     info,
@@ -42,6 +43,7 @@ app = typer.Typer(
 )
 app.command()(command(info.info))
 app.command()(command(beamform.beamform))
+app.command()(command(doppler.doppler))
 app.command()(command(measure.measure))
 app.command()(command(simulate.simulate))
 app.command()(command(enhance.enhance))

@@ -7,7 +7,7 @@ from usjax.workflows.options import RecordingOptions
 
 
 def info(file: File, reading: RecordingOptions) -> None:
-    """Show the parameters of a recording or a cine, and where each came from.
+    """Show the parameters of a recording, a cine or Doppler maps, and where each came from.
 
     For an unknown layout, list what the file holds and print a descriptor to fill in.
     """

@@ -8,16 +8,18 @@ from usjax import workflows
 from usjax.cli.forms import LOCATION
 from usjax.cli.text import say
 from usjax.workflows.declaring import Help
+from usjax.workflows.flow_options import VesselOptions
 from usjax.workflows.options import PhantomKind, PhysicsKind, Rows, ScannerOptions
 
 
 def simulate(
     out: Annotated[str, Option("--out", "-o", metavar=LOCATION, help="The HDF5 file to write.")],
     scanner: ScannerOptions,
+    vessel: VesselOptions,
     phantom: PhantomKind = None,
     physics: PhysicsKind = "ideal",
     point_mm: Annotated[Rows | None, Help("A point target. Repeat it.", "X,Z", "rows")] = None,
-    frames: Annotated[int, Option(min=1, help="Each has a phantom and noise of its own.")] = 1,
+    frames: Annotated[int, Option(min=1, help="Each has its own phantom, except for a vessel.")] = 1,
     noise_db: Annotated[float | None, Option(help="The level of electronic noise. None by default.")] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed gives the same file.")] = 0,
 ) -> None:
@@ -25,6 +27,7 @@ def simulate(
     done = workflows.simulate(
         out,
         scanner=scanner,
+        vessel=vessel,
         phantom=phantom,
         physics=physics,
         point_mm=point_mm,

@@ -9,6 +9,10 @@ from .cines.loading import load_cine as load_cine
 from .errors import FileError as FileError
 from .errors import concerning as concerning
 from .errors import reading as reading
+from .flow import Flow as Flow
+from .flow import Spectra as Spectra
+from .flow import load_flow as load_flow
+from .flow import writing_flow as writing_flow
 from .images import Images as Images
 from .images import load_images as load_images
 from .outputs.atomic import replacing as replacing

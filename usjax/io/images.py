@@ -51,7 +51,7 @@ def load_images(path: PathLike, *, frames: int | slice | Sequence[int] | np.ndar
         else:
             hdf5.check_format(tree, hdf5.IMAGES)
             is_rf = "envelope" not in tree
-            data, grid = tree.stored("image" if is_rf else "envelope"), _grid(tree)
+            data, grid = tree.stored("image" if is_rf else "envelope"), stored_grid(tree)
         shape = grid.shape[::-1] if picmus else grid.shape
         before = tree.stored("input") if is_rf and "input" in tree else None
         if before is not None and before.shape != data.shape:
@@ -60,7 +60,7 @@ def load_images(path: PathLike, *, frames: int | slice | Sequence[int] | np.ndar
             raise ValueError(f"its images of shape {data.shape} do not fit axes of {shape}")
         if not 0 < (count := data.shape[0] if len(data.shape) == 3 else 1) <= MAX_FRAMES:
             raise ValueError(f"has {count:,} frames, which is none or past the limit of {MAX_FRAMES:,}")
-        chosen, settings = choose("frames", frames, count), _settings(tree)
+        chosen, settings = choose("frames", frames, count), stored_settings(tree)
 
     def read(data: Stored, frame: int) -> np.ndarray:
         with reading(path):
@@ -73,14 +73,14 @@ def load_images(path: PathLike, *, frames: int | slice | Sequence[int] | np.ndar
     return Images(grid, chosen.tolist(), functools.partial(read, data), settings, read_input)
 
 
-def _settings(tree: Tree) -> dict[str, object]:
+def stored_settings(tree: Tree) -> dict[str, object]:
     with contextlib.suppress(json.JSONDecodeError):  # The images are of use without them.
         if isinstance(settings := json.loads(tree.text("settings") or "{}"), dict):
             return settings
     return {}
 
 
-def _grid(tree: Tree) -> Grid | PolarGrid:
+def stored_grid(tree: Tree) -> Grid | PolarGrid:
     if "radii" in tree:
         return PolarGrid(tree.array("angles"), tree.array("radii"), tree.number("apex"))
     return Grid(tree.array("x"), tree.array("z"))

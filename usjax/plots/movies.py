@@ -28,8 +28,7 @@ def writing_movie(
 
     All frames share one 0 dB, the brightest pixel of any, so they wait on disk until the last is in.
     """
-    if (suffix := locate(path).suffix.lower()) not in ENCODINGS:
-        raise ValueError(f"a movie's name must end in {' or '.join(ENCODINGS)}, unlike {path}")
+    suffix = movie_suffix(path)
     peaks: list[float] = []
 
     def write(images: ArrayLike) -> None:
@@ -45,6 +44,12 @@ def writing_movie(
         encode(draft, _render(panels, title, dynamic_range), fps, suffix)
 
 
+def movie_suffix(path: PathLike) -> str:
+    if (suffix := locate(path).suffix.lower()) not in ENCODINGS:
+        raise ValueError(f"a movie's name must end in {' or '.join(ENCODINGS)}, unlike {path}")
+    return suffix
+
+
 def encode(path: Path, pictures: Iterator[np.ndarray], fps: float, suffix: str) -> None:
     """Write grey or RGB pictures of even sides in the format that `suffix` names."""
     import av
@@ -58,6 +63,8 @@ def encode(path: Path, pictures: Iterator[np.ndarray], fps: float, suffix: str) 
         for index, picture in enumerate(pictures):
             if index == 0:
                 (encoder.height, encoder.width), encoder.pix_fmt = picture.shape[:2], pixel_format
+                if codec == "gif" and picture.ndim == 3:
+                    encoder.pix_fmt = "rgb8"
             movie.mux(
                 stream.encode(av.VideoFrame.from_ndarray(picture, "gray" if picture.ndim == 2 else "rgb24"))
             )

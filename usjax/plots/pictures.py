@@ -1,13 +1,13 @@
 """B-mode pictures with millimetre axes."""
 
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
-from matplotlib.colors import Normalize
+from matplotlib.colors import Colormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from numpy.typing import ArrayLike
@@ -76,16 +76,24 @@ def draw_bmode(
     axes: Axes, image_db: ArrayLike, grid: Grid, *, range_db: tuple[float, float] = (-60.0, 0.0)
 ) -> AxesImage | QuadMesh:
     """Draw a `(z, x)` image in dB on `axes`, and return what a colour bar needs."""
-    image_db, extent, shades = np.clip(image_db, *range_db), _extent(grid), Normalize(*range_db)
+    return draw_image(axes, np.clip(image_db, *range_db), grid, "gray", Normalize(*range_db))
+
+
+def draw_image(
+    axes: Axes, values: ArrayLike, grid: Grid, colors: str | Colormap, shades: Normalize
+) -> AxesImage | QuadMesh:
+    """Draw any map on millimetre axes."""
+    extent = _extent(grid)
     steps = [np.diff(axis) for axis in (grid.x, grid.z)]
     picture: AxesImage | QuadMesh
     if all(np.allclose(step, step[:1], rtol=0.01, atol=0) for step in steps):
         # Grey is linear in decibels, so resample those: four channels of colour cost several times more.
-        picture = axes.imshow(image_db, "gray", shades, extent=extent, interpolation_stage="data")
+        stage: Literal["data", "rgba"] = "data" if colors == "gray" else "rgba"
+        picture = axes.imshow(values, colors, shades, extent=extent, interpolation_stage=stage)
     else:
         # Rasterised, or a PDF would hold a rectangle for each pixel.
         picture = axes.pcolormesh(
-            1e3 * grid.x, 1e3 * grid.z, image_db, cmap="gray", norm=shades, rasterized=True
+            1e3 * grid.x, 1e3 * grid.z, values, cmap=colors, norm=shades, rasterized=True
         )
     axes.set(xlabel="x (mm)", ylabel="z (mm)", aspect="equal", ylim=extent[2:])
     return picture

@@ -1,4 +1,4 @@
-"""Channel data from phantoms, and cines of a beating heart."""
+"""Channel data from phantoms and vessels, and cines of a beating heart."""
 
 from usjax.simulation.heart.anatomy import Ventricle
 from usjax.simulation.heart.cine import SimulatedHeart, random_heart, simulate_heart
@@ -8,6 +8,7 @@ from usjax.simulation.rf.echoes import simulate
 from usjax.simulation.rf.phantoms import Phantom, point_phantom, random_phantom, uniform_phantom
 from usjax.simulation.rf.physics import Physics, Pulse, Reverberation
 from usjax.simulation.rf.tissue import Canvas, tissue_phantom
+from usjax.simulation.rf.vessels import Vessel, simulate_vessel
 
 __all__ = [
     "Canvas",
@@ -18,6 +19,7 @@ __all__ = [
     "Scanner",
     "SimulatedHeart",
     "Ventricle",
+    "Vessel",
     "point_phantom",
     "random_heart",
     "random_phantom",
@@ -26,6 +28,7 @@ __all__ = [
     "random_pulse",
     "simulate",
     "simulate_heart",
+    "simulate_vessel",
     "tissue_phantom",
     "uniform_phantom",
 ]

@@ -15,6 +15,10 @@ from .enhancing import enhance as enhance
 from .evaluating import ClassifierEvaluation as ClassifierEvaluation
 from .evaluating import Evaluation as Evaluation
 from .evaluating import evaluate as evaluate
+from .flow import Doppler as Doppler
+from .flow import doppler as doppler
+from .flow_options import DopplerOptions as DopplerOptions
+from .flow_options import VesselOptions as VesselOptions
 from .grids import choose_grid as choose_grid
 from .measuring import Measurements as Measurements
 from .measuring import measure as measure

@@ -40,8 +40,8 @@ DataDir = Annotated[
 DemoNetwork = Annotated[Literal["bands", "unet"], Help("Band gains, or a small one of the paper's U-Net.")]
 DynamicRange = Annotated[float, Help("Of the pictures.", "DB", min=1)]
 PhantomKind = Annotated[
-    Literal["random", "tissue", "uniform", "points"] | None,
-    Help("Random inclusions (the default), layers and vessels, plain speckle, or points."),
+    Literal["random", "tissue", "uniform", "points", "vessel"] | None,
+    Help("Random inclusions (the default), layers and vessels, plain speckle, points, or blood flow."),
 ]
 PhysicsKind = Annotated[
     Literal["ideal", "waves", "random"],

@@ -13,6 +13,8 @@ from usjax.io.channels.recording import Recording
 from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, parameters
 from usjax.io.containers.opening import UnknownContainerError
 from usjax.io.locations import PathLike, locate
+from usjax.io.outputs import hdf5
+from usjax.workflows.flow_info import describe_flow
 from usjax.workflows.options import RecordingOptions
 
 
@@ -21,7 +23,7 @@ class Info:
     """What a file holds.
 
     Attributes:
-        recording, parameters: If a reader knows its layout. A cine has only parameters.
+        recording, parameters: If a reader knows its layout. A cine and Doppler maps have only parameters.
         descriptor: Otherwise, a list of its arrays and a TOML descriptor to fill in.
     """
 
@@ -34,9 +36,11 @@ def info(file: PathLike, *, reading: RecordingOptions = RecordingOptions()) -> I
     """Give a recording's parameters and where each came from, or for an unknown layout a descriptor.
 
     Args:
-        file: Channel data, or a cine.
+        file: Channel data, a cine, or Doppler maps.
         reading: How to read it.
     """
+    if hdf5.format_of(file) == hdf5.DOPPLER:
+        return Info(None, describe_flow(file))
     try:
         recording = read_recording(file, reading)
     except usjax.io.UnknownLayoutError:
@@ -99,11 +103,14 @@ def provenance_settings(file: PathLike, recording: Recording, reading: Recording
 
 def stored_assumptions(settings: Mapping[str, object]) -> list[Parameter]:
     """What was assumed of a recording, from the `provenance_settings` that its images keep."""
+    return [each for each in stored_parameters(settings) if each.is_assumed]
+
+
+def stored_parameters(settings: Mapping[str, object]) -> list[Parameter]:
     stored = settings.get("parameters")
     texts = stored.items() if isinstance(stored, dict) else ()
     matches = [(name, re.fullmatch(r"(.*?) \((.*)\)", str(text))) for name, text in texts]
-    found = [Parameter(name, match[1], match[2]) for name, match in matches if match]
-    return [each for each in found if each.is_assumed]
+    return [Parameter(name, match[1], match[2]) for name, match in matches if match]
 
 
 def reading_notes(recording: Recording) -> list[str]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Literal
 
 import jax
@@ -12,7 +13,9 @@ from usjax._core.arguments import whole
 from usjax.acquisition import Acquisition
 from usjax.geometry import Transmits
 from usjax.io.locations import Location, PathLike, locate
+from usjax.simulation.rf.vessels import Vessel, vessel_frames
 from usjax.workflows.declaring import OptionError, check_option
+from usjax.workflows.flow_options import VesselOptions
 from usjax.workflows.grids import choose_grid
 from usjax.workflows.options import GridOptions, PhantomKind, PhysicsKind, Rows, ScannerOptions
 from usjax.workflows.rois import checked_rows
@@ -35,7 +38,8 @@ def simulate(
     out: PathLike,
     *,
     scanner: ScannerOptions = ScannerOptions(),
-    phantom: Literal["random", "tissue", "uniform", "points"] | None = None,
+    phantom: Literal["random", "tissue", "uniform", "points", "vessel"] | None = None,
+    vessel: VesselOptions = VesselOptions(),
     physics: Literal["ideal", "waves", "random"] = "ideal",
     point_mm: Rows | None = None,
     frames: int = 1,
@@ -47,12 +51,15 @@ def simulate(
     Args:
         out: The HDF5 file to write.
         scanner: The probe, the waves and the depth.
-        phantom: Random inclusions (the default), layers and vessels, plain speckle, or nine points.
+        phantom: Random inclusions (the default), layers and vessels, plain speckle, nine points, or blood
+            that flows through a `vessel`.
+        vessel: Its flow, its tissue and the pulse repetition frequency.
         physics: `waves` adds spreading and the array's edges. `random` adds aberration, reverberation and
             noise too.
         point_mm: An `(x, z)` for each point target, in place of the nine.
-        frames: How many. Each has a phantom and noise of its own.
-        noise_db: The level of electronic noise, relative to the echoes' RMS. By default there is none.
+        frames: How many. Each has a phantom and noise of its own, except that a vessel's follow in time.
+        noise_db: The level of electronic noise, relative to the echoes' RMS, or in a vessel to the blood's.
+            By default there is none.
         seed: The same seed gives the same file.
     """
     check_option("phantom", phantom, PhantomKind)
@@ -62,6 +69,12 @@ def simulate(
     if points and phantom not in (None, "points"):
         raise OptionError(f"`point_mm` cannot be used with `phantom` {phantom}")
     phantom = phantom or ("points" if points else "random")
+    if phantom != "vessel" and (
+        changed := [name for name, value in vars(VesselOptions()).items() if getattr(vessel, name) != value]
+    ):
+        raise OptionError("it needs `phantom` vessel", changed[0])
+    if phantom == "vessel" and physics != "ideal":
+        raise OptionError(f"`phantom` vessel cannot be used with `physics` {physics}")
     acquisition, depth = _acquisition(scanner), 1e-3 * scanner.depth_mm
     # Long enough for the echo from the deepest point to reach the furthest element.
     path = depth + math.hypot(depth, np.ptp(acquisition.probe.positions[:, 0]) / 2)
@@ -93,9 +106,30 @@ def simulate(
 
     shape = (frames, len(acquisition.transmits), acquisition.probe.elements, samples)
     settings = vars(scanner) | {"phantom": phantom, "physics": physics, "noise_db": noise_db, "seed": seed}
-    recording = usjax.Recording(usjax.io.Channels(shape, np.float32, frame), acquisition)
+    read: Callable[[int], np.ndarray] = frame
+    times = None
+    if phantom == "vessel":
+        rate, flow = vessel.prf / shape[1], _vessel(vessel, depth)
+        read, times = (
+            vessel_frames(flow, acquisition, samples, rate, noise_db, seed),
+            np.arange(frames) / rate,
+        )
+        settings |= {"vessel": vars(flow)}
+    recording = usjax.Recording(usjax.io.Channels(shape, np.float32, read), acquisition, times)
     usjax.io.save(out, recording, settings=settings | {"simulated": True})
     return Simulated(locate(out), shape, acquisition)
+
+
+def _vessel(options: VesselOptions, depth: float) -> Vessel:
+    return Vessel(
+        depth=depth / 2,
+        radius=depth / 10,
+        angle=math.radians(options.flow_angle_deg),
+        peak_velocity=options.peak_velocity,
+        pulsatility=options.pulsatility,
+        tissue_db=options.tissue_db,
+        tissue_velocity=options.tissue_velocity,
+    )
 
 
 def _acquisition(scanner: ScannerOptions) -> Acquisition:

@@ -60,7 +60,7 @@ def _parameters(recording: Recording) -> Iterator[tuple[str, str, str]]:
         yield name, str(count), "file"
     yield "waves", _waves(acquisition.transmits), source["transmits"]
     if isinstance(beams := acquisition.transmits, FocusedWaves):
-        centres, widths = _span(1e3 * np.asarray(beams.origins)[:, 0]), _span(1e3 * beams.apertures)
+        centres, widths = span(1e3 * np.asarray(beams.origins)[:, 0]), span(1e3 * beams.apertures)
         fitted = "delays" in source
         yield (
             "beam origins",
@@ -71,7 +71,7 @@ def _parameters(recording: Recording) -> Iterator[tuple[str, str, str]]:
     if (listening := acquisition.receive_apertures) is not None:
         yield (
             "receive apertures",
-            f"{_span(np.sum(listening, axis=1))} elements",
+            f"{span(np.sum(listening, axis=1))} elements",
             source.get("receive_apertures", "file"),
         )
     turn = np.degrees(np.ptp(np.arctan2(*np.transpose(probe.normals))))
@@ -88,7 +88,7 @@ def _parameters(recording: Recording) -> Iterator[tuple[str, str, str]]:
         ("offset", recording.offset or None, "counts", 1),
     ]:
         if value is not None:
-            yield name.replace("_", " "), f"{_span(scale * value)} {unit}", source[name]
+            yield name.replace("_", " "), f"{span(scale * value)} {unit}", source[name]
     if source.get("pulse_delay", "").startswith("default:"):  # A dataset's own. The plain default is none.
         yield "pulse delay", "taken off the start time", source["pulse_delay"]
     if rate := frame_rate(recording.times):
@@ -99,10 +99,10 @@ def _parameters(recording: Recording) -> Iterator[tuple[str, str, str]]:
 
 def _waves(transmits: Transmits) -> str:
     if isinstance(transmits, PlaneWaves):
-        return f"plane, at {_span(np.degrees(transmits.angles))}°"
+        return f"plane, at {span(np.degrees(transmits.angles))}°"
     if isinstance(transmits, DelayedWaves):
-        angles = _span(np.degrees(transmits.directions).round(1))
-        elements = _span(transmits.firing.sum(axis=1))
+        angles = span(np.degrees(transmits.directions).round(1))
+        elements = span(transmits.firing.sum(axis=1))
         return f"by the delays of {elements} elements, towards {angles}°"
     if isinstance(transmits, FocusedWaves):
         kind, points = "focused at", transmits.foci
@@ -111,9 +111,9 @@ def _waves(transmits: Transmits) -> str:
         kind = "single elements at" if isinstance(transmits, SingleElements) else "diverging from"
         points = transmits.sources
     x, z = 1e3 * np.transpose(points)
-    return f"{kind} x = {_span(x)} mm, z = {_span(z)} mm"
+    return f"{kind} x = {span(x)} mm, z = {span(z)} mm"
 
 
-def _span(values: ArrayLike) -> str:
+def span(values: ArrayLike) -> str:
     low, high = (f"{round(float(end), 4) + 0:.5g}" for end in (np.min(values), np.max(values)))
     return low if low == high else f"{low} to {high}"

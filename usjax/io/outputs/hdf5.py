@@ -1,4 +1,4 @@
-"""Our own HDF5 files: one kind for channel data, and one for images."""
+"""Our own HDF5 files: one kind for channel data, one for images, and one for Doppler maps."""
 
 import contextlib
 import dataclasses
@@ -10,11 +10,13 @@ import jax
 import numpy as np
 
 from usjax.geometry import AnyGrid
+from usjax.io.containers.opening import open_tree
 from usjax.io.containers.tree import Tree
-from usjax.io.errors import PathLike, check_version
+from usjax.io.errors import FileError, PathLike, check_version, reading
+from usjax.io.locations import local_file
 from usjax.io.outputs.atomic import replacing
 
-CHANNELS, IMAGES = "usjax channels", "usjax images"
+CHANNELS, IMAGES, DOPPLER = "usjax channels", "usjax images", "usjax doppler"
 VERSION = 1
 CHANNELS_VERSION = 2
 """Of channel data with receive apertures or element delays, which a reader of version 1 would misread."""
@@ -76,6 +78,14 @@ def append(group: h5py.Group, name: str, frames: np.ndarray) -> None:
     dataset = group[name]
     dataset.resize(len(dataset) + len(frames), axis=0)
     dataset[len(dataset) - len(frames) :] = frames
+
+
+def format_of(path: PathLike) -> str | None:
+    """The format that an HDF5 file declares. None if it declares none, or cannot be opened."""
+    with contextlib.suppress(FileError), reading(path):
+        if h5py.is_hdf5(local_file(path)):
+            return open_tree(path).text("format")
+    return None
 
 
 def check_format(tree: Tree, wanted: str, version: int = VERSION) -> None:

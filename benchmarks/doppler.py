@@ -1,0 +1,313 @@
+"""Doppler: a real rotating disc and the speed beside PyMUST and ultraspy, the SVD filter beside NumPy's,
+simulated vessels, the choice of rank, and long recordings. Name some of those parts to run only them."""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import usjax
+from benchmarks.harness import SAMPLE_DATA, measure, report
+from tests.doppler import scenes
+from tests.reference import error_db
+from usjax import doppler, workflows
+from usjax.simulation import Vessel, simulate_vessel
+
+DISC = SAMPLE_DATA / "channels" / "PWI_disk.mat"
+DISC_GRID = usjax.Grid(np.linspace(-12.5e-3, 12.5e-3, 251), np.linspace(10e-3, 35e-3, 251))
+Job = Callable[[], np.ndarray | jax.Array]
+
+
+def ours(rf: np.ndarray, acquisition: usjax.Acquisition, grid: usjax.Grid, rate: float, svd: bool) -> Job:
+    nyquist = doppler.nyquist_velocity(rate, acquisition.probe.center_frequency, acquisition.sound_speed)
+
+    def color() -> jax.Array:
+        images = usjax.beamform(rf, acquisition, grid, f_number=1.0, analytic=True)
+        return doppler.color_doppler(
+            doppler.svd_filter(images) if svd else images, nyquist, smoothing=2.4
+        ).velocity
+
+    return color
+
+
+def pymust_jobs(
+    rf: np.ndarray, acquisition: usjax.Acquisition, grid: usjax.Grid, rate: float
+) -> tuple[Job, Job]:
+    """From nothing, and with the matrix of delay-and-sum built already. Its Hamming window is 5 × 5."""
+    import pymust
+
+    probe, param = acquisition.probe, pymust.utils.Param()
+    param.update(fs=acquisition.sampling_frequency, fc=probe.center_frequency, pitch=probe.pitch, PRF=rate)
+    param.update(c=float(acquisition.sound_speed), Nelements=probe.elements, width=probe.width, fnumber=1.0)
+    param.update(TXdelay=np.zeros((1, probe.elements)), t0=np.array([float(acquisition.start_time)]))
+    param.update(bandwidth=100 * probe.bandwidth)
+    signals, (x, z) = np.array(rf[:, 0].T, float), np.meshgrid(grid.x, grid.z)
+
+    def matrix() -> object:
+        return pymust.dasmtx(1j * np.array(signals.shape[:2]), x, z, param)
+
+    def color(built: object) -> np.ndarray:
+        iq = pymust.rf2iq(signals, param).reshape(-1, len(rf), order="F")
+        images = (built @ iq).reshape(*grid.shape, -1, order="F")
+        return pymust.iq2doppler(images, param, np.array([5, 5]))[0]
+
+    return lambda: color(matrix()), functools.partial(color, matrix())
+
+
+def ultraspy_job(rf: np.ndarray, acquisition: usjax.Acquisition, grid: usjax.Grid, rate: float) -> Job:
+    from ultraspy.beamformers.das import DelayAndSum
+    from ultraspy.cpu.doppler import get_color_doppler_map
+    from ultraspy.cpu.signal import rf2iq
+    from ultraspy.probes.factory import build_probe
+    from ultraspy.scan import GridScan
+
+    probe, start, speed = acquisition.probe, float(acquisition.start_time), float(acquisition.sound_speed)
+    frequency, sampling, elements = (
+        probe.center_frequency,
+        acquisition.sampling_frequency,
+        np.arange(probe.elements)[None],
+    )
+    setup = {
+        "sampling_freq": sampling,
+        "sound_speed": speed,
+        "t0": start,
+        "delays": np.zeros(elements.shape),
+        "sequence_elements": {"emitted": elements, "received": elements},
+        "signal_duration": None,
+        "prf": rate,
+    }
+    beamformer, scan = DelayAndSum(is_iq=True, on_gpu=False), GridScan(grid.x, grid.z, on_gpu=False)
+    beamformer.automatic_setup(
+        setup, build_probe("linear", nb_elements=probe.elements, pitch=probe.pitch, central_freq=frequency)
+    )
+    beamformer.update_setup("f_number", 1.0)
+
+    def color() -> np.ndarray:
+        iq = rf2iq(rf, frequency, sampling, start, bandwidth=100 * probe.bandwidth)
+        images = beamformer.beamform_packet(iq, scan)
+        return get_color_doppler_map(images, speed * rate / (4 * frequency), "hamming", 5).T
+
+    return color
+
+
+def agreement(velocity: np.ndarray, reference: np.ndarray, inside: np.ndarray) -> list[str]:
+    """The correlation and the slope."""
+    pair = np.asarray(reference)[inside], np.asarray(velocity)[inside]
+    return [f"{np.corrcoef(*pair)[0, 1]:.4f}", f"{np.polyfit(*pair, 1)[0]:.3f}"]
+
+
+def disc() -> None:
+    """The command's own maps, with its default filter, against PyMUST's with no filter."""
+    recording, rows = usjax.load(DISC), []
+    reference = pymust_jobs(np.asarray(recording.channels), recording.acquisition, DISC_GRID, 1e4)[1]()
+    inside = np.linalg.norm(DISC_GRID.points() - [-0.8e-3, 22.5e-3], axis=-1) < 9.5e-3
+    with tempfile.TemporaryDirectory() as folder:
+        for f_number in 1.0, None:
+            processing, out = workflows.BeamformerOptions(f_number=f_number), Path(folder, "flow.h5")
+            done = workflows.doppler(DISC, out, grid=DISC_GRID, processing=processing)
+            velocity = usjax.io.load_flow(out).velocity[0]
+            rows.append([f_number or "default", done.ranks[0], *agreement(velocity, reference, inside)])
+    report("The rotating disc against PyMUST at F/1", ["F-number", "Rank", "Correlation", "Slope"], rows)
+
+
+def speed() -> None:
+    """From RF in memory to a colour map, at F/1."""
+    recording, probe = usjax.load(DISC), usjax.Probe.preset("L11-5v")
+    plane = usjax.Acquisition(probe, usjax.PlaneWaves([0.0]), 4 * probe.center_frequency)
+    vessel = Vessel(depth=12e-3, tissue_db=None, peak_velocity=0.5)
+    cases = {
+        "Disc": (np.asarray(recording.channels), recording.acquisition, DISC_GRID, 1e4),
+        "Vessel": (
+            simulate_vessel(vessel, plane, 1024, frames=96, frame_rate=1e4),
+            plane,
+            usjax.Grid(np.linspace(-16e-3, 16e-3, 320), np.linspace(3e-3, 23e-3, 200)),
+            1e4,
+        ),
+    }
+    rows = []
+    for name, case in cases.items():
+        plain, filtered = (measure(ours(*case, svd)) for svd in (False, True))
+        whole, built = (
+            measure(job, repeats) for job, repeats in zip(pymust_jobs(*case), (1, 3), strict=True)
+        )
+        ultraspy = measure(ultraspy_job(*case), 2)
+        seconds = [plain.first, plain.warm, filtered.warm, whole.warm, built.warm, ultraspy.warm]
+        size = "{} frames onto {} × {}".format(len(case[0]), *case[2].shape)
+        rows.append([f"{name}, {size}", *seconds, min(built.warm, ultraspy.warm) / plain.warm])
+        points = case[2].points()
+        inside = (
+            vessel.contains(points)
+            if name == "Vessel"
+            else np.linalg.norm(points - [0, 22.5e-3], axis=-1) < 8e-3
+        )
+        print(
+            name,
+            "correlation and slope against PyMUST's:",
+            *(agreement(each.result, built.result, inside) for each in (plain, ultraspy)),
+        )
+    header = ["", "First call", "Later", "With the SVD filter", "PyMUST", "PyMUST, matrix built", "ultraspy"]
+    report("From RF to a colour map, in seconds", [*header, "× the fastest"], rows)
+
+
+def svd() -> None:
+    """Clutter 60 dB above the blood, in complex64. The errors are relative to the filtered result."""
+    rows = []
+    for frames, side, rank in (32, 128, 4), (200, 256, 20):
+        images = scenes.cluttered(np.random.default_rng(frames), frames, side, rank)
+
+        def by_numpy(images: np.ndarray = images, rank: int = rank) -> np.ndarray:
+            casorati = images.reshape(len(images), -1).T
+            left, values, right = np.linalg.svd(casorati, full_matrices=False)
+            return (casorati - left[:, :rank] * values[:rank] @ right[:rank]).T.reshape(images.shape)
+
+        given = measure(functools.partial(doppler.svd_filter, jnp.asarray(images), rank))
+        theirs, exact = measure(by_numpy, 2), by_numpy(images.astype(complex))
+        errors = error_db(given.result, theirs.result), error_db(given.result, exact)
+        rows.append(
+            [
+                f"{frames} × {side} × {side}",
+                given.first,
+                given.warm,
+                theirs.warm,
+                theirs.warm / given.warm,
+                *errors,
+            ]
+        )
+    header = [
+        "",
+        "First call (s)",
+        "Later (s)",
+        "NumPy (s)",
+        "× NumPy",
+        "From NumPy's (dB)",
+        "From float64 (dB)",
+    ]
+    report("The SVD filter", header, rows)
+
+
+def vessels() -> None:
+    """The command's defaults, on parabolic flow under moving tissue that is 40 dB brighter."""
+    cases = [  # Probe, waves, frames, the flow's angle, its peak along z and the tissue's speed in Nyquist limits.
+        ("L7-4", 1, 32, 45, 0.6, 0.02),
+        ("L11-5v", 1, 128, 30, 0.15, 0.015),
+        ("9L-D", 3, 64, 25, 0.4, 0.03),
+        ("L7-4", 5, 64, -50, 0.5, 0.05),
+        ("L11-5v", 3, 96, 165, 0.2, 0.01),
+    ]
+    rows = []
+    for seed, (name, waves, frames, angle, peak, tissue) in enumerate(cases, 100):
+        probe, rate = usjax.Probe.preset(name), 10e3 / waves
+        angles = np.radians(np.linspace(-10, 10, waves) if waves > 1 else [0])
+        acquisition = usjax.Acquisition(probe, usjax.PlaneWaves(angles), 4 * probe.center_frequency)
+        nyquist, wavelength = doppler.nyquist_velocity(rate, probe.center_frequency), acquisition.wavelength
+        top = peak * nyquist / abs(np.sin(np.radians(angle)))
+        vessel = Vessel(
+            50 * wavelength, 10 * wavelength, np.radians(angle), top, tissue_velocity=tissue * nyquist
+        )
+        rf = simulate_vessel(vessel, acquisition, 800, frames=frames, frame_rate=rate, seed=seed)
+        with tempfile.TemporaryDirectory() as folder:
+            usjax.io.save(
+                file := Path(folder, "rf.h5"), usjax.Recording(rf, acquisition, np.arange(frames) / rate)
+            )
+            workflows.doppler(
+                file, out := Path(folder, "flow.h5"), flow=workflows.DopplerOptions(vector=waves > 1)
+            )
+            flow = usjax.io.load_flow(out)
+        points = flow.grid.points()
+        truth = (
+            vessel.velocity(points)
+            * (np.linalg.norm(points - [0, vessel.depth], axis=-1) < 25 * wavelength)[..., None]
+        )
+        axis, core = (np.linalg.norm(truth, axis=-1) > share * top for share in (0.98, 0.5))
+        row = [f"{name}, {waves} × {frames}", angle, 100 * top, 100 * vessel.tissue_velocity, flow.rank[0]]
+        row.append(100 * (flow.velocity[0][axis].mean() / -truth[axis][:, 1].mean() - 1))
+        if flow.vx is not None:
+            ratios = (flow.vx[0] + 1j * flow.vz[0])[core] / (truth[core] @ [1, 1j])
+            row += [
+                float(np.angle(ratios.mean(), deg=True)),
+                float(np.median(abs(np.angle(ratios, deg=True)))),
+            ]
+        rows.append([*row, "", ""][:8])
+    header = [
+        "Probe, waves × frames",
+        "Angle (°)",
+        "Peak (cm/s)",
+        "Tissue (cm/s)",
+        "Rank",
+        "Peak's error (%)",
+    ]
+    report("Simulated vessels", [*header, "Direction's error (°)", "Median pixel's (°)"], rows)
+
+
+def ranks() -> None:
+    """How much more error the chosen rank leaves than the best one, on scenes that the rule was not set on."""
+    losses: dict[str, list[float]] = {"Chosen from the data": [], "A tenth of the frames": []}
+    for seed in range(1000, 1080):
+        scene = scenes.random_vessel(seed)
+        frames = len(scene.images)
+        images, blood = (each.reshape(frames, -1) for each in (scene.images, scene.blood))
+        vectors = np.linalg.svd(images, full_matrices=False)[0].conj().T
+        kept, lost = (np.linalg.norm(vectors @ each, axis=1) ** 2 for each in (images - blood, blood))
+        errors = np.cumsum(kept[::-1])[::-1] + np.cumsum(lost) - lost + 0.05 * lost.sum()
+        for found, rank in zip(
+            losses.values(), (doppler.clutter_rank(scene.images), round(frames / 10)), strict=True
+        ):
+            found.append(10 * np.log10(errors[rank] / errors.min()))
+    rows = [[name, *np.quantile(found, [0.5, 0.9, 1]).tolist()] for name, found in losses.items()]
+    report("Error above the best rank's, in dB", ["Rank", "Median", "90th percentile", "Worst"], rows)
+
+
+def lengths() -> None:
+    """The whole command, on the disc's frames repeated. Compiled code is cached, as after any first run."""
+    recording, rows = usjax.load(DISC), []
+    channels = np.asarray(recording.channels)
+    with tempfile.TemporaryDirectory() as folder:
+        for options, counts in (["--ensemble", "32"], (32, 96, 960)), ([], (256, 256, 2560)):
+            for index, frames in enumerate(counts):
+                repeated = usjax.io.Channels(
+                    (frames, *channels.shape[1:]), np.float32, lambda frame: channels[frame % 32]
+                )
+                usjax.io.save(
+                    file := Path(folder, "rf.h5"),
+                    usjax.Recording(repeated, recording.acquisition, np.arange(frames) / 1e4),
+                )
+                command = [
+                    sys.executable,
+                    "-m",
+                    "usjax.cli",
+                    "doppler",
+                    file,
+                    "--out",
+                    Path(folder, "flow.h5"),
+                    "--pixel-mm",
+                    "0.2",
+                    *options,
+                ]
+                start = time.perf_counter()
+                with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+                    _, status, usage = os.wait4(process.pid, 0)
+                assert not status
+                if index:
+                    rows.append(
+                        [
+                            " ".join(options),
+                            frames,
+                            time.perf_counter() - start,
+                            round(usage.ru_maxrss / 1024),
+                        ]
+                    )
+    report("Long recordings", ["Options", "Frames", "Seconds", "Peak memory (MB)"], rows)
+
+
+if __name__ == "__main__":
+    for part in disc, speed, svd, vessels, ranks, lengths:
+        if part.__name__ in (sys.argv[1:] or [part.__name__]):
+            part()

@@ -1,0 +1,83 @@
+"""Reading the analytic images back from the RF images that `usjax beamform` stores."""
+
+import dataclasses
+import math
+
+import numpy as np
+from jaxtyping import Complex
+
+from usjax.geometry import Grid, PolarGrid
+from usjax.io.containers.opening import open_tree
+from usjax.io.containers.tree import Stored
+from usjax.io.errors import PathLike, reading
+from usjax.io.images import stored_grid, stored_settings
+from usjax.io.outputs import hdf5
+from usjax.signal import analytic_signal
+
+_MOST_ERROR = 0.12
+"""Of the envelope that comes back, in RMS over the stored one's."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class RfImages:
+    """`(frame, z, x)` RF images that stay in their file, with their envelopes if it has them."""
+
+    path: PathLike
+    grid: Grid | PolarGrid
+    times: np.ndarray | None
+    settings: dict[str, object]
+    image: Stored
+    envelope: Stored | None
+
+    def analytic(self, frame: int, wavelength: float) -> Complex[np.ndarray, "z x"]:
+        """By the Hilbert transform in depth. Rows may alias the echoes, as long as the band does not fold."""
+        rf = self._read(self.image, frame)
+        padded = np.pad(rf, [(0, 32), (0, 0)])  # So that the two ends do not meet.
+        image = np.asarray(analytic_signal(padded, axis=0))[: len(rf)]
+        is_mirrored = math.floor(4 * self._steps().mean() / wavelength) % 2 == 1
+        return image.conj() if is_mirrored else image
+
+    def check_phase(self, frame: int, wavelength: float) -> None:
+        """Refuse rows from which `analytic` cannot recover the phase."""
+        steps = self._steps()
+        is_sound = bool(steps.size and np.allclose(steps, steps[0], rtol=0.01, atol=0) and steps[0] > 0)
+        if is_sound and steps[0] > wavelength / 5.9:
+            # Past the second Nyquist zone, an error in the centre frequency could turn the flow round.
+            is_sound = self.envelope is not None and steps[0] < wavelength / 2
+            if is_sound and self.envelope is not None:
+                stored = self._read(self.envelope, frame).astype(float)
+                error = np.linalg.norm(abs(self.analytic(frame, wavelength)) - stored)
+                is_sound = bool(error <= _MOST_ERROR * np.linalg.norm(stored))
+        if not is_sound:
+            raise ValueError(
+                f"its RF images need evenly spaced rows at most {1e3 * wavelength / 6:.2g} mm apart to keep "
+                "their phase: beamform on the default grid, or give the channel data"
+            )
+
+    def _steps(self) -> np.ndarray:
+        return np.diff(self.grid.z if isinstance(self.grid, Grid) else self.grid.radii)
+
+    def _read(self, data: Stored, frame: int) -> np.ndarray:
+        with reading(self.path):
+            if not np.isfinite(image := data.read((frame, slice(None), slice(None)))).all():
+                raise ValueError(f"frame {frame} holds NaN or infinity")
+        return image
+
+
+def open_rf_images(path: PathLike) -> RfImages:
+    with reading(path):
+        tree = open_tree(path)
+        hdf5.check_format(tree, hdf5.IMAGES)
+        if "input" in tree:
+            raise ValueError(
+                "holds enhanced images, whose gains change from frame to frame: give the channel data"
+            )
+        grid, image, times = stored_grid(tree), tree.stored("image"), tree.optional("times")
+        envelope = tree.stored("envelope") if "envelope" in tree else None
+        if image.dtype.kind == "c":
+            raise ValueError("its `image` is complex, where RF images belong")
+        if image.shape[1:] != grid.shape or (envelope is not None and envelope.shape != image.shape):
+            raise ValueError(f"its images of shape {image.shape} do not fit axes of {grid.shape}")
+        if times is not None and times.shape != image.shape[:1]:
+            raise ValueError(f"has {image.shape[0]} frames, but frame times of shape {times.shape}")
+        return RfImages(path, grid, times, stored_settings(tree), image, envelope)

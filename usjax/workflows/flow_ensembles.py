@@ -1,0 +1,103 @@
+"""Cutting a recording into ensembles, and holding only one run of frames at a time."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Complex, Float, Int
+
+from usjax.workflows.flow_options import DopplerOptions
+
+LONGEST_RUN = 256
+"""By default, a longer recording is filtered in runs of at most this many frames, which are then averaged."""
+_JITTER = 0.02
+_LEAST_FRAMES = {"svd": 4, "polynomial": 3, "highpass": 6, "none": 2}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Schedule:
+    """Which frames are filtered together.
+
+    Attributes:
+        starts: The first frame of each run. An ensemble is the mean of its runs.
+        length: The frames in a run.
+        times: Of every frame.
+        frame_rate: Within the runs.
+    """
+
+    starts: Int[np.ndarray, "ensemble run"]
+    length: int
+    times: Float[np.ndarray, " frame"]
+    frame_rate: float
+
+    @property
+    def end(self) -> int:
+        """The frames from here on are too few for another ensemble."""
+        return int(self.starts.max()) + self.length
+
+    def notes(self) -> list[str]:
+        runs, left = self.starts.shape[1], len(self.times) - self.end
+        notes = [f"The clutter filter took {runs} runs of {self.length} frames, whose results are averaged"]
+        return notes * (runs > 1) + [f"The last {left} frames fill no ensemble, and are left out"] * (
+            left > 0
+        )
+
+
+def schedule(count: int, times: Float[np.ndarray, " frame"] | None, options: DopplerOptions) -> Schedule:
+    """Refuse too few frames, and times that are missing or uneven within a run."""
+    least, job = _LEAST_FRAMES[options.clutter], f"Doppler with `clutter` {options.clutter}"
+    for more, name in [
+        ((options.rank or 0) + 1, f"`rank` {options.rank}"),
+        ((options.degree or 0) + 2, f"`degree` {options.degree}"),
+        (4 * (options.gate_mm is not None), "a spectrogram"),
+    ]:
+        least, job = (more, name) if more > least else (least, job)
+    if options.ensemble is None:
+        runs = math.ceil(count / LONGEST_RUN)
+        length = math.ceil(count / runs)
+        starts = np.linspace(0, count - length, runs).round().astype(int)[None]
+    else:
+        length = options.ensemble
+        if length > count:
+            raise ValueError(
+                f"an `ensemble` of {length} frames is longer than the recording, which has {count}"
+            )
+        starts = np.arange(0, count - length + 1, options.step or length)[:, None]
+    if length < least:
+        holder = "the recording has" if length == count else "an `ensemble` has"
+        raise ValueError(f"{job} needs at least {least} frames, and {holder} only {length}")
+    if times is None:
+        raise ValueError(
+            "does not give the frame rate, and velocities scale with it: give `frame_rate` in hertz"
+        )
+
+    # A pause between two ensembles does no harm.
+    opened = np.bincount(starts.ravel(), minlength=count) - np.bincount(
+        starts.ravel() + length - 1, minlength=count
+    )
+    steps = np.diff(times)[np.cumsum(opened)[:-1] > 0]
+    if not (steps.min() > 0 and np.ptp(steps) <= 2 * _JITTER * steps.mean()):
+        raise ValueError(
+            f"its frames are unevenly spaced, by {1e3 * steps.min():.4g} to {1e3 * steps.max():.4g} ms: "
+            "choose an even run with `frames`, or an `ensemble` that fits between the pauses"
+        )
+    return Schedule(starts, length, times, float(1 / steps.mean()))
+
+
+def runs_of(
+    frames: Iterator[Complex[np.ndarray, "view z x"]], plan: Schedule
+) -> Iterator[Complex[np.ndarray, "view frame z x"]]:
+    """Each run's frames, in an array that the next run reuses. Every frame is formed once."""
+    run, taken = np.empty(0, np.complex64), 0
+    for start in plan.starts.ravel().tolist():
+        kept = max(taken - start, 0)
+        for place in range(kept):  # One by one: a copy onto itself would be buffered whole.
+            run[:, place] = run[:, plan.length - kept + place]
+        for index in range(taken, taken := start + plan.length):
+            frame = next(frames)
+            if not run.size:
+                run = np.empty((len(frame), plan.length, *frame.shape[1:]), frame.dtype)
+            if index >= start:
+                run[:, index - start] = frame
+        yield run

@@ -1,0 +1,194 @@
+"""The analytic frames that `doppler` works on, from channel data or from a file of images."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping
+
+import jax
+import numpy as np
+from jaxtyping import Complex, Float
+
+import usjax
+from usjax._core.units import FRAME_RATE, FREQUENCY, SPEED
+from usjax.geometry import Grid, PolarGrid
+from usjax.io.analytic_images import open_rf_images
+from usjax.io.channels.stored_samples import choose
+from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, parameters
+from usjax.io.locations import PathLike, locate
+from usjax.io.outputs import hdf5
+from usjax.workflows.beamforming import for_one_run, form_images
+from usjax.workflows.blocks import in_blocks
+from usjax.workflows.declaring import OptionError
+from usjax.workflows.grids import choose_grid
+from usjax.workflows.options import BeamformerOptions, GridOptions, RecordingOptions
+from usjax.workflows.recordings import (
+    as_written,
+    provenance_settings,
+    read_recording,
+    reading_notes,
+    stored_parameters,
+)
+
+_F_NUMBER = 1.5
+"""The default. A wider aperture shows the blood's grating lobes as flow, and reads velocities low."""
+_FOR_IMAGES = {"frames", "frame_rate", "center_frequency", "sound_speed"}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Frames:
+    """A recording's images, which are formed or read only as they are used.
+
+    Attributes:
+        count: How many frames.
+        images: Yields each as `(view, z, x)`. The views are each transmit's own image for vector flow, and
+            otherwise only their compound.
+        directions: For vector flow, the `beam_directions` of the views.
+    """
+
+    count: int
+    images: Callable[[], Iterator[Complex[np.ndarray, "view z x"]]]
+    grid: Grid | PolarGrid
+    times: Float[np.ndarray, " frame"] | None
+    center_frequency: float
+    sound_speed: float
+    settings: Mapping[str, object]
+    assumed: list[Parameter]
+    notes: list[str]
+    directions: Float[jax.Array, "view z x 2"] | None = None
+
+
+def open_frames(
+    file: PathLike,
+    reading: RecordingOptions,
+    grid: GridOptions | Grid | PolarGrid,
+    processing: BeamformerOptions,
+    vector: bool,
+) -> Frames:
+    if reading.describe or hdf5.format_of(file) != hdf5.IMAGES:
+        return _from_channels(file, reading, grid, processing, vector)
+    unfit = [name for name in reading.given() if name not in _FOR_IMAGES]
+    unfit += list(grid.given()) if isinstance(grid, GridOptions) else ["grid"]
+    unfit += [name for name, value in vars(BeamformerOptions()).items() if getattr(processing, name) != value]
+    unfit += ["vector"] * vector + ["sound_speed"] * (reading.sound_speed == "auto")
+    if unfit:
+        raise OptionError(f"it needs channel data, and {locate(file).name} holds images", unfit[0])
+    return _from_images(file, reading)
+
+
+def _from_channels(
+    file: PathLike,
+    reading: RecordingOptions,
+    grid: GridOptions | Grid | PolarGrid,
+    processing: BeamformerOptions,
+    vector: bool,
+) -> Frames:
+    _check_beamformer(processing.beamformer)
+    if processing.f_number is None and processing.beamformer != "least-squares":
+        processing = dataclasses.replace(processing, f_number=_F_NUMBER)
+    recording = read_recording(file, reading)
+    acquisition, shape = recording.acquisition, recording.channels.shape
+    stated = {each.name: each for each in parameters(recording)}
+    _check_stated(stated.get("center frequency"), "center_frequency")
+    if recording.times is not None and len(recording.times) > 1:
+        _check_stated(Parameter("frame rate", "", recording.provenance["times"]), "frame_rate")
+    if isinstance(grid, GridOptions):
+        whole = choose_grid(acquisition, shape[-1], grid)
+        grid = whole if grid.pixel_mm or grid.shape else _thinned(whole)
+    options, directions = for_one_run(processing, acquisition, grid, shape), None
+    if vector:
+        _check_steering(acquisition)
+        directions = usjax.beamforming.beam_directions(
+            acquisition, grid, f_number=options.f_number, window=options.window
+        )
+        # f-k migration would be compiled anew for each angle.
+        options = dataclasses.replace(options, method="das") if options.method == "auto" else options
+    views = [slice(wave, wave + 1) for wave in range(shape[1])] if vector else [slice(None)]
+    acquisitions = [acquisition.select(view) for view in views]
+
+    def form(block: np.ndarray) -> np.ndarray:
+        pairs = zip(views, acquisitions, strict=True)
+        images = np.stack([form_images(block[:, view], each, grid, options) for view, each in pairs], axis=1)
+        if not np.isfinite(images).all():
+            raise ValueError("the image overflows: scale the samples down, or use less `tgc`")
+        return images
+
+    def images() -> Iterator[np.ndarray]:
+        for block in in_blocks(form, recording.channels, len(views) * math.prod(grid.shape)):
+            yield from block
+
+    return Frames(
+        shape[0],
+        images,
+        grid,
+        recording.times,
+        acquisition.probe.center_frequency,
+        float(acquisition.sound_speed),
+        provenance_settings(file, recording, reading) | vars(processing),
+        assumptions(recording),
+        reading_notes(recording),
+        directions,
+    )
+
+
+def _from_images(file: PathLike, reading: RecordingOptions) -> Frames:
+    stored = open_rf_images(file)
+    _check_beamformer(stored.settings.get("beamformer"))
+    stated = {each.name: each for each in stored_parameters(stored.settings)}
+    count, times = stored.image.shape[0], stored.times
+    if reading.frame_rate is not None:
+        times = np.arange(count) / FRAME_RATE.number("frame_rate", reading.frame_rate)
+    elif "frame rate" in stated:
+        _check_stated(stated["frame rate"], "frame_rate")
+    if (frequency := reading.center_frequency) is None:
+        frequency = 1e6 * float(_check_stated(stated.get("center frequency"), "center_frequency").split()[0])
+    if (speed := reading.sound_speed or stored.settings.get("sound_speed")) is None:
+        raise ValueError("does not give the sound speed: give `sound_speed`")
+    frequency, speed = FREQUENCY.number("center_frequency", frequency), SPEED.number("sound_speed", speed)
+    chosen = choose("frames", reading.frames, count)
+    stored.check_phase(int(chosen[0]), speed / frequency)
+    given = {name: value for name, value in as_written(reading).items() if value is not None}
+    assumed = [
+        each for each in stated.values() if each.is_assumed and each.name.replace(" ", "_") not in given
+    ]
+    return Frames(
+        len(chosen),
+        lambda: (stored.analytic(frame, speed / frequency)[None] for frame in chosen.tolist()),
+        stored.grid,
+        None if times is None else times[chosen],
+        frequency,
+        speed,
+        {**stored.settings, "file": locate(file).name, **given},
+        assumed,
+        assumption_notes(assumed),
+    )
+
+
+def _check_stated(parameter: Parameter | None, option: str) -> str:
+    """Its value, unless that is an estimate, a default or a probe's nominal one."""
+    if parameter is None or parameter.is_assumed or parameter.source.startswith("preset"):
+        name = option.replace("_", " ").replace("center", "centre")
+        raise ValueError(f"does not give the {name}, and velocities scale with it: give `{option}` in hertz")
+    return parameter.value
+
+
+def _check_beamformer(name: object) -> None:
+    if name == "dmas":
+        raise ValueError("the `beamformer` dmas doubles the echoes' phase, and so every velocity: use das")
+
+
+def _check_steering(acquisition: usjax.Acquisition) -> None:
+    waves = acquisition.transmits
+    if not waves.count_everywhere and not isinstance(waves, usjax.DelayedWaves):
+        raise ValueError("`vector` needs plane or diverging waves, which all reach each pixel")
+    if len(waves) < 2 or np.ptp(waves.arrival(acquisition.probe.positions), axis=0).max() < 1e-7:
+        raise ValueError("`vector` needs at least 2 steering angles, and the recording has only 1")
+
+
+def _thinned(grid: Grid | PolarGrid) -> Grid | PolarGrid:
+    """Pixels of λ/2, in place of the λ/8 by λ/4 that only RF images need."""
+    across, down = (grid.x, grid.z) if isinstance(grid, Grid) else (grid.angles, grid.radii)
+    across, down = (
+        np.linspace(axis[0], axis[-1], math.ceil((len(axis) - 1) / step) + 1)
+        for axis, step in [(across, 2), (down, 4)]
+    )
+    return Grid(across, down) if isinstance(grid, Grid) else PolarGrid(across, down, grid.apex)
