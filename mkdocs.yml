@@ -56,6 +56,7 @@ nav:
   - Jobs:
       - Beamform your file: your-file.md
       - Enhance it: enhancing.md
+      - Map blood flow: doppler.md
       - Train: training.md
       - Evaluate: evaluation.md
       - Train your own network: your-network.md
@@ -88,6 +89,7 @@ nav:
       - Workflows: api/workflows.md
       - Acquisitions and grids: api/acquisition.md
       - Signals and images: api/images.md
+      - Doppler: api/doppler.md
       - Files and pictures: api/files.md
       - Simulation: api/simulation.md
       - Enhancing and networks: api/enhancing.md

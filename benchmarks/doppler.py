@@ -30,7 +30,9 @@ def ours(rf: np.ndarray, acquisition: usjax.Acquisition, grid: usjax.Grid, rate:
     nyquist = doppler.nyquist_velocity(rate, acquisition.probe.center_frequency, acquisition.sound_speed)
 
     def color() -> jax.Array:
-        images = usjax.beamform(rf, acquisition, grid, f_number=1.0, analytic=True)
+        images = usjax.beamform(
+            usjax.signal.preemphasize(rf, acquisition), acquisition, grid, f_number=1.0, analytic=True
+        )
         return doppler.color_doppler(
             doppler.svd_filter(images) if svd else images, nyquist, smoothing=2.4
         ).velocity
@@ -195,7 +197,7 @@ def svd() -> None:
 
 def vessels() -> None:
     """The command's defaults, on parabolic flow under moving tissue that is 40 dB brighter."""
-    cases = [  # Probe, waves, frames, the flow's angle, its peak along z and the tissue's speed in Nyquist limits.
+    cases = [  # Probe, waves, frames, angle, and in Nyquist limits the peak along z and the tissue's speed.
         ("L7-4", 1, 32, 45, 0.6, 0.02),
         ("L11-5v", 1, 128, 30, 0.15, 0.015),
         ("9L-D", 3, 64, 25, 0.4, 0.03),
@@ -203,7 +205,7 @@ def vessels() -> None:
         ("L11-5v", 3, 96, 165, 0.2, 0.01),
     ]
     rows = []
-    for seed, (name, waves, frames, angle, peak, tissue) in enumerate(cases, 100):
+    for seed, (name, waves, frames, angle, peak, tissue) in enumerate(cases, 300):
         probe, rate = usjax.Probe.preset(name), 10e3 / waves
         angles = np.radians(np.linspace(-10, 10, waves) if waves > 1 else [0])
         acquisition = usjax.Acquisition(probe, usjax.PlaneWaves(angles), 4 * probe.center_frequency)
@@ -248,7 +250,7 @@ def vessels() -> None:
 
 
 def ranks() -> None:
-    """How much more error the chosen rank leaves than the best one, on scenes that the rule was not set on."""
+    """How much more error the chosen rank leaves than the best one, on scenes it was not tuned on."""
     losses: dict[str, list[float]] = {"Chosen from the data": [], "A tenth of the frames": []}
     for seed in range(1000, 1080):
         scene = scenes.random_vessel(seed)

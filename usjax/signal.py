@@ -118,6 +118,19 @@ def pulse_filter(
     return _filter(channels, gain / 2 if real else gain, real=real)
 
 
+def preemphasize(
+    channels: ArrayInput, acquisition: Acquisition
+) -> Inexact[Array, "*frame transmit element sample"]:
+    """A gain of `√(f / centre frequency)` with no delay, which gives speckle the echoes' spectrum.
+
+    Delay-and-sum has a wider beam at low frequencies, which so gather more of the speckle. With a bandwidth
+    of 70%, that lowers the image's mean frequency by 5%, and every Doppler velocity with it.
+    """
+    channels = as_float(check_traces(channels, acquisition))
+    shares = _acoustic_frequencies(acquisition, channels.shape[-1]) / acquisition.probe.center_frequency
+    return _filter(channels, np.sqrt(np.maximum(shares, 0)), real=not jnp.iscomplexobj(channels))
+
+
 def time_gain(
     channels: ArrayInput, acquisition: Acquisition, attenuation: Number = 0.5
 ) -> Inexact[Array, "*frame transmit element sample"]:

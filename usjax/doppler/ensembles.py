@@ -65,7 +65,7 @@ def for_each(function: Callable[..., T], batch: tuple, *shared: object, axes: in
 def transformed(matrix: Inexact[Array, "frame frame"], ensemble: Ensemble) -> Ensemble:
     """`matrix @ ensemble`."""
 
-    def fill(result: Ensemble, strip: Ensemble, start: Array, _: Array) -> Ensemble:
+    def fill(result: Ensemble, strip: Array, start: Array, _: Array) -> Ensemble:
         return jax.lax.dynamic_update_slice_in_dim(result, jax.lax.complex(*_times(matrix, strip)), start, 1)
 
     return _over_strips(fill, varying_like(jnp.zeros_like(ensemble), matrix), ensemble)

@@ -11,7 +11,7 @@ from jaxtyping import Complex, Float, Int
 _TISSUE_SPEED, _FASTEST_TISSUE = 0.2, 0.45
 """In Nyquist limits: what tissue is taken to stay below, and the same where blood shows beneath it."""
 _BLOOD_BELOW_DB, _BLOOD_ABOVE_NOISE_DB = 18.0, 10.0
-_LEAST_CLUTTER_DB = 6.0
+_LEAST_CLUTTER_DB, _TERMS_APART_DB = 6.0, 8.0
 _FLOOR = 1e-6
 """Singular values below this share of the first are float32's rounding."""
 
@@ -34,6 +34,8 @@ def choose_rank(
     speed = jnp.arccos(jnp.clip(jnp.sum(vectors[1:] * vectors[:-1].conj(), axis=0).real, -1, 1)) / jnp.pi
     limit = jnp.where(jnp.any(is_blood & (2 * index <= signals)), _FASTEST_TISSUE, _TISSUE_SPEED)
     is_fast = speed > limit + jnp.minimum(index + 1, 4) / (2 * frames)
+    # The last terms of the tissue's motion swing quickly, but each is still far below the one before.
+    is_fast &= ~((jnp.diff(level, prepend=level[:1]) < -_TERMS_APART_DB) & (level < -_BLOOD_BELOW_DB))
 
     # Up to the first of either, a component goes if that lowers what remains steeply enough.
     last = jnp.argmax(is_blood | is_fast | (index == frames - 1))

@@ -29,7 +29,8 @@ def vector_flow(
     its `|R(1)|`. Shifts are unwrapped about their mean, so one wave may alias as long as the mean does not.
 
     Args:
-        images: `(..., transmit, frame, z, x)`: each wave's own analytic images, with their clutter removed.
+        images: `(..., transmit, frame, z, x)`: each wave's own analytic images, with their clutter removed
+            by one filter, as `svd_filter(images, jointly=True)` does.
         directions: `(transmit, z, x, 2)`, from `usjax.beamforming.beam_directions`. `(transmit, 2)` gives
             every pixel the same: for a plane wave at θ and a receive aperture straight above the pixel,
             `(sin θ, 1 + cos θ) / 2`.

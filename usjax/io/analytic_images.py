@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 import numpy as np
+import scipy
 from jaxtyping import Complex
 
 from usjax.geometry import Grid, PolarGrid
@@ -12,7 +13,6 @@ from usjax.io.containers.tree import Stored
 from usjax.io.errors import PathLike, reading
 from usjax.io.images import stored_grid, stored_settings
 from usjax.io.outputs import hdf5
-from usjax.signal import analytic_signal
 
 _MOST_ERROR = 0.12
 """Of the envelope that comes back, in RMS over the stored one's."""
@@ -29,13 +29,19 @@ class RfImages:
     image: Stored
     envelope: Stored | None
 
-    def analytic(self, frame: int, wavelength: float) -> Complex[np.ndarray, "z x"]:
-        """By the Hilbert transform in depth. Rows may alias the echoes, as long as the band does not fold."""
-        rf = self._read(self.image, frame)
-        padded = np.pad(rf, [(0, 32), (0, 0)])  # So that the two ends do not meet.
-        image = np.asarray(analytic_signal(padded, axis=0))[: len(rf)]
-        is_mirrored = math.floor(4 * self._steps().mean() / wavelength) % 2 == 1
-        return image.conj() if is_mirrored else image
+    def analytic(self, frame: int, wavelength: float, emphasis: float = 0.5) -> Complex[np.ndarray, "z x"]:
+        """By the Hilbert transform in depth. Rows may alias the echoes, as long as the band does not fold.
+
+        Each frequency gets a gain of its power `emphasis`, as in `usjax.signal.preemphasize`.
+        """
+        rf = self._read(self.image, frame).astype(np.float32)
+        length = scipy.fft.next_fast_len(len(rf) + 32)  # So that the two ends do not meet.
+        centre = 2 * self._steps().mean() / wavelength  # In cycles a row.
+        low = math.floor(2 * centre) / 2
+        above = (np.fft.fftfreq(length) - low) % 1
+        gain = 2 * ((above > 0) & (above < 0.5)) * ((low + above) / centre) ** emphasis
+        spectra = scipy.fft.fft(rf, length, axis=0) * gain[:, None].astype(np.float32)
+        return scipy.fft.ifft(spectra, axis=0, overwrite_x=True)[: len(rf)]
 
     def check_phase(self, frame: int, wavelength: float) -> None:
         """Refuse rows from which `analytic` cannot recover the phase."""
@@ -46,7 +52,7 @@ class RfImages:
             is_sound = self.envelope is not None and steps[0] < wavelength / 2
             if is_sound and self.envelope is not None:
                 stored = self._read(self.envelope, frame).astype(float)
-                error = np.linalg.norm(abs(self.analytic(frame, wavelength)) - stored)
+                error = np.linalg.norm(abs(self.analytic(frame, wavelength, 0.0)) - stored)
                 is_sound = bool(error <= _MOST_ERROR * np.linalg.norm(stored))
         if not is_sound:
             raise ValueError(

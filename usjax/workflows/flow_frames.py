@@ -106,8 +106,11 @@ def _from_channels(
     acquisitions = [acquisition.select(view) for view in views]
 
     def form(block: np.ndarray) -> np.ndarray:
+        channels = usjax.signal.preemphasize(block, acquisition)
         pairs = zip(views, acquisitions, strict=True)
-        images = np.stack([form_images(block[:, view], each, grid, options) for view, each in pairs], axis=1)
+        images = np.stack(
+            [form_images(channels[:, view], each, grid, options) for view, each in pairs], axis=1
+        )
         if not np.isfinite(images).all():
             raise ValueError("the image overflows: scale the samples down, or use less `tgc`")
         return images

@@ -1,0 +1,202 @@
+"""From files to files: a simulated vessel, echoes in closed form, and a real rotating disc."""
+
+import shutil
+
+import av
+import h5py
+import numpy as np
+import pytest
+
+import usjax
+from tests.doppler import scenes
+from tests.reference import error_db
+from usjax import cli, workflows
+from usjax.simulation import Vessel, simulate_vessel
+from usjax.workflows import DopplerOptions, RecordingOptions, flow_ensembles
+
+RATE, SPEED, FRAMES = 4e3, 0.1, 24
+PROBE = usjax.Probe.linear(elements=16, pitch=3e-4, center_frequency=scenes.FREQUENCY)
+GRID = usjax.Grid(np.linspace(-1e-3, 1e-3, 9), np.linspace(3e-3, 7e-3, 81))
+
+
+def run(*words):
+    cli.main([str(word) for word in words])
+
+
+def write_point(path, times=None, frames=FRAMES):
+    """One scatterer that approaches the probe at `SPEED`."""
+    rf = [
+        scenes.echoes(
+            np.array([[0, 5.3e-3 - SPEED * frame / RATE]]),
+            np.ones(1),
+            PROBE.positions[:, 0],
+            0,
+            np.arange(220) / 20e6,
+        )
+        for frame in range(frames)
+    ]
+    acquisition = usjax.Acquisition(PROBE, usjax.PlaneWaves([0.0]), 20e6)
+    usjax.io.save(path, usjax.Recording(np.real(rf)[:, None].astype(np.float32), acquisition, times))
+    return path
+
+
+@pytest.fixture(scope="module")
+def point(tmp_path_factory):
+    return write_point(tmp_path_factory.mktemp("point") / "point.h5", np.arange(FRAMES) / RATE)
+
+
+@pytest.fixture
+def no_picture(monkeypatch):
+    monkeypatch.setattr(usjax.plots, "save_flow", lambda *_, **__: None)
+
+
+def maps(file, out, reading=None, grid=GRID, **options):
+    options = DopplerOptions(**{"clutter": "none"} | options)
+    workflows.doppler(file, out, flow=options, reading=reading or RecordingOptions(), grid=grid)
+    return usjax.io.load_flow(out)
+
+
+def brightest(flow):
+    return np.array(
+        [each.flat[power.argmax()] for each, power in zip(flow.velocity, flow.power, strict=True)]
+    )
+
+
+def test_a_vessel_under_moving_tissue(tmp_path, capsys):
+    probe = usjax.Probe.linear(elements=64, pitch=2e-4, center_frequency=5e6)
+    acquisition = usjax.Acquisition(probe, usjax.PlaneWaves(np.radians([-12, 12])), 20e6)
+    vessel = Vessel(depth=8e-3, radius=3e-3, angle=np.radians(35), peak_velocity=0.3)
+    rf = simulate_vessel(vessel, acquisition, 400, frames=32, frame_rate=5e3)
+    usjax.io.save(file := tmp_path / "rf.h5", usjax.Recording(rf, acquisition, np.arange(32) / 5e3))
+    run("doppler", file, "--out", out := tmp_path / "flow.h5", "--vector", "--gate-mm", "0,8")
+    assert "Nyquist limit 38.5 cm/s" in capsys.readouterr().out
+    assert (tmp_path / "flow.png").read_bytes().startswith(b"\x89PNG")
+    with h5py.File(out) as stored:
+        assert stored["velocity"].shape == stored["power"].shape == (1, len(stored["z"]), len(stored["x"]))
+
+    flow = usjax.io.load_flow(out)
+    truth = vessel.velocity(flow.grid.points()) @ [1, 1j] * (abs(flow.grid.x) < 3e-3)
+    axis, core = abs(truth) > 0.98 * 0.3, abs(truth) > 0.15
+    assert flow.velocity[0][axis].mean() == pytest.approx(-truth[axis].imag.mean(), rel=0.05)
+    ratio = np.mean((flow.vx[0] + 1j * flow.vz[0])[core] / truth[core])
+    assert abs(np.angle(ratio, deg=True)) < 5 and abs(ratio) == pytest.approx(1, abs=0.1)
+    assert np.median(flow.power[0][core]) > 30 * np.median(
+        flow.power[0][~vessel.contains(flow.grid.points())]
+    )
+    spectrum = flow.spectra.power.mean(axis=0)
+    assert flow.spectra.velocities @ spectrum / spectrum.sum() == pytest.approx(
+        0.3 * np.sin(vessel.angle), rel=0.15
+    )
+
+    run("info", out)
+    assert "vx, vz" in capsys.readouterr().out
+
+
+def test_the_rotating_disc_keeps_its_signal(sample_data, tmp_path, no_picture):
+    grid = usjax.Grid(np.linspace(-12.5e-3, 12.5e-3, 84), np.linspace(10e-3, 35e-3, 84))
+    flow = maps(sample_data / "channels" / "PWI_disk.mat", tmp_path / "flow.h5", grid=grid, clutter="svd")
+    inside = np.linalg.norm(grid.points() - [-0.8e-3, 22.5e-3], axis=-1) < 9e-3
+    # A rigid rotation's axial velocity is linear in x.
+    assert (
+        flow.rank[0] == 0 and np.corrcoef(grid.points()[inside][:, 0], flow.velocity[0][inside])[0, 1] < -0.99
+    )
+
+
+def test_sliding_ensembles_are_those_of_their_own_frames(point, tmp_path, no_picture):
+    flow = maps(point, tmp_path / "all.h5", ensemble=8, step=5)
+    np.testing.assert_allclose(flow.times, (3.5 + 5 * np.arange(4)) / RATE)
+    np.testing.assert_allclose(brightest(flow), SPEED, rtol=0.03)
+    apart = maps(point, tmp_path / "apart.h5", ensemble=8, step=15)
+    assert error_db(apart.power, flow.power[::3]) < -100
+    assert error_db(usjax.io.load_flow(tmp_path / "all.h5", ensembles=3).power, apart.power[1:]) < -100
+
+
+def test_a_long_recording_is_averaged_over_runs(point, tmp_path, monkeypatch, no_picture):
+    parts = maps(point, tmp_path / "parts.h5", ensemble=8)
+    monkeypatch.setattr(flow_ensembles, "LONGEST_RUN", 8)
+    whole = maps(point, tmp_path / "whole.h5")
+    assert error_db(whole.power, parts.power.mean(axis=0, keepdims=True)) < -100
+
+
+@pytest.mark.parametrize(("rows", "is_enough"), [(81, True), (35, True), (53, False), (21, False)])
+def test_images_give_the_same_velocity_or_are_refused(point, tmp_path, no_picture, rows, is_enough):
+    """At 35 rows the band lies in the second Nyquist zone, and at 53 it folds."""
+    recording, grid = usjax.load(point), usjax.Grid(GRID.x, np.linspace(3e-3, 7e-3, rows))
+    z = grid.z[:, None] - 5.3e-3 + SPEED * recording.times[:, None, None] + 0 * grid.x
+    images = np.exp(-((z / 5e-4) ** 2) + 4j * np.pi * z / scenes.WAVELENGTH)
+    file, given = tmp_path / "images.h5", RecordingOptions(center_frequency=5e6, sound_speed=1540.0)
+    with usjax.io.writing_images(file, grid, times=recording.times) as write:
+        write(image=images.real, envelope=abs(images))
+    if is_enough:
+        assert brightest(maps(file, tmp_path / "flow.h5", given, workflows.GridOptions())) == pytest.approx(
+            SPEED, rel=0.03
+        )
+    else:
+        with pytest.raises(ValueError, match=r"rows at most 0.051 mm apart"):
+            maps(file, tmp_path / "flow.h5", given, workflows.GridOptions())
+
+
+def test_beamforms_file_makes_a_movie_in_a_bucket(point, tmp_path, monkeypatch, no_picture):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(usjax.plots, "save_bmode", lambda *_, **__: None)
+    folder, local = usjax.io.locations.locate(f"memory://doppler/{tmp_path.name}"), tmp_path / "flow.gif"
+    workflows.beamform(point, folder / "images.h5", grid=GRID)
+    run(
+        "doppler",
+        folder / "images.h5",
+        "-o",
+        folder / "flow.h5",
+        "-o",
+        local,
+        "--ensemble",
+        8,
+        "--clutter",
+        "none",
+    )
+    np.testing.assert_allclose(brightest(usjax.io.load_flow(folder / "flow.h5")), SPEED, rtol=0.03)
+    usjax.io.locations.remove(folder)
+    with av.open(local) as movie:
+        pictures = np.array([frame.to_ndarray(format="rgb24") for frame in movie.decode()], int)
+    assert len(pictures) == 3 and (pictures[0] != pictures[2]).any()
+    assert (pictures[..., 0] - pictures[..., 2] > 100).mean() > 0.005  # It is in colour.
+
+
+def test_pauses_may_lie_between_ensembles(tmp_path, no_picture):
+    file = write_point(tmp_path / "bursts.h5", np.arange(FRAMES) / RATE + np.arange(FRAMES) // 8)
+    np.testing.assert_allclose(brightest(maps(file, tmp_path / "flow.h5", ensemble=8)), SPEED, rtol=0.03)
+    with pytest.raises(ValueError, match=r"unevenly spaced, by 0.25 to 1000 ms"):
+        maps(file, tmp_path / "flow.h5")
+
+
+def test_the_rate_and_the_frequency_are_never_guessed(tmp_path, no_picture):
+    file, out = write_point(tmp_path / "bare.h5"), tmp_path / "flow.h5"
+    with pytest.raises(ValueError, match="does not give the frame rate"):
+        maps(file, out)
+    with h5py.File(file := shutil.copy(file, tmp_path / "barer.h5"), "r+") as stored:
+        del stored["center_frequency"]
+    with pytest.raises(ValueError, match="does not give the centre frequency"):
+        maps(file, out, RecordingOptions(frame_rate=RATE))
+    flow = maps(file, out, RecordingOptions(frame_rate=2 * RATE, center_frequency=5e6), ensemble=8)
+    np.testing.assert_allclose(brightest(flow), 2 * SPEED, rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--frames 0:3", "needs at least 4 frames, and the recording has only 3"),
+        ("--frames 0,1,2,4,5", "unevenly spaced"),
+        ("--frames ::-1", "unevenly spaced"),
+        ("--ensemble 30", "longer than the recording"),
+        ("--rank 24", "--rank 24 needs at least 25 frames"),
+        ("--clutter none --rank 2", "--rank is for --clutter svd"),
+        ("--step 2", "--step needs an --ensemble"),
+        ("--vector", "at least 2 steering angles"),
+        ("--gate-mm 0,50", "lies outside the image"),
+        ("--beamformer dmas", "doubles"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_file(point, tmp_path, capsys, words, message):
+    with pytest.raises(SystemExit):
+        run("doppler", point, "--out", tmp_path / "flow.h5", *words.split())
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line and not list(tmp_path.iterdir())

@@ -1,0 +1,158 @@
+"""The pure functions, against their equations in float64."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.signal
+
+import usjax
+from tests import sharded
+from tests.doppler import scenes
+from tests.reference import error_db
+from usjax import doppler
+
+SHAPE = 32, 43, 32
+"""That of the scenes, so that tests share their compiled code."""
+
+
+def tone(share, frames=32):
+    """At this share of the Nyquist limit."""
+    return np.exp(1j * np.pi * share * np.arange(frames)).reshape(-1, 1, 1)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-25, 1e20])
+def test_the_svd_filter_is_numpys_under_60_db_of_clutter(scale):
+    images = scenes.cluttered(np.random.default_rng(0), 64, 45, 6) * np.float32(scale)
+    left, values, right = np.linalg.svd(images.reshape(64, -1).astype(complex), full_matrices=False)
+    exact = (left[:, 6:] * values[6:] @ right[6:]).reshape(images.shape)
+    assert error_db(doppler.svd_filter(images, 6), exact) < -60
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("peak", "tissue_db", "speed"), [(0.6, 40, 0.05), (0.2, 40, 0.01), (0.5, None, 0)])
+def test_the_default_filter_keeps_the_flow_with_tissue_and_without(seed, peak, tissue_db, speed):
+    scene = scenes.vessel(np.random.default_rng(500 + seed), 32, peak, tissue_db, speed)
+    blood, truth = np.asarray(doppler.svd_filter(scene.images)), scenes.kasai(scene.blood)
+    core = scene.lumen & (truth > 0.7 * peak)
+    assert np.median(scenes.kasai(blood)[core] / truth[core]) == pytest.approx(1, abs=0.1)
+    assert np.mean(abs(blood) ** 2) < 1.3 * np.mean(abs(scene.blood) ** 2)
+    assert (doppler.clutter_rank(scene.images) == 0) == (tissue_db is None)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tissue_with_no_blood_leaves_only_noise(seed):
+    scene = scenes.vessel(np.random.default_rng(600 + seed), 32, 0.5, 40, 0.08, blood_db=-80)
+    assert np.mean(abs(doppler.svd_filter(scene.images)) ** 2) < 1.3 * 0.13**2
+
+
+def test_transmits_can_share_one_filter():
+    images = scenes.cluttered(np.random.default_rng(0), 8, 6, 2)
+    waves = np.stack(np.split(images, 2, axis=1))
+    assert (
+        error_db(np.concatenate(doppler.svd_filter(waves, 2, jointly=True), 1), doppler.svd_filter(images, 2))
+        < -60
+    )
+
+
+def test_blank_and_still_images_give_no_flow():
+    for images in np.zeros(SHAPE, complex), np.ones(SHAPE, complex):
+        assert abs(doppler.svd_filter(images)).max() < 1e-5
+        assert not doppler.color_doppler(images, 1.0, smoothing=2).velocity.any()
+
+
+def test_the_polynomial_filter_leaves_the_residual_of_a_fit():
+    images, times = scenes.speckle(np.random.default_rng(0), *SHAPE), np.linspace(-1, 1, 32)
+    for degree in 0, 3:
+        fit = np.vander(times, degree + 1) @ np.polyfit(times, images.reshape(32, -1), degree)
+        assert error_db(doppler.polynomial_filter(images, degree), images - fit.reshape(SHAPE)) < -110
+
+
+def test_the_highpass_filter_has_its_stated_gain_and_no_transient():
+    shares = np.array([0.1, 0.2, 0.4, 0.9])
+    tones = np.concatenate([*map(tone, shares, [128] * 4), np.linspace(0, 1, 128).reshape(-1, 1, 1) ** 3], 2)
+    filtered = doppler.highpass_filter(tones, 100.0, 1000.0)
+    gains = 1 / (1 + (np.sin(np.pi * 0.1) / np.sin(np.pi * shares / 2)) ** 8)
+    np.testing.assert_allclose(filtered[64, 0, :4], gains * tones[64, 0, :4], atol=1e-3)
+    assert abs(filtered[..., 4]).max() < 1e-5
+
+
+def test_colour_and_power_follow_their_equations():
+    images = scenes.speckle(np.random.default_rng(0), *SHAPE)
+    np.testing.assert_allclose(doppler.power_doppler(images), np.mean(abs(images) ** 2, axis=0), rtol=1e-5)
+    for scale in 1, 1e-25:
+        velocity = doppler.color_doppler(scale * images, 0.5).velocity
+        np.testing.assert_allclose(velocity, 0.5 * scenes.kasai(images), atol=1e-4)
+
+
+def test_the_variance_is_that_of_the_spectrum():
+    rng = np.random.default_rng(0)
+    lines = rng.normal(0.3, 0.05, 2000)
+    images = np.exp(1j * np.pi * np.outer(np.arange(32), lines)) @ scenes.speckle(rng, 2000, 43 * 32)
+    velocity, variance = doppler.color_doppler(images.reshape(SHAPE), 2.0, smoothing=8)
+    assert velocity.mean() == pytest.approx(0.6, rel=0.02)
+    assert variance.mean() == pytest.approx(0.1**2, rel=0.1)
+
+
+def test_vectors_come_back_even_if_one_wave_aliases():
+    angles = np.radians([-15, 0, 15])
+    directions = np.stack([np.sin(angles), 1 + np.cos(angles)], axis=-1) / 2
+    for velocity in [0.7, 0.0], [-0.4, 0.3], [-1.5, -0.9]:
+        images = np.stack([tone(-each @ velocity) for each in directions])
+        np.testing.assert_allclose(doppler.vector_flow(images, directions, 1.0)[0, 0], velocity, atol=1e-3)
+
+
+def test_the_spectrogram_is_scipys():
+    images = scenes.speckle(np.random.default_rng(0), 100, 2, 3) + tone(0.5, 100)
+    power, velocities, frames = doppler.spectrogram(images, 0.4, window=32, step=8)
+    *_, theirs = scipy.signal.spectrogram(
+        images.T, 1, np.hanning(34)[1:-1], 32, 24, 64, detrend=False, return_onesided=False
+    )
+    assert error_db(power, np.fft.fftshift(theirs.mean(axis=(0, 1)).T, axes=1) / 64) < -100
+    assert velocities[power.sum(axis=0).argmax()] == pytest.approx(0.2)
+    np.testing.assert_array_equal(frames, 15.5 + 8 * np.arange(9))
+
+
+@pytest.mark.parametrize("way", ["explicit", "automatic", pytest.param("shard_map", marks=pytest.mark.slow)])
+def test_sharded_ensembles_stay_where_they_are(way):
+    def maps(images):
+        blood = doppler.polynomial_filter(doppler.svd_filter(images, 1), 0)
+        color = doppler.color_doppler(blood, 1.0, smoothing=1)
+        vectors = doppler.vector_flow(blood[:, None] * jnp.ones((1, 2, 1, 1, 1)), np.eye(2), 1.0)[..., 0]
+        spectra = doppler.spectrogram(blood, 1.0).power.sum(axis=(1, 2), keepdims=True)
+        return color.variance + doppler.power_doppler(blood) + vectors + spectra
+
+    batch = scenes.speckle(np.random.default_rng(0), 4, 8, 5, 6).astype(np.complex64)
+    arguments = sharded.split(way, batch)
+    compiled = sharded.spread(way, maps).lower(*arguments).compile()
+    assert "all-" not in compiled.as_text()
+    np.testing.assert_allclose(
+        compiled(*arguments), jax.jit(jax.vmap(lambda one: maps(one[None])[0]))(batch), atol=1e-3
+    )
+
+
+def test_preemphasis_has_the_root_of_the_frequency_as_its_gain():
+    probe = usjax.Probe.linear(elements=2, pitch=3e-4, center_frequency=5e6)
+    acquisition = usjax.Acquisition(probe, usjax.PlaneWaves([0.0]), 20e6)
+    tones = np.cos(2 * np.pi * np.outer([0.16, 0.36], np.arange(400)))[None]
+    emphasized = usjax.signal.preemphasize(tones, acquisition)
+    np.testing.assert_allclose(emphasized[0, :, 150:250], (tones[0] * [[0.8], [1.2]])[:, 150:250], atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: doppler.svd_filter(np.ones((8, 2, 2))), "analytic=True"),
+        (lambda: doppler.svd_filter(tone(0, 3)), "at least 4 frames"),
+        (lambda: doppler.svd_filter(tone(0), 32), "from 0 to 31"),
+        (lambda: doppler.polynomial_filter(tone(0), 31), "from 0 to 30"),
+        (lambda: doppler.highpass_filter(tone(0), 500, 1000), "below half the frame rate"),
+        (lambda: doppler.color_doppler(tone(0, 1), 1.0), "at least 2 frames"),
+        (lambda: doppler.color_doppler(tone(0), 1.0, smoothing=-1), "number of pixels"),
+        (lambda: doppler.vector_flow(tone(0)[None], [[0, 1]], 1.0), "2 steering angles"),
+        (lambda: doppler.nyquist_velocity(1e4, 5.0), "megahertz"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call()
