@@ -40,7 +40,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^( *)```(python|sh)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
 SLOW = {
-    f"docs/{name}.md" for name in ("beamforming", "commands", "speckle", "tracking", "unet", "your-network")
+    f"docs/{name}.md"
+    for name in ("beamforming", "commands", "doppler", "speckle", "tracking", "unet", "your-network")
 }
 CHEAP = {"info", "beamform", "measure", "simulate", "enhance"}
 LONG_WORKFLOWS = [
