@@ -2,6 +2,8 @@ import pytest
 
 from usjax._core.settings import parse_overrides
 from usjax.training import load_config
+from usjax.training.presets import PRESETS
+from usjax.workflows import Recipe
 
 
 def test_the_paper_preset_is_the_papers():
@@ -65,3 +67,8 @@ def test_a_byte_order_mark_and_crlf_change_nothing(tmp_path):
 def test_bad_settings_are_named(assignment, message):
     with pytest.raises(ValueError, match=message):
         load_config(overrides=parse_overrides([assignment]), preset="unet")
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_commands_offer_every_preset(preset):
+    assert Recipe(preset=preset).preset == preset

@@ -29,7 +29,8 @@ def build(
     ] = None,
     data_dir: DataDir = None,
     maps: Annotated[
-        str | None, Option(metavar="FILE|simulated", help="Normalisation maps, for want of speckle frames.")
+        str | None,
+        Option(metavar="FILE|simulated", help="Normalisation maps, if the source has no speckle frames."),
     ] = None,
     settings: Settings = None,
     skip_corrupt: Annotated[bool, Option("--skip-corrupt", help="Leave out what cannot be read.")] = False,
@@ -80,7 +81,7 @@ def show(
         str | None,
         Option(metavar=LOCATION, help="A .png, .pdf or .svg. By default a PNG named for it, here."),
     ] = None,
-    count: Annotated[int, Option(min=1, max=48, help="How many pairs it has.")] = 9,
+    count: Annotated[int, Option(min=1, max=48, help="How many pairs to draw.")] = 9,
 ) -> None:
     """Draw a contact sheet of a dataset of RF pairs, and print its images' number and echogenicity."""
     found = workflows.show_dataset(name, data_dir=data_dir, out=out, count=count)

@@ -22,7 +22,10 @@ def search(
     recipe: SpeckleRecipe,
     workdir: Annotated[str, Option(metavar="DIR", help="The search's folder.")] = "runs/search",
     main: Annotated[list[str] | None, Option(help="A main path. By default three, four and five.")] = None,
-    width: Annotated[Numbers, Option(min=1, help="A w for both paths. By default 10, 16 and 22.")] = None,
+    width: Annotated[
+        Numbers,
+        Option(min=1, help="The paper's w, which scales both paths' channels. By default 10, 16 and 22."),
+    ] = None,
     size: Annotated[Numbers, Option(min=1, help="An input size. By default 14, 22, 30, 38 and 46.")] = None,
     layers: Annotated[
         Numbers, Option(min=2, help="Of the complementary path. By default 2, 4 and 6.")
@@ -70,7 +73,7 @@ def nodes(
     ] = None,
     hearts: Annotated[int, Option(min=1, help="How many to simulate.")] = 12,
     difficulty: Annotated[float, Option(min=0, max=1, help="Of those hearts. 0 is a clear view.")] = 1.0,
-    distance: Annotated[float, Option(min=1, help="The least between nodes, in pixels.")] = 8.0,
+    distance: Annotated[float, Option(min=1, help="The least distance between nodes, in pixels.")] = 8.0,
     model: Annotated[
         str | None, Option(metavar="DIR", help="A run, in place of the shipped weights.")
     ] = None,

@@ -55,7 +55,7 @@ def speckle_nodes(
         tracks: For each, a CSV file of true positions: frame, node, row, column.
         counts: The numbers of nodes to try. By default 10 to 30, in fives.
         hearts, difficulty: How many to simulate, and how poor their view is, from 0 to 1.
-        distance: The least between nodes, in pixels.
+        distance: The least distance between nodes, in pixels.
         model: A run of SpeckleDNet, in place of the shipped weights.
         on_progress: Called after each cine.
     """

@@ -38,7 +38,7 @@ DataDir = Annotated[
     Help("Where datasets are kept: $TFDS_DATA_DIR or ~/tensorflow_datasets by default.", form="location"),
 ]
 DemoNetwork = Annotated[Literal["bands", "unet"], Help("Band gains, or a small one of the paper's U-Net.")]
-DynamicRange = Annotated[float, Help("Of the pictures.", "DB", min=1)]
+DynamicRange = Annotated[float, Help("From white to black in the pictures.", "DB", min=1)]
 PhantomKind = Annotated[
     Literal["random", "tissue", "uniform", "points", "vessel"] | None,
     Help("Random inclusions (the default), layers and vessels, plain speckle, points, or blood flow."),
@@ -70,21 +70,30 @@ class RecordingOptions(Options):
     ] = None
     part: Annotated[str | None, Help("Which recording, if the file holds several.")] = None
     frames: Annotated[Selection | None, Help(f"The frames to use, {SELECTION}", form="selection")] = None
-    transmits: Annotated[Selection | None, Help("The transmits to use, likewise.", form="selection")] = None
+    transmits: Annotated[
+        Selection | None, Help("The transmits to use, written as for frames.", form="selection")
+    ] = None
     probe: Annotated[str | None, Help("A preset, such as L11-5v, in place of the file's probe.")] = None
     sound_speed: Annotated[
-        float | Literal["auto"] | None, Help("auto finds the sharpest.", "M/S|auto", "speed")
+        float | Literal["auto"] | None,
+        Help("In the tissue. auto finds the speed that gives the sharpest image.", "M/S|auto", "speed"),
     ] = None
-    center_frequency: Annotated[float | None, Help("Of the pulse.", "HZ")] = None
-    sampling_frequency: Annotated[float | None, Help("Of the samples.", "HZ")] = None
-    demodulation_frequency: Annotated[float | None, Help("Of IQ data.", "HZ")] = None
+    center_frequency: Annotated[float | None, Help("The centre frequency of the echoes.", "HZ")] = None
+    sampling_frequency: Annotated[float | None, Help("The rate at which each channel was sampled.", "HZ")] = (
+        None
+    )
+    demodulation_frequency: Annotated[
+        float | None, Help("The frequency that IQ data was mixed down from.", "HZ")
+    ] = None
     start_time: Annotated[
         float | None,
         Help("Of the first sample, from the wave's crossing of the origin or an element's firing.", "S"),
     ] = None
     pulse_delay: Annotated[float | None, Help("How long after its travel time an echo peaks.", "S")] = None
     pitch: Annotated[float | None, Help("The distance between elements.", "M")] = None
-    angles_deg: Annotated[Sequence[float] | None, Help("Of plane waves.", "A,B,...", "numbers")] = None
+    angles_deg: Annotated[
+        Sequence[float] | None, Help("The steering angle of each plane wave.", "A,B,...", "numbers")
+    ] = None
     frame_rate: Annotated[float | None, Help("Sets the frame times.", "HZ")] = None
     channel_map: Annotated[
         str | None,
@@ -98,7 +107,7 @@ class GridOptions(Options):
 
     Attributes:
         x_mm, z_mm: The extent along the array and in depth, each as `(from, to)`.
-        depth_mm: The greatest depth alone.
+        depth_mm: The greatest depth, keeping the default top.
         pixel_mm: The size of square pixels.
         shape: The number of rows and columns instead.
         polar: Use a sector.
@@ -107,9 +116,11 @@ class GridOptions(Options):
 
     x_mm: Annotated[Span | None, Help("The extent along the array.", "FROM TO")] = None
     z_mm: Annotated[Span | None, Help("The extent in depth.", "FROM TO")] = None
-    depth_mm: Annotated[float | None, Help("The greatest depth alone.")] = None
+    depth_mm: Annotated[float | None, Help("The greatest depth, keeping the default top.")] = None
     pixel_mm: Annotated[float | None, Help("The size of square pixels.")] = None
-    shape: Annotated[tuple[int, int] | None, Help("The number of pixels instead.", "ROWS COLUMNS")] = None
+    shape: Annotated[
+        tuple[int, int] | None, Help("The number of pixels, in place of their size.", "ROWS COLUMNS")
+    ] = None
     polar: Annotated[bool, Help("Use a sector. Pictures are scan-converted.")] = False
     sector_deg: Annotated[Span | None, Help("The sector's angles.", "FROM TO")] = None
 
@@ -152,7 +163,8 @@ class ProcessingOptions(Options):
         Help("Time-gain compensation for this attenuation. Tissue has 0.5.", "DB/CM/MHZ", min=0, max=20),
     ] = None
     f_number: Annotated[
-        float | None, Help("Depth over aperture. By default the receive apodization is the directivity.")
+        float | None,
+        Help("Depth over receive aperture. By default, all elements count, by their directivity."),
     ] = None
     window: Annotated[
         Literal["tukey", "hann", "hamming", "rectangular"], Help("The apodization's shape, with --f-number.")
@@ -235,7 +247,9 @@ class ROIOptions(Options):
     speckle_mm: Annotated[
         Rows | None, Help("An ROI of uniform speckle. Repeat it.", "X,Z,WIDTH,HEIGHT", "rows")
     ] = None
-    resolution_mm: Annotated[float | None, Help("Lateral, which PICMUS's contrast needs.")] = None
+    resolution_mm: Annotated[float | None, Help("The lateral resolution, which PICMUS's contrast needs.")] = (
+        None
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -277,10 +291,10 @@ class Recipe(Options):
     """
 
     preset: Annotated[
-        Literal["demo", "enhancer", "like", "unet", "paper", "speckle", "speckle-paper"] | None,
+        Literal["demo", "enhancer", "like", "lobenet", "unet", "paper", "speckle", "speckle-paper"] | None,
         Help(
             "The settings to start from: by default demo. demo, enhancer and like train band gains, "
-            "unet and paper the U-Net, and speckle and speckle-paper SpeckleDNet."
+            "lobenet LobeNet, unet and paper the U-Net, and speckle and speckle-paper SpeckleDNet."
         ),
     ] = None
     config_file: ConfigFile = None
