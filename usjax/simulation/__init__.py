@@ -2,6 +2,7 @@
 
 from usjax.simulation.heart.anatomy import Ventricle
 from usjax.simulation.heart.cine import SimulatedHeart, random_heart, simulate_heart
+from usjax.simulation.heart.hazy import hazy_heart
 from usjax.simulation.heart.scanner import Scanner
 from usjax.simulation.rf.draws import random_physics, random_probe, random_pulse
 from usjax.simulation.rf.echoes import simulate
@@ -20,6 +21,7 @@ __all__ = [
     "SimulatedHeart",
     "Ventricle",
     "Vessel",
+    "hazy_heart",
     "point_phantom",
     "random_heart",
     "random_phantom",
