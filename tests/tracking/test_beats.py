@@ -139,6 +139,16 @@ def test_standard_segments_are_thirds_of_each_side_and_keep_their_names_either_w
 
 
 @pytest.mark.parametrize(
+    "order", [[1, 2, 3, 4, 0], [0, 4, 3, 2, 1], [1, 2, 3, 4, 5, 0, 6], [1, 2, 3, 4, 0, 5]]
+)
+def test_a_view_refuses_points_that_leap_across_the_valve(order):
+    points = usjax.tracking.resample_contour(arch(), count=len(order))
+    standard_segments(usjax.tracking.resample_contour(points), "a4c")
+    with pytest.raises(ValueError, match="through the apex"):
+        standard_segments(usjax.tracking.resample_contour(points[order]), "a4c")
+
+
+@pytest.mark.parametrize(
     ("shown", "speed"),
     [
         ([0, 1, 2, 2, 4, 5, 6, 6, 6, 9], 1),  # Frames were lost.
