@@ -23,7 +23,7 @@ from usjax.workflows.tracking import measure_motion
 from usjax.workflows.walls import Wall, choose_wall
 
 SEEDS = range(1000, 1030)
-"""The constants were chosen on seeds below 18, and with the sample cines in view."""
+"""The constants were chosen on seeds below 112 and from 2000, and with the sample cines in view."""
 DIFFICULTIES = (0, 0.5, 1)
 # The frames in a beat, and those in which the mitral valve closes, read off the frames by a model.
 LABELS = {
@@ -65,11 +65,11 @@ def small(frames: np.ndarray) -> np.ndarray:
     return np.array([Image.fromarray(frame).resize((112, 112), Image.Resampling.BOX) for frame in frames])
 
 
-def strain_errors(found: np.ndarray, true_tracks: np.ndarray) -> tuple[float, float]:
-    """In points: of the peak global strain, and the mean over the segments. `found` holds those seven."""
+def strain_errors(found: np.ndarray, true_tracks: np.ndarray) -> tuple[float, float, int]:
+    """In points: of the peak global strain, and the mean over the segments; then how many have no strain."""
     overall, segments = longitudinal_strain(true_tracks)
     errors = 100 * (found - np.r_[overall.min(), segments[overall.argmin()]])
-    return errors[0], np.abs(errors[1:]).mean()
+    return errors[0], np.nanmean(np.abs(errors[1:])), np.isnan(errors[1:]).sum()
 
 
 def reported(motion: Motion) -> np.ndarray:
@@ -83,7 +83,7 @@ def reported(motion: Motion) -> np.ndarray:
     return np.r_[motion.global_strain.min(), motion.segment_strain[motion.global_strain.argmin()]]
 
 
-def examine(heart: SimulatedHeart, seed: int) -> tuple[dict[str, np.ndarray], dict[str, tuple[float, float]]]:
+def examine(heart: SimulatedHeart, seed: int) -> tuple[dict[str, np.ndarray], dict[str, tuple]]:
     """The `timing` and the `strain_errors` of each way to use one heart."""
     beat, truth, count = beat_frames(heart), heart.positions(heart.contour), len(heart.frames)
     ends = np.arange(5) * beat - heart.times[0] * heart.scanner.frame_rate
@@ -144,12 +144,22 @@ def main() -> None:
     report("End-diastoles", ["", "True", "Found within a tenth of a beat", "False"], [*rows, *real()])
     rows = []
     for name in strains[0]:
-        overall, segments = np.transpose([each[name] for each in strains])
+        overall, segments, untracked = np.transpose([each[name] for each in strains])
         sizes = np.abs(overall)
         worst = [sizes[np.array(SEEDS) % 3 == index].max() for index in range(3)]
-        rows.append([name, sizes.mean(), overall.mean(), (sizes > 2.5).sum(), *worst, segments.mean()])
+        rows.append(
+            [
+                name,
+                sizes.mean(),
+                overall.mean(),
+                (sizes > 2.5).sum(),
+                *worst,
+                segments.mean(),
+                untracked.sum(),
+            ]
+        )
     header = ["", "Global, mean", "Bias", "Hearts over 2.5"]
-    header += [*(f"Worst at difficulty {each}" for each in DIFFICULTIES), "Segments, mean"]
+    header += [*(f"Worst at difficulty {each}" for each in DIFFICULTIES), "Segments, mean", "Not tracked"]
     report(f"Errors of strain in points, on {len(SEEDS)} simulated hearts", header, rows)
 
 

@@ -4,17 +4,21 @@ Needs opencv-python-headless, and the sample cines in `USJAX_SAMPLE_DATA`.
 """
 
 import argparse
+import functools
 import itertools
 import resource
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, stats
 
 import usjax
+from benchmarks.beats import small
 from benchmarks.harness import SAMPLE_DATA, measure, report
+from usjax.tracking import longitudinal_strain
+from usjax.tracking.verdicts import confidence_at_peak
 
 CINES = SAMPLE_DATA / "cines"
 # End-diastole, end-systole and the next end-diastole, read off the frames by a model, and a box on the heart.
@@ -22,6 +26,9 @@ BEATS = {
     "color3d_jpeg_baseline.dcm": ([(21, 31, 48), (48, 58, 74), (74, 84, 102)], np.s_[130:320, 270:420]),
     "apical_long_axis.mp4": ([(0, 11, 23), (23, 35, 46)], np.s_[130:480, 170:520]),
 }
+MENUS = np.array([[468, 70], [468, 195], [468, 570], [38, 20], [142, 622], [185, 622]], np.float32)
+HEARTS = range(900, 924)
+"""The tracker was trained on seeds from 2000, and tuned on seeds below 112."""
 
 
 def stepwise(step: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
@@ -68,7 +75,7 @@ TRACKERS: dict[str, Callable[..., Any]] = {
 
 
 def on_tissue(frame: np.ndarray, box: Any, count: int = 300) -> np.ndarray:
-    """Random points in the brighter 40% of a box."""
+    """Random points in the brighter 40% of a box or a mask."""
     level, inside = ndimage.gaussian_filter(frame.astype(float), 4), np.zeros(frame.shape, bool)
     inside[box] = level[box] > np.percentile(level[box], 60)
     return np.random.default_rng(0).permutation(np.argwhere(inside))[:count].astype(np.float32)
@@ -114,32 +121,102 @@ def warps() -> Iterator[list]:
 
 def beats() -> Iterator[list]:
     for name, (cycles, box) in BEATS.items():
-        cine, scores = usjax.load_cine(CINES / name).frames, []
+        cine, scores = usjax.load_cine(CINES / name), []
+        from_edge, top = ndimage.distance_transform_edt(cine.sector), np.flatnonzero(cine.sector.any(axis=1))
+        near_apex = cine.sector & (np.arange(len(from_edge)) < np.quantile(top, 0.25))[:, None]
+        near_edge = (from_edge > 3) & (from_edge < len(top) / 20)
+        scale = 112 / np.array(cine.frames.shape[1:])
         for start, systole, end in cycles:
-            frames, nodes = cine[start : end + 1], on_tissue(cine[start], box)
-            tracks = [follow(frames, nodes) for follow in TRACKERS.values()]
-            scores.append(
-                [(likeness(frames, each, systole - start), error(each[-1], nodes)) for each in tracks]
-            )
-        for label, row in zip(
-            ("correlation at end-systole", "closure (px)"), np.mean(scores, 0).T, strict=True
-        ):
-            yield [f"{name}, {label}", *row.tolist()]
+            frames = cine.frames[start : end + 1]
+            groups = [on_tissue(frames[0], where) for where in (box, near_apex, near_edge)]
+            nodes, borders = np.concatenate(groups), np.cumsum([len(group) for group in groups[:-1]])
+            scores.append([])
+            for follow in TRACKERS.values():
+                parts = np.split(follow(frames, nodes), borders, axis=1)
+                parts.append((follow(small(frames), (groups[0] + 0.5) * scale - 0.5) + 0.5) / scale - 0.5)
+                scores[-1].append([(likeness(frames, x, systole - start), error(x[-1], x[0])) for x in parts])
+        labels = itertools.product(
+            ("heart", "apex", "sector's edge", "heart at 112 × 112"),
+            ("correlation at end-systole", "closure (px)"),
+        )
+        for label, row in zip(labels, np.mean(scores, 0).reshape(len(TRACKERS), -1).T, strict=True):
+            yield [", ".join([name, *label]), *row.tolist()]
+
+
+class Trial(NamedTuple):
+    """A simulated wall, as each tracker follows it. Positions are in millimetres."""
+
+    truth: np.ndarray
+    found: list[np.ndarray]
+    in_view: np.ndarray
+    confidence: np.ndarray
+
+
+@functools.cache
+def trials() -> dict[str, list[Trial]]:
+    groups: dict[str, list[Trial]] = {}
+    for seed in HEARTS:
+        kind = ("Difficulty 0", "Difficulty 0.5", "Difficulty 1", "Hazy")[seed % 4]
+        simulation = usjax.simulation
+        heart = (
+            simulation.hazy_heart(seed)
+            if kind == "Hazy"
+            else simulation.random_heart(seed, difficulty=seed % 4 / 2)
+        )
+        truth = heart.positions(heart.contour)
+        in_view = ndimage.map_coordinates(heart.sector, truth.T, order=0).all(axis=1)
+        for size, frames in ("full size", heart.frames), ("112 × 112", small(heart.frames)):
+            scale = np.divide(frames.shape[1:], heart.frames.shape[1:])
+            nodes = np.clip((truth[0] + 0.5) * scale - 0.5, 0, np.array(frames.shape[1:]) - 1)
+            ours = usjax.track(frames, nodes)
+            found = [
+                np.asarray(ours.positions),
+                *(follow(frames, nodes) for follow in list(TRACKERS.values())[1:]),
+            ]
+            millimetres = 1e3 * heart.spacing[0]
+            found = [millimetres * ((each + 0.5) / scale - 0.5) for each in found]
+            trial = Trial(millimetres * truth, found, in_view, np.asarray(ours.confidence))
+            groups.setdefault(f"{kind}, {size}", []).append(trial)
+    return groups
 
 
 def hearts() -> Iterator[list]:
-    errors = []
-    for seed in range(900, 910):  # The tracker was tuned on seeds below 12.
-        heart = usjax.simulation.random_heart(seed)
-        truth, row = heart.positions(heart.contour), []
-        for follow in TRACKERS.values():
-            found = follow(heart.frames, heart.contour)
-            curves = [usjax.tracking.longitudinal_strain(x, heart.spacing).overall for x in (found, truth)]
-            row.append((error(found, truth), 100 * abs(curves[0].min() - curves[1].min())))
-        errors.append(row)
-    yield ["Position (px)", *np.mean(errors, 0)[:, 0].tolist()]
-    yield ["Peak global strain, mean (points)", *np.mean(errors, 0)[:, 1].tolist()]
-    yield ["Peak global strain, worst (points)", *np.max(errors, 0)[:, 1].tolist()]
+    for name, group in trials().items():
+        errors = [[error(each[:, t.in_view], t.truth[:, t.in_view]) for each in t.found] for t in group]
+        yield [f"{name} (mm)", *np.mean(errors, axis=0).tolist()]
+    every = itertools.chain(*trials().values())
+    peaks = np.array([[longitudinal_strain(x).overall.min() for x in (t.truth, *t.found)] for t in every])
+    misses = 100 * abs(peaks[:, 1:] - peaks[:, :1])
+    yield ["Peak global strain, mean (points)", *misses.mean(axis=0).tolist()]
+    yield ["Peak global strain, worst (points)", *misses.max(axis=0).tolist()]
+
+
+def confidence() -> Iterator[list]:
+    every = list(itertools.chain(*trials().values()))
+    lost = np.concatenate([np.linalg.norm(t.found[0] - t.truth, axis=-1)[1:] > 2 for t in every])
+    scores = np.concatenate([t.confidence[1:] for t in every])
+    yield ["Wall nodes more than 2 mm off (share)", float(lost.mean())]
+    yield ["AUROC for them", stats.mannwhitneyu(scores[~lost], scores[lost])[0] / lost.sum() / (~lost).sum()]
+    segments = []
+    for trial in every:
+        found, true = (longitudinal_strain(each) for each in (trial.found[0], trial.truth))
+        trust = confidence_at_peak([usjax.Tracks(trial.found[0], trial.confidence)], np.linspace(0, 48, 7))[1]
+        segments.append([trust, 100 * abs(found.segments - true.segments)[true.overall.argmin()]])
+    trust, misses = np.concatenate(segments, axis=1)
+    for low, high in itertools.pairwise([0, 0.5, 0.75, 0.9, 1]):
+        among = misses[(trust > low) & (trust <= high)]
+        yield [
+            f"Strain error of {len(among)} segments at {low} to {high} (points)",
+            among.sum() / max(len(among), 1),
+        ]
+    air = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(30, 240, 300)), (1.5, 1, 2))
+    nodes = np.random.default_rng(1).uniform(40, 200, (100, 2))
+    yield [
+        "Median in noise that lasts a few frames",
+        float(np.median(usjax.track(air, nodes, rf=False).confidence[1:])),
+    ]
+    frames = usjax.load_cine(CINES / next(iter(BEATS))).frames[:30]
+    yield ["Highest on a real cine's menus", float(usjax.track(frames, MENUS).confidence[1:].max())]
 
 
 def speed() -> Iterator[list]:
@@ -156,7 +233,8 @@ TABLES = {
     "speed": ("300 nodes through 120 frames of 480 × 640", speed),
     "warps": ("Real frames under a known warp: mean error in pixels", warps),
     "beats": ("Real beats", beats),
-    "hearts": ("Errors on ten simulated hearts", hearts),
+    "hearts": (f"Errors along the wall of {len(HEARTS)} simulated hearts", hearts),
+    "confidence": ("Confidence, on the same hearts and elsewhere", confidence),
 }
 
 if __name__ == "__main__":
@@ -164,4 +242,4 @@ if __name__ == "__main__":
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)}; by default all")
     for table in parser.parse_args().tables or TABLES:
         title, rows = TABLES[table]
-        report(title, ["", *TRACKERS], rows())
+        report(title, ["", *(["usjax"] if table == "confidence" else TRACKERS)], rows())

@@ -13,7 +13,7 @@ from matplotlib.colors import to_rgb
 from PIL import Image
 
 import usjax
-from tests.tracking.scenes import NODES, SHAPE, screen, write_dicom
+from tests.tracking.scenes import NODES, SHAPE, screen, speckle, write_dicom
 from tests.tracking.ventricles import arch, beating, scales
 from usjax.cli import main
 from usjax.plots.overlays import MARGINS
@@ -65,6 +65,34 @@ def test_landmarks_give_the_strain_of_each_beat_without_drift(capsys):
         shown = next(movie.decode(video=0)).to_ndarray(format="rgb24")
     columns = [np.nonzero(abs(shown / 255 - to_rgb(each)).max(axis=-1) < 0.15)[1] for each in SEGMENT_COLOURS]
     assert [np.median(each) > shown.shape[1] / 2 for each in columns] == 3 * [False] + 3 * [True]
+
+
+def test_a_segment_in_noise_is_marked_and_given_no_strain(capsys):
+    frames = beating(scales(np.arange(13) / 12))
+    frames[:, 70:150, 95:160] = np.random.default_rng(1).integers(20, 90, (13, 80, 65))
+    write_dicom("a.dcm", frames)
+    np.savetxt("wall.csv", arch()[::10], delimiter=",", header="row,column", comments="")
+    track("a.dcm --contour wall.csv --view a2c")
+    assert "basal anterior       not tracked" in capsys.readouterr().out
+    beat = next(csv.DictReader(Path("out/beats.csv").read_text().splitlines()))
+    assert beat["basal_anterior"] == "" and float(beat["mid_inferior"]) == pytest.approx(-0.15, abs=0.015)
+    with h5py.File("out/tracks.h5") as file:
+        assert np.isnan(file["segment_strain"][:, 5]).all()
+        assert file["segment_confidence"][5] < 0.5 < file["segment_confidence"][1]
+
+
+@pytest.mark.parametrize("noise", [2, 40], ids=["still tissue", "noise"])
+def test_a_contour_off_moving_tissue_is_said_to_be(noise, capsys):
+    frames = beating(scales(np.arange(7) / 12))
+    ground = 0.6 * speckle(5)[8:-8, 95:-8] + 30 if noise == 2 else 100
+    frames[:, 8:-8, 95:-8] = np.random.default_rng(1).normal(ground, noise, (7, 144, 73)).clip(0, 255)
+    write_dicom("a.dcm", frames)
+    Path("wall.csv").write_text("row,column\n40,140\n120,140\n")
+    track("a.dcm --contour wall.csv")
+    assert "does not lie on moving tissue" in capsys.readouterr().out
+    with h5py.File("out/tracks.h5") as file:
+        assert not file["on_moving_tissue"][()]
+        np.testing.assert_allclose(file["global_strain"], 0 if noise == 2 else np.nan, atol=0.01)
 
 
 def test_the_reference_frame_has_the_cines_pixels_and_no_writing():

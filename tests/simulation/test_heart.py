@@ -8,7 +8,7 @@ import pytest
 from scipy import ndimage
 
 from tests.rounding import FORMATS, rounded
-from usjax.simulation import Scanner, Ventricle, random_heart, simulate_heart
+from usjax.simulation import Scanner, Ventricle, hazy_heart, random_heart, simulate_heart
 
 CLEAN = Scanner(shape=(240, 300), noise=-60, clutter=-60, dropout=0, frame_rate=12.5)
 
@@ -90,3 +90,11 @@ def test_millimetres_are_refused():
         Ventricle(length=85)
     with pytest.raises(ValueError, match="depth must be from"):
         Scanner(depth=150)
+
+
+def test_a_hazy_hearts_wall_follows_its_true_motion():
+    heart = hazy_heart(3, frames=2, start=0.17)
+    points = np.argwhere(heart.myocardium)
+    moved = heart.positions(points)[1]
+    for offset in [1, 0], [-1, 0], [0, 1], [0, -1]:
+        assert likeness(heart, points, moved + offset) < likeness(heart, points, moved)

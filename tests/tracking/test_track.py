@@ -7,8 +7,8 @@ from skimage.feature import match_template
 
 import usjax
 from tests.rounding import rounded
-from tests.tracking.scenes import NODES, moving, shifted_iq, speckle
-from usjax.tracking import flow
+from tests.tracking.scenes import NODES, moving, screen, shifted_iq, speckle
+from usjax.tracking import flow, rough
 
 
 def errors(tracks, truth):
@@ -38,9 +38,10 @@ def test_a_node_depends_on_neither_the_others_nor_the_grey_scale(clip):
 
 
 def test_another_clip_compiles_no_new_kernel(clip):
-    before = flow._advance._cache_size()
+    kernels = rough._advance, flow._refine, flow._finish
+    before = [kernel._cache_size() for kernel in kernels]
     usjax.track(clip[0][:3, :140, :150], NODES)
-    assert flow._advance._cache_size() == before
+    assert [kernel._cache_size() for kernel in kernels] == before
 
 
 def test_under_jit(clip):
@@ -59,7 +60,7 @@ def test_blocks_match_alike_under_jit(clip):
 def test_a_long_noisy_clip_does_not_drift():
     frames, truth = moving(40, shortening=0, angle=0, shift=(3, 2), noise=25)
     error = errors(usjax.track(frames, NODES), truth(NODES)).mean(axis=1)
-    assert error[-10:].mean() < min(0.3, 1.3 * error[1:11].mean())
+    assert error[1:11].mean() < 0.07 and error[-10:].mean() < 0.125
 
 
 def test_confidence_stays_low_once_the_tissue_is_replaced_or_out_of_view():
@@ -69,6 +70,34 @@ def test_confidence_stays_low_once_the_tissue_is_replaced_or_out_of_view():
     assert confidence[:, 0].min() > 0.8
     assert confidence[3, 1] > 0.8 > 0.5 > confidence[4:, 1].max()
     assert confidence[-1, 2] < 0.1
+
+
+@pytest.mark.parametrize("lasting", [0.01, 1.5, 3])
+def test_a_probe_in_air_has_no_confidence(lasting):
+    air = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(16, 160, 176)), (lasting, 1, 2))
+    assert np.median(usjax.track(air, NODES, rf=False).confidence[1:], axis=1).max() < 0.5
+
+
+def test_a_menu_has_no_confidence():
+    frames, nodes = screen(noise=1)[0], [[150, 200], [12, 20]]
+    for mask, given in (None, frames), (np.ones(frames.shape[1:], bool), screen()[0]):
+        confidence = usjax.track(given, nodes, mask=mask).confidence[1:]
+        assert confidence[:, 0].min() > 0.8 > 0.2 > confidence[:, 1].max()
+
+
+def test_frames_that_grow_darker_than_the_first_are_tracked(clip):
+    frames, truth, _ = clip
+    dimmed = frames - np.linspace(0, 150, len(frames))[:, None, None]
+    assert errors(usjax.track(dimmed, NODES, mask=frames[0] >= 0), truth)[-1].mean() < 0.3
+
+
+def test_a_hazy_wall_is_followed_and_its_doubtful_points_are_known():
+    heart = usjax.simulation.hazy_heart(701, frames=14)
+    points = np.argwhere(heart.myocardium)[::20]
+    tracks, truth = usjax.track(heart.frames, points, sector=heart.sector), heart.positions(points)
+    error, confidence = errors(tracks, truth)[-1], np.asarray(tracks.confidence[-1])
+    assert error.mean() < 0.2 * np.linalg.norm(truth[-1] - points, axis=-1).mean()
+    assert error[confidence < np.quantile(confidence, 0.25)].mean() > 1.3 * error.mean()
 
 
 def test_writing_over_the_tissue_does_not_hold_nodes_back():

@@ -48,8 +48,21 @@ def track(
 
 
 def _report_strain(motion: "Motion") -> None:
-    if (strain := motion.global_strain) is None:
+    import numpy as np
+
+    if (strain := motion.global_strain) is None or motion.segment_confidence is None:
         return
+    if np.isnan(strain).all():
+        print(
+            f"The contour does not lie on moving tissue that can be tracked (confidence "
+            f"{motion.wall_confidence:.2f}), so it is given no strain: check it in reference.png"
+        )
+        return
+    if not motion.on_moving_tissue:
+        print("The contour does not lie on moving tissue, as it stands still: check it in reference.png")
+    print(f"Confidence in the wall: {motion.wall_confidence:.2f}")
+    if untracked := motion.untracked():
+        print(f"Not tracked, so given no strain: {', '.join(untracked)}. Global strain guesses there")
     if len(motion.end_diastoles) < 2:
         peak = abs(strain).argmax()
         print(f"Peak global longitudinal strain: {strain[peak]:.1%}, in frame {motion.frames[peak]}")
@@ -68,5 +81,6 @@ def _report_strain(motion: "Motion") -> None:
     if len(peaks) > 1:
         print("Beat by beat:", ", ".join(f"{peak:.1%}" for peak in peaks))
     print("Segments at end-systole:")
-    for name in motion.segment_names or ():
-        print(f"  {name:<21}{stated(name)}")
+    for name, confidence in zip(motion.segment_names or (), motion.segment_confidence, strict=True):
+        value = "not tracked" if name in untracked else stated(name)
+        print(f"  {name:<21}{value:<16}confidence {confidence:.2f}")

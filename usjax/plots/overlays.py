@@ -14,7 +14,7 @@ from usjax.io.errors import PathLike
 from usjax.io.outputs.atomic import replacing
 from usjax.plots.movies import encode
 from usjax.plots.saving import save_figure
-from usjax.plots.tracks import segment_colour
+from usjax.plots.tracks import segment_colour, segment_style
 from usjax.tracking.motion import Motion
 from usjax.tracking.radiofrequency import BMode
 
@@ -79,7 +79,7 @@ def _overlays(screen: Screen, motion: Motion) -> Iterator[Image.Image]:
     sides, longest = np.array(shape) * [motion.aspect, 1], max(OVERLAY_PIXELS, *screen.bmode.frames.shape[1:])
     size = 2 * np.ceil(sides * longest / sides.max() / 2).astype(int)
     colours = COLOURS(np.asarray(motion.confidence, float), bytes=True)
-    font = ImageFont.load_default(longest / 55)
+    font, scale = ImageFont.load_default(longest / 55), longest / OVERLAY_PIXELS
 
     def on_screen(points: np.ndarray) -> np.ndarray:
         return ((points + 0.5) * size / shape - 0.5)[..., ::-1]
@@ -90,10 +90,10 @@ def _overlays(screen: Screen, motion: Motion) -> Iterator[Image.Image]:
         pen = ImageDraw.Draw(picture)
         trails = places[max(index - TRAIL_FRAMES, 0) : index + 1].swapaxes(0, 1)
         for trail, colour in zip(trails, map(tuple, colours[index, :, :3].tolist()), strict=True):
-            pen.line(trail.ravel().tolist(), colour)
-            pen.circle(trail[-1].tolist(), 2.5, colour)
+            pen.line(trail.ravel().tolist(), colour, round(scale))
+            pen.circle(trail[-1].tolist(), 2.5 * scale, colour)
         if wall is not None:
-            _draw_wall(pen, on_screen(wall[index]), motion, font)
+            _draw_wall(pen, on_screen(wall[index]), motion, font, scale)
         yield picture
 
 
@@ -102,17 +102,22 @@ def _draw_wall(
     wall: Float[np.ndarray, "point 2"],
     motion: Motion,
     font: ImageFont.FreeTypeFont | ImageFont.ImageFont,
+    scale: float,
 ) -> None:
-    """Each segment in its colour, with its name or number beside it. `wall` is in `(x, y)`."""
+    """Each segment in its colour, with its name or number beside it, or in grey if it was not tracked.
+
+    `wall` is in `(x, y)`.
+    """
     pieces = _pieces(wall, motion)
     for index, (name, piece) in enumerate(zip(motion.segment_names or (), pieces, strict=True)):
-        colour, (x, y) = to_hex(segment_colour(index)), piece[len(piece) // 2]
-        pen.line(piece.ravel().tolist(), colour, 3)
-        label = name.removeprefix("segment ")
+        colour, label = segment_style(motion, index, name)
+        colour, label = to_hex(colour), label.removeprefix("segment ")
+        pen.line(piece.ravel().tolist(), colour, round(3 * scale))
+        x, y = piece[len(piece) // 2]
         length, gap = pen.textlength(label, font), pen.textlength("mm", font)
         start = x + gap if x >= wall[:, 0].mean() else x - gap - length
         start = max(min(start, pen.im.size[0] - length), 0)
-        pen.text((start, y), label, colour, font, "lm", stroke_width=2, stroke_fill="black")
+        pen.text((start, y), label, colour, font, "lm", stroke_width=round(2 * scale), stroke_fill="black")
 
 
 def _pieces(wall: Float[np.ndarray, "point 2"], motion: Motion) -> list[Float[np.ndarray, "step 2"]]:

@@ -16,6 +16,13 @@ def segment_colour(index: int) -> str:
     return SEGMENT_COLOURS[index % len(SEGMENT_COLOURS)]
 
 
+def segment_style(motion: Motion, index: int, name: str) -> tuple[str, str]:
+    """A segment's colour and label, which mark it if it was not tracked."""
+    return (
+        ("darkgrey", f"{name}: not tracked") if name in motion.untracked() else (segment_colour(index), name)
+    )
+
+
 def save_curves(path: PathLike, motion: Motion) -> None:
     """Write a picture of strain, displacement, velocity and confidence over time."""
     figure = Figure((8, 9), dpi=130, layout="constrained")
@@ -55,9 +62,8 @@ def _strain(axes: Axes, clock: np.ndarray, motion: Motion) -> None:
     overall = 100 * curves[f"{prefix}global_longitudinal"]
     axes.plot(clock, overall, "k", linewidth=2.5, zorder=3, label="global longitudinal")
     for index, name in enumerate(motion.segment_names):
-        axes.plot(
-            clock, 100 * curves[f"{prefix}segment_{index + 1}"], color=segment_colour(index), label=name
-        )
+        colour, label = segment_style(motion, index, name)
+        axes.plot(clock, 100 * curves[f"{prefix}segment_{index + 1}"], color=colour, label=label)
     origin = "in each whole beat, with drift removed" if prefix else "from the first frame"
     axes.set(ylabel="Strain (%)", title=f"Along the wall, {origin}")
 

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int, Real
 from usjax.tracking.segments import Segments
 from usjax.tracking.strain import (
     displacement,
+    longitudinal_strain,
     principal_strains,
     strain_between,
     strain_tensor,
@@ -17,6 +18,7 @@ from usjax.tracking.strain import (
     without_drift,
 )
 from usjax.tracking.tracks import Tracks
+from usjax.tracking.verdicts import ON_TISSUE, TRACKED, confidence_at_peak, stands_still
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +26,8 @@ class Motion:
     """What is measured from a cine, as `tracks.h5` holds it.
 
     Lengths are in pixels if there is no spacing, and velocities per frame if there are no times. Strains are
-    fractions. The fields from `contour` on are None without a wall.
+    fractions. The fields from `contour` on are None without a wall. A strain is NaN where the wall or the
+    segment could not be tracked.
 
     Attributes:
         frames, end_diastoles: Indices in the file.
@@ -34,6 +37,8 @@ class Motion:
         beat_contour, beat_global_strain, beat_segment_strain: The same from each beat's own end-diastole,
             with drift removed. They are NaN outside whole beats.
         beat_drift: The global strain that was left at the end of each beat, before drift was removed.
+        wall_confidence, segment_confidence: The mean over their points at peak strain, and over the beats.
+        on_moving_tissue: False if the wall is lost nearly everywhere, or is still while other tissue moves.
     """
 
     frames: Int[np.ndarray, " frame"]
@@ -58,6 +63,9 @@ class Motion:
     beat_global_strain: Float[np.ndarray, " frame"] | None = None
     beat_segment_strain: Float[np.ndarray, "frame segment"] | None = None
     beat_drift: Float[np.ndarray, " beat"] | None = None
+    wall_confidence: float | None = None
+    segment_confidence: Float[np.ndarray, " segment"] | None = None
+    on_moving_tissue: bool | None = None
 
     @classmethod
     def of(
@@ -82,16 +90,25 @@ class Motion:
         return cls(frames, times, spacing, aspect, *measured, repeated, end_diastoles)
 
     def with_wall(
-        self, wall: Tracks, segments: Segments, beats: Sequence[Float[np.ndarray, "_ point 2"]]
+        self, wall: Tracks, segments: Segments, beats: Sequence[Tracks], tissue: Tracks
     ) -> "Motion":
-        """Add the strain of a `wall` tracked through all the frames, and through each of the `beats`."""
+        """Add the strain of a `wall` tracked through all the frames, and through each of the `beats`.
+
+        `tissue` are the tracks of nodes all over the sector.
+        """
         contour, sizes = np.asarray(wall.positions), (self.aspect, 1)
         whole = strain_between(contour, sizes, segments.borders)
         closed, overall, parts = (np.full_like(each, np.nan) for each in (contour, *whole))
         for span, beat in zip(self._spans(), beats, strict=True):
-            closed[span] = without_drift(beat)
+            closed[span] = without_drift(beat.positions)
             overall[span], parts[span] = strain_between(closed[span], sizes, segments.borders)
-        drift = [strain_between(beat[[0, -1]], sizes, segments.borders).overall[-1] for beat in beats]
+        drift = np.array([longitudinal_strain(beat.positions, sizes).overall[-1] for beat in beats])
+        confidence, of_segments = confidence_at_peak(beats or [wall], segments.borders)
+        on_tissue = confidence >= ON_TISSUE
+        for curves in whole.segments, parts:
+            curves[:, (of_segments < TRACKED) | (not on_tissue)] = np.nan
+        for curve in () if on_tissue else (whole.overall, overall, drift):
+            curve[:] = np.nan
         return dataclasses.replace(
             self,
             contour=contour,
@@ -103,8 +120,17 @@ class Motion:
             beat_contour=closed,
             beat_global_strain=overall,
             beat_segment_strain=parts,
-            beat_drift=np.array(drift),
+            beat_drift=drift,
+            wall_confidence=confidence,
+            segment_confidence=of_segments,
+            on_moving_tissue=on_tissue and not stands_still(contour, np.asarray(tissue.positions)),
         )
+
+    def untracked(self) -> tuple[str, ...]:
+        """The names of the segments that are given no strain."""
+        if self.segment_names is None or self.segment_strain is None:
+            return ()
+        return tuple(itertools.compress(self.segment_names, np.isnan(self.segment_strain[0])))
 
     @property
     def units(self) -> tuple[str, str]:
@@ -135,7 +161,11 @@ class Motion:
             return columns
         systoles = np.array([span.start + overall[span].argmin() for span in self._spans()], int)
         names = (name.replace(" ", "_") for name in self.segment_names)
-        columns |= {"end_systole_frame": self.frames[systoles], "global_longitudinal": overall[systoles]}
+        frames = np.where(np.isnan(overall[systoles]), np.nan, self.frames[systoles])
+        columns |= {
+            "end_systole_frame": frames if np.isnan(frames).any() else frames.astype(int),
+            "global_longitudinal": overall[systoles],
+        }
         return columns | dict(zip(names, parts[systoles].T, strict=True)) | {"drift": self.beat_drift}
 
     def over_beats(self) -> dict[str, tuple[float, float]]:

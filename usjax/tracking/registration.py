@@ -3,7 +3,9 @@
 A field is `(2, row, column)`: a displacement in pixels for each cell of `CELL` × `CELL` pixels.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,8 @@ from jaxtyping import Float
 
 from usjax._core.numerics import take
 from usjax._core.platforms import isolated
+
+Planes = TypeVar("Planes", Array, np.ndarray)
 
 CELL, LEVELS = 4, 4
 _SURROUNDINGS = 6.0  # In cells. Wide enough to keep a wall's outline, which outlasts its speckle.
@@ -37,18 +41,23 @@ def pyramid(picture: Float[Array, "row column"], mask: Float[Array, "row column"
     levels = []
     for _ in range(LEVELS):
         levels.append(_texture(picture, mask))
-        picture, mask = _halve(picture), _halve(mask)
+        picture, mask = halve(picture), halve(mask)
     return levels
 
 
 def compare(first: Float[Array, "row column"], second: Float[Array, "row column"], width: float) -> Match:
     """Linearise the difference between two textures, and correlate them over `width` cells."""
+    sums = moments(first, second, CELL)
+    product, power = blur(sums[5:], width)
+    return Match(sums[:3], sums[3:5], jnp.clip(product / (power + 1e-3), 0, 1))
+
+
+def moments(first: Array, second: Array, cell: int) -> Float[Array, "7 row column"]:
+    """Over each cell: a `Match`'s tensor and slope, the textures' product, and their power."""
     total, change = jnp.pad(first + second, 1, "edge"), second - first
     down, across = (total[2:, 1:-1] - total[:-2, 1:-1]) / 4, (total[1:-1, 2:] - total[1:-1, :-2]) / 4
     pairs = (down, down), (down, across), (across, across), (down, change), (across, change)
-    sums = pool(jnp.stack([a * b for a, b in pairs] + [first * second, (first**2 + second**2) / 2]), CELL)
-    product, power = blur(sums[5:], width)
-    return Match(sums[:3], sums[3:5], jnp.clip(product / (power + 1e-3), 0, 1))
+    return pool(jnp.stack([a * b for a, b in pairs] + [first * second, (first**2 + second**2) / 2]), cell)
 
 
 def solve(
@@ -57,35 +66,61 @@ def solve(
     field: Float[Array, "2 row column"],
     penalties: Float[Array, "4"],
 ) -> Float[Array, "2 row column"]:
-    """`field` after a step that weighs the match against the squares of its derivatives of order 0 to 3.
+    """`field` after a step that weighs the match against the squares of its derivatives of order 0 to 3."""
+    tensor, penalty = weight[None] * match.tensor, roughness(penalties, weight.shape)[None]
+    target = -cosines(weight[None] * match.slope) - penalty * cosines(field)
+    typical = (tensor[0] + tensor[2]).mean() / 2
+    return field + conjugate_gradients(partial(times, tensor), penalty, typical, target, _SOLVER_STEPS)
 
-    Those penalties are diagonal in cosine modes, where a few conjugate gradients settle the widest too.
-    JAX's own would be no quicker on a CPU, and make a GPU wait on the host to test each step for convergence.
+
+def times(tensor: Float[Array, "3 ..."], vector: Float[Array, "2 ..."]) -> Float[Array, "2 ..."]:
+    """The product of a symmetric 2 × 2 tensor and a vector."""
+    (rr, rc, cc), (r, c) = tensor, vector
+    return jnp.stack([rr * r + rc * c, rc * r + cc * c])
+
+
+def roughness(
+    penalties: Float[Array, "*field 4"], shape: tuple[int, ...]
+) -> Float[Array, "*field row column"]:
+    """What each of the `cosines` costs, under penalties on the squares of derivatives of order 0 to 3."""
+    laplacian = np.add.outer(*(2 - 2 * np.cos(np.pi * np.arange(n) / n) for n in shape))
+    return jnp.tensordot(penalties, np.array([laplacian**order for order in range(4)], np.float32), 1)
+
+
+def cosines(values: Array, *, inverse: bool = False) -> Array:
+    """The orthonormal cosine transform of the last two axes."""
+    down, across = (
+        scipy.fft.dct(np.eye(n, dtype=np.float32), axis=int(inverse), norm="ortho") for n in values.shape[-2:]
+    )
+    return down @ values @ across.T
+
+
+def conjugate_gradients(
+    operator: Callable[[Array], Array], penalty: Array, typical: Array, target: Array, steps: int
+) -> Array:
+    """The field x for which `cosines(operator(x)) + penalty · cosines(x)` is `target`.
+
+    Penalties on derivatives are diagonal in cosines, where a few steps settle the widest modes too.
+    `typical` is the operator's mean diagonal. JAX's own solver would be no quicker on a CPU, and make a GPU
+    wait on the host to test each step for convergence.
     """
-    rr, rc, cc = weight[None] * match.tensor
-    down, across = (scipy.fft.dct(np.eye(n, dtype=np.float32), axis=0, norm="ortho") for n in weight.shape)
-    laplacian = np.add.outer(*(2 - 2 * np.cos(np.pi * np.arange(n) / n) for n in weight.shape))[None]
-    penalty = sum(penalties[order] * (laplacian**order).astype(np.float32) for order in range(4))
-    diagonal = penalty + (rr + cc).mean() / 2
+    diagonal = penalty + typical
 
     def iterate(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        modes, residual, direction, size = state
-        r, c = down.T @ direction @ across
-        image = down @ jnp.stack([rr * r + rc * c, rc * r + cc * c]) @ across.T + penalty * direction
-        length = size / (jnp.vdot(direction, image) + 1e-20)
-        residual = residual - length * image
-        new_size = jnp.vdot(residual, residual / diagonal)
-        turned = residual / diagonal + new_size / (size + 1e-20) * direction
-        return modes + length * direction, residual, turned, new_size
+        found, residual, direction, last_size = state
+        size = jnp.vdot(residual, residual / diagonal) + 1e-12
+        direction = residual / diagonal + size / last_size * direction
+        image = cosines(operator(cosines(direction, inverse=True))) + penalty * direction
+        length = size / (jnp.vdot(direction, image) + 1e-12)
+        return found + length * direction, residual - length * image, direction, size
 
-    target = -down @ (weight[None] * match.slope) @ across.T - penalty * (down @ field @ across.T)
-    start = jnp.zeros_like(field), target, target / diagonal, jnp.vdot(target, target / diagonal)
-    return field + down.T @ jax.lax.fori_loop(0, _SOLVER_STEPS, iterate, start)[0] @ across
+    start = jnp.zeros_like(target), target, jnp.zeros_like(target), jnp.float32(1)
+    return cosines(jax.lax.fori_loop(0, steps, iterate, start)[0], inverse=True)
 
 
-def warp(picture: Float[Array, "row column"], shift: Float[Array, "2 row column"]) -> Array:
-    """`picture` read at each pixel plus its `shift`."""
-    rows, columns = (jax.lax.broadcasted_iota(jnp.float32, picture.shape, axis) for axis in (0, 1))
+def warp(picture: Float[Array, "*plane row column"], shift: Float[Array, "2 row column"]) -> Array:
+    """`picture`, or each of a stack, read at each pixel plus its `shift`."""
+    rows, columns = (jax.lax.broadcasted_iota(jnp.float32, shift.shape[1:], axis) for axis in (0, 1))
     return isolated(lambda shift: sample(picture, rows + shift[0], columns + shift[1]), shift)
 
 
@@ -124,7 +159,7 @@ def enlarge(values: Array, factor: int) -> Array:
     return tents(values.shape[-2]) @ (values @ tents(values.shape[-1]).T)
 
 
-def blur(values: Array, width: float) -> Array:
+def blur(values: Planes, width: float) -> Planes:
     """A Gaussian mean over the last two axes."""
     down, across = (gaussians(np.arange(n), n, width) for n in values.shape[-2:])
     return down @ values @ across.T
@@ -146,7 +181,8 @@ def _texture(picture: Array, mask: Array) -> Array:
     return detail * jax.lax.rsqrt(local_mean(detail**2) + _FAINT**2)
 
 
-def _halve(values: Array) -> Array:
+def halve(values: Array) -> Array:
+    """A picture at half the size, without aliasing."""
     x = jnp.pad(values, 1, "edge")
     x = x[:-3:2] + 3 * (x[1:-2:2] + x[2:-1:2]) + x[3::2]
     return (x[:, :-3:2] + 3 * (x[:, 1:-2:2] + x[:, 2:-1:2]) + x[:, 3::2]) / 64

@@ -27,7 +27,8 @@ class Tracks(NamedTuple):
 
     Attributes:
         positions: `(frame, node, 2)`, as (row, column) pixels.
-        confidence: `(frame, node)`: a correlation from 0 to 1, which falls when a node is lost.
+        confidence: `(frame, node)`: from 0 to 1. For the flow it estimates the chance that the node is
+            within 2 mm in a cardiac view, which is 1% of the view's size. For blocks it is a correlation.
     """
 
     positions: Values
@@ -81,8 +82,13 @@ def track(
         if method == "block_matching":
             positions, scores = match_blocks(frames, nodes.astype(np.float32), window, search)
             return jnp.asarray(positions), jnp.asarray(scores)
-        mask = _view(frames, nodes, sector) if mask is None else mask
-        return follow(frames, nodes, mask, smoothness, on_host=on_host)
+        mask, outside = _view(frames, nodes, sector) if mask is None else (mask, None)
+        positions, confidence = follow(frames, nodes, mask, smoothness, on_host=on_host)
+        if outside is not None and outside.any():  # There, what stands still is taken for a menu.
+            xp = np if is_concrete(positions) else jnp
+            moved = xp.linalg.norm(xp.asarray(positions) - nodes[None], axis=-1).max(axis=0)
+            confidence = confidence.at[1:].multiply(xp.where(outside, xp.clip(moved - 1, 0, 1), 1)[None])
+        return positions, confidence
 
     if not (is_radiofrequency(frames, rf) if is_concrete(frames) else rf or frames.dtype.kind == "c"):
         return Tracks(*in_grey(frames, nodes, mask))
@@ -97,18 +103,19 @@ def track(
     return Tracks(jnp.asarray(positions), confidence)
 
 
-def _view(frames: Values, nodes: Values, sector: np.ndarray | None) -> np.ndarray:
+def _view(frames: Values, nodes: Values, sector: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
     """The pixels that the flow looks at: the sector, and the surroundings of any node outside it.
 
-    The sector may miss tissue that stands still, so a node outside it may yet be on tissue.
+    The sector may miss tissue that stands still, so a node outside it may yet be on tissue. The second
+    array marks those nodes.
     """
     if not is_concrete(frames, nodes):
-        return np.ones(frames.shape[1:], bool) if sector is None else sector
+        return np.ones(frames.shape[1:], bool) if sector is None else sector, None
     view = find_trackable(frames, rf=False) if sector is None else sector.copy()
     reach = max(frames.shape[1:]) // 16 + 4
     pixels = np.clip(nodes.round().astype(int), 0, np.array(view.shape) - 1)
     # A node on a gap left by an annotation or by colour Doppler must not bring that into view.
     near = ndimage.maximum_filter(spanned(view, 0) | spanned(view, 1), 15)
-    for row, column in pixels[~near[tuple(pixels.T)]]:
+    for row, column in pixels[outside := ~near[tuple(pixels.T)]]:
         view[max(row - reach, 0) : row + reach, max(column - reach, 0) : column + reach] = True
-    return view
+    return view, outside

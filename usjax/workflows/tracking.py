@@ -131,7 +131,7 @@ def measure_motion(
     )
     if wall is None:
         return motion
-    return motion.with_wall(along, wall.segments, _each_beat(follow, cine.frames, along, ends))
+    return motion.with_wall(along, wall.segments, _each_beat(follow, cine.frames, along, ends), tissue)
 
 
 def _each_beat(
@@ -139,19 +139,20 @@ def _each_beat(
     frames: np.ndarray,
     wall: usjax.Tracks,
     ends: Int[np.ndarray, " end"],
-) -> list[Float[np.ndarray, "_ point 2"]]:
+) -> list[usjax.Tracks]:
     """The wall through each whole beat, tracked afresh from that beat's end-diastole."""
 
-    def positions(indices: slice | np.ndarray, points: np.ndarray) -> np.ndarray:
-        inside = np.clip(points, 0, np.array(frames.shape[1:]) - 1)
-        return np.asarray(follow(frames[indices], inside).positions)
+    def through(indices: slice | np.ndarray, points: np.ndarray) -> usjax.Tracks:
+        return follow(frames[indices], np.clip(points, 0, np.array(frames.shape[1:]) - 1))
 
     if len(ends) < 2:
         return []
     whole = np.asarray(wall.positions)
     # End-diastoles look alike. Carried straight from one to the next, the wall gathers little drift.
-    starts = positions(ends[:-1], whole[ends[0]]) if len(ends) > 2 else whole[ends[:1]]
+    starts = np.asarray(through(ends[:-1], whole[ends[0]]).positions) if len(ends) > 2 else whole[ends[:1]]
     return [
-        positions(slice(first, last + 1), start) if first else whole[: last + 1]
+        through(slice(first, last + 1), start)
+        if first
+        else usjax.Tracks(*(each[: last + 1] for each in wall))
         for (first, last), start in zip(itertools.pairwise(ends), starts, strict=True)
     ]

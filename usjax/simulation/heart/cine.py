@@ -41,7 +41,7 @@ class SimulatedHeart:
     def myocardium(self) -> Bool[np.ndarray, "row column"]:
         """The ventricle's wall in frame 0, where the sector shows it."""
         mask = self.sector
-        mask[mask] = self.anatomy.myocardium(self._at_rest(np.argwhere(mask), 0))
+        mask[mask] = self.anatomy.myocardium(self.at_rest(np.argwhere(mask), 0))
         return mask
 
     @property
@@ -59,14 +59,14 @@ class SimulatedHeart:
         points = np.asarray(points, float)
         if points.ndim != 2 or points.shape[1] != 2:
             raise ValueError(f"points must have shape (point, 2), as (row, column), not {points.shape}")
-        return self._pixels(self._at_rest(points, frame))
+        return self._pixels(self.at_rest(points, frame))
 
     def _pixels(self, at_rest: RestPositions) -> Float[np.ndarray, "frame point 2"]:
         weights = np.array([self.anatomy.weights(time) for time in self.times])
         moved = at_rest + np.einsum("pcm,fm->fpc", self.anatomy.modes(at_rest), weights)
         return (moved - self._origin)[..., ::-1] / np.array(self.spacing)
 
-    def _at_rest(self, pixels: np.ndarray, frame: int) -> RestPositions:
+    def at_rest(self, pixels: np.ndarray, frame: int) -> RestPositions:
         """Where the tissue at these pixels of `frame` lies at end-diastole.
 
         Damped fixed-point steps invert the motion, and converge wherever it does not fold.

@@ -145,7 +145,7 @@ def hazy_heart(seed: int, *, frames: int | None = None, start: float = 0.0) -> S
         phase = np.where(blood, 2 * np.pi * rng.random(SCATTERERS, np.float32), turns * weights[0])
         phase += phases + rates * time
         amplitudes = sizes * np.exp(0.1151 * level) * (np.cos(phase) + 1j * np.sin(phase))
-        picture = view.picture(np.asarray(scanner.echoes(places, amplitudes)), weights[0], rng)
+        picture = view.picture(np.asarray(scanner.echoes(places, amplitudes)), float(weights[0]), rng)
         shown = picture if shown is None else picture + scanner.persistence * (shown - picture)
         pictures.append(scanner.store(shown * sector))
     return SimulatedHeart(np.stack(pictures), times, scanner, anatomy)

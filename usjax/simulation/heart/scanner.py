@@ -130,7 +130,7 @@ class Scanner:
         return positions, radius * reach * opening / SCATTERERS
 
     def echoes(
-        self, places: Float[Array, "point 2"], amplitudes: Complex[Array, " point"]
+        self, places: Float[Array | np.ndarray, "point 2"], amplitudes: Complex[Array | np.ndarray, " point"]
     ) -> Complex[Array, "radius angle"]:
         """IQ beams. Scatterers whose power is the area that they stand for give speckle of 0 dB."""
         return _echoes(places, amplitudes, self.beams, self.wavelength, self._widths)

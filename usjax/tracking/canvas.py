@@ -1,0 +1,69 @@
+"""The sector on a canvas of one size. Windows then scale with the view, and all cines share their kernels."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Shaped
+
+from usjax._core.pytree import namespace
+from usjax._core.units import Values
+from usjax.tracking.registration import gaussians
+
+CANVAS = np.array([320, 352])
+SPAN = 8
+"""The side of a cell, in the canvas's pixels. Each cell has a displacement."""
+GRID = (int(CANVAS[0]) // SPAN, int(CANVAS[1]) // SPAN)
+_FINEST_STEP = 0.3
+
+
+class Canvas(NamedTuple):
+    """Pixel `i` of the canvas lies at `origin + step · i` in a frame."""
+
+    origin: Float[np.ndarray, " 2"]
+    step: float
+    mask: Bool[np.ndarray, "row column"]
+    down: Float[Values, "canvas_row row"]
+    across: Float[Values, "canvas_column column"]
+
+    @classmethod
+    def around(cls, mask: Bool[np.ndarray, "row column"], *, on_host: bool = False) -> "Canvas":
+        """`on_host` resamples in NumPy, for frames whose shape would compile each time."""
+        ends = np.array([np.flatnonzero(mask.any(axis=1 - axis))[[0, -1]] for axis in (0, 1)])
+        step = max(_FINEST_STEP, ((np.ptp(ends, axis=1) + 1) / CANVAS).max())
+        origin = ends.mean(axis=1) - step * (CANVAS - 1) / 2
+        down, across = (
+            gaussians(start + step * np.arange(count), length, max(0.45 * step, 0.6))
+            for start, count, length in zip(origin, CANVAS, mask.shape, strict=True)
+        )
+        return cls(origin, step, mask, *map(np.asarray if on_host else jnp.asarray, (down, across)))
+
+    def draw(
+        self, frame: Shaped[Values, "row column"], black: ArrayLike = 0.0, span: ArrayLike = 1.0
+    ) -> Values:
+        """`(frame − black) / span` within the mask, and 0 elsewhere."""
+        resample = _resample if isinstance(self.down, np.ndarray) else _compiled_resample
+        return resample(frame, self.mask, self.down, self.across, black, span)
+
+    def levels(self, frame: Shaped[Values, "row column"]) -> tuple[ArrayLike, ArrayLike]:
+        """The `black` and the `span` of a frame's grey levels within the mask."""
+        shown = frame[self.mask].astype(np.float32)
+        span = shown.max() - shown.min()
+        return shown.min(), namespace(span).where(span > 0, span, np.float32(1))
+
+    def cells(self, points: Float[Values, "*point 2"]) -> Float[Values, "*point 2"]:
+        """A frame's pixels as fractional indices of cells."""
+        origin = self.origin.astype(np.float32).reshape((1,) * (points.ndim - 1) + (2,))
+        return ((points - origin) / np.float32(self.step) + 0.5) / SPAN - 0.5
+
+
+@jax.default_matmul_precision("highest")
+def _resample(
+    frame: Values, mask: Values, down: Values, across: Values, black: ArrayLike, span: ArrayLike
+) -> Values:
+    return down @ namespace(down).where(mask, (frame.astype(np.float32) - black) / span, 0) @ across.T
+
+
+_compiled_resample = jax.jit(_resample)

@@ -1,0 +1,56 @@
+"""Factors from 1 to 0 that lower the network's confidence where there is no tissue to be right about."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from usjax._core.pytree import is_concrete, namespace
+from usjax._core.units import Values
+from usjax.tracking.canvas import GRID, SPAN, Canvas
+from usjax.tracking.evidence import COARSE, FIRST, IN_VIEW, LAST, MEDIUM, Clip, Step, correlation_feature
+from usjax.tracking.registration import sample
+
+_FAINTEST = 0.003  # Local contrast, over the grey range, below which confidence is scaled down.
+_FROZEN = 0.03  # Likewise local change, over the mean change.
+_PERSISTENCE = 10  # In frames. No scanner's averaging makes noise last longer.
+
+
+def support(clip: Clip, step: Step, moved: Float[Array, "2 row column"]) -> Float[Array, "row column"]:
+    """Low where a cell has left the view, or where its echoes are new in every frame, as blood's are."""
+    lasting = (clip.summaries[correlation_feature(MEDIUM, LAST)] + 1) / 2
+    middle = (np.array(GRID, np.float32)[:, None, None] - 1) / 2
+    margin = (middle + 1 - abs(np.indices(GRID, np.float32) + moved / SPAN - middle)).min(axis=0)
+    in_view = jnp.minimum(step.features[IN_VIEW].astype(jnp.float32) + 1, 2 * margin)
+    return jnp.clip(lasting / 0.3, 0, 1) * jnp.clip(in_view, 0, 1)
+
+
+def has_lasting_echoes(steps: Step) -> ArrayLike:
+    """Low if the view as a whole never looks like its first frame again, as with a probe in air."""
+    later = steps.features[min(_PERSISTENCE, len(steps.features)) - 1 :]
+    correlation, in_view = (
+        (later[:, index].astype(np.float32) + 1) / 2
+        for index in (correlation_feature(COARSE, FIRST), IN_VIEW)
+    )
+    best = ((correlation * in_view).sum(axis=(1, 2)) / (in_view.sum(axis=(1, 2)) + 1e-3)).max()
+    return namespace(best).clip((best - 0.15) / 0.2, 0, 1)
+
+
+def shows_echoes(frames: Values, canvas: Canvas, cells: Values) -> Float[Values, " node"]:
+    """From 1 down to 0 for nodes on a blank, or on graphics that are frozen while the rest changes."""
+    levels = canvas.levels(frames[0])
+    first, middle, last = (canvas.draw(frames[index], *levels) for index in (0, len(frames) // 2, -1))
+    whole = canvas._replace(mask=np.ones_like(canvas.mask)).draw(frames[0], *levels)
+    share = _liveliness(whole, first, middle, last, cells)
+    return np.asarray(share) if is_concrete(share) else share
+
+
+@jax.jit
+def _liveliness(whole: Array, first: Array, middle: Array, last: Array, cells: Array) -> Array:
+    change = abs(middle - first) + abs(last - first)
+    offsets = np.mgrid[-5:6, -5:6].reshape(2, 1, -1).astype(np.float32)
+    levels, changes = sample(jnp.stack([whole, change]), *((cells.T[..., None] + 0.5) * SPAN - 0.5 + offsets))
+    alive = (changes.mean(axis=1) + 1e-12) / (_FROZEN * change.mean() + 1e-12)
+    return jnp.minimum(levels.std(axis=1) / _FAINTEST, 1) * jnp.minimum(alive, 1)

@@ -1,0 +1,1 @@
+"""Training the network that weighs the tracker's evidence: `python -m usjax.training.tracker FOLDER`."""
