@@ -128,7 +128,7 @@ def speed() -> None:
     cases = {
         "Disc": (np.asarray(recording.channels), recording.acquisition, DISC_GRID, 1e4),
         "Vessel": (
-            simulate_vessel(vessel, plane, 1024, frames=96, frame_rate=1e4),
+            simulate_vessel(vessel, plane, 1024, frames=64, frame_rate=1e4),
             plane,
             usjax.Grid(np.linspace(-16e-3, 16e-3, 320), np.linspace(3e-3, 23e-3, 200)),
             1e4,
@@ -140,10 +140,10 @@ def speed() -> None:
         whole, built = (
             measure(job, repeats) for job, repeats in zip(pymust_jobs(*case), (1, 3), strict=True)
         )
-        ultraspy = measure(ultraspy_job(*case), 2)
+        ultraspy = measure(ultraspy_job(*case), 1)
         seconds = [plain.first, plain.warm, filtered.warm, whole.warm, built.warm, ultraspy.warm]
         size = "{} frames onto {} × {}".format(len(case[0]), *case[2].shape)
-        rows.append([f"{name}, {size}", *seconds, min(built.warm, ultraspy.warm) / plain.warm])
+        rows.append([f"{name}, {size}", *seconds, min(whole.warm, ultraspy.warm) / plain.warm])
         points = case[2].points()
         inside = (
             vessel.contains(points)
@@ -156,7 +156,7 @@ def speed() -> None:
             *(agreement(each.result, built.result, inside) for each in (plain, ultraspy)),
         )
     header = ["", "First call", "Later", "With the SVD filter", "PyMUST", "PyMUST, matrix built", "ultraspy"]
-    report("From RF to a colour map, in seconds", [*header, "× the fastest"], rows)
+    report("From RF to a colour map, in seconds", [*header, "× the faster, from RF"], rows)
 
 
 def svd() -> None:

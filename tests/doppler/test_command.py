@@ -92,6 +92,26 @@ def test_a_vessel_under_moving_tissue(tmp_path, capsys):
     assert "vx, vz" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+def test_a_simulated_vessel_in_a_sector(tmp_path):
+    scanner = "--probe P4-2v --transmit diverging --waves 1 --depth-mm 60 --prf 4000 --peak-velocity 0.5"
+    run(
+        "simulate",
+        "--out",
+        file := tmp_path / "rf.h5",
+        "--phantom",
+        "vessel",
+        "--frames",
+        24,
+        *scanner.split(),
+    )
+    run("doppler", file, "--out", out := tmp_path / "flow.h5", "--gate-mm", "0,30")
+    flow = usjax.io.load_flow(out)
+    centre = np.linalg.norm(flow.grid.points() - [0, 30e-3], axis=-1) < 1.5e-3
+    assert isinstance(flow.grid, usjax.PolarGrid)
+    assert flow.velocity[0][centre].mean() == pytest.approx(0.25, rel=0.1)
+
+
 def test_the_rotating_disc_keeps_its_signal(sample_data, tmp_path, no_picture):
     grid = usjax.Grid(np.linspace(-12.5e-3, 12.5e-3, 84), np.linspace(10e-3, 35e-3, 84))
     flow = maps(sample_data / "channels" / "PWI_disk.mat", tmp_path / "flow.h5", grid=grid, clutter="svd")

@@ -46,6 +46,14 @@ def test_tissue_with_no_blood_leaves_only_noise(seed):
     assert np.mean(abs(doppler.svd_filter(scene.images)) ** 2) < 1.3 * 0.13**2
 
 
+def test_a_shelf_in_the_tissues_fall_is_not_taken_for_blood():
+    tissue = [0, -2, -5, -12, -22, -35, -36, -38, -45]
+    levels = np.concatenate([tissue, np.linspace(-53, -55, 11), np.linspace(-67, -68, 12)])
+    courses = np.concatenate([tone((index + 1) // 2 * (-1) ** index / 16)[:, 0] for index in range(32)], 1)
+    maps = np.linalg.qr(scenes.speckle(np.random.default_rng(0), 43 * 32, 32))[0]
+    assert doppler.clutter_rank((courses * 10 ** (levels / 20) @ maps.T).reshape(SHAPE)) == len(tissue)
+
+
 def test_transmits_can_share_one_filter():
     images = scenes.cluttered(np.random.default_rng(0), 8, 6, 2)
     waves = np.stack(np.split(images, 2, axis=1))

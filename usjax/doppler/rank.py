@@ -37,7 +37,9 @@ def choose_rank(
     # The last terms of the tissue's motion swing quickly, but each is still far below the one before.
     is_fast &= ~((jnp.diff(level, prepend=level[:1]) < -_TERMS_APART_DB) & (level < -_BLOOD_BELOW_DB))
 
-    # Up to the first of either, a component goes if that lowers what remains steeply enough.
-    last = jnp.argmax(is_blood | is_fast | (index == frames - 1))
+    # Up to the first of either, a component goes if that lowers what remains steeply enough. The middle of
+    # the blood's run counts, since a few bright pixels can make a short shelf on the way down to it.
+    is_past_middle = is_blood & (2 * jnp.cumsum(is_blood) >= jnp.sum(is_blood))
+    last = jnp.argmax(is_past_middle | is_fast | (index == frames - 1))
     knee = jnp.argmin(jnp.where(index <= last, level + steep * index, jnp.inf))
     return jnp.where(level[knee] < -_LEAST_CLUTTER_DB, knee, 0)
