@@ -205,7 +205,7 @@ def vessels() -> None:
         ("L11-5v", 3, 96, 165, 0.2, 0.01),
     ]
     rows = []
-    for seed, (name, waves, frames, angle, peak, tissue) in enumerate(cases, 300):
+    for seed, (name, waves, frames, angle, peak, tissue) in enumerate(cases, 400):
         probe, rate = usjax.Probe.preset(name), 10e3 / waves
         angles = np.radians(np.linspace(-10, 10, waves) if waves > 1 else [0])
         acquisition = usjax.Acquisition(probe, usjax.PlaneWaves(angles), 4 * probe.center_frequency)
@@ -252,7 +252,7 @@ def vessels() -> None:
 def ranks() -> None:
     """How much more error the chosen rank leaves than the best one, on scenes it was not tuned on."""
     losses: dict[str, list[float]] = {"Chosen from the data": [], "A tenth of the frames": []}
-    for seed in range(1000, 1080):
+    for seed in range(2000, 2080):
         scene = scenes.random_vessel(seed)
         frames = len(scene.images)
         images, blood = (each.reshape(frames, -1) for each in (scene.images, scene.blood))

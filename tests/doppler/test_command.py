@@ -105,7 +105,7 @@ def test_a_simulated_vessel_in_a_sector(tmp_path):
         24,
         *scanner.split(),
     )
-    run("doppler", file, "--out", out := tmp_path / "flow.h5", "--gate-mm", "0,30")
+    run("doppler", file, "--out", out := tmp_path / "flow.h5", "--gate-mm", "0,30", "--polar")
     flow = usjax.io.load_flow(out)
     centre = np.linalg.norm(flow.grid.points() - [0, 30e-3], axis=-1) < 1.5e-3
     assert isinstance(flow.grid, usjax.PolarGrid)

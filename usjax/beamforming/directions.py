@@ -32,18 +32,18 @@ def beam_directions(
 @functools.partial(jax.jit, static_argnames="aperture")
 def _directions(acquisition: Acquisition, pixels: Float[Array, "z x 2"], aperture: Aperture) -> Array:
     points, probe = pixels.reshape(-1, 2), acquisition.probe
-    steering = aperture.steering(acquisition, points)
+    (x, z), steering = points.T, aperture.steering(acquisition, points)
     apodization, directivity = aperture.apodization(acquisition), Aperture().apodization(acquisition)
 
     def path(points: Array) -> Array:
-        return acquisition.transmits.field(points, acquisition.wavelength).path
+        return jnp.asarray(acquisition.transmits.field(points, acquisition.wavelength).path)
 
     def add(
         sums: tuple[Array, Array], element: tuple[Array, Array, Array]
     ) -> tuple[tuple[Array, Array], None]:
         position, normal, listens = element
-        applied = receive_leg(acquisition, apodization, position, normal, *points.T, steering).weight
-        heard = receive_leg(acquisition, directivity, position, normal, *points.T).weight
+        applied = receive_leg(acquisition, apodization, position, normal, x, z, steering).weight
+        heard = receive_leg(acquisition, directivity, position, normal, x, z).weight
         assert applied is not None and heard is not None
         offsets = points - position[None]
         rays = offsets / jnp.sqrt(jnp.sum(offsets**2, axis=1, keepdims=True) + 1e-18)
@@ -56,7 +56,8 @@ def _directions(acquisition: Acquisition, pixels: Float[Array, "z x 2"], apertur
     listening = acquisition.receive_apertures
     listening = jnp.ones((1, probe.elements)) if listening is None else jnp.asarray(listening, float)
     blank = jnp.zeros((len(listening), len(points), 2)), jnp.zeros((len(listening), len(points), 1))
-    (back, total), _ = jax.lax.scan(add, blank, (probe.positions, probe.normals, listening.T))
+    elements = jnp.asarray(probe.positions), jnp.asarray(probe.normals), listening.T
+    (back, total), _ = jax.lax.scan(add, blank, elements)
     slopes = [jax.jvp(path, (points,), (jnp.broadcast_to(axis, points.shape),))[1] for axis in jnp.eye(2)]
     both = jnp.stack(slopes, axis=-1) + back / jnp.where(total > 0, total, 1)
     return both.reshape(-1, *pixels.shape) / 2

@@ -72,7 +72,7 @@ def moments(correlation: Autocorrelation, nyquist: Number, widths: Widths) -> Co
     """`color_doppler`, from the autocorrelation."""
     lagged, paired = smoothed(correlation.lagged, widths), smoothed(correlation.paired, widths)
     coherence = jnp.minimum(abs(lagged) / jnp.where(paired > 0, paired, 1), 1)
-    per_radian = nyquist / jnp.pi
+    per_radian = jnp.asarray(nyquist) / jnp.pi
     return ColorDoppler(per_radian * phase(lagged), 2 * per_radian**2 * (1 - coherence))
 
 

@@ -57,8 +57,8 @@ def spectrogram(
 
 @functools.partial(jax.jit, static_argnames=("window", "step"))
 def _spectrogram(images: Array, nyquist: Number, window: int, step: int) -> Spectrogram:
-    starts, taper = np.arange(0, images.shape[-3] - window + 1, step), np.hanning(window + 2)[None, 1:-1]
-    taper = jnp.asarray(taper / np.sqrt(2 * window * np.sum(taper**2)), images.real.dtype)
+    starts, hann = np.arange(0, images.shape[-3] - window + 1, step), np.hanning(window + 2)[None, 1:-1]
+    taper = jnp.asarray(hann / np.sqrt(2 * window * np.sum(hann**2)), images.real.dtype)
 
     def one(frames: Array) -> Array:
         traces = frames.reshape(len(frames), -1).T

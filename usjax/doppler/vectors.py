@@ -63,7 +63,7 @@ def fitted_vectors(
     total = abs(lagged).sum(axis=0, keepdims=True)
     lagged = lagged / jnp.where(total > 0, total, 1)
     weights, mean = abs(lagged), lagged.sum(axis=0, keepdims=True)
-    shifts = -nyquist / jnp.pi * (phase(mean) + phase(lagged * mean.conj()))
+    shifts = jnp.asarray(nyquist) / -jnp.pi * (phase(mean) + phase(lagged * mean.conj()))
 
     def averaged(values: Array) -> Array:
         return jnp.sum(weights * values, axis=0)

@@ -14,7 +14,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
@@ -84,7 +84,8 @@ def writing_flow_movie(
 
     All share their scales, so they wait on disk until the last is in.
     """
-    suffix, scales, spectra, first = movie_suffix(path), [], [], []
+    suffix, scales = movie_suffix(path), list[_Scales]()
+    first, spectra = list[Flow](), list[Spectra | None]()
 
     def write(flow: Flow) -> None:
         for index in range(len(flow.times)):
@@ -115,11 +116,12 @@ class _Sheet:
         self.scales, self.dynamic_range, self.title = scales, dynamic_range, drawable(title)
         bmode, self.grid = decibels(flow.envelope[0], flow.grid, scales.envelope, dynamic_range)
         limit = 100 * flow.nyquist
-        panels = [
+        panels: list[tuple[str, str | Colormap, Normalize, str]] = [
             ("Colour Doppler", VELOCITY_COLORS, Normalize(-limit, limit), "cm/s towards the probe"),
             ("Power Doppler", "hot", Normalize(-POWER_RANGE_DB, 0), "dB"),
             ("Vector flow", "viridis", Normalize(0, 100 * scales.speed), "Speed (cm/s)"),
-        ][: 2 if flow.vx is None else 3]
+        ]
+        panels = panels[: 2 if flow.vx is None else 3]
         sides = np.maximum([np.ptp(self.grid.x), np.ptp(self.grid.z)], 1e-6)
         width, height = np.maximum(_PANEL_INCHES * sides / sides.max(), 2.0)
         heights = [height + 1.1, 2.4][: 1 if spectra is None else 2]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import usjax
+from usjax._core.arguments import static_number
 from usjax.geometry import Grid, PolarGrid
 from usjax.io.channels.summary import Parameter
 from usjax.io.flow import Flow, Spectra
@@ -79,7 +80,9 @@ def doppler(
         frames = open_frames(file, reading, grid, processing, flow.vector)
         plan = schedule(frames.count, frames.times, flow)
         rate, frequency = plan.frame_rate, frames.center_frequency
-        nyquist = float(usjax.doppler.nyquist_velocity(rate, frequency, frames.sound_speed))
+        nyquist = static_number(
+            "nyquist", usjax.doppler.nyquist_velocity(rate, frequency, frames.sound_speed)
+        )
         settings = {**frames.settings, **vars(flow), "frame_rate": rate, "center_frequency": frequency}
         fps = playback_rate(plan.times[plan.starts[:, 0]])
         writers = [

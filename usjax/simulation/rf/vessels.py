@@ -127,7 +127,7 @@ def vessel_frames(
     waves, rng = len(acquisition.transmits), np.random.default_rng(whole("seed", seed, 0, 2**32 - 1))
     period, wavelength = 1 / FRAME_RATE.number("frame_rate", frame_rate), float(acquisition.wavelength)
     end = acquisition.start_times.max() + whole("samples", samples, 1) / acquisition.sampling_frequency
-    half_width = float(abs(acquisition.probe.positions[:, 0]).max()) + 4 * wavelength
+    half_width = float(np.abs(acquisition.probe.positions[:, 0]).max()) + 4 * wavelength
     low, high = np.array([[-half_width, 2 * wavelength], [half_width, end * acquisition.sound_speed / 2]])
     if not low[1] < vessel.depth < high[1]:
         raise ValueError(f"the vessel must lie within the record, which is {1e3 * high[1]:.3g} mm deep")
