@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from scipy import spatial
+from scipy import signal, spatial
 
 import usjax
 from tests.tracking.scenes import SHAPE, moving
 from tests.tracking.ventricles import APEX, arch, beating, picture, scales
 from usjax.tracking import find_beats, find_repeats, fit_wall, velocity
-from usjax.tracking.beats import end_diastoles, lattice
+from usjax.tracking.beats import _peaks, end_diastoles, lattice
 from usjax.tracking.segments import standard_segments
 from usjax.tracking.strain import strain_between
 
@@ -169,3 +169,9 @@ def test_repeated_frames_leave_the_velocity_level(shown, speed):
 
 def test_tissue_that_rests_is_not_taken_for_repeats():
     assert not find_repeats(moving()[0][[0, 1, 2, *[3] * 9, 4, 5]]).any()
+
+
+def test_peaks_are_those_of_scipy():
+    for curve in np.random.default_rng(0).integers(0, 6, (50, 20)).astype(float):
+        peaks, found = signal.find_peaks(curve, prominence=0)
+        np.testing.assert_array_equal(_peaks(curve), [peaks, found["prominences"]])

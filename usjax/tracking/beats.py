@@ -4,7 +4,6 @@ import itertools
 import math
 
 import numpy as np
-import scipy
 from jaxtyping import Bool, Float, Int
 
 from usjax._core.arguments import ArrayInput, static_array
@@ -64,10 +63,9 @@ def end_diastoles(
         filling = -filling
     # The padding lets the first and last frames be peaks.
     padded = np.pad(filling, 1, constant_values=filling.min())
-    peaks, found = scipy.signal.find_peaks(padded, prominence=0)
-    troughs = scipy.signal.find_peaks(-filling, prominence=0)[1]
-    stroke = max(troughs["prominences"].max(initial=0), np.ptp(filling) / 2)
-    peaks = peaks[found["prominences"] > 0.4 * stroke] - 1
+    peaks, prominences = _peaks(padded)
+    stroke = max(_peaks(-filling)[1].max(initial=0), np.ptp(filling) / 2)
+    peaks = peaks[prominences > 0.4 * stroke] - 1
 
     beats: list[int] = []
     for peak, following in itertools.pairwise([*peaks.tolist(), len(filling)]):
@@ -77,6 +75,17 @@ def end_diastoles(
         elif peak > 0 or _starts_full(systole, filling[following : following + 1]):
             beats.append(peak + _onset(systole))
     return distinct[beats]
+
+
+def _peaks(curve: Float[np.ndarray, " frame"]) -> tuple[Int[np.ndarray, " peak"], Float[np.ndarray, " peak"]]:
+    """Peaks and their prominences. Importing `scipy.signal` for them takes a tenth of a command's time."""
+
+    def rise(side: np.ndarray) -> float:
+        return side[0] - side[np.logical_and.accumulate(side <= side[0])].min()
+
+    moves = np.flatnonzero(steps := np.diff(curve))
+    peaks = ((moves[:-1] + 1 + moves[1:]) // 2)[(steps[moves[:-1]] > 0) & (steps[moves[1:]] < 0)]
+    return peaks, np.array([min(rise(curve[peak::-1]), rise(curve[peak:])) for peak in peaks], float)
 
 
 def _filling(positions: Float[np.ndarray, "frame node 2"]) -> Float[np.ndarray, " frame"] | None:
