@@ -76,6 +76,8 @@ def test_a_segment_in_noise_is_marked_and_given_no_strain(capsys):
     assert "basal anterior       not tracked" in capsys.readouterr().out
     beat = next(csv.DictReader(Path("out/beats.csv").read_text().splitlines()))
     assert beat["basal_anterior"] == "" and float(beat["mid_inferior"]) == pytest.approx(-0.15, abs=0.015)
+    others = [float(value) for name, value in beat.items() if name.endswith("erior") and value]
+    assert float(beat["global_longitudinal"]) == pytest.approx(np.mean(others), abs=0.002)
     with h5py.File("out/tracks.h5") as file:
         assert np.isnan(file["segment_strain"][:, 5]).all()
         assert file["segment_confidence"][5] < 0.5 < file["segment_confidence"][1]

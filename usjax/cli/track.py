@@ -62,7 +62,7 @@ def _report_strain(motion: "Motion") -> None:
         print("The contour does not lie on moving tissue, as it stands still: check it in reference.png")
     print(f"Confidence in the wall: {motion.wall_confidence:.2f}")
     if untracked := motion.untracked():
-        print(f"Not tracked, so given no strain: {', '.join(untracked)}. Global strain guesses there")
+        print(f"Not tracked, and left out of the global strain: {', '.join(untracked)}")
     if len(motion.end_diastoles) < 2:
         peak = abs(strain).argmax()
         print(f"Peak global longitudinal strain: {strain[peak]:.1%}, in frame {motion.frames[peak]}")

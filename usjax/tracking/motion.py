@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float, Int, Real
 
+from usjax._core.units import Values
 from usjax.tracking.segments import Segments
 from usjax.tracking.strain import (
+    LongitudinalStrain,
     displacement,
-    longitudinal_strain,
     principal_strains,
     strain_between,
     strain_tensor,
@@ -97,18 +98,19 @@ class Motion:
         `tissue` are the tracks of nodes all over the sector.
         """
         contour, sizes = np.asarray(wall.positions), (self.aspect, 1)
-        whole = strain_between(contour, sizes, segments.borders)
+        confidence, of_segments = confidence_at_peak(beats or [wall], segments.borders)
+        tracked = (of_segments >= TRACKED) & (confidence >= ON_TISSUE)
+        on_tissue = bool(tracked.any())
+
+        def strain(positions: Values) -> LongitudinalStrain:
+            return strain_between(positions, sizes, segments.borders, tracked)
+
+        whole = strain(contour)
         closed, overall, parts = (np.full_like(each, np.nan) for each in (contour, *whole))
         for span, beat in zip(self._spans(), beats, strict=True):
             closed[span] = without_drift(beat.positions)
-            overall[span], parts[span] = strain_between(closed[span], sizes, segments.borders)
-        drift = np.array([longitudinal_strain(beat.positions, sizes).overall[-1] for beat in beats])
-        confidence, of_segments = confidence_at_peak(beats or [wall], segments.borders)
-        on_tissue = confidence >= ON_TISSUE
-        for curves in whole.segments, parts:
-            curves[:, (of_segments < TRACKED) | (not on_tissue)] = np.nan
-        for curve in () if on_tissue else (whole.overall, overall, drift):
-            curve[:] = np.nan
+            overall[span], parts[span] = strain(closed[span])
+        drift = np.array([strain(beat.positions).overall[-1] for beat in beats])
         return dataclasses.replace(
             self,
             contour=contour,

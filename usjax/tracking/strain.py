@@ -6,7 +6,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy import interpolate, spatial
 
 from usjax._core.arguments import ArrayInput, numbers, static_array, whole
@@ -74,12 +74,21 @@ def even_borders(contour: Float[np.ndarray, "point 2"], segments: int) -> Float[
 
 
 def strain_between(
-    positions: ArrayInput, spacing: ArrayInput | None, borders: Float[np.ndarray, " border"]
+    positions: ArrayInput,
+    spacing: ArrayInput | None,
+    borders: Float[np.ndarray, " border"],
+    tracked: Bool[np.ndarray, " segment"] | None = None,
 ) -> LongitudinalStrain:
-    """`longitudinal_strain`, for segments whose `borders` are fractional indices of the contour's points."""
+    """`longitudinal_strain`, for segments whose `borders` are fractional indices of the contour's points.
+
+    Segments that were not `tracked` are NaN, and are left out of the whole.
+    """
     along = _distances(_scaled(positions, spacing))
     lengths = np.diff([np.interp(borders, np.arange(len(each)), each) for each in along])
-    return LongitudinalStrain(along[:, -1] / along[0, -1] - 1, lengths / lengths[0] - 1)
+    if tracked is not None:
+        lengths = np.where(tracked, lengths, np.nan)
+    total = np.nansum(lengths, axis=1)
+    return LongitudinalStrain(total / (total[0] or np.nan) - 1, lengths / lengths[0] - 1)
 
 
 def without_drift(positions: ArrayInput) -> Float[np.ndarray, "frame node 2"]:
