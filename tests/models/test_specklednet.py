@@ -36,6 +36,16 @@ def test_the_searched_architectures_give_a_logit_each(main, size, layers):
     assert shapes(SpeckleDNet(main, 2, size, layers, correlation=layers > 0))[0].shape == (3,)
 
 
+def test_the_cpus_products_in_training_are_the_convolutions():
+    model, rng = SpeckleDNet("three", 2, 14, 2, dropout=0), np.random.default_rng(0)
+    inputs = [rng.random((3, side, side), np.float32) for side in model.input_sizes]
+    weights = jax.tree.map(lambda leaf: rng.normal(0, 0.3, leaf.shape).astype(np.float32), shapes(model)[1])
+    trained, plain = (
+        jax.jit(model.apply, static_argnums=3)(weights, *inputs, each) for each in (True, False)
+    )
+    np.testing.assert_allclose(trained, plain, rtol=1e-4)
+
+
 def test_bad_inputs_are_named():
     target, key = np.zeros((1, 30, 30), np.float32), jax.random.key(0)
     with pytest.raises(ValueError, match=r"takes \(batch, 30, 30\) and \(batch, 40, 40\)"):

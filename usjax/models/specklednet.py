@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Shaped
 
+from usjax._core.platforms import by_platform
 from usjax._core.sharding import on_each_device, reshape_each
 from usjax.models.layers import Conv, Dense
 
@@ -28,6 +29,8 @@ INITIALIZERS = {
     "glorot": (nn.initializers.glorot_uniform(), nn.initializers.glorot_uniform()),
 }
 """Of the convolutions' kernels, and of the dense layers'. Biases start at zero."""
+WIDE = 128
+"""From so many filters, a CPU is quicker at a product of matrices than at a convolution, even to infer."""
 
 
 class SpeckleDNet(nn.Module):
@@ -98,7 +101,15 @@ class SpeckleDNet(nn.Module):
         dense = functools.partial(Dense, kernel_init=dense_init)
 
         def conv(x: Array, filters: int, name: str, drop: bool = False) -> Array:
-            layer = Conv(filters, (3, 3), padding="VALID", kernel_init=conv_init, name=name)
+            method = _convolve if train or filters >= WIDE else None
+            layer = Conv(
+                filters,
+                (3, 3),
+                padding="VALID",
+                kernel_init=conv_init,
+                conv_general_dilated=method,
+                name=name,
+            )
             return nn.Dropout(self.dropout, deterministic=not (train and drop))(nn.relu(layer(x)))
 
         primary, merge = MAIN_PATHS[self.main]
@@ -120,6 +131,22 @@ class SpeckleDNet(nn.Module):
             x = _pool(x) if filters == POOL else conv(x, filters * self.width, f"merge_{index}")
         x = nn.relu(dense(32 * self.width, name="hidden")(reshape_each(x, math.prod(x.shape[1:]))))
         return dense(1, name="logit")(x)[:, 0]
+
+
+def _convolve(
+    x: Float[Array, "batch _ _ _"], kernel: Float[Array, "3 3 _ _"], *layout: Any, **options: Any
+) -> Float[Array, "batch _ _ _"]:
+    """An unpadded `lax.conv_general_dilated`. On a CPU it is a product, whose gradient is quick in a loop."""
+
+    def product(x: Array, kernel: Array) -> Array:
+        side = x.shape[1] - 2
+        taps = [x[:, row : row + side, column : column + side] for row, column in np.ndindex(3, 3)]
+        return jnp.concatenate(taps, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
+
+    def plain(x: Array, kernel: Array) -> Array:
+        return jax.lax.conv_general_dilated(x, kernel, *layout, **options)
+
+    return by_platform(x, kernel, cpu=product, accelerator=plain)
 
 
 def _pool(x: Float[Array, "batch _ _ channel"]) -> Float[Array, "batch _ _ channel"]:
