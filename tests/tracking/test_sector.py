@@ -13,6 +13,7 @@ from tests.tracking.scenes import shifted_iq, write_dicom
 from usjax.cli import main
 from usjax.tracking import find_sector, find_showable, find_trackable
 from usjax.tracking.radiofrequency import is_radiofrequency
+from usjax.tracking.screens import dilated, eroded
 from usjax.tracking.sector import check_moving
 from usjax.workflows.cines import scattered_nodes
 from usjax.workflows.tracking_options import NodeOptions
@@ -70,7 +71,7 @@ def test_the_whole_box_of_a_line_of_text_is_hidden(draw, quality):
     showable = find_showable(clip(draw, quality=quality))
     (box,) = ndimage.find_objects(drawn(draw).astype(int))
     assert not showable[box].any()
-    assert showable[FAN].mean() > 0.55
+    assert showable[FAN].mean() > 0.7
 
 
 @pytest.mark.parametrize("level", range(0, 256, 51))
@@ -85,6 +86,38 @@ def test_a_name_in_one_frame_of_a_long_clip_is_hidden():
     frames = np.concatenate([clip(speed=2)] * 8)
     frames[1] = clip(name(size=16), speed=2)[1]
     assert not find_showable(frames)[drawn(name(size=16))].any()
+
+
+@pytest.mark.parametrize(
+    ("text", "angle", "opacity", "shown"),
+    [
+        ("ROE^JANE", 90, 1, np.s_[:]),
+        ("ROE^JANE", 35, 1, np.s_[:]),
+        ("ROE^JANE", 0, 0.2, np.s_[:]),
+        ("J", 0, 1, np.s_[:]),
+        ("ROE^JANE", 270, 0.6, np.s_[5:6]),
+    ],
+    ids=["on its side", "slanted", "faint", "one letter", "turned, translucent and brief"],
+)
+def test_text_that_is_turned_faint_short_or_brief_is_hidden(text, angle, opacity, shown):
+    ImageDraw.Draw(page := Image.new("L", FAN.shape[::-1])).text(
+        (140, 110), text, 255, None, "mm", font_size=16
+    )
+    ink, frames = np.asarray(page.rotate(angle, Image.Resampling.BILINEAR)) / 255, clip(speed=2, quality=80)
+    frames[shown] = frames[shown] + opacity * ink * (255 - frames[shown])
+    showable = find_showable(frames)
+    assert not showable[ink > 0].any() and showable[eroded(FAN, 5)].mean() > 0.55
+
+
+def test_most_of_fine_sharp_speckle_with_no_text_is_shown():
+    assert find_showable(clip(speed=2))[eroded(FAN, 5)].mean() > 0.75
+
+
+@pytest.mark.parametrize("size", [1, 4, 7, (3, 12), 40])
+def test_dilation_and_erosion_are_scipys(size):
+    picture = np.random.default_rng(0).random((17, 23))
+    np.testing.assert_array_equal(dilated(picture, size), ndimage.maximum_filter(picture, size))
+    np.testing.assert_array_equal(eroded(picture.T, size), ndimage.minimum_filter(picture.T, size))
 
 
 def test_nothing_of_a_frozen_clip_or_one_picture_is_shown_and_calling_it_rf_shows_no_name():
@@ -103,6 +136,7 @@ SHAPES = {
     "stretched": (np.hypot(ROWS - 8, 1.4 * (COLUMNS - 140)) < 200) & (abs(ANGLE) < 0.6),
     "linear": (abs(ROWS - 110) < 85) & (abs(COLUMNS - 150) < 70),
     "steered": (abs(ROWS - 110) < 85) & (abs(COLUMNS - 110 - 0.3 * ROWS) < 70),
+    "round": np.hypot(ROWS - 110, COLUMNS - 140) < 100,
 }
 
 
@@ -113,6 +147,39 @@ def test_each_shape_is_fitted_through_noise_a_dark_chamber_and_saturated_tissue(
     frames[:, scan & (np.hypot(ROWS - 130, COLUMNS - 105) < 25)] = 255
     sector = find_sector(16 + 0.9 * frames + 3 * np.random.default_rng(0).normal(size=frames.shape))
     assert sector[scan].mean() > 0.98 and sector[~scan].mean() < 0.02
+
+
+@pytest.mark.parametrize(("views", "kind"), [((1, 2), "phased"), ((2, 2), "convex"), ((1, 2), "linear")])
+def test_each_of_several_views_has_its_own_outline(views, kind):
+    scan = np.tile(SHAPES[kind], views)
+    sector = find_sector(np.tile(clip(echoes=SHAPES[kind], speed=2), (1, *views)))
+    assert sector[scan].mean() > 0.98 and sector[~scan].mean() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("kind", "dark"),
+    [
+        ("phased", (ROWS > 50) & (abs(COLUMNS - 140) < 25)),
+        ("phased", abs(ROWS - 110) < 15),
+        ("linear", abs(ROWS - 110) < 15),
+        ("phased", np.hypot(ROWS - 153, abs(COLUMNS - 140) - 122) < 50),
+    ],
+    ids=["open chamber", "chamber across", "vessel", "corners"],
+)
+def test_darkness_neither_parts_a_view_nor_cuts_its_corners(kind, dark):
+    assert find_sector(clip(echoes=SHAPES[kind] & ~dark, speed=2))[SHAPES[kind]].mean() > 0.98
+
+
+def test_two_frames_keep_a_still_chest_wall_beyond_a_dark_gap():
+    still, moving = (clip(echoes=PHASED & (abs(ROWS - 60) > 8), speed=speed, noise=0.5) for speed in (0, 2))
+    frames = ndimage.gaussian_filter(np.where(ROWS < 60, still, moving)[:2], (0, 1, 1))
+    assert find_sector(frames)[PHASED].mean() > 0.98
+
+
+def test_a_flat_layer_is_no_ecg():
+    frames = clip(speed=2, quality=75)
+    frames[:, 120:122] = np.where(FAN[120:122], 150 + frames[:, 120:122] // 3, 0)
+    assert find_sector(frames)[FAN].mean() > 0.98
 
 
 @pytest.mark.parametrize(("file", "deviation"), [("examples_ybr_color.dcm", 2), ("jpeg-ls-Palette.dcm", 4)])
@@ -168,7 +235,8 @@ def test_colour_doppler_and_a_cursor_are_not_trackable_but_a_tint_is(tint):
 
 
 @pytest.mark.parametrize(
-    ("draw", "quality"), [(ecg(200), 75), (ecg(140), None), (ecg(140), 75), (ecg(130, 60), None)]
+    ("draw", "quality"),
+    [(ecg(200), 75), (ecg(140), None), (ecg(140), 75), (ecg(130, 60), None), (ecg(130, 60), 75)],
 )
 def test_an_ecg_below_across_or_within_the_sector_is_left_out(draw, quality):
     sector = find_sector(clip(draw, quality=quality))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from usjax.tracking.screens import Mask, Picture, ReducedClip, moments, spanned
+from usjax.tracking.screens import Mask, Picture, ReducedClip, dilated, eroded, moments, spanned
 
 
 class Marks(NamedTuple):
@@ -21,12 +21,12 @@ def find_opaque_marks(clip: ReducedClip, inside: Mask) -> Marks:
     A still or saturated echo may pass in places, but forms neither a row of strokes nor a long thin line.
     """
     marks = Marks(np.zeros_like(inside), np.zeros_like(inside))
-    core = interior(inside)
+    core = _interior(inside)
     if not core.any():
         return marks
-    ink, mean, sharp = find_ink(clip, core)
+    ink, mean, sharp = _find_ink(clip, core)
     gap = max(5, round(np.sqrt(inside.size) / 30))
-    labels = ndimage.label(ndimage.maximum_filter(ink, (3, gap)))[0] * ink
+    labels = ndimage.label(dilated(ink, (3, gap)))[0] * ink
     for label, box in enumerate(ndimage.find_objects(labels), 1):
         strokes = labels[box] == label
         height, width = strokes.shape
@@ -38,16 +38,16 @@ def find_opaque_marks(clip: ReducedClip, inside: Mask) -> Marks:
             marks.text[box] = True
         elif max(height, width) > 0.2 * min(inside.shape) and strokes.sum() < 6 * (height + width):
             marks.lines[box] |= strokes
-    return Marks(*(ndimage.maximum_filter(mask, 5) for mask in marks))
+    return Marks(*(dilated(mask, 5) for mask in marks))
 
 
-def find_ink(clip: ReducedClip, core: Mask) -> tuple[Mask, Picture, Picture]:
+def _find_ink(clip: ReducedClip, core: Mask) -> tuple[Mask, Picture, Picture]:
     """Still pixels by a lasting edge sharper than an echo's, the mean picture, and the edges' heights."""
     mean, spread = moments(map(_with_steps, clip.pictures()))
     edge = np.maximum(np.abs(mean[1:]) - 1.5 * spread[1:], 0).max(axis=0)
-    sharp = ndimage.maximum_filter(edge * core, 3)
+    sharp = dilated(edge * core, 3)
     ink = (sharp > max(30, 2 * np.percentile(edge[core], 80))) & (spread[0] < 0.06 * sharp)
-    return ink & (spread[0] <= 0.4 * ndimage.maximum_filter(spread[0], 7)), mean[0], sharp
+    return ink & (spread[0] <= 0.4 * dilated(spread[0], 7)), mean[0], sharp
 
 
 def _with_steps(picture: Picture) -> np.ndarray:
@@ -59,6 +59,6 @@ def _with_steps(picture: Picture) -> np.ndarray:
     return planes
 
 
-def interior(sector: Mask) -> Mask:
+def _interior(sector: Mask) -> Mask:
     """The sector with its gaps filled, less its own edge, which is as sharp and lasting as a letter's."""
-    return ndimage.minimum_filter(spanned(sector, 0), 5)
+    return eroded(spanned(sector, 0), 5)

@@ -1,93 +1,122 @@
-"""Finding whatever might be a line of text among echoes, for hiding.
+"""Finding whatever might be text among echoes, for hiding.
 
-Letters are a row of upright strokes, and so vary from column to column more than the rows above and below
-them do. Speckle is smooth across the beam, and much the same from row to row. Strokes are sought in four
-pictures of a clip, each at every size:
+A small convolutional network looks for letters in three pictures of a clip, each at every size:
 
 - its mean, which keeps ink of any level or opacity while moving speckle and the errors of compression fade;
 - its standard deviation, which dips under ink even where that is as bright as the tissue;
-- the sharpest and the brightest that each pixel ever is, for text that changes or is shown only briefly.
+- a mosaic of the frames that are sharpest in each place, for text that changes or is shown only briefly.
+
+It runs in NumPy, in less time than JAX would take to compile it. `benchmarks/lettering.py` trains it.
 """
 
+import functools
+from collections.abc import Iterator, Mapping
+from importlib import resources
+
 import numpy as np
-from scipy import ndimage
+from jaxtyping import Float
 
-from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, moments, pooled
+from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, dilated, filled_out, moments, pooled
 
-SMALLEST_SIDE = 64
+WEIGHTS = str(resources.files("usjax") / "weights" / "lettering.npz")
+SMALLEST_SIDE = 48
 """Frames are halved for as long as they keep about this many pixels a side."""
-LETTER, WORD, SURROUNDINGS = (5, 9), 17, 21
-"""In pixels at each size: the window of a letter, the length of a word, and the rows to compare it with."""
-MARGIN = (2, 8)
-EXCESS = {"mean": 2.25, "still": 2.2, "peak": 2.3, "brightest": 2.9}
-"""How many times the strokes of its surroundings a word must hold, in each picture."""
-GOES_ON = 0.75
-"""The share of that excess at which a line of text is taken to go on."""
+CELL, TILE = 4, 8
+"""In pixels at each size: the side of what the network judges, and of the mosaic's pieces."""
+DILATIONS = 1, 2, 3, 1
+SURE, LIKELY = 0.0, -1.5
+"""The logit at which a cell holds text, and that at which text goes on from such a cell."""
+
+Features = Float[np.ndarray, "*batch _row _column _channel"]
 
 
-def find_lettering(clip: ReducedClip, core: Mask) -> Mask:
-    """A wide band over each likely line of text in `core`, since blanked strokes can still be read."""
-    levels = 1 + max(0, int(np.log2(np.sqrt(core.size) / SMALLEST_SIDE)))
-    peaks = [np.zeros_like(each) for each in _halvings(core.astype(np.float32), levels)]
-    brightest = np.zeros_like(peaks[0])
-    for picture in clip.pictures(range(len(clip.frames))):
-        np.maximum(brightest, picture, out=brightest)
-        for peak, each in zip(peaks, _halvings(picture, levels), strict=True):
-            np.maximum(peak, _strokes(each), out=peak)
-    found, (rows, columns) = np.zeros_like(core), core.shape
-    for level, peak in enumerate(peaks):
-        size = 2**level
-        if not core.any():
-            break
-        mean, spread = moments(pooled(picture, size) for picture in clip.pictures())
-        beside = ndimage.grey_closing(spread, (1, 5))
-        dips = 5 * np.maximum(beside - 1.5 * spread, 0) / (beside + 5)
-        pictures = {
-            "mean": _strokes(mean),
-            "still": dips,
-            "peak": peak,
-            "brightest": _strokes(pooled(brightest, size)),
-        }
-        scores = [_excess(pictures[name], core) / least for name, least in EXCESS.items()]
-        found |= _bands(np.max(scores, axis=0)).repeat(size, 0).repeat(size, 1)[:rows, :columns]
-        core = ndimage.minimum_filter(pooled(core, 2) > 0.4, 3)
+def find_lettering(clip: ReducedClip) -> Mask:
+    """A patch over each likely word, and not just its strokes, since blanked strokes can be read."""
+    rows, columns = (-(-side // clip.factor) for side in clip.frames.shape[1:])
+    found = np.zeros((rows, columns), bool)
+    for level, each in enumerate(features(clip)):
+        logits, size = judge(_weights(), each[None])[0], CELL * 2**level
+        words = dilated(connected(logits > LIKELY, logits > SURE), 1 if level else 3)
+        found |= words.repeat(size, 0).repeat(size, 1)[:rows, :columns]
     return found
 
 
-def _halvings(picture: Picture, levels: int) -> list[np.ndarray]:
-    pictures = [picture]
-    while len(pictures) < levels:
-        pictures.append(pooled(pictures[-1], 2))
-    return pictures
+def features(clip: ReducedClip) -> Iterator[Features]:
+    """The network's input at the working size, then at half of that, and so on."""
+    levels = 1 + max(0, int(np.log2(np.sqrt(clip.frames[0].size) / clip.factor / SMALLEST_SIDE)))
+    mosaics = [_Mosaic() for _ in range(levels)]
+
+    def halvings(index: int | np.integer) -> list[Picture]:
+        pictures = [filled_out(next(clip.pictures([index])), TILE)]
+        while len(pictures) < levels:
+            pictures.append(filled_out(pooled(pictures[-1], 2), TILE))
+        for mosaic, picture in zip(mosaics, pictures, strict=True):
+            mosaic.add(picture)
+        return pictures
+
+    for index in np.setdiff1d(np.arange(len(clip.frames)), clip.sampled):
+        halvings(index)
+    sizes = moments(np.concatenate(halvings(index), axis=None) for index in clip.sampled)
+    parts = (np.split(each, np.cumsum([mosaic.strokes.size for mosaic in mosaics])) for each in sizes)
+    for level, (mosaic, *flat) in enumerate(zip(mosaics, *parts, strict=False)):
+        mean, spread = (each.reshape(mosaic.strokes.shape) for each in flat)
+        spread = np.log1p(spread)
+        strokes = _strokes(mean), _strokes(mean.T).T, mosaic.strokes, 16 * _strokes(spread)
+        planes = [mean / 128 - 0.5, spread / 2 - 1, np.log1p(mosaic.peak) / 2 - 1]
+        planes += [np.copysign(np.log1p(np.abs(each) / 2), each) / 2 for each in strokes]
+        yield np.stack([*planes, np.full_like(mean, level > 0)], axis=-1)
+
+
+def judge(weights: Mapping[str, np.ndarray], x: Features) -> Float[np.ndarray, "batch _row _column"]:
+    """The logit that each cell lies on a word. It takes the arrays of NumPy or of JAX."""
+    xp = x.__array_namespace__()
+
+    def layer(x: Features, name: str, shifts: tuple[int, ...], halve: bool = False) -> Features:
+        margin = 1 if halve else shifts[1]
+        x = xp.pad(x, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
+        if halve:  # Squares of 2×2 pixels become channels, so that 2×2 taps span 4×4 pixels.
+            x = x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // 2, -1).swapaxes(2, 3)
+            x = x.reshape(*x.shape[:3], -1)
+        rows, columns = (side - shifts[-1] for side in x.shape[1:3])
+        taps = xp.concatenate([x[:, i : i + rows, j : j + columns] for i in shifts for j in shifts], axis=-1)
+        y = taps.reshape(-1, taps.shape[-1]) @ weights[name] + weights[f"{name}_bias"]
+        return xp.maximum(y, 0).reshape(len(x), rows, columns, -1)
+
+    x = layer(layer(x, "strokes", (0, 1), halve=True), "letters", (0, 1), halve=True)
+    for index, step in enumerate(DILATIONS):
+        x = x + layer(x, f"words_{index}", (0, step, 2 * step))
+    return x @ weights["logit"] + weights["logit_bias"]
+
+
+class _Mosaic:
+    """The strokes of whichever frame has the most in each tile, and the greatest stroke at each pixel."""
+
+    def __init__(self) -> None:
+        self.strokes = self.peak = self.most = np.zeros(0, np.float32)
+
+    def add(self, picture: Picture) -> None:
+        strokes = _strokes(picture)
+        sizes = np.abs(strokes)
+        energy = pooled(sizes * sizes, TILE)
+        if not self.most.size:
+            self.strokes, self.peak, self.most = strokes, sizes, energy
+            return
+        rows, columns = np.nonzero(energy > self.most)
+        kept, new = (each.reshape(len(energy), TILE, -1, TILE) for each in (self.strokes, strokes))
+        kept[rows, :, columns] = new[rows, :, columns]
+        np.maximum(self.most, energy, out=self.most)
+        np.maximum(self.peak, sizes, out=self.peak)
 
 
 def _strokes(picture: Picture) -> Picture:
-    """The size of the second difference across columns."""
+    """The second difference across columns, along which speckle is smoothest."""
     strokes = np.zeros_like(picture)
-    strokes[:, 1:-1] = np.abs(2 * picture[:, 1:-1] - picture[:, 2:] - picture[:, :-2])
+    steps = picture[:, 1:] - picture[:, :-1]
+    np.subtract(steps[:, 1:], steps[:, :-1], out=strokes[:, 1:-1])
     return strokes
 
 
-def _excess(strokes: Picture, core: Mask) -> Picture:
-    """The strokes of the word about each pixel, over those of the rows nearby and of the whole sector."""
-    weight = core.astype(np.float32)
-
-    def average(values: Picture, window: tuple[int, int]) -> Picture:
-        cover = np.maximum(ndimage.uniform_filter(weight, window), 0.1)
-        return ndimage.uniform_filter(values * weight, window) / cover
-
-    letters = np.log(np.maximum(average(strokes, LETTER), 0) + 0.4)  # Rounding leaves less.
-    usual = np.percentile(letters[core], 75)
-    nearby = ndimage.grey_opening(np.where(core, letters, usual), (SURROUNDINGS, 1))
-    # In a block of text the rows nearby are text too, so they count for no more than a few times the usual.
-    ground = 0.8 * np.minimum(nearby, usual + 1) + 0.2 * usual
-    return np.exp(average(letters - ground, (1, WORD))) * weight
-
-
-def _bands(score: Picture) -> Mask:
-    likely = score > GOES_ON
-    # Only the rows of a sure word go on, and across the spaces between words.
-    sure = score > 1
-    rows = ndimage.maximum_filter(sure, (3, 8 * WORD))
-    words = connected(ndimage.maximum_filter(likely & rows, (1, WORD)), sure) & likely & rows
-    return ndimage.maximum_filter(words, [2 * side + 1 for side in MARGIN])
+@functools.cache
+def _weights() -> dict[str, np.ndarray]:
+    with np.load(WEIGHTS) as stored:
+        return dict(stored)

@@ -4,11 +4,10 @@ import numpy as np
 from scipy import ndimage
 
 from usjax._core.arguments import ArrayInput
-from usjax.tracking.annotations import find_ink, interior
 from usjax.tracking.checks import checked_mask, checked_screen
 from usjax.tracking.lettering import find_lettering
 from usjax.tracking.radiofrequency import is_radiofrequency
-from usjax.tracking.screens import Mask, ReducedClip
+from usjax.tracking.screens import Mask, ReducedClip, dilated, eroded
 from usjax.tracking.sector import MARKS_SIDE, find_sector, is_frozen
 
 
@@ -27,10 +26,12 @@ def find_showable(frames: ArrayInput, *, sector: ArrayInput | None = None, rf: b
         return np.ones(frames.shape[1:], bool)
     given = checked_mask("sector", sector, frames.shape[1:], empty=True)
     sector = find_sector(frames, rf=False) if given is None or rf else given
-    clip = ReducedClip(frames, MARKS_SIDE)
-    inside = clip.reduce(sector)
-    core = interior(inside)
-    if not (core & inside).any() or is_frozen(frames):
-        return np.zeros_like(sector)
-    ink = ndimage.maximum_filter(find_ink(clip, core)[0], 9)
-    return sector & ~clip.enlarge(~core | ink | find_lettering(clip, core))
+    showable = np.zeros_like(sector)
+    if not sector.any() or is_frozen(frames):
+        return showable
+    # Words that cross the sector's edge are told by their part outside it too.
+    (box,) = ndimage.find_objects(dilated(sector, 2 * (min(sector.shape) // 32) + 1).astype(np.uint8))
+    clip = ReducedClip(frames[:, *box], MARKS_SIDE)
+    core = eroded(sector, 4 * clip.factor + 1)  # The outline may run a pixel or two into the surround.
+    showable[box] = core[box] & ~clip.enlarge(find_lettering(clip))
+    return showable

@@ -25,10 +25,11 @@ class ReducedClip:
     def pictures(self, indices: Iterable[int | np.integer] | None = None) -> Iterator[Picture]:
         """These frames, or by default a few that are spread over the clip."""
         for index in self.sampled if indices is None else indices:
-            levels = (
-                self.frames[index].astype(np.result_type(self.frames, np.float32)) - self.black
-            ) / self.span
-            yield 255 * pooled(levels, self.factor)
+            levels = np.subtract(
+                self.frames[index], self.black, dtype=np.result_type(self.frames, np.float32)
+            )
+            levels *= 255 / self.span
+            yield pooled(levels, self.factor)
 
     def reduce(self, mask: Mask) -> Mask:
         """A mask of the frames, at the working size."""
@@ -45,10 +46,20 @@ def pooled(picture: Shaped[np.ndarray, "rows columns"], factor: int) -> Picture:
     whole = picture.astype(np.float32, copy=False)
     if factor == 1:
         return whole
-    if any(overhang := [-side % factor for side in picture.shape]):
-        whole = np.pad(whole, [(0, each) for each in overhang], "edge")
+    whole = filled_out(whole, factor)
     rows = whole.reshape(-1, factor, whole.shape[1]).sum(axis=1)
     return functools.reduce(np.add, (rows[:, start::factor] for start in range(factor))) / factor**2
+
+
+def filled_out(picture: Picture, factor: int) -> Picture:
+    """The picture in C order, with its last row and column repeated until `factor` divides its sides."""
+    rows, columns = picture.shape
+    if not rows % factor and not columns % factor:
+        return np.ascontiguousarray(picture)
+    whole = np.empty((rows + -rows % factor, columns + -columns % factor), picture.dtype)
+    whole[:rows, :columns], whole[:rows, columns:] = picture, picture[:, -1:]
+    whole[rows:] = whole[rows - 1]
+    return whole
 
 
 def moments(arrays: Iterable[Real[np.ndarray, "*shape"]]) -> tuple[np.ndarray, np.ndarray]:
@@ -74,3 +85,29 @@ def connected(mask: Mask, seeds: Mask) -> Mask:
     """The connected parts of `mask` that hold a seed."""
     labels, count = ndimage.label(mask, np.ones((3, 3)))
     return (np.bincount(labels[seeds & mask], minlength=count + 1) > 0)[labels]
+
+
+def dilated(array: Shaped[np.ndarray, "rows columns"], size: int | tuple[int, int]) -> np.ndarray:
+    """SciPy's `maximum_filter`. Shifts that double in length are many times as fast."""
+    return _extremes(np.maximum, array, size)
+
+
+def eroded(array: Shaped[np.ndarray, "rows columns"], size: int | tuple[int, int]) -> np.ndarray:
+    """SciPy's `minimum_filter`."""
+    return _extremes(np.minimum, array, size)
+
+
+def opened(array: Shaped[np.ndarray, "rows columns"], size: int | tuple[int, int]) -> np.ndarray:
+    """A mask or picture, less whatever a window of this odd size does not fit in."""
+    return dilated(eroded(array, size), size)
+
+
+def _extremes(extreme: np.ufunc, array: np.ndarray, size: int | tuple[int, int]) -> np.ndarray:
+    for length in (size, size) if isinstance(size, int) else size:
+        ends = array[:1].repeat(length // 2, 0), array[-1:].repeat((length - 1) // 2, 0)
+        padded = np.empty_like(array, shape=(len(array) + length - 1, array.shape[1]))
+        array, covered = np.concatenate([ends[0], array, ends[1]], out=padded), 1
+        while step := min(covered, length - covered):
+            array, covered = extreme(array[:-step], array[step:]), covered + step
+        array = array.T
+    return array

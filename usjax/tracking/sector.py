@@ -8,7 +8,7 @@ from usjax._core.arguments import ArrayInput
 from usjax.tracking.annotations import find_opaque_marks
 from usjax.tracking.checks import checked_mask, checked_screen
 from usjax.tracking.radiofrequency import is_radiofrequency
-from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, moments
+from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, dilated, eroded, moments, opened
 from usjax.tracking.shapes import fit_shape
 from usjax.tracking.traces import find_colour, find_traces
 
@@ -16,12 +16,14 @@ SHAPE_SIDE, MARKS_SIDE = 280, 720
 """The working sizes for the outline, and for what is drawn within it."""
 SATURATED = 220
 """The grey level above which echoes may be clipped, and so flat and still."""
+FEW_FRAMES = 4
+"""In so short a clip, whole areas of tissue may not change."""
 CHANGING, TEXTURED, BLANK = 1.0, 0.15, -0.1
 """The evidence that a pixel is in the sector. A blank one says little: blood and shadows are blank too."""
 
 
 def find_sector(frames: ArrayInput, *, rf: bool | None = None) -> Mask:
-    """The fan, convex sector or rectangle of echoes, less any ECG trace and what is surely text.
+    """The fan, convex sector, rectangle or disc of each view, less any ECG trace and what is surely text.
 
     It errs towards keeping tissue, so it may hold text. For pictures, use `find_showable`.
 
@@ -84,10 +86,10 @@ def check_moving(frames: Shaped[np.ndarray, "frame row column"], rf: bool | None
 def _evidence(clip: ReducedClip) -> tuple[Picture, Picture]:
     """Each pixel's evidence of echoes, and its standard deviation over time."""
     # An opening takes out all that is thin: text, rulers, traces, and the ripple of compression about them.
-    (mean, _), (change, with_thin) = moments(np.stack([_opened(each), each]) for each in clip.pictures())
-    rippling = change < 0.12 * ndimage.maximum_filter(with_thin, 5)  # What is left beside a trace that moves.
+    (mean, _), (change, with_thin) = moments(np.stack([opened(each, 3), each]) for each in clip.pictures())
+    rippling = change < 0.12 * dilated(with_thin, 5)  # What is left beside a trace that moves.
     smooth, noise = ndimage.uniform_filter(change, 3), 0.0
-    changing = np.zeros(mean.shape, bool)
+    changing, is_short = np.zeros(mean.shape, bool), len(clip.sampled) <= FEW_FRAMES
     for box in ndimage.find_objects((change > 0).astype(np.uint8)):  # Less any bars that pad a video.
         quiet, busy = np.percentile(smooth[box], [10, 97])
         # On black, which clips half of the noise, the opening removes the rest. On a grey menu it does not.
@@ -95,21 +97,34 @@ def _evidence(clip: ReducedClip) -> tuple[Picture, Picture]:
         # Compression leaves noise in some blocks and none in others. Two corners of a fan's box show both.
         noise = max(min(quiet, 0.2 * busy), min(sorted(_corner_levels(smooth[box]))[1], 0.08 * busy))
         changing = _large_areas((np.minimum(smooth, 2 * change) > max(2.2 * noise, 0.02 * busy)) & ~rippling)
-        if (plainly := _thick(changing & (smooth > 4 * noise), 3)).any():  # Noise alone never reaches this.
+        # Noise alone never reaches this, though it comes nearer in few frames.
+        if (plainly := opened(changing & (smooth > (6 if is_short else 4) * noise), 3)).any():
             changing = connected(changing, plainly)
         changing &= changing.mean() >= 0.01
-    low, high = ndimage.minimum_filter(mean, 5), ndimage.maximum_filter(mean, 5)
+    low, high = eroded(mean, 5), dilated(mean, 5)
     least = 0.5 + 4 * noise / np.sqrt(len(clip.sampled))
     textured = (high - low > least) & ~(rippling & (mean - low < 0.2 * with_thin))
     if (blank := ~textured & ~changing).mean() > 0.02:
         textured |= mean > SATURATED
         textured &= np.abs(mean - np.median(mean[blank])) > least + 1
-    textured = _thick(textured | changing, 5)
-    textured = connected(textured | changing, changing) if changing.any() else _large_areas(textured)
-    evidence = np.select([changing, textured], [CHANGING, TEXTURED], BLANK)
+    textured = opened(textured | changing, 5)
+    if changing.any():
+        echoes = connected(textured | changing, changing)
+        textured = echoes | _islands(textured & ~echoes, echoes) if is_short else echoes
+    else:
+        textured = _large_areas(textured)
+    evidence = np.select([changing, textured], [CHANGING, 4 * TEXTURED if is_short else TEXTURED], BLANK)
     # Resizing and compression spread an edge. It lies where the level has risen by a fair part of its step.
-    rim = ~ndimage.minimum_filter(ndimage.binary_fill_holes(textured), 9)
+    rim = ~eroded(ndimage.binary_fill_holes(textured), 9)
     return np.where(rim & (mean - low < 0.35 * (high - low)), BLANK, evidence), change
+
+
+def _islands(textured: Mask, echoes: Mask) -> Mask:
+    """The still areas just above or below `echoes`, such as the chest wall. A menu is wider."""
+    near = dilated(echoes, (len(echoes) // 8 * 2 + 1, 1))
+    labels = ndimage.label(connected(dilated(textured, (3, len(echoes) // 12 + 1)), near & textured))[0]
+    widths = np.array([box[1].stop - box[1].start for box in ndimage.find_objects(labels)])
+    return textured & np.r_[False, widths < 0.5 * echoes.any(axis=0).sum()][labels]
 
 
 def _corner_levels(picture: Picture) -> list[float]:
@@ -118,22 +133,9 @@ def _corner_levels(picture: Picture) -> list[float]:
     return [float(np.percentile(corner, 70)) for corner in corners]
 
 
-def _opened(picture: Picture) -> Picture:
-    """The grey opening by a square of 3 pixels. Shifts are several times as fast as SciPy's filter."""
-    for extreme in np.minimum, np.maximum:
-        padded = np.pad(picture, 1, "edge")
-        rows = extreme(extreme(padded[:-2], padded[1:-1]), padded[2:])
-        picture = extreme(extreme(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:])
-    return picture
-
-
-def _thick(mask: Mask, width: int) -> Mask:
-    return ndimage.maximum_filter(ndimage.minimum_filter(mask, width), width)
-
-
 def _large_areas(mask: Mask) -> Mask:
     """The largest thick area, and others that are not far smaller or thinner: a chamber may part them."""
-    labels, count = ndimage.label(_thick(mask, 3 if min(mask.shape) < 160 else 5))
+    labels, count = ndimage.label(opened(mask, 3 if min(mask.shape) < 160 else 5))
     if not count:
         return labels > 0
     areas = np.bincount(labels.ravel())[1:]
