@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Shaped
@@ -38,7 +37,8 @@ class Canvas(NamedTuple):
             gaussians(start + step * np.arange(count), length, max(0.45 * step, 0.6))
             for start, count, length in zip(origin, CANVAS, mask.shape, strict=True)
         )
-        return cls(origin, step, mask, *map(np.asarray if on_host else jnp.asarray, (down, across)))
+        matrices = (down, across) if on_host else jax.device_put((down, across))
+        return cls(origin, step, mask, matrices[0], matrices[1])
 
     def draw(
         self, frame: Shaped[Values, "row column"], black: ArrayLike = 0.0, span: ArrayLike = 1.0

@@ -103,10 +103,13 @@ def gather(rough: Rough) -> tuple[Clip, Step]:
     first = _bands(rough.first.astype(np.float16), rough.still, still)
     history = np.stack([still[0] + 1, still[0]])
     totals = np.zeros((2 * FEATURES + 3 * len(COMPARISONS), *GRID), np.float32)
-    state = _State([first[band] for band, against in COMPARISONS if against != FIRST], still, history, totals)
+    state = _State(
+        [first[band] for band, against in COMPARISONS if against != FIRST],
+        *jax.device_put((still, history, totals)),
+    )
     state, evidence = over_frames(step, state, (rough.textures, rough.moved, rough.scene, changes))
     clip = Clip(fields, sizes, _summaries(state.totals, fields, sizes, count))
-    return clip, Step(*evidence, course, changes, rough.moved)
+    return clip, Step(evidence[0], evidence[1], course, changes, rough.moved)
 
 
 def _modes(moved: Values, scene: Values) -> tuple[Values, Values, Values]:

@@ -41,7 +41,9 @@ def follow(
     clip, steps = gather(rough := follow_roughly(frames, canvas, smoothness))
     clip = jax.device_put(clip)
     tissue, stiffness = _read_tissue(weights, clip), np.float32(smoothness)
-    empty = Equations(np.zeros((3, MODES, MODES, *GRID), np.float32), np.zeros((2, MODES, *GRID), np.float32))
+    empty = Equations(
+        *(jax.device_put(np.zeros((*axes, MODES, *GRID), np.float32)) for axes in [(3, MODES), (2,)])
+    )
     system = over_frames(lambda system, step: (_add(weights, tissue, system, step), None), empty, steps)[0]
     change = _refine(weights, clip, tissue, system, stiffness)
 

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from usjax._core.units import Values
 from usjax.tracking.canvas import GRID
 from usjax.tracking.evidence import COMPARISONS, FEATURES, FIRST, MODES, SUMMARIES, Clip, Step
 from usjax.tracking.registration import Match, blur, conjugate_gradients, cosines, roughness, solve, times
@@ -83,7 +84,7 @@ def weigh(weights: Weights, tissue: Tissue, step: Step) -> tuple[Array, Array]:
     return trust * step.matches[:3], trust * tissue.gains[None] * step.matches[3:]
 
 
-def equations(changes: Float[Array, "comparison mode"], tensors: Array, slopes: Array) -> Equations:
+def equations(changes: Float[Values, "comparison mode"], tensors: Array, slopes: Array) -> Equations:
     """What weighed comparisons, of one frame or of many, say about the modes."""
     products = changes[:, :, None] * changes[:, None]
     return Equations(
@@ -107,7 +108,7 @@ def refine(weights: Weights, clip: Clip, tissue: Tissue, system: Equations, smoo
 
     def laplacian(fields: Array) -> Array:
         rows = forwards[0].T @ (links[0][None, None] * (forwards[0] @ fields))
-        return rows + (links[1][None, None] * (fields @ forwards[1].T)) @ forwards[1]
+        return jnp.asarray(rows) + (links[1][None, None] * (fields @ forwards[1].T)) @ forwards[1]
 
     def elastic(fields: Array) -> Array:
         return laplacian(bending * stiffness * laplacian(fields) + stretching * fields)
@@ -118,7 +119,8 @@ def refine(weights: Weights, clip: Clip, tissue: Tissue, system: Equations, smoo
     typical = jnp.einsum("jkkyx->k", system.tensor[::2]) / (2 * np.prod(GRID))
     means = stretching.ravel(), bending.ravel() * stiffness.mean()
     typical = roughness(jnp.stack([typical, *means, 0 * typical], axis=1), GRID)[None]
-    target = -cosines(system.slope + elastic(clip.fields)) - on_field * cosines(clip.fields)
+    rough = jnp.asarray(clip.fields)
+    target = -cosines(system.slope + elastic(rough)) - on_field * cosines(rough)
     return conjugate_gradients(operator, on_field + on_change, typical, target, _SOLVER_STEPS)
 
 
@@ -149,7 +151,7 @@ def _judge(weights: Weights, tissue: Tissue, step: Step) -> Float[Array, "hidden
     return jax.nn.relu(_dense(weights["frame"], step.features.astype(jnp.float32)) + tissue.bias)
 
 
-def _dense(layer: Float[Array, "output input_and_bias"], values: Array) -> Array:
+def _dense(layer: Float[Array, "output input_and_bias"], values: Values) -> Array:
     flat = layer[:, :-1] @ values.reshape(len(values), -1) + layer[:, -1:]
     return flat.reshape(-1, *values.shape[1:])
 

@@ -1,7 +1,7 @@
 """A loop over frames that compiles nothing for a clip of another length."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,22 +9,24 @@ import numpy as np
 
 from usjax._core.pytree import is_concrete
 
-State, Input, Output = TypeVar("State"), TypeVar("Input"), TypeVar("Output")
+State = TypeVar("State")
+Output = TypeVar("Output")
 
 
 def over_frames(
-    step: Callable[[State, Input], tuple[State, Output]],
+    step: Callable[..., tuple[object, Output]],
     state: State,
-    inputs: Input,
+    inputs: object,
     *,
     reverse: bool = False,
 ) -> tuple[State, Output]:
     """As `jax.lax.scan`. Where values are known it loops in Python, and stacks the outputs in NumPy."""
+    typed = cast(Callable[[State, object], tuple[State, Output]], step)  # NumPy arrays may become JAX's.
     if not is_concrete(state, inputs, jnp.zeros(())):
-        return jax.lax.scan(step, state, inputs, reverse=reverse)
+        return jax.lax.scan(typed, state, inputs, reverse=reverse)
     count, stacks = len(jax.tree.leaves(inputs)[0]), list[np.ndarray]()
     for index in range(count)[:: -1 if reverse else 1]:
-        state, output = step(state, jax.tree.map(lambda each, index=index: each[index], inputs))
+        state, output = typed(state, jax.tree.map(lambda each, index=index: each[index], inputs))
         leaves, structure = jax.tree.flatten(output)
         stacks = stacks or [np.empty((count, *leaf.shape), leaf.dtype) for leaf in leaves]
         for stack, leaf in zip(stacks, leaves, strict=True):

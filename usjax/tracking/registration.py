@@ -5,7 +5,7 @@ A field is `(2, row, column)`: a displacement in pixels for each cell of `CELL` 
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jaxtyping import Float
 from usjax._core.numerics import take
 from usjax._core.platforms import isolated
 
-Planes = TypeVar("Planes", Array, np.ndarray)
+Planes = TypeVar("Planes", bound=Array | np.ndarray)
 
 CELL, LEVELS = 4, 4
 _SURROUNDINGS = 6.0  # In cells. Wide enough to keep a wall's outline, which outlasts its speckle.
@@ -162,7 +162,7 @@ def enlarge(values: Array, factor: int) -> Array:
 def blur(values: Planes, width: float) -> Planes:
     """A Gaussian mean over the last two axes."""
     down, across = (gaussians(np.arange(n), n, width) for n in values.shape[-2:])
-    return down @ values @ across.T
+    return cast(Planes, down @ values @ across.T)
 
 
 def gaussians(centres: np.ndarray, length: int, width: float) -> Float[np.ndarray, "centre length"]:

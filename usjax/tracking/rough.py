@@ -61,7 +61,7 @@ def follow_roughly(frames: Shaped[Values, "frame row column"], canvas: Canvas, s
         return share * (later + fix), later
 
     still = np.zeros((2, *GRID), np.float32)
-    state = _State(first, still, still[0], first[0])
+    state = _State(first, *jax.device_put((still, still[0], first[0])))
     state, (textures, moved, scene, fixes) = over_frames(forwards, state, frames[1:])
     moved = moved + over_frames(backwards, still, fixes, reverse=True)[1]
     return Rough(first[0], textures, state.total / len(frames), 2 * moved, scene)

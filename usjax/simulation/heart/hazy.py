@@ -12,6 +12,7 @@ from usjax.simulation.heart.cine import SimulatedHeart
 from usjax.simulation.heart.scanner import LINES, SAMPLES, SCATTERERS, Scanner
 
 _LEAFLET_SCATTERERS = 600
+_SINGLE: np.dtype = np.dtype(np.float32)
 _HARMONICS = np.array([2, 3, 4, 6])  # Of the beat, in the wall's ripples.
 
 
@@ -132,7 +133,7 @@ def hazy_heart(seed: int, *, frames: int | None = None, start: float = 0.0) -> S
     turns *= 2.355 / scanner.slice_thickness / 2**0.5 * anatomy.elevation(at_rest)
     rates *= np.sqrt(anatomy.churn(at_rest) * ventricle.churn) * (0.1 + moving)
     modes, at_rest, decibels, fading, sizes, phases, turns, rates = (
-        each.astype(np.float32)
+        each.astype(_SINGLE)
         for each in (modes, at_rest, decibels, fading, np.sqrt(areas), phases, turns, rates)
     )
 

@@ -50,8 +50,8 @@ def clips_from(heart: SimulatedHeart, seed: int) -> Iterator[KnownClip]:
         if rng.random() < 0.1:  # A file that plays faster than the scanner imaged.
             chosen = chosen[(np.arange(length) * rng.uniform(0.5, 0.95)).astype(int)]
         clip = _beating(heart, chosen[:: -1 if rng.random() < 0.2 else 1], rng)
-        yield _shrunk(clip, 112 if rng.random() < 0.7 else rng.integers(128, 240)) if small else clip
-    length = rng.choice(LENGTHS, p=[0.35, 0.55, 0.1])
+        yield _shrunk(clip, 112 if rng.random() < 0.7 else int(rng.integers(128, 240))) if small else clip
+    length = int(rng.choice(LENGTHS, p=[0.35, 0.55, 0.1]))
     yield _noise(length, rng) if seed % 6 == 0 else _deformed(heart, length, rng)
 
 
@@ -109,7 +109,7 @@ def _deformed(heart: SimulatedHeart, length: int, rng: np.random.Generator) -> K
     shifts = np.tensordot(vigour * (course - course[0]), np.array(fields), 1).astype(np.float32)
 
     ends = rng.uniform(0.3, 0.7, (2, 2)) * shape
-    points = np.r_[np.linspace(*ends, CONTOUR), rng.choice(np.argwhere(mask), POINTS - CONTOUR)]
+    points = np.r_[np.linspace(ends[0], ends[1], CONTOUR), rng.choice(np.argwhere(mask), POINTS - CONTOUR)]
     tracks, frames = np.repeat(points[None], length, axis=0), []
     noise, grain = rng.uniform(0, 5) ** 2, rng.uniform(0, 1.3)
     replaced = np.hypot(*(pixels - (rng.random(2) * shape)[:, None, None])) < rng.uniform(0.15, 0.4) * size

@@ -102,7 +102,7 @@ def fit(examples: Sequence[Example], steps: int, seed: int = 0) -> Iterator[tupl
 
     state, gradient = optimizer.init(weights), jax.jit(jax.grad(loss, has_aux=True))
     for _ in range(steps):
-        example = examples[rng.integers(len(examples))]
+        example = examples[int(rng.integers(len(examples)))]
         slopes, terms = gradient(weights, example, rng.choice(len(example.moved), _SCORED, replace=False))
         weights, state = update(weights, state, slopes)
         yield weights, terms
