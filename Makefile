@@ -8,7 +8,7 @@ OFFLINE = $(shell tests/offline.sh true 2>/dev/null && echo tests/offline.sh)
 PYTEST = OPENBLAS_NUM_THREADS=1 $(OFFLINE) $(BIN)/pytest --numprocesses=2
 SITE := import sysconfig; print(sysconfig.get_path('purelib'))
 
-.PHONY: demo test examples test-tensorflow lint docs bench accelerator-check weights enhancer-weights speckle-weights tracker-weights
+.PHONY: demo test examples test-tensorflow lint docs bench accelerator-check weights enhancer-weights speckle-weights tracker-weights lettering-weights
 
 demo: .venv/installed-core
 	$(BIN)/usjax demo $(if $(NETWORK),--network $(NETWORK))
@@ -42,7 +42,7 @@ bench: .venv/installed-bench
 accelerator-check:
 	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.accelerator
 
-weights: enhancer-weights speckle-weights tracker-weights
+weights: enhancer-weights speckle-weights tracker-weights lettering-weights
 
 enhancer-weights: .venv/installed-core
 	$(BIN)/usjax train --preset enhancer --workdir runs/enhancer
@@ -55,6 +55,9 @@ speckle-weights: .venv/installed-core
 tracker-weights: .venv/installed-core
 	$(BIN)/python -m usjax.training.tracker runs/tracker
 	cp runs/tracker/tracker.npz usjax/weights/tracker.npz
+
+lettering-weights: .venv/installed-bench
+	$(BIN)/python -m benchmarks.lettering
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
