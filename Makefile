@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS ?= $(basename $(notdir $(shell grep -l '^if __name__ == "__main__"' benchmarks/*.py)))
+SCRIPTS := $(basename $(notdir $(shell grep -l '^if __name__ == "__main__"' benchmarks/*.py)))
+# benchmarks.lettering trains, and replaces shipped weights.
+BENCHMARKS ?= $(filter-out lettering,$(SCRIPTS)) decorrelation
 
 # The tests of buckets run only where loopback is the only network, and skip where that cannot be arranged.
 OFFLINE = $(shell tests/offline.sh true 2>/dev/null && echo tests/offline.sh)

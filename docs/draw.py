@@ -5,14 +5,18 @@ Of the others, `demo.png` is the `comparison.png` of `usjax demo`, and `decorrel
 """
 
 import contextlib
+import itertools
 import sys
 import tempfile
 from pathlib import Path
 
+import av
+import numpy as np
 from PIL import Image
 
+import usjax
 from usjax import workflows
-from usjax.workflows import BeamformerOptions, ScannerOptions
+from usjax.workflows import BeamformerOptions, CineOptions, NodeOptions, ScannerOptions
 
 PICTURES = Path(__file__).resolve().parent / "pictures"
 
@@ -40,8 +44,22 @@ def enhance() -> None:
     _keep("enhanced.png", "enhance")
 
 
+def track() -> None:
+    heart = usjax.simulation.simulate_heart(0, frames=81)
+    frames = [Image.fromarray(frame) for frame in heart.frames]
+    frames[0].save("heart.tif", save_all=True, append_images=frames[1:])
+    reading = CineOptions(pixel_mm=tuple(1e3 * np.array(heart.spacing)), frame_rate=1 / heart.times[1])
+    points = NodeOptions(landmarks=heart.contour[[0, -1, len(heart.contour) // 2]].tolist(), view="a4c")
+    workflows.track("heart.tif", "results", reading=reading, points=points)
+    _keep("results/curves.png", "strain", width=800)
+    with av.open("results/overlay.mp4") as movie:
+        end_systole = next(itertools.islice(movie.decode(video=0), len(frames) // 5, None))
+        end_systole.to_image().save("overlay.png")
+    _keep("overlay.png", "overlay", width=640)
+
+
 if __name__ == "__main__":
-    for draw in beamform, enhance:
+    for draw in beamform, enhance, track:
         if draw.__name__ in sys.argv or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
                 draw()
