@@ -11,6 +11,7 @@ from tests import sharded
 from tests.doppler import scenes
 from tests.reference import error_db
 from usjax import doppler
+from usjax.doppler.rank import choose_rank
 
 SHAPE = 32, 43, 32
 """That of the scenes, so that tests share their compiled code."""
@@ -44,6 +45,47 @@ def test_the_default_filter_keeps_the_flow_with_tissue_and_without(seed, peak, t
 def test_tissue_with_no_blood_leaves_only_noise(seed):
     scene = scenes.vessel(np.random.default_rng(600 + seed), 32, 0.5, 40, 0.08, blood_db=-80)
     assert np.mean(abs(doppler.svd_filter(scene.images)) ** 2) < 1.3 * 0.13**2
+
+
+def drifting(rng, frames, shift, spread, pixels=1000):
+    """Speckle of unit power with a Gaussian Doppler spectrum. Its mean and width are in Nyquist limits."""
+    shifts = shift + spread * rng.normal(size=49)
+    return np.exp(1j * np.pi * np.outer(range(frames), shifts)) @ scenes.speckle(rng, 49, pixels) / 7
+
+
+def mean_shift(ensemble):
+    return np.angle(np.vdot(ensemble[:-1], ensemble[1:])) / np.pi
+
+
+def by_the_rule(ensemble):
+    """Filtered in float64, since compiling the whole filter for each length is slow."""
+    vectors, values, maps = np.linalg.svd(ensemble, full_matrices=False)
+    rank = int(jax.jit(choose_rank)(values, vectors))
+    return vectors[:, rank:] * values[rank:] @ maps[rank:]
+
+
+@pytest.mark.parametrize("frames", [4, 6, 8, 12, 16])
+def test_short_ensembles_keep_their_blood(frames):
+    rng = np.random.default_rng(frames)
+    noise = 0.01 * scenes.speckle(rng, frames, 1000)
+    for shift in -0.6, -0.4, 0.3, 0.4, 0.6:
+        blood = drifting(rng, frames, shift, 0.06)
+        kept = by_the_rule(100 * drifting(rng, frames, 0.025, 0.004) + blood + noise)
+        assert mean_shift(kept) * shift > 0 and np.mean(abs(kept) ** 2) > 0.02
+        if frames >= 8:  # What is left of fewer can hold only high frequencies.
+            assert mean_shift(kept) == pytest.approx(shift, abs=0.1)
+    for shift in -0.13, 0.17, 0.4:
+        alone = drifting(rng, frames, shift, 0.015) + noise
+        assert error_db(by_the_rule(alone), alone) < -100
+
+
+def test_a_term_of_the_tissue_among_the_bloods_is_removed():
+    levels = np.concatenate([[0, -15, -32], np.linspace(-51, -60, 13), np.linspace(-80, -81, 16)])
+    shifts = np.concatenate([[0.03, 0.03, 0.03, 0.4, 0.05], np.full(27, 0.4)])
+    assert (
+        jax.jit(choose_rank)(10 ** (levels / 20), np.exp(1j * np.pi * np.outer(range(32), shifts)) / 32**0.5)
+        == 5
+    )
 
 
 def test_a_shelf_in_the_tissues_fall_is_not_taken_for_blood():

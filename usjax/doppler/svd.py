@@ -57,7 +57,8 @@ def clutter_rank(images: ArrayInput) -> Int[Array, "*batch"]:
     """How many singular components of each `(frame, z, x)` ensemble are tissue: 0 if it has none.
 
     It is the knee at which the singular values, in decibels, stop falling steeply. The knee is sought no
-    further than the first component that is too fast for tissue, or that lies on the blood's plateau.
+    further than the first component that is too fast for tissue, or that lies on the blood's plateau,
+    or than half the frames.
     """
     return _each(_checked(images), None, filtering=False)[1]
 
