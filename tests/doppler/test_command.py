@@ -160,7 +160,9 @@ def test_beamforms_file_makes_a_movie_in_a_bucket(point, tmp_path, monkeypatch, 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(usjax.plots, "save_bmode", lambda *_, **__: None)
     folder, local = usjax.io.locations.locate(f"memory://doppler/{tmp_path.name}"), tmp_path / "flow.gif"
-    workflows.beamform(point, folder / "images.h5", grid=GRID)
+    workflows.beamform(
+        point, folder / "images.h5", grid=GRID, processing=workflows.BeamformerOptions(f_number=1.5)
+    )
     run(
         "doppler",
         folder / "images.h5",
@@ -179,6 +181,19 @@ def test_beamforms_file_makes_a_movie_in_a_bucket(point, tmp_path, monkeypatch, 
         pictures = np.array([frame.to_ndarray(format="rgb24") for frame in movie.decode()], int)
     assert len(pictures) == 3 and (pictures[0] != pictures[2]).any()
     assert (pictures[..., 0] - pictures[..., 2] > 100).mean() > 0.005  # It is in colour.
+
+
+def test_whole_aperture_images_are_refused_if_they_have_grating_lobes(
+    point, tmp_path, monkeypatch, no_picture
+):
+    monkeypatch.setattr(usjax.plots, "save_bmode", lambda *_, **__: None)
+    workflows.beamform(point, file := tmp_path / "images.h5", grid=GRID)
+    with pytest.raises(ValueError, match=r"pitch of 0.97 λ: .* `f_number` 1.5"):
+        maps(file, tmp_path / "flow.h5", grid=workflows.GridOptions())
+    with h5py.File(file := shutil.copy(file, tmp_path / "fine.h5"), "r+") as stored:
+        stored.attrs["settings"] = stored.attrs["settings"].replace('"pitch": "0.3 mm', '"pitch": "0.16 mm')
+    flow = maps(file, tmp_path / "flow.h5", grid=workflows.GridOptions())
+    assert brightest(flow) == pytest.approx(SPEED, rel=0.03)
 
 
 def test_pauses_may_lie_between_ensembles(tmp_path, no_picture):
@@ -203,15 +218,16 @@ def test_the_rate_and_the_frequency_are_never_guessed(tmp_path, no_picture):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--frames 0:3", "needs at least 4 frames, and the recording has only 3"),
+        ("--frames 0:3", "needs at least 4 frames, and the choice of --frames has only 3"),
         ("--frames 0,1,2,4,5", "unevenly spaced"),
         ("--frames ::-1", "unevenly spaced"),
         ("--ensemble 30", "longer than the recording"),
+        ("--frames 0:6 --ensemble 8", "longer than the choice of --frames, which has 6"),
         ("--rank 24", "--rank 24 needs at least 25 frames"),
         ("--clutter none --rank 2", "--rank is for --clutter svd"),
         ("--step 2", "--step needs an --ensemble"),
         ("--vector", "at least 2 steering angles"),
-        ("--gate-mm 0,50", "lies outside the image"),
+        ("--gate-mm 0,50 --x-mm -1 1 --z-mm 3 7", "spans x from -1.0 to 1.0 mm and z from 3.0 to 7.0 mm"),
         ("--beamformer dmas", "doubles"),
     ],
 )

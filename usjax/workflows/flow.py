@@ -78,7 +78,7 @@ def doppler(
     with contextlib.ExitStack() as stack:
         stack.enter_context(usjax.io.concerning(file))
         frames = open_frames(file, reading, grid, processing, flow.vector)
-        plan = schedule(frames.count, frames.times, flow)
+        plan = schedule(frames.count, frames.times, flow, selected=reading.frames is not None)
         rate, frequency = plan.frame_rate, frames.center_frequency
         nyquist = static_number(
             "nyquist", usjax.doppler.nyquist_velocity(rate, frequency, frames.sound_speed)

@@ -44,8 +44,11 @@ class Schedule:
         )
 
 
-def schedule(count: int, times: Float[np.ndarray, " frame"] | None, options: DopplerOptions) -> Schedule:
-    """Refuse too few frames, and times that are missing or uneven within a run."""
+def schedule(
+    count: int, times: Float[np.ndarray, " frame"] | None, options: DopplerOptions, *, selected: bool = False
+) -> Schedule:
+    """Refuse too few frames, and uneven or missing times. `selected` says that `frames` chose among them."""
+    source = "the choice of `frames`" if selected else "the recording"
     least, job = _LEAST_FRAMES[options.clutter], f"Doppler with `clutter` {options.clutter}"
     for more, name in [
         ((options.rank or 0) + 1, f"`rank` {options.rank}"),
@@ -60,12 +63,10 @@ def schedule(count: int, times: Float[np.ndarray, " frame"] | None, options: Dop
     else:
         length = options.ensemble
         if length > count:
-            raise ValueError(
-                f"an `ensemble` of {length} frames is longer than the recording, which has {count}"
-            )
+            raise ValueError(f"an `ensemble` of {length} frames is longer than {source}, which has {count}")
         starts = np.arange(0, count - length + 1, options.step or length)[:, None]
     if length < least:
-        holder = "the recording has" if length == count else "an `ensemble` has"
+        holder = f"{source} has" if length == count else "an `ensemble` has"
         raise ValueError(f"{job} needs at least {least} frames, and {holder} only {length}")
     if times is None:
         raise ValueError(

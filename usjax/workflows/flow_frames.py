@@ -31,6 +31,8 @@ from usjax.workflows.recordings import (
 
 _F_NUMBER = 1.5
 """The default. A wider aperture shows the blood's grating lobes as flow, and reads velocities low."""
+_WIDEST_PITCH = 0.6
+"""In wavelengths. Up to it, as in a phased array, the grating lobes lie where the elements hardly hear."""
 _FOR_IMAGES = {"frames", "frame_rate", "center_frequency", "sound_speed"}
 
 
@@ -147,6 +149,7 @@ def _from_images(file: PathLike, reading: RecordingOptions) -> Frames:
     if (speed := reading.sound_speed or stored.settings.get("sound_speed")) is None:
         raise ValueError("does not give the sound speed: give `sound_speed`")
     frequency, speed = FREQUENCY.number("center_frequency", frequency), SPEED.number("sound_speed", speed)
+    _check_aperture(stored.settings, stated.get("pitch"), speed / frequency)
     chosen = choose("frames", reading.frames, count)
     stored.check_phase(int(chosen[0]), speed / frequency)
     given = {name: value for name, value in as_written(reading).items() if value is not None}
@@ -179,12 +182,28 @@ def _check_beamformer(name: object) -> None:
         raise ValueError("the `beamformer` dmas doubles the echoes' phase, and so every velocity: use das")
 
 
+def _check_aperture(settings: Mapping[str, object], pitch: Parameter | None, wavelength: float) -> None:
+    """Refuse images from the whole aperture of an array with grating lobes. Least squares models those."""
+    if pitch is None or settings.get("f_number") is not None or settings.get("beamformer") == "least-squares":
+        return
+    if (
+        "f_number" in settings
+        and (share := 1e-3 * float(pitch.value.split()[0]) / wavelength) > _WIDEST_PITCH
+    ):
+        raise ValueError(
+            "its images are from the whole aperture, whose grating lobes show as flow "
+            f"at a pitch of {share:.2f} λ: give the channel data, or beamform with `f_number` {_F_NUMBER}"
+        )
+
+
 def _check_steering(acquisition: usjax.Acquisition) -> None:
     waves = acquisition.transmits
     if not waves.count_everywhere and not isinstance(waves, usjax.DelayedWaves):
         raise ValueError("`vector` needs plane or diverging waves, which all reach each pixel")
     if len(waves) < 2 or np.ptp(waves.arrival(acquisition.probe.positions), axis=0).max() < 1e-7:
-        raise ValueError("`vector` needs at least 2 steering angles, and the recording has only 1")
+        raise ValueError(
+            "`vector` needs at least 2 steering angles, and the transmits that were read have only 1"
+        )
 
 
 def _thinned(grid: Grid | PolarGrid) -> Grid | PolarGrid:

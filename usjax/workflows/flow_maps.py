@@ -112,10 +112,16 @@ class _Gate:
         self, centre_mm: Sequence[float], size_mm: float, grid: Grid | PolarGrid, nyquist: float
     ) -> None:
         self.place, self.nyquist, self.latest = 1e-3 * np.array([*centre_mm, size_mm]), nyquist, -np.inf
-        distances = abs(np.asarray(grid.points()).reshape(-1, 2) - self.place[:2]).max(axis=1)
+        points = np.asarray(grid.points()).reshape(-1, 2)
+        distances = abs(points - self.place[:2]).max(axis=1)
         pixel = max((1 / count for count in _widths(grid, 1.0) if count), default=0)
         if not distances.min() <= pixel + 1e-9:
-            raise ValueError(f"`gate_mm` {centre_mm[0]:g},{centre_mm[1]:g} lies outside the image")
+            (left, top), (right, bottom) = 1e3 * points.min(axis=0), 1e3 * points.max(axis=0)
+            raise ValueError(
+                f"`gate_mm` {centre_mm[0]:g},{centre_mm[1]:g} lies outside the image, "
+                f"{'which' if isinstance(grid, Grid) else 'whose sector'} spans "
+                f"x from {left:.1f} to {right:.1f} mm and z from {top:.1f} to {bottom:.1f} mm"
+            )
         self.pixels = np.flatnonzero(distances <= max(self.place[2] / 2, distances.min()))
 
     def new_spectra(

@@ -164,7 +164,7 @@ class ProcessingOptions(Options):
     ] = None
     f_number: Annotated[
         float | None,
-        Help("Depth over receive aperture. By default, all elements count, by their directivity."),
+        Help("Depth over receive aperture. By default 1.5 in doppler, and elsewhere all elements count."),
     ] = None
     window: Annotated[
         Literal["tukey", "hann", "hamming", "rectangular"], Help("The apodization's shape, with --f-number.")
