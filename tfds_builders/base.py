@@ -21,7 +21,6 @@ from flax import traverse_util
 
 from tfds_builders import copies
 from tfds_builders.generating import Generation
-from tfds_builders.work import Work
 from usjax._core.records import Record
 from usjax._core.settings import Settings, checked
 from usjax.io.datasets import folders
@@ -40,6 +39,7 @@ from usjax.io.locations import (
 )
 from usjax.io.outputs.atomic import write_text
 from usjax.pairs.digests import digest
+from usjax.pairs.work import Work
 
 _LOG = logging.getLogger(__name__)
 Source = PathLike | Sequence[PathLike] | None

@@ -8,12 +8,12 @@ import tensorflow_datasets as tfds
 
 from tfds_builders.base import Builder, BuilderConfig
 from tfds_builders.echo_patches_sources import Cines, Pickles, Simulated
-from tfds_builders.work import Made
 from usjax._core.records import Record
 from usjax.io.datasets.stored import Example
 from usjax.io.locations import Location
 from usjax.pairs.devices import HoldDevice
 from usjax.pairs.digests import digest
+from usjax.pairs.work import Made
 
 
 class EchoPatches(Builder):

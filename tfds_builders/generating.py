@@ -10,10 +10,10 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 import tensorflow_datasets as tfds
 
 from tfds_builders.copies import OURS, ShardWriter
-from tfds_builders.work import Made, Make, Task, Work
 from usjax.io.datasets.stored import Example, Row, shard_name
 from usjax.io.locations import Lease, Location
 from usjax.pairs.devices import on_devices
+from usjax.pairs.work import Made, Make, Task, Work
 
 _KEYS_PER_TASK = 2**32
 """An example's key is its task's number times this, plus its own number in the task."""

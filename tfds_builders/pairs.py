@@ -16,7 +16,6 @@ import tensorflow_datasets as tfds
 import usjax
 from tfds_builders.base import Builder
 from tfds_builders.generating import refusal_of
-from tfds_builders.work import Made, Work
 from usjax._core.records import Record
 from usjax.beamforming.processing import PLAIN, Processing
 from usjax.io.channels.levelling import level
@@ -30,6 +29,7 @@ from usjax.pairs import images
 from usjax.pairs.devices import HoldDevice
 from usjax.pairs.digests import digest
 from usjax.pairs.maps import Item, Maps
+from usjax.pairs.work import Made, Work
 
 CITATION = """@article{vinals2023kl,
   author = {Vi{\\~n}als, Roser and Thiran, Jean-Philippe},

@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from tfds_builders.base import Builder, BuilderConfig
-from tfds_builders.work import Made
 from usjax._core.records import Record
 from usjax._core.settings import Settings
 from usjax.io import archives
@@ -17,6 +16,7 @@ from usjax.io.locations import Location
 from usjax.io.pairs import IMAGES, pair_checksum, read_pair
 from usjax.pairs.devices import HoldDevice
 from usjax.pairs.digests import digest
+from usjax.pairs.work import Made
 from usjax.training.interface import TRAINING_SPLITS
 
 LAYOUT = "folders train, validation and perhaps test, of .npz files that each hold an `input` and a `target`"

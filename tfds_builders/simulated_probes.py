@@ -11,9 +11,7 @@ import tensorflow_datasets as tfds
 from pydantic import NonNegativeInt, PositiveInt
 
 import usjax
-from tfds_builders import workers
 from tfds_builders.base import Builder, BuilderConfig
-from tfds_builders.work import Made
 from usjax._core.records import Record
 from usjax._core.settings import Seed, Settings
 from usjax.beamforming.processing import PLAIN, Processing
@@ -25,11 +23,12 @@ from usjax.io.locations import Location
 from usjax.io.models import save_setup
 from usjax.io.pairs import IMAGES
 from usjax.models.view import View
-from usjax.pairs import random_tiles, tiles
+from usjax.pairs import random_tiles, tiles, workers
 from usjax.pairs.devices import HoldDevice, on_devices
 from usjax.pairs.digests import digest
 from usjax.pairs.like import FRAMES, compounded_frames, recording_digest, rig_of, setup_of
 from usjax.pairs.tiles import INPUTS
+from usjax.pairs.work import Made
 
 Scenes = dict[str, list[Example]]
 """The tiles of each scene, by its name."""

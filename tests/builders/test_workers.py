@@ -7,8 +7,8 @@ import jax
 import numpy as np
 import pytest
 
-from tfds_builders import workers
-from tfds_builders.work import Made, Work
+from usjax.pairs import workers
+from usjax.pairs.work import Made, Work
 
 
 def test_workers_do_each_task_once_and_their_errors_reach_the_build(tmp_path):

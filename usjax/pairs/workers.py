@@ -9,8 +9,8 @@ import jax
 from joblib import cpu_count
 from joblib.externals import loky
 
-from tfds_builders.work import Made, Make, Task, Work
 from usjax.pairs.devices import HoldDevice
+from usjax.pairs.work import Made, Make, Task, Work
 
 _ARRAYS, _CONTEXT = 4 * 2**30, 2**30
 """Bytes of a GPU that a worker takes for its arrays, and at most for CUDA itself."""
