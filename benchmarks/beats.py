@@ -22,8 +22,8 @@ from usjax.workflows import NodeOptions
 from usjax.workflows.tracking import measure_motion
 from usjax.workflows.walls import Wall, choose_wall
 
-SEEDS = range(1000, 1030)
-"""The constants were chosen on seeds below 112 and from 2000, and with the sample cines in view."""
+SEEDS = range(1500, 1530)
+"""The constants were chosen on seeds below 1,500 and from 2,000, and with the sample cines in view."""
 DIFFICULTIES = (0, 0.5, 1)
 # The frames in a beat, and those in which the mitral valve closes, read off the frames by a model.
 LABELS = {

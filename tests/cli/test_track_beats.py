@@ -81,6 +81,7 @@ def test_a_segment_in_noise_is_marked_and_given_no_strain(capsys):
     with h5py.File("out/tracks.h5") as file:
         assert np.isnan(file["segment_strain"][:, 5]).all()
         assert file["segment_confidence"][5] < 0.5 < file["segment_confidence"][1]
+        assert (np.isnan(file["segment_strain"][-1]) == (file["segment_confidence"][:] < 0.75)).all()
 
 
 @pytest.mark.parametrize("noise", [2, 40], ids=["still tissue", "noise"])

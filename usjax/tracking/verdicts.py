@@ -8,8 +8,8 @@ from jaxtyping import Float
 from usjax.tracking.strain import longitudinal_strain
 from usjax.tracking.tracks import Tracks
 
-TRACKED = 0.5
-"""The least confidence of a segment that is given a strain. Below it, most of its points are likely lost."""
+TRACKED = 0.75
+"""The least confidence of a segment that is given a strain. Below it, simulated ones are 8 points off."""
 ON_TISSUE = 0.25
 """The least confidence of a wall that is given a strain."""
 _STILL = 0.12  # Of the motion of the tissue that moves most.
