@@ -87,11 +87,15 @@ def beamform(
         for images in in_blocks(
             form, recording.channels, pixels, label="Beamforming", on_progress=on_progress
         ):
-            if not np.isfinite(images).all():
-                raise ValueError("the image overflows: scale the samples down, or use less `tgc`")
+            check_overflow(images)
             for write in writers:
                 write(images)
     return Beamformed(outputs, recording, grid, assumptions(recording), reading_notes(recording))
+
+
+def check_overflow(images: Complex[np.ndarray, "*frame z x"]) -> None:
+    if not np.isfinite(images).all():
+        raise ValueError("the image overflows: scale the samples down, or use less `tgc`")
 
 
 def for_one_run(

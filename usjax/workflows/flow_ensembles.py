@@ -7,12 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Complex, Float, Int
 
+from usjax.doppler import spectra, svd
 from usjax.workflows.flow_options import DopplerOptions
 
 LONGEST_RUN = 256
 """By default, a longer recording is filtered in runs of at most this many frames, which are then averaged."""
 _JITTER = 0.02
-_LEAST_FRAMES = {"svd": 4, "polynomial": 3, "highpass": 6, "none": 2}
+_LEAST_FRAMES = {"svd": svd.LEAST_FRAMES, "polynomial": 3, "highpass": 6, "none": 2}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ def schedule(
     for more, name in [
         ((options.rank or 0) + 1, f"`rank` {options.rank}"),
         ((options.degree or 0) + 2, f"`degree` {options.degree}"),
-        (4 * (options.gate_mm is not None), "a spectrogram"),
+        (spectra.LEAST_FRAMES * (options.gate_mm is not None), "a spectrogram"),
     ]:
         least, job = (more, name) if more > least else (least, job)
     if options.ensemble is None:

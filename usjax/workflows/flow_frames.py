@@ -16,7 +16,7 @@ from usjax.io.channels.stored_samples import choose
 from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, parameters
 from usjax.io.locations import PathLike, locate
 from usjax.io.outputs import hdf5
-from usjax.workflows.beamforming import for_one_run, form_images
+from usjax.workflows.beamforming import check_overflow, for_one_run, form_images
 from usjax.workflows.blocks import in_blocks
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.grids import choose_grid
@@ -113,8 +113,7 @@ def _from_channels(
         images = np.stack(
             [form_images(channels[:, view], each, grid, options) for view, each in pairs], axis=1
         )
-        if not np.isfinite(images).all():
-            raise ValueError("the image overflows: scale the samples down, or use less `tgc`")
+        check_overflow(images)
         return images
 
     def images() -> Iterator[np.ndarray]:
