@@ -24,8 +24,15 @@ PRESETS: dict[str, Record] = {
         **_ENHANCER,
         "batch": 16,
         "augmentation": {"crop": [1088, 408], "noise_db": -12, "blank": 0.2},
-        "model": {"name": "lobenet"},
-        "loss": {},
+        "model": {"name": "lobenet", "width": 64},
+        "loss": {"level_weight": 12},
+        "optimizer": {
+            "learning_rate": 2e-3,
+            "warmup": 200,
+            "weight_decay": 0.05,
+            "decay_steps": 20_000,
+            "average": 0.998,
+        },
     },
     "like": {
         **_ENHANCER,

@@ -1,6 +1,7 @@
 """The task that all enhancers share: turning one plane wave's image into the compound of many."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
@@ -25,6 +26,7 @@ from usjax.training.tasks.unet import Config
 
 LossFunction: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
 """From normalised RF predictions and targets `(batch, z, x)` to one value, or to values for each example."""
+_NOISE_STARTS = 2**20
 
 
 class EnhancerTask:
@@ -145,8 +147,7 @@ class EnhancerTask:
         }
         if (most := self.config.augmentation.noise_db) is not None:
             level = self._loss.reference * 10 ** (rng.uniform(most - 60, most) / 20)
-            noise = level * rng.standard_normal(images["input"].shape, np.float32)
-            images["input"] += noise * (images["input"] != 0)
+            _add_noise(images["input"], level, rng)
         if (share := self.config.augmentation.blank) and rng.random() < share:
             _blank_margins(list(images.values()), rng)
         view = view.moved(window[0].start * down, window[1].start * across)
@@ -199,6 +200,21 @@ class EnhancerTask:
         if (theirs := model.architecture["name"]) != (ours := self.architecture["name"]):
             raise ValueError(f"{workdir or 'the shipped file'} holds another network: {theirs}, not {ours}")
         return model.params
+
+
+def _add_noise(image: np.ndarray, level: float, rng: np.random.Generator) -> None:
+    """Add white noise to all pixels but those that are 0.
+
+    It is a random stretch of one long draw, since a GPU trains on images sooner than new noise can be drawn.
+    """
+    first = rng.integers(_NOISE_STARTS)
+    noise = _white_noise(image.size)[first : first + image.size].reshape(image.shape)
+    np.add(image, np.float32(level) * noise, out=image, where=image != 0)
+
+
+@functools.lru_cache(4)
+def _white_noise(pixels: int) -> Float[np.ndarray, " sample"]:
+    return np.random.default_rng(0).standard_normal(pixels + _NOISE_STARTS, np.float32)
 
 
 def _blank_margins(images: list[np.ndarray], rng: np.random.Generator) -> None:
