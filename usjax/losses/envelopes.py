@@ -31,7 +31,7 @@ _WIDER, _NARROWER = 1.7, 0.3
 _CLUTTERED = 10 ** (7 / 10)
 """The ratio of the input's power to the target's above which a block counts as clutter."""
 _PIXEL = Quantity("wavelengths", 0.002, 10, "metres")
-_BLOCK = 8
+BLOCK = 8
 _ROW = 1 / 4  # The envelope needs no finer rows.
 
 
@@ -43,7 +43,6 @@ def envelope_error(
     source: ArrayInput | None = None,
     texture_weight: Number = TEXTURE_WEIGHT,
     floor_db: Number = FLOOR_DB,
-    tissue_db: Number = math.inf,
     reference: ArrayInput = 1.0,
 ) -> Float[Array, "..."]:
     """`√(mean(Δ²) + texture_weight · Σ mean(w · ln² (texture / the target's)))`, in dB, for each image.
@@ -61,7 +60,6 @@ def envelope_error(
             clutter rather than the tissue's speckle, and texture does not count.
         texture_weight: In dB².
         floor_db: Added to both in power, so that the depth of a black region hardly counts.
-        tissue_db: Where the target is brighter than this, contrast counts even under clutter.
         reference: The amplitude of 0 dB: a number, or an array that broadcasts to the images.
 
     >>> image = jnp.exp(1j * jnp.arange(4096.0)).reshape(64, 64)
@@ -76,7 +74,7 @@ def envelope_error(
         raise ValueError(f"images must share one shape (..., z, x), not {' and '.join(map(str, shapes))}")
     refuse_channel_axis(shapes[0])
     reference = aligned("reference", numbers("reference", reference, real=True), shapes[0])
-    return _errors(images, reference, texture_weight, floor_db, tissue_db, tuple(pixel))
+    return _errors(images, reference, texture_weight, floor_db, tuple(pixel))
 
 
 @functools.partial(jax.jit, static_argnames="pixel")
@@ -85,20 +83,18 @@ def _errors(
     reference: Array,
     texture_weight: ArrayLike,
     floor_db: ArrayLike,
-    tissue_db: ArrayLike,
     pixel: tuple[float, float],
 ) -> Float[Array, "..."]:
     batch = images["target"].shape[:-2]
     references = jnp.broadcast_to(reference, batch + reference.shape[-2:])
     error = functools.partial(_error, pixel=pixel)
-    return on_each_device(error, (images, references), texture_weight, floor_db, tissue_db, axes=len(batch))
+    return on_each_device(error, (images, references), texture_weight, floor_db, axes=len(batch))
 
 
 def _error(
     batch: tuple[dict[str, Array], Array],
     texture_weight: Array,
     floor_db: Array,
-    tissue_db: Array,
     pixel: tuple[float, float],
 ) -> Float[Array, "..."]:
     images, reference = batch
@@ -125,13 +121,16 @@ def _error(
         )
         return [contrast, *(jnp.sqrt(each / (far + 0.02 * blocks(jnp.add, power)) + 0.03) for each in near)]
 
-    clear = 1 / (1 + (blocks(jnp.add, before) / blocks(jnp.add, theirs) / _CLUTTERED) ** 3)
+    clear = clear_share(blocks(jnp.add, before), blocks(jnp.add, theirs))
     found, wanted = map(textures, (ours, theirs), levels, envelopes)
     contrast, *widths = (jnp.log(a / b) for a, b in zip(found, wanted, strict=True))
-    bright = jax.nn.sigmoid((blocks(jnp.add, levels[1]) / 2 - tissue_db) / 1.5)
-    errors = 2 * jnp.maximum(clear, bright) * contrast**2
-    errors += clear * sum(jnp.where(width < 0, _WIDER, _NARROWER) * width**2 for width in widths)
-    return jnp.sqrt(total + texture_weight * errors.mean((-2, -1)) + 1e-12)
+    errors = 2 * contrast**2 + sum(jnp.where(width < 0, _WIDER, _NARROWER) * width**2 for width in widths)
+    return jnp.sqrt(total + texture_weight * (clear * errors).mean((-2, -1)) + 1e-12)
+
+
+def clear_share(source_power: Array, target_power: Array) -> Array:
+    """Near 1 where the source holds the tissue's own speckle, and near 0 where it holds clutter."""
+    return 1 / (1 + (source_power / target_power / _CLUTTERED) ** 3)
 
 
 def _in_blocks(
@@ -143,7 +142,7 @@ def _in_blocks(
         np.minimum(np.ceil(np.divide(each, pixel) - 0.4).astype(int), shape - 1)
         for each in (lag, _CONTRAST_LAG)
     )
-    sides = np.minimum(np.ceil(_BLOCK / np.array(pixel) - 0.5).astype(int), shape - longest)
+    sides = np.minimum(np.ceil(BLOCK / np.array(pixel) - 0.5).astype(int), shape - longest)
     counts = (shape - longest) // sides
     (down, across), (rows, columns) = steps, counts * sides
     # Pairs are centred alike, so that a point weighs the same at every lag.

@@ -208,20 +208,20 @@ def _tails(difference: Array) -> Tails:
 
 def _local_power(image: Inexact[Array, "*batch z x"], pixel: Pixel, sigma: float) -> Power:
     image = image if jnp.iscomplexobj(image) else analytic_signal(image, axis=-2)
-    down, across = (_gaussians(n, sigma / size) for n, size in zip(image.shape[-2:], pixel, strict=True))
-    return _filtered(down, image.real**2 + image.imag**2, across)
+    down, across = (gaussians(n, sigma / size) for n, size in zip(image.shape[-2:], pixel, strict=True))
+    return filtered(down, image.real**2 + image.imag**2, across)
 
 
-def _gaussians(length: int, sigma: float) -> Float[np.ndarray, "sample pixel"]:
-    """Rows that each sum to 1, with `sigma` in pixels."""
-    centres = np.linspace(0, length - 1, min(math.ceil(2 * (length - 1) / sigma - 1e-6) + 1, length))
+def gaussians(length: int, sigma: float, count: int | None = None) -> Float[np.ndarray, "sample pixel"]:
+    """`count` rows that each sum to 1, with `sigma` in pixels. By default they are half of that apart."""
+    centres = np.linspace(0, length - 1, count or min(math.ceil(2 * (length - 1) / sigma - 1e-6) + 1, length))
     distances = (np.arange(length) - centres[:, None]) / sigma
     # Beyond 7σ, or −106 dB, the weights would only become subnormal numbers, which are slow.
     weights = np.where(np.abs(distances) < 7, np.exp(-(distances**2) / 2), 0)
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _filtered(down: np.ndarray, values: Array, across: np.ndarray) -> Array:
+def filtered(down: np.ndarray, values: Array, across: np.ndarray) -> Array:
     multiply = functools.partial(jnp.matmul, precision="highest")
     return multiply(multiply(down.astype(values.dtype), values), across.T.astype(values.dtype))
 
@@ -245,7 +245,7 @@ def _without_smooth_gain(ours: Power, theirs: Power, floor: Array) -> Power:
     totals = [each.mean((-2, -1), keepdims=True) + _TINY for each in (ours, theirs)]
     ours = ours * (totals[1] / totals[0])
     for _ in range(4):
-        ours = ours / jnp.exp(_filtered(down, jnp.log((ours + floor) / (theirs + floor)), across))
+        ours = ours / jnp.exp(filtered(down, jnp.log((ours + floor) / (theirs + floor)), across))
     return ours
 
 

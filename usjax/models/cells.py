@@ -129,3 +129,14 @@ def folded(x: Cells) -> Float[Array, "batch _ _ _"]:
 def unfolded(x: Cells) -> Float[Array, "batch _ _ _"]:
     _, rows, columns, _ = x.shape
     return reshape_each(reshape_each(x, rows, columns, 2, -1).swapaxes(2, 3), 2 * rows, 2 * columns, -1)
+
+
+def interpolated(x: Cells) -> Float[Array, "batch _ _ _"]:
+    """Double the rows and columns bilinearly. Unlike `unfolded`, it cannot draw a lattice of its own."""
+    _, rows, columns, _ = x.shape
+    padded = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    down = [0.75 * padded[:, 1:-1] + 0.25 * padded[:, side : side + rows] for side in (0, 2)]
+    corners = [
+        0.75 * each[:, :, 1:-1] + 0.25 * each[:, :, side : side + columns] for each in down for side in (0, 2)
+    ]
+    return unfolded(jnp.concatenate(corners, axis=-1))

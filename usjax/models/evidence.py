@@ -26,6 +26,9 @@ _SIDES = np.repeat([-1.0, 1.0], _MIDDLE + 1)
 _ROWS = slice(0, 3)
 """The frequencies whose twins are looked up. The highest band holds little."""
 
+_LAGS = (0, 1), (0, 2), (1, 0), (2, 0), (1, 1), (1, -1)
+"""In frequency and in direction. The echo of a tilted needle lies along a diagonal."""
+
 
 class Evidence(NamedTuple):
     """
@@ -77,14 +80,14 @@ def _recorded(
 
 
 def _focus(bands: Shaped[Array, "batch down across 2 frequency direction"]) -> Cells:
-    """The coherence of bands one and two apart, in frequency and in direction, for both rows of each cell.
+    """The coherence of bands that are `_LAGS` apart, for both rows of each cell.
 
     A focused echo's phase changes by the same step from each band to the next. A smeared lobe's does not.
     """
     flat = bands.reshape(*bands.shape[:4], -1)
     real, imag = flat.real, flat.imag  # A CPU vectorises these, and not complex numbers.
     total, found = (real**2 + imag**2).sum(-1) + SILENCE, []
-    for lag in (1, 2, DIRECTIONS, 2 * DIRECTIONS):
+    for lag in (DIRECTIONS * frequencies + directions for frequencies, directions in _LAGS):
         a, b, c, d = real[..., lag:], imag[..., lag:], real[..., :-lag], imag[..., :-lag]
         cosine, sine = (a * c + b * d).sum(-1) / total, (b * c - a * d).sum(-1) / total
         found.append(4 * jnp.sqrt(cosine**2 + sine**2 + 1e-6) - 1)

@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Inexact, Shaped
 
 from usjax.models.bands import BANDS, Bank
-from usjax.models.cells import Cells, analysed, check_inputs, folded, synthesised, unfolded
+from usjax.models.cells import Cells, analysed, check_inputs, folded, interpolated, synthesised
 from usjax.models.convolutions import Conv3x3
 from usjax.models.evidence import evidence_of
 from usjax.models.layers import Dense
@@ -33,7 +33,7 @@ class LobeNet(nn.Module):
         blocks: At each level but the finest, which has one, on the way down and again on the way up.
     """
 
-    width: int = 48
+    width: int = 64
     depth: int = 3
     blocks: int = 2
 
@@ -64,8 +64,8 @@ class LobeNet(nn.Module):
             if not level:
                 x += Dense(2 * self.width)(nn.silu(Dense(2 * self.width)(afar)))
         x = self._blocks(x, recorded, 2 * self.blocks)
-        for level, (skip, recorded) in reversed(list(enumerate(skips))):
-            x = skip + unfolded(Dense(4 * skip.shape[-1])(_normalized(x)))
+        for level, (skip, finer) in reversed(list(enumerate(skips))):
+            x, recorded = skip + interpolated(Dense(skip.shape[-1])(_normalized(x)) * recorded), finer
             x = self._blocks(x, recorded, self.blocks if level else 1)
         x = nn.silu(Dense(2 * self.width)(_normalized(x)))
         common, offset, slope, clutter = (

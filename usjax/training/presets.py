@@ -23,13 +23,13 @@ PRESETS: dict[str, Record] = {
     "lobenet": {
         **_ENHANCER,
         "batch": 16,
-        "augmentation": {"crop": [1088, 408], "noise_db": -12, "blank": 0.2},
-        "model": {"name": "lobenet", "width": 64},
-        "loss": {"level_weight": 12},
+        "augmentation": {"crop": [1056, 378], "noise_db": -12, "blank": 0.25, "gain_db": 5},
+        "model": {"name": "lobenet"},
+        "loss": {},
         "optimizer": {
             "learning_rate": 2e-3,
             "warmup": 200,
-            "weight_decay": 0.05,
+            "weight_decay": 0.08,
             "decay_steps": 20_000,
             "average": 0.998,
         },

@@ -48,8 +48,8 @@ def paint_scene(canvas: Canvas) -> None:
     sometimes(add_vessel, 0.65 * is_living, 0.2)
     sometimes(_add_bright_mass, 0.42, 0.35)
     sometimes(_add_point, 1 if kind == "water" else 0.65, 2 if is_living else 4)
-    sometimes(_add_grating, {"water": 0.7, "speckle": 0.45}.get(kind, 0.17), 0.9)
-    sometimes(_add_needle, 0.4, 0.4)
+    sometimes(_add_grating, {"water": 0.7, "speckle": 0.45}.get(kind, 0.2), 1.1)
+    sometimes(_add_needle, 0.55, 0.7)
     sometimes(_add_shadow, 0.25 * (kind != "water"), 0.2)
 
 
@@ -154,9 +154,8 @@ def _add_cyst(canvas: Canvas) -> None:
 
 def _add_faint_lesion(canvas: Canvas, centre: np.ndarray | None = None) -> None:
     rng, centre = canvas.rng, _somewhere(canvas) if centre is None else centre
-    _fill(
-        canvas, centre, log_uniform(rng, 3, 20), rng.choice([-1, -1, 1]) * rng.uniform(2, 13), relative=True
-    )
+    contrast = rng.choice([-rng.uniform(2, 13), -rng.uniform(2, 22), rng.uniform(2, 13)])
+    _fill(canvas, centre, log_uniform(rng, 3, 20), contrast, relative=True)
 
 
 def _add_bright_mass(canvas: Canvas) -> None:
@@ -174,19 +173,25 @@ def _add_point(canvas: Canvas) -> None:
 
 
 def _add_grating(canvas: Canvas) -> None:
-    """A row or a lattice of equal points. A fine one echoes only into its orders of diffraction."""
-    rng, spacing = canvas.rng, log_uniform(canvas.rng, 0.7, 12)
+    """A row or a lattice of equal points. A fine one echoes only into its orders of diffraction.
+
+    In some, the points alternate in sign, so that nothing comes straight back.
+    """
+    rng = canvas.rng
+    spacing = log_uniform(rng, 0.6, rng.choice([4, 12]))
     if rng.random() < 0.15:  # The wires of a test object.
         spacing = rng.uniform(12, 40)
     turn = rng.choice([0, np.pi / 2, rng.uniform(0, np.pi)], p=[0.5, 0.1, 0.4])
-    along = spacing * np.arange(max(round(log_uniform(rng, 10, 130) / spacing), 3))
+    along = spacing * np.arange(max(round(log_uniform(rng, 12, 220) / spacing), 3))
     if rng.random() < 0.15:  # Ever further apart, as in a test of resolution.
         along *= np.linspace(1, 2, len(along))
     rows = rng.choice([1, int(rng.integers(2, 9))])
     down = np.arange(rows) * rng.choice([spacing, log_uniform(rng, 1, 20)])
     u, v, (x, z) = (along - along.mean())[None], (down - down.mean())[:, None], _somewhere(canvas)
     cosine, sine = math.cos(turn), math.sin(turn)
-    canvas.add_points(x + u * cosine - v * sine, z + u * sine + v * cosine, 10 ** (rng.uniform(5, 36) / 20))
+    signs = rng.choice([1.0, -1.0], p=[0.65, 0.35]) ** np.arange(len(along))
+    amplitudes = signs[None] * 10 ** (rng.uniform(3, 36) / 20)
+    canvas.add_points(x + u * cosine - v * sine, z + u * sine + v * cosine, amplitudes)
 
 
 def _add_needle(canvas: Canvas) -> None:
@@ -195,13 +200,17 @@ def _add_needle(canvas: Canvas) -> None:
     tilt = np.deg2rad(
         rng.choice([rng.uniform(-35, 35), rng.uniform(-65, 65), rng.normal(0, 3)], p=[0.55, 0.3, 0.15])
     )
+    if rng.random() < 0.45:  # So near the top, and so aimed, that its mirror echo meets the array.
+        tilt, z = np.deg2rad(rng.choice([-1, 1]) * rng.uniform(12, 36)), canvas.low[1] + rng.uniform(8, 60)
+        heard_at = rng.uniform(canvas.low[0], canvas.high[0]) * 0.7
+        x = np.clip(heard_at - z * math.tan(2 * tilt), 0.7 * canvas.low[0], 0.7 * canvas.high[0])
     run = np.arange(-(half := log_uniform(rng, 8, 90)), half, 0.25)
     sag = run**2 * rng.choice([0, rng.normal(0, 0.3) / half], p=[0.8, 0.2])
     xs, zs = x + run * math.cos(tilt) - sag * math.sin(tilt), z + run * math.sin(tilt) + sag * math.cos(tilt)
-    level, roughness = rng.uniform(10, 40), rng.choice([0, rng.uniform(0, 1)])
+    level, roughness = rng.uniform(8, 38), rng.choice([0, rng.uniform(0, 1)])
     grain = rng.choice([0, 10 ** (rng.uniform(-25, 0) / 20)])  # Scatters in all directions.
     gap, fall = log_uniform(rng, 0.7, 7), rng.uniform(2, 9)
-    for echo in range(rng.choice([1, 2, int(rng.integers(3, 9))], p=[0.45, 0.3, 0.25])):
+    for echo in range(rng.choice([1, 2, int(rng.integers(3, 9))], p=[0.55, 0.27, 0.18])):
         across, down = xs - echo * gap * math.sin(tilt), zs + echo * gap * math.cos(tilt)
         canvas.add_sheet(across, down, level - echo * fall, roughness)
         canvas.add_points(

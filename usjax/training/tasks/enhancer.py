@@ -145,6 +145,10 @@ class EnhancerTask:
             name: images[name][tuple(window)][:, ::side] / np.float32(polarity * reference)
             for name, reference in self.references._asdict().items()
         }
+        if most := self.config.augmentation.gain_db:  # As a scanner's TGC sliders would.
+            sliders = rng.uniform(-most, most, 3)
+            gain = 10 ** (np.interp(np.linspace(0, 2, len(images["input"])), [0, 1, 2], sliders) / 20)
+            images = {name: image * gain.astype(np.float32)[:, None] for name, image in images.items()}
         if (most := self.config.augmentation.noise_db) is not None:
             level = self._loss.reference * 10 ** (rng.uniform(most - 60, most) / 20)
             _add_noise(images["input"], level, rng)

@@ -17,7 +17,7 @@ from usjax.training.tasks.bands import BandConfig, EnvelopeLoss
 
 class LobeOptions(Settings, frozen=True):
     name: Literal["lobenet"] = "lobenet"
-    width: PositiveInt = 48
+    width: PositiveInt = 64
     depth: PositiveInt = 3
     blocks: PositiveInt = 2
 

@@ -27,6 +27,7 @@ class Augmentation(Settings, frozen=True):
     flip: bool = True
     noise_db: float | None = None
     blank: Annotated[float, Field(ge=0, le=1)] = 0.0
+    gain_db: NonNegativeFloat = 0.0
 
 
 class UNetOptions(Settings, frozen=True):
