@@ -6,6 +6,7 @@ Of the others, `demo.png` is the `comparison.png` of `usjax demo`, and `decorrel
 
 import contextlib
 import itertools
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -39,6 +40,19 @@ def beamform() -> None:
     _keep("images.png", "beamform", width=600)
 
 
+def dataset() -> None:
+    workflows.build_dataset(
+        "simulated_rf/demo", data_dir=".", settings={"train": 3, "validation": 0, "test": 0}
+    )
+    workflows.show_dataset("simulated_rf/demo", data_dir=".", out="sheet.png")
+    _keep("sheet.png", "dataset")
+
+
+def nodes() -> None:
+    workflows.speckle_nodes("nodes")
+    shutil.copy("nodes/nodes.png", PICTURES)
+
+
 def enhance() -> None:
     workflows.enhance(_scan(waves=1), "enhanced.png")
     _keep("enhanced.png", "enhance")
@@ -59,7 +73,7 @@ def track() -> None:
 
 
 if __name__ == "__main__":
-    for draw in beamform, enhance, track:
+    for draw in beamform, dataset, nodes, enhance, track:
         if draw.__name__ in sys.argv or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
                 draw()
