@@ -18,6 +18,7 @@ from scipy import ndimage
 import usjax
 from benchmarks.names import Inscription, degraded
 from benchmarks.screens import resized
+from usjax._core.shipped import WEIGHTS
 from usjax.tracking import lettering
 from usjax.tracking.screens import ReducedClip, dilated, pooled
 
@@ -177,7 +178,7 @@ def main() -> None:
     scenes = [
         scene(phantom(rng) if rng.random() < 0.3 else hearts[index % HEARTS], rng) for index in range(SCENES)
     ]
-    np.savez(lettering.WEIGHTS, **train(scenes, rng))
+    np.savez(WEIGHTS / "lettering.npz", **train(scenes, rng))
 
 
 if __name__ == "__main__":

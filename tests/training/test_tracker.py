@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import usjax
-from usjax.tracking.flow import shipped_weights
+from usjax._core.shipped import shipped_arrays
 from usjax.training.tracker import clips, fitting
 
 
 def test_the_shipped_weights_are_those_that_training_starts_from():
     start = fitting.initial_weights(np.random.default_rng(0))
     assert {name: each.shape for name, each in start.items()} == {
-        name: each.shape for name, each in shipped_weights().items()
+        name: each.shape for name, each in shipped_arrays("tracker").items()
     }
 
 

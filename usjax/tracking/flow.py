@@ -3,9 +3,6 @@
 All the tissue is followed at once, so a node's track depends on the pixels around it, and not on other nodes.
 """
 
-import functools
-from importlib import resources
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +10,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Shaped
 
 from usjax._core.pytree import namespace
+from usjax._core.shipped import shipped_arrays
 from usjax._core.units import Values
 from usjax.tracking import fusion
 from usjax.tracking.canvas import GRID, Canvas
@@ -37,7 +35,7 @@ def follow(
 
     `on_host` resamples in NumPy, for frames whose shape comes from their values and would compile each time.
     """
-    canvas, weights = Canvas.around(mask, on_host=on_host), jax.device_put(shipped_weights())
+    canvas, weights = Canvas.around(mask, on_host=on_host), jax.device_put(shipped_arrays("tracker"))
     clip, steps = gather(rough := follow_roughly(frames, canvas, smoothness))
     clip = jax.device_put(clip)
     tissue, stiffness = _read_tissue(weights, clip), np.float32(smoothness)
@@ -65,12 +63,6 @@ def follow(
         constant_values=1,
     )
     return jnp.asarray(nodes[None] + np.float32(canvas.step) * moved), jnp.asarray(confidence)
-
-
-@functools.cache
-def shipped_weights() -> dict[str, np.ndarray]:
-    with (resources.files("usjax") / "weights/tracker.npz").open("rb") as file:
-        return dict(np.load(file))
 
 
 _read_tissue = jax.jit(jax.default_matmul_precision("highest")(fusion.read_tissue))

@@ -9,16 +9,14 @@ A small convolutional network looks for letters in three pictures of a clip, eac
 It runs in NumPy, in less time than JAX would take to compile it. `benchmarks/lettering.py` trains it.
 """
 
-import functools
 from collections.abc import Iterator, Mapping
-from importlib import resources
 
 import numpy as np
 from jaxtyping import Float
 
+from usjax._core.shipped import shipped_arrays
 from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, dilated, filled_out, moments, pooled
 
-WEIGHTS = str(resources.files("usjax") / "weights" / "lettering.npz")
 SMALLEST_SIDE = 48
 """Frames are halved for as long as they keep about this many pixels a side."""
 CELL, TILE = 4, 8
@@ -35,7 +33,7 @@ def find_lettering(clip: ReducedClip) -> Mask:
     rows, columns = (-(-side // clip.factor) for side in clip.frames.shape[1:])
     found = np.zeros((rows, columns), bool)
     for level, each in enumerate(features(clip)):
-        logits, size = judge(_weights(), each[None])[0], CELL * 2**level
+        logits, size = judge(shipped_arrays("lettering"), each[None])[0], CELL * 2**level
         words = dilated(connected(logits > LIKELY, logits > SURE), 1 if level else 3)
         found |= words.repeat(size, 0).repeat(size, 1)[:rows, :columns]
     return found
@@ -114,9 +112,3 @@ def _strokes(picture: Picture) -> Picture:
     steps = picture[:, 1:] - picture[:, :-1]
     np.subtract(steps[:, 1:], steps[:, :-1], out=strokes[:, 1:-1])
     return strokes
-
-
-@functools.cache
-def _weights() -> dict[str, np.ndarray]:
-    with np.load(WEIGHTS) as stored:
-        return dict(stored)
