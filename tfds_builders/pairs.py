@@ -133,7 +133,9 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
 
     def describe(self, folder: Location) -> Record:
         survey, acquisition = self.survey, self.survey.acquisition
-        save_setup(folder, Setup(acquisition.probe, float(acquisition.sound_speed), survey.grid, *self._maps))
+        (input_map, target_map), speed = self._maps, float(acquisition.sound_speed)
+        waves = len(acquisition.transmits)
+        save_setup(folder, Setup(acquisition.probe, speed, survey.grid, input_map, target_map, waves=waves))
         rows = [row for split in self.generation.rows.values() for row in split]
         indices = {row["name"]: index for index, row in enumerate(rows)}
         splittings: dict[str, dict[str, list[int]]] = {config.name: {} for config in self.configs}

@@ -60,6 +60,7 @@ def test_every_frame_is_an_example_and_no_subject_is_in_two_splits(folder):
     examples = {example["name"]: example for source in dataset.splits.values() for example in source}
     assert len(examples) == 10
     setup = load_setup(dataset.folder)
+    assert setup.waves == len(ACQUISITION.transmits) != 87
     for frame, point in enumerate(POINTS):
         example = examples[f"ann/deeper/b.h5#{frame}"]
         assert np.linalg.norm(brightest(example["target"], setup.grid) - point) < 0.1e-3

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy.signal import hilbert
@@ -37,3 +39,11 @@ def test_scores_match_an_independent_computation():
     assert summary["gain_matched"]["waves"]["mean"] == pytest.approx(12.6, abs=0.2)
     assert summary["input"]["waves"]["mean"] == pytest.approx(1, abs=0.01)
     assert summary["F/1.5"]["level_error"]["mean"] == pytest.approx(2.02, abs=0.5)
+
+
+def test_equivalent_waves_follow_the_size_of_the_target():
+    model = pairs.model(spread=0)
+    summary = evaluate(model, pairs.examples(count=5), dataclasses.replace(model.setup, waves=11)).summary()
+    # As above, but 1/n − 1/11 = 0.262² · 10/11 gives 6.5 waves.
+    assert summary["gain_matched"]["waves"]["mean"] == pytest.approx(6.5, abs=0.2)
+    assert summary["input"]["waves"]["mean"] == pytest.approx(1, abs=0.01)

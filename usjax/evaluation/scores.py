@@ -18,7 +18,7 @@ from usjax.beamforming.aperture import Aperture
 from usjax.beamforming.narrowing import narrowed
 from usjax.enhancement import Method, Network, networks, open_enhancer
 from usjax.enhancement.domains import Domain, Pixel, domain_of
-from usjax.io.models import Enhancer, References, Setup
+from usjax.io.models import TARGET_WAVES, Enhancer, References, Setup
 from usjax.metrics.similarity import RANGE_DB
 from usjax.models.view import View
 from usjax.training import scoring
@@ -92,15 +92,16 @@ def evaluate(
     domain, references = _like(methods, setup, references)
     prepare = functools.partial(pair, shared_view=domain.training_view().array(), references=references)
     examples = grain.MapDataset.source(examples).map(prepare)
-    plain = _measure_baselines(domain.pixel)(_gain(models), examples)
+    setup = setup or next(iter(models.values())).setup
+    plain = _measure_baselines(domain.pixel, setup.waves if setup else TARGET_WAVES)(_gain(models), examples)
     enhanced = {
         row: _measure_network(type(method), method.network, domain.pixel)(method.model.params, examples)
         for row, method in methods.items()
     }
     rows = {row: plain[row] for row in BASELINES} | enhanced
-    if setup or next(iter(models.values())).setup:  # Otherwise the input's number of waves is unknown.
+    if setup:  # Otherwise the input's number of waves is unknown.
         for row, values in rows.items():
-            waves = scoring.equivalent_waves(values["level_error"], plain["compound_errors"])
+            waves = scoring.equivalent_waves(values["level_error"], plain["compound_errors"], setup.waves)
             rows[row] = {**values, "waves": waves}
     return Scores(rows | {"target": plain["target"]})
 
@@ -196,7 +197,7 @@ def _measures(image: jax.Array, target: jax.Array, pixel: Pixel) -> dict[str, ja
 
 
 @functools.cache
-def _measure_baselines(pixel: Pixel) -> Measurer:
+def _measure_baselines(pixel: Pixel, target_waves: int) -> Measurer:
     def measure(gain_db: ArrayLike, batch: Arrays) -> Arrays:
         images = _baselines(gain_db, batch, pixel)
         # In a loop, the measures compile once for all the rows.
@@ -208,7 +209,7 @@ def _measure_baselines(pixel: Pixel) -> Measurer:
                 for index, row in enumerate(BASELINES)
             },
             "target": _echogenicity(decibels(batch["target"])),
-            "compound_errors": scoring.compound_errors(batch, pixel),
+            "compound_errors": scoring.compound_errors(batch, pixel, target_waves),
         }
 
     return Measurer(measure, dict)

@@ -30,13 +30,16 @@ CLASSIFIER = "usjax speckle classifier weights"
 VERSIONS = {ENHANCER: 2, SETUP: 1, CLASSIFIER: 1}
 """Version 2 of an enhancer adds `references`, and may have a `sampling` in place of a set-up."""
 MAX_VARIABLES, MAX_NESTING = 100_000, 64
+TARGET_WAVES = 87
+"""Those of Viñals and Thiran, which a set-up that states no number is taken to have."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Setup:
     """How a dataset's images were formed. Each was divided by its map, so that speckle reads 0 dB.
 
-    With a `scope`, each example has its own `view` instead. Then the probe is nominal and the maps are 1.
+    A dataset from many probes has a `scope`, the range of those probes. Each example then has its own `view`,
+    `probe` is only nominal, and the maps are 1. `waves` is the number of plane waves in each target.
     """
 
     probe: Probe
@@ -45,6 +48,7 @@ class Setup:
     input_map: Float[np.ndarray, "z x"]
     target_map: Float[np.ndarray, "z x"]
     scope: Scope | None = None
+    waves: int = TARGET_WAVES
 
     @property
     def pixel(self) -> tuple[float, float]:
@@ -227,6 +231,7 @@ def _read_setup(tree: Tree) -> Setup:
         tree.array("input_map").astype(np.float32),
         tree.array("target_map").astype(np.float32),
         Scope(*map(tuple, tree.array("scope").tolist())) if "scope" in tree else None,
+        int(tree.number("waves")) if "waves" in tree else TARGET_WAVES,
     )
 
 
