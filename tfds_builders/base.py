@@ -277,7 +277,7 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
     def _start(self, config: tfds.download.DownloadConfig, earlier: list[Stored], held: Lease) -> None:
         work, (tasks, size) = Work.reusing(self.configs[0] / WORK, earlier), self.workload()
         if finished := work.finished():
-            self.on_note(f"Going on from the {len(finished)} tasks that an earlier build finished")
+            self.on_note(f"Resuming after the {len(finished)} tasks that an earlier build finished")
         if not config.max_examples_per_split:  # Until the end, an example is in a task's file and in a shard.
             folders.require_space(work.folder, size + max(size - sum(finished.values()), 0))
         self.generation = Generation(work, config, (tasks, size), self.skip_corrupt, self.on_progress, held)

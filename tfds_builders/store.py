@@ -40,15 +40,15 @@ def build(
     With neither `settings` nor `source`, whatever is stored is opened and never replaced.
 
     Args:
-        name: Such as `simulated_rf/demo`. Without a config, the builder's first.
+        name: Such as `simulated_rf/demo`. With no `/config`, the builder's first config is used.
         data_dir: A folder or a bucket's URL. By default `$TFDS_DATA_DIR`, or else `~/tensorflow_datasets`.
         settings: Changes to the config's settings. None keeps those of the stored dataset.
         source: The path or URL to build from, or several.
         tfrecord: Write TFRecord files as well, so that `tfds.load` needs neither our code nor write access.
         skip_corrupt: Leave out files that cannot be read, in place of failing.
-        beam: Options of an Apache Beam pipeline to run on, such as `["--runner=FlinkRunner"]`. With none in
-            the list, it is Beam's local runner. With None, this process does the work.
-        on_progress: Called with the tasks done and the tasks in all, only if there are any.
+        beam: Options of an Apache Beam pipeline to run on, such as `["--runner=FlinkRunner"]`. An empty
+            list means Beam's local runner. With None, Beam is not used.
+        on_progress: Called with the number of tasks done and their total, if there is anything to build.
         on_note: Called with each line that the user should read.
     """
     copies.format_name("tfrecord" if tfrecord else copies.OURS)
@@ -73,7 +73,8 @@ def load(name: str, data_dir: PathLike | None = None, fingerprint: str | None = 
 
     The splits are `train`, `validation` and `test`, each a `Split` for RF pairs. `invivo_rf/volunteer`
     adds `test_carotid`, `test_back` and `phantom`. `invivo_rf/carotid` and `invivo_rf/back` split the same
-    images by region. Empty splits are left out. A dataset that TFDS cut short does not count.
+    images by region. Empty splits are left out. A partial dataset, from TFDS's `max_examples_per_split`, is
+    ignored.
     """
     config, found = _lookup(name)[1].name, _stored(name, data_dir)
     wanted = [each for each in found if each.fingerprints[config] == fingerprint]

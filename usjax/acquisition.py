@@ -16,7 +16,7 @@ from usjax.geometry.transmits import Answer, Choice
 
 @pytree
 class Acquisition:
-    """All that gives `(..., transmit, element, sample)` channel data its meaning.
+    """How `(..., transmit, element, sample)` channel data was recorded: the probe, waves and sampling.
 
     Attributes:
         probe: The array that receives.
@@ -26,7 +26,7 @@ class Acquisition:
             Time runs from the moment that the pulse's peak crosses the origin.
         sound_speed: In metres per second.
         demodulation_frequency: For IQ data, the `f` of `analytic(t) · exp(−2πi f t)`. None for real data.
-        receive_apertures: `(transmit, element)` booleans, True where that element listened during that
+        receive_apertures: `(transmit, element)` booleans, True where that element received after that
             transmit. None if all did. The data still has every element, and the others' samples are ignored.
     """
 
@@ -89,7 +89,7 @@ class Acquisition:
 
     @property
     def angles(self) -> Float[Values, " transmit"]:
-        """Of its plane waves, in radians. Raises `ValueError` for waves of another kind."""
+        """The plane waves' steering angles, in radians. Raises `ValueError` for waves of another kind."""
         if not isinstance(self.transmits, PlaneWaves):
             raise ValueError(f"only plane waves have angles, and these are {type(self.transmits).__name__}")
         return self.transmits.angles
@@ -98,7 +98,7 @@ class Acquisition:
     def aperture_follows_beam(self) -> Answer:
         """Whether an F-number's window turns with the beam, as it does when a flat array sweeps a sector.
 
-        For plane waves on an array that is not phased, it is plain False even under a trace.
+        For plane waves on an array that is not phased, it is Python's `False` even under `jit`.
         """
         fans_out = self.transmits.fans_out(self.probe)
         return (
@@ -108,7 +108,7 @@ class Acquisition:
 
     @property
     def wavelength(self) -> Any:
-        """At the centre frequency, in metres."""
+        """The wavelength at the centre frequency, in metres."""
         return self.sound_speed / self.probe.center_frequency
 
     @property
@@ -123,7 +123,7 @@ class Acquisition:
 
     @property
     def band(self) -> tuple[float, float]:
-        """The lowest and highest frequency that the samples stand for, in hertz.
+        """The lowest and highest frequency that the samples represent, in hertz.
 
         For real data it is the Nyquist zone that holds the centre frequency, which covers band-pass
         sampling. For IQ data it surrounds the demodulation frequency.

@@ -89,7 +89,7 @@ def bmode(
     Args:
         image: Real or complex.
         reference: The amplitude that reads 0 dB. By default, each image's peak.
-        dynamic_range: Values are held above minus this many decibels. By default the floor is −300 dB.
+        dynamic_range: Values below `-dynamic_range` dB are raised to that. By default the floor is −300 dB.
     """
     amplitude = envelope(image)
     if (

@@ -18,10 +18,10 @@ from usjax.acquisition import Acquisition, check_channels, check_traces
 
 
 def analytic_signal(signal: ArrayInput, axis: int = -1, *, taper: float = 0.0) -> Complex[Array, "*shape"]:
-    """The signal plus i times its Hilbert transform. Like `scipy.signal.hilbert`, it joins the two ends.
+    """The signal plus i times its Hilbert transform. Like `scipy.signal.hilbert`, it is circular.
 
-    A pulse that reaches 0 Hz or the Nyquist frequency gets long tails. Fading the transform over a `taper`
-    of the band at each end, such as 0.15, removes them.
+    A pulse that reaches 0 Hz or the Nyquist frequency gets long tails. To remove them, give a `taper` such
+    as 0.15: the transform then fades to zero over that fraction of the band, at each end.
     """
     signal = as_float(check_array("signal", signal, "sample"))
     if jnp.iscomplexobj(signal):
@@ -81,14 +81,14 @@ def _mixed_down(channels: Array, gain: ArrayLike, mixer: Array, step: int) -> Ar
 def bandpass(
     channels: ArrayInput, acquisition: Acquisition, band: ArrayInput | None = None, *, order: int = 5
 ) -> Inexact[Array, "*frame transmit element sample"]:
-    """Filter with no delay, by the gain of a Butterworth filter run forwards and backwards.
+    """A zero-phase band-pass filter, with the gain of a Butterworth filter run forwards and backwards.
 
     Args:
         channels: RF, band-pass sampled or IQ data. The result is of the same kind.
         acquisition: How they were recorded.
         band: The acoustic frequencies at which the gain is −6 dB, in hertz. By default the centre
-            frequency times 1 ± the probe's bandwidth, which spares the pulse.
-        order: Of the Butterworth filter.
+            frequency times 1 ± the probe's bandwidth, which leaves the pulse intact.
+        order: The order of the Butterworth filter.
     """
     channels, probe = as_float(check_traces(channels, acquisition)), acquisition.probe
     order = whole("order", order, 1)
@@ -121,10 +121,10 @@ def pulse_filter(
 def preemphasize(
     channels: ArrayInput, acquisition: Acquisition
 ) -> Inexact[Array, "*frame transmit element sample"]:
-    """A gain of `√(f / centre frequency)` with no delay, which gives speckle the echoes' spectrum.
+    """A zero-phase gain of `√(f / centre frequency)`, so that beamformed speckle has the echoes' spectrum.
 
-    Delay-and-sum has a wider beam at low frequencies, which so gather more of the speckle. With a bandwidth
-    of 70%, that lowers the image's mean frequency by 5%, and every Doppler velocity with it.
+    Delay-and-sum has a wider beam at low frequencies, so those gather more speckle. With a bandwidth of 70%
+    and no pre-emphasis, the image's mean frequency is 5% too low, and so is every Doppler velocity.
     """
     channels = as_float(check_traces(channels, acquisition))
     shares = _acoustic_frequencies(acquisition, channels.shape[-1]) / acquisition.probe.center_frequency
@@ -134,7 +134,10 @@ def preemphasize(
 def time_gain(
     channels: ArrayInput, acquisition: Acquisition, attenuation: Number = 0.5
 ) -> Inexact[Array, "*frame transmit element sample"]:
-    """Undo an `attenuation` in dB/(cm·MHz), at the centre frequency, over the path since time zero."""
+    """Time-gain compensation (TGC) for an `attenuation` in dB/(cm·MHz), at the centre frequency.
+
+    Each sample is amplified by the loss along the distance that sound has travelled since time zero.
+    """
     if np.shape(attenuation) != ():
         raise ValueError(f"attenuation must be one number, but has shape {np.shape(attenuation)}")
     return _time_gain(as_float(check_channels(channels, acquisition)), acquisition, attenuation)
@@ -153,8 +156,8 @@ def _time_gain(channels: Array, acquisition: Acquisition, attenuation: Number) -
 def estimate_center_frequency(channels: ArrayInput, sampling_frequency: float) -> float:
     """The centroid of the spectrum's peak in hertz, for RF data sampled above twice its centre frequency.
 
-    Attenuation lowers it with depth, so where it falls it is that of the shallowest echoes. For IQ data it is
-    the offset from the demodulation frequency.
+    If attenuation lowers the centroid with depth, its value at the shallowest echoes is returned. For IQ data
+    the result is the offset from the demodulation frequency.
     """
     channels = np.asarray(check_array("channels", channels, "sample"))
     traces = channels.reshape(-1, channels.shape[-1])

@@ -182,7 +182,7 @@ def test_unusable_files_get_one_line(command, fails, tmp_path):
         ("--z-mm 0.01 0.02", "given in metres"),
         ("--z-mm 10 nan", "--z-mm.* within ±1000"),
         ("--frames 99999999999999999999", "cannot be selected"),
-        ("--x-mm 3 1", "it must rise"),
+        ("--x-mm 3 1", "its end must be above its start"),
         ("--band 3 5", "in hertz"),
         ("--window hann", "--window hann needs an --f-number"),
         ("--fnumber 1", "--f-number"),

@@ -212,7 +212,7 @@ def test_a_stalled_writer_is_waited_out_and_then_stops(bucket, monkeypatch):
             stalled.check()
             with lease(bucket):
                 pass
-            with pytest.raises(InUseError, match="our lease ran out"):
+            with pytest.raises(InUseError, match="the lease ran out"):
                 stalled.check()
 
 

@@ -269,7 +269,7 @@ def test_an_unmasked_nan_is_never_hidden(loss, bad, platform):
         ((4, 4), {"floor_db": 1e-3}, "floor_db is in dB"),
         ((4, 4), {"bins": 2.5}, "whole number"),
         ((4, 4), {"limit_db": -60}, "above zero"),
-        ((4, 4), {"steepness": 1e4}, "no useful gradient"),
+        ((4, 4), {"steepness": 1e4}, "too sharp for a useful gradient"),
         ((4, 4), {"reference": 0}, "amplitude of 0 dB"),
         ((4, 4), {"where": np.ones(3, bool)}, "does not broadcast"),
         ((4, 4), {"where": np.ones(4)}, "boolean"),

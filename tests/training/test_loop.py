@@ -192,7 +192,7 @@ def test_a_live_run_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("metrics.jsonl", "mine", "not ours"),
+        ("metrics.jsonl", "mine", "usjax did not write"),
         ("run.json", "mine", "not the record"),
         ("run.json", '{"version": 3}', "version 3"),
     ],

@@ -229,7 +229,7 @@ def test_a_run_that_lost_its_lease_writes_nothing_more(memory):
             remove(workdir / ".lock-leases")  # As the next writer does, once it has expired.
             before.update(workdir.files())
 
-    with pytest.raises(InUseError, match="our lease ran out"):
+    with pytest.raises(InUseError, match="the lease ran out"):
         run(workdir, take_over)
     assert workdir.files() == before
 

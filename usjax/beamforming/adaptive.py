@@ -36,7 +36,11 @@ def coherence_factor(
     f_number: float | None = None,
     window: str = "tukey",
 ) -> Complex[Array, "*frame z x"]:
-    """Delay-and-sum times the coherence factor, `|Σ w s|² / (Σ |w| · Σ |w| |s|²)`."""
+    """Delay-and-sum times the coherence factor, `|Σ w s|² / (Σ |w| · Σ |w| |s|²)`.
+
+    `s` is each element's delayed analytic signal, and `w` its receive apodization. The arguments are those of
+    `beamform`, and the result is an analytic image.
+    """
     return _adapt(Partial(_coherence_factor), channels, acquisition, grid, Aperture(f_number, window))
 
 
@@ -50,8 +54,9 @@ def dmas(
 ) -> Complex[Array, "*frame z x"]:
     """Delay-multiply-and-sum: `Σ r_i r_j` over pairs `i < j`, where `r = w s / √|w s|`.
 
-    Products of analytic signals hold only the band at twice the centre frequency, which the RF form of the
-    method has to filter out. So it needs no filter, and works on any grid.
+    `s` is each element's delayed analytic signal, and `w` its receive apodization. On RF, the products have
+    bands at 0 Hz and at twice the centre frequency, and the first must be filtered out. Products of analytic
+    signals have only the second, so this form needs no filter and works on any grid.
     """
     return _adapt(Partial(_dmas), channels, acquisition, grid, Aperture(f_number, window))
 
@@ -75,7 +80,8 @@ def minimum_variance(
         parts: At each pixel the aperture is summed into this many parts of equal weight, so the cost and
             the subarray's share of the aperture are the same at every depth. With equal weights and as many
             parts as elements, this is the method in its plain form.
-        subarray: The parts in each of the subarrays over which `R` is averaged. By default, half.
+        subarray: The number of parts in each subarray. The covariance `R` is averaged over the subarrays.
+            By default, half of `parts`.
         loading: Added to the diagonal of `R`, as a fraction of its mean.
         averaging: `R` is also averaged over this many steps of λ/2 above and below the pixel, which keeps
             the brightness of speckle.

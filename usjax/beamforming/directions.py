@@ -17,13 +17,15 @@ from usjax.geometry import AnyGrid
 def beam_directions(
     acquisition: Acquisition, grid: AnyGrid, *, f_number: float | None = None, window: str = "tukey"
 ) -> Float[Array, "transmit z x 2"]:
-    """Half the gradient of each pixel's path there and back, as `(x, z)`: about a unit vector down the beam.
+    """The direction along which Doppler measures velocity at each pixel, as `(x, z)`, away from the probe.
 
-    A scatterer with velocity `v` shows a Doppler velocity of `−direction · v`. The way back is averaged over
-    the receive aperture, by the power that each element adds, so it tilts near the ends of the array.
+    It is half the gradient of the transmit-plus-receive path length, so its length is close to 1.
+
+    A scatterer with velocity `v` shows a Doppler velocity of `−direction · v`. The receive direction is
+    averaged over the aperture, weighted by each element's power, so it tilts near the ends of the array.
 
     Args:
-        acquisition, grid, f_number, window: As the images were beamformed.
+        acquisition, grid, f_number, window: The same as were given to `beamform`.
     """
     check_geometry(acquisition, grid)
     return _directions(acquisition, jnp.asarray(grid.points()), Aperture(f_number, window))

@@ -38,7 +38,7 @@ def beamform(
     analytic: bool | None = None,
     plan: Plan | None = None,
 ) -> Inexact[Array, "*frame z x"]:
-    """Form an image: the sum over transmits and elements of `weight · signal(travel time)`.
+    """Form an image: the sum over transmits and elements of `apodization · signal(travel time)`.
 
     It works under `jit`, `vmap` and `grad`, in the data and in the geometry. Frames that are sharded over
     devices stay so.
@@ -48,13 +48,13 @@ def beamform(
             recording's channels.
         acquisition: How they were recorded.
         grid: Where to form the image.
-        method: "das" for delay-and-sum, "spectral" for the same image of plane waves on a linear array by
-            FFTs, or "auto" for the faster one that is accurate.
-        f_number: Depth over the width of the receive aperture. By default every element counts by its
-            directivity.
-        window: The aperture's shape with an F-number: "tukey" (25%), "hann", "hamming" or "rectangular".
+        method: "das" for delay-and-sum; "spectral" for f-k migration, which gives the same image for plane
+            waves on a linear array; or "auto" for the faster one that is accurate.
+        f_number: The receive F-number: depth divided by the aperture's width. By default all the elements
+            are used, and the receive apodization is their directivity.
+        window: The apodization with an F-number: "tukey" (25%), "hann", "hamming" or "rectangular".
         analytic: Whether to return the complex image, whose real part is the RF image and whose modulus is
-            the envelope. By default only IQ data does.
+            the envelope. By default the image is complex for IQ data, and real otherwise.
         plan: From `usjax.plan`, to use the spectral method on traced geometry. Traced geometry outside the
             plan's ranges gives NaN.
 

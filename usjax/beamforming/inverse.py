@@ -41,11 +41,11 @@ class _Pressure(Transmits):
 
 @pytree
 class Measurement:
-    """H and its exact adjoint. Make one with `measurement`.
+    """The linear model H from a reflectivity to channel data, and its exact adjoint. See `measurement`.
 
-    Each scatterer returns the probe's pulse, times its reflectivity, a beam's amplitude there and the
-    element's directivity, to the elements that listen. For IQ data the adjoint is that of the real inner
-    product, `Re Σ conj(a) b`.
+    Each scatterer returns the probe's pulse to the receiving elements, times its reflectivity, the transmit
+    beam's amplitude there and the element's directivity. For IQ data, the adjoint is taken with respect to
+    the real inner product, `Re Σ conj(a) b`.
     """
 
     acquisition: Acquisition
@@ -105,15 +105,16 @@ def reconstruct(
 ) -> Inexact[Array, "*frame z x"]:
     """The reflectivity that minimises `‖Hθ − y‖² + λ‖θ‖²`, by conjugate gradients.
 
-    The grid should hold all that scatters, in steps of λ/6 or less in z.
+    y is the channel data, and H its `measurement`. The grid should cover every scatterer, in steps of
+    λ/6 or less in z.
 
     Args:
         channels, acquisition, grid, method: As in `beamform`.
         regularization: λ as a fraction of the largest eigenvalue of HᵀH, which a few power iterations
             estimate. Lower is sharper and noisier.
         iterations: Each applies H and its adjoint once.
-        analytic: Whether to return the analytic signal along z, for a picture. A sharpened point fills the
-            grid's band, so the `envelope` of the real image can show a stripe through it.
+        analytic: Whether to return the analytic signal along z, for a picture. An `envelope` computed from
+            the real image can show a stripe through a sharpened point.
     """
     iterations = whole("iterations", iterations, 1)
     if not static_number("regularization", regularization) >= 0:

@@ -27,7 +27,7 @@ _COMPILING = 6e8
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """How to beamform. It is hashable and has no leaves, so it passes through `jit` either way.
+    """How to beamform, from `plan`. It may be passed to a jitted function as a static or a normal argument.
 
     Attributes:
         method: "spectral" or "das".
@@ -64,11 +64,15 @@ def plan(
 ) -> Plan:
     """Plan `beamform` for a geometry whose values are known, so that it can later run on traced ones.
 
-    The plan holds for sound speeds within `speed_margin` (a fraction) of the acquisition's, and for
-    angles, start times and grids within the ranges given here. `frames`, the number that each call will
-    bring, only guides the choice of method. `platform` is "cpu", "gpu" or "tpu", and by default JAX's own.
-    It sets the costs by which `auto` chooses and the order of the sum, and each one's plan runs anywhere.
-    The other options are `beamform`'s.
+    The plan is valid for angles, start times and grids within the ranges of those given here.
+
+    Args:
+        acquisition, grid, method, f_number, window: As in `beamform`.
+        samples: The length of the record.
+        speed_margin: The plan is valid for sound speeds within this fraction of the acquisition's.
+        frames: How many frames each call will have. It only guides the choice of method.
+        platform: "cpu", "gpu" or "tpu", and by default JAX's own. It selects the cost model of `auto` and
+            the order of the sum. A plan for any platform runs on any other.
 
     >>> import usjax
     >>> acquisition = usjax.Acquisition(usjax.Probe.preset("9L-D"), usjax.PlaneWaves([0.0]), 20.833e6)

@@ -19,7 +19,8 @@ def beamform(
             "--out",
             "-o",
             metavar=LOCATION,
-            help="A .h5, .uff, .png, .pdf, .svg, .mp4 or .gif. Repeat it. With no picture, a PNG is added.",
+            help="The file to write: .h5, .uff, .png, .pdf, .svg, .mp4 or .gif. Repeat it for several. "
+            "If none is a picture, a PNG of the first frame is written too.",
         ),
     ],
     reading: RecordingOptions,
@@ -27,7 +28,7 @@ def beamform(
     processing: BeamformerOptions,
     dynamic_range: DynamicRange = 60.0,
 ) -> None:
-    """Form images from channel data."""
+    """Beamform channel data into RF images and B-modes."""
     with progress() as show:
         done = workflows.beamform(
             file,

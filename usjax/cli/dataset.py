@@ -13,7 +13,7 @@ from usjax.cli.progress import progress
 from usjax.cli.text import print_table, say
 from usjax.workflows.options import DataDir, DatasetFormat, ProcessingOptions, Settings
 
-Name = Annotated[str, Argument(help="Such as simulated_rf/demo or invivo_rf. `usjax dataset list` has all.")]
+Name = Annotated[str, Argument(help="Such as simulated_rf/demo. `usjax dataset list` gives the names.")]
 
 app = Typer(help="Build training data, and look at it.", rich_markup_mode=None)
 
@@ -30,17 +30,21 @@ def build(
     data_dir: DataDir = None,
     maps: Annotated[
         str | None,
-        Option(metavar="FILE|simulated", help="Normalisation maps, if the source has no speckle frames."),
+        Option(
+            metavar="PATH|simulated",
+            help="Where the normalisation maps come from: a file of maps, `simulated`, or for "
+            "recorded_rf a folder of recordings of uniform speckle.",
+        ),
     ] = None,
     settings: Settings = None,
-    skip_corrupt: Annotated[bool, Option("--skip-corrupt", help="Leave out what cannot be read.")] = False,
+    skip_corrupt: Annotated[bool, Option("--skip-corrupt", help="Leave out unreadable files.")] = False,
     file_format: DatasetFormat = "array_record",
     beam: Annotated[bool, Option("--beam", help="Run on Apache Beam: by default, its local runner.")] = False,
     beam_option: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Of the pipeline, such as runner=FlinkRunner.")
+        list[str] | None, Option(metavar="NAME=VALUE", help="An option for Beam, such as runner=FlinkRunner.")
     ] = None,
 ) -> None:
-    """Build a dataset, unless it is there and up to date. The same command goes on from a killed build."""
+    """Build a dataset, unless it is stored and up to date. Run it again to resume an interrupted build."""
     with progress() as on_progress:
         dataset = workflows.build_dataset(
             name,
@@ -79,11 +83,11 @@ def show(
     data_dir: DataDir = None,
     out: Annotated[
         str | None,
-        Option(metavar=LOCATION, help="A .png, .pdf or .svg. By default a PNG named for it, here."),
+        Option(metavar=LOCATION, help="A .png, .pdf or .svg. By default, a PNG in the current folder."),
     ] = None,
     count: Annotated[int, Option(min=1, max=48, help="How many pairs to draw.")] = 9,
 ) -> None:
-    """Draw a contact sheet of a dataset of RF pairs, and print its images' number and echogenicity."""
+    """Draw a contact sheet of a dataset of RF pairs, and print their number and echogenicity."""
     found = workflows.show_dataset(name, data_dir=data_dir, out=out, count=count)
     say(f"{found.dataset.folder}: {_contents(found.dataset)}")
     if found.maps is not None:

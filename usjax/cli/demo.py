@@ -15,7 +15,7 @@ from usjax.workflows.options import DataDir, DemoNetwork
 def demo(
     network: DemoNetwork = "bands",
     workdir: Annotated[
-        str | None, Option(metavar="DIR", help="The run's folder: runs/demo, or runs/demo-unet.")
+        str | None, Option(metavar="DIR", help="The run's folder. By default runs/demo or runs/demo-unet.")
     ] = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -24,4 +24,4 @@ def demo(
         done = workflows.demo(workdir, network=network, data_dir=data_dir, on_progress=show, on_note=say)
     print_trained(done.trained)
     print_evaluation(done.evaluation)
-    print("Next, with the longer-trained weights that ship: usjax enhance FILE --out enhanced.h5")
+    print("Next, try the longer-trained weights that come with usjax: usjax enhance FILE --out enhanced.h5")

@@ -30,27 +30,35 @@ def evaluate(
         list[str] | None,
         Option(metavar=NETWORK, help="A run's network, if it is your own. Repeat it for more."),
     ] = None,
-    split: Annotated[list[str] | None, Option(help="By default test. Repeat it for more.")] = None,
-    dataset: Annotated[str | None, Option(help="By default the first run's.")] = None,
+    split: Annotated[
+        list[str] | None, Option(help="The split to score, by default test. Repeat it for several.")
+    ] = None,
+    dataset: Annotated[
+        str | None, Option(help="The dataset to score on. By default, the first run's.")
+    ] = None,
     data_dir: DataDir = None,
     unseen_only: Annotated[
-        bool, Option("--unseen-only", help="Leave out images that a run trained on, rather than stop.")
+        bool, Option("--unseen-only", help="Skip any image that a run trained on, instead of failing.")
     ] = False,
     image: Annotated[
-        list[str] | None, Option(metavar="NAME", help="One to picture and measure, not the first. Repeat it.")
+        list[str] | None,
+        Option(metavar="NAME", help="An image to draw and measure, named as in images.csv. May be repeated."),
     ] = None,
     range_db: Annotated[
-        Span | None, Help("Black and white in the pictures. By default -40,40.", "LOW,HIGH", "numbers")
+        Span | None, Help("The levels drawn as black and white. By default -40,40.", "LOW,HIGH", "numbers")
     ] = None,
     out: Annotated[
-        str | None, Option(metavar="DIR", help="The report's folder. By default in the first run's.")
+        str | None, Option(metavar="DIR", help="The report's folder. By default, one inside the first run's.")
     ] = None,
     precision: Annotated[
-        float | None, Option(min=0, max=1, help="For SpeckleDNet: set thresholds for this, not for best F1.")
+        float | None,
+        Option(
+            min=0, max=1, help="For SpeckleDNet: set each threshold for this precision, not for the best F1."
+        ),
     ] = None,
     baselines: Annotated[bool, Option(help="For SpeckleDNet: score the texture baselines too.")] = True,
 ) -> None:
-    """Score the best models of runs on whole images, or patches, that they did not train on."""
+    """Score each run's best model on data that it did not train on, and write a report."""
     with progress() as show:
         scored = workflows.evaluate(
             workdir or DEFAULT_WORKDIR,

@@ -8,11 +8,11 @@ from typer import Argument, BadParameter, Option
 
 from usjax.workflows.options import SELECTION
 
-File = Annotated[str, Argument(metavar="FILE", help="Channel data.")]
+File = Annotated[str, Argument(metavar="FILE", help="A file of channel data.")]
 LOCATION, NETWORK = "PATH|URL", "NAME|MODULE:CLASS"
 NetworkToTrain = Annotated[
     str | None,
-    Option(metavar=NETWORK, help="bands, lobenet, unet, specklednet, or a Flax module such as mynets:Net."),
+    Option(metavar=NETWORK, help="bands, lobenet, unet, specklednet, or your Flax module, as mynets:Net."),
 ]
 
 

@@ -14,10 +14,13 @@ from usjax.workflows.options import ROIOptions, Selection
 
 
 def measure(
-    file: Annotated[str, Argument(metavar="FILE", help="Images from usjax or PICMUS.")],
+    file: Annotated[
+        str, Argument(metavar="FILE", help="The output of beamform or enhance, or a PICMUS image.")
+    ],
     rois: ROIOptions,
     frames: Annotated[
-        Selection | None, Help("As in 3, 0,2,5 or 10:20. By default, all.", form="selection")
+        Selection | None,
+        Help("The frames to measure, from 0: 3, 0,2,5 or 10:20. By default, all.", form="selection"),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON rather than tables.")] = False,
 ) -> None:

@@ -14,7 +14,7 @@ from usjax.workflows.options import Cluster, ConfigFile, DataDir, ROIOptions, Se
 def reproduce(
     cluster: Cluster,
     rois: ROIOptions,
-    workdir: Annotated[str, Option(metavar="DIR", help="For the runs and their report.")] = "runs/paper",
+    workdir: Annotated[str, Option(metavar="DIR", help="The folder for all the runs.")] = "runs/paper",
     simulated: Annotated[
         bool,
         Option("--simulated", help="Only compare the two losses, on the demo's data, with a small U-Net."),
@@ -28,7 +28,7 @@ def reproduce(
 ) -> None:
     """Run the four trainings of Viñals and Thiran, and print their figures beside ours.
 
-    The same command again goes on where it stopped. Regions of interest are in the contrast phantom.
+    Run the same command again to resume. The regions of interest (ROIs) are measured in the phantom's image.
     """
     with progress() as show:
         done = workflows.reproduce(
@@ -48,7 +48,7 @@ def reproduce(
             on_note=say,
         )
     if done.report is None:
-        say("For the report, run the same command where the runs are, without the options for several hosts.")
+        say("For the report, run this again on the host that has the runs, without the multi-host options.")
         return
     print()
     print_tables(done.tables)

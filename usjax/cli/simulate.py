@@ -18,9 +18,15 @@ def simulate(
     vessel: VesselOptions,
     phantom: PhantomKind = None,
     physics: PhysicsKind = "ideal",
-    point_mm: Annotated[Rows | None, Help("A point target. Repeat it.", "X,Z", "rows")] = None,
-    frames: Annotated[int, Option(min=1, help="Each has its own phantom, except for a vessel.")] = 1,
-    noise_db: Annotated[float | None, Option(help="The level of electronic noise. None by default.")] = None,
+    point_mm: Annotated[
+        Rows | None, Help("The position of a point target. Repeat it for several.", "X,Z", "rows")
+    ] = None,
+    frames: Annotated[
+        int, Option(min=1, help="The number of frames. Each is a new phantom, except with --phantom vessel.")
+    ] = 1,
+    noise_db: Annotated[
+        float | None, Option(help="Electronic noise, relative to the echoes' RMS. By default there is none.")
+    ] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed gives the same file.")] = 0,
 ) -> None:
     """Simulate channel data from a phantom."""

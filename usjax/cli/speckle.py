@@ -21,17 +21,21 @@ app = Typer(help="Search for SpeckleDNet's layers, and test its choice of nodes.
 def search(
     recipe: SpeckleRecipe,
     workdir: Annotated[str, Option(metavar="DIR", help="The search's folder.")] = "runs/search",
-    main: Annotated[list[str] | None, Option(help="A main path. By default three, four and five.")] = None,
+    main: Annotated[
+        list[str] | None, Option(help="A main path to try. By default three, four and five.")
+    ] = None,
     width: Annotated[
         Numbers,
         Option(min=1, help="The paper's w, which scales both paths' channels. By default 10, 16 and 22."),
     ] = None,
-    size: Annotated[Numbers, Option(min=1, help="An input size. By default 14, 22, 30, 38 and 46.")] = None,
+    size: Annotated[
+        Numbers, Option(min=1, help="An input size in pixels. By default 14, 22, 30, 38, 46.")
+    ] = None,
     layers: Annotated[
-        Numbers, Option(min=2, help="Of the complementary path. By default 2, 4 and 6.")
+        Numbers, Option(min=2, help="A number of layers for the complementary path. By default 2, 4 and 6.")
     ] = None,
 ) -> None:
-    """Run the paper's staged search by AUPRC. The same command again goes on with it.
+    """Search for SpeckleDNet's layers in stages, by AUPRC, as Shiri et al. do. Run it again to resume.
 
     Repeat --main, --width, --size and --layers to replace the paper's candidates.
     """
@@ -62,23 +66,25 @@ def nodes(
         str, Option(metavar="DIR", help="The folder for nodes.json and nodes.png.")
     ] = "runs/nodes",
     cine: Annotated[
-        list[str] | None, Option(metavar=LOCATION, help="Yours, in place of simulated hearts. Repeat it.")
+        list[str] | None,
+        Option(metavar=LOCATION, help="Your cine, in place of simulated hearts. May be repeated."),
     ] = None,
     tracks: Annotated[
         list[str] | None,
         Option(metavar=LOCATION, help="For each --cine, a CSV of true positions: frame, node, row, column."),
     ] = None,
     count: Annotated[
-        Numbers, Option(min=1, help="Of nodes. Repeat it. By default 10 to 30, in fives.")
+        Numbers,
+        Option(min=1, help="A number of nodes to try. May be repeated. By default 10, 15, 20, 25 and 30."),
     ] = None,
-    hearts: Annotated[int, Option(min=1, help="How many to simulate.")] = 12,
-    difficulty: Annotated[float, Option(min=0, max=1, help="Of those hearts. 0 is a clear view.")] = 1.0,
+    hearts: Annotated[int, Option(min=1, help="The number of hearts to simulate.")] = 12,
+    difficulty: Annotated[float, Option(min=0, max=1, help="From 0, a clear view, to 1, a poor one.")] = 1.0,
     distance: Annotated[float, Option(min=1, help="The least distance between nodes, in pixels.")] = 8.0,
     model: Annotated[
-        str | None, Option(metavar="DIR", help="A run, in place of the shipped weights.")
+        str | None, Option(metavar="DIR", help="A SpeckleDNet run, to use in place of the shipped weights.")
     ] = None,
 ) -> None:
-    """Run the paper's node experiment: block matching's true error on selected, corner and random nodes."""
+    """Compare the tracking error of SpeckleDNet's nodes with that of corners and of random points."""
     from usjax.plots.curves import LABELS
 
     with progress() as show:
@@ -95,7 +101,7 @@ def nodes(
         )
     unit, formats = found.unit, {"motion": ".2f", "reduction": ".0%", "p_counts": ".2g", "p_cines": ".2g"}
     rows = [
-        ["", f"Error ({unit})", f"True motion ({unit})", "Selected err less by", "p (counts)", "p (cines)"]
+        ["", f"Error ({unit})", f"True motion ({unit})", "Selected is lower by", "p (counts)", "p (cines)"]
     ]
     for name, row in found.summary.items():
         cells = ["" if row.get(key) is None else format(row[key], spec) for key, spec in formats.items()]

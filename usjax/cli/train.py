@@ -19,7 +19,8 @@ def train(
     reading: RecordingOptions,
     processing: ProcessingOptions,
     workdir: Annotated[
-        str | None, Option(metavar="DIR", help="The run's folder: runs/demo, or with --like, runs/mine.")
+        str | None,
+        Option(metavar="DIR", help="The run's folder. By default runs/demo, or runs/mine with --like."),
     ] = None,
     network: NetworkToTrain = None,
     like: Annotated[
@@ -32,7 +33,7 @@ def train(
         bool, Option("--profile", help="Write a JAX trace of a few steps, in the run's tensorboard/.")
     ] = False,
 ) -> None:
-    """Train an enhancer or SpeckleDNet. The same command again goes on from the last checkpoint."""
+    """Train an enhancer or SpeckleDNet. Run the same command again to resume from the last checkpoint."""
     with progress() as show:
         trained = workflows.train(
             workdir,

@@ -17,13 +17,18 @@ def tune(
     recipe: Recipe,
     workdir: Annotated[str, Option(metavar="DIR", help="The study's folder.")] = "runs/tuning",
     network: NetworkToTrain = None,
-    trials: Annotated[int, Option(min=1, help="How many the study should have finished in all.")] = 30,
+    trials: Annotated[int, Option(min=1, help="The total number of trials, including earlier ones.")] = 30,
     search: Annotated[
         Mapping[str, object] | None,
-        Help("LOW:HIGH, LOW:HIGH:log or [A,B]. Repeat it. Replaces the defaults.", "NAME=RANGE", "settings"),
+        Help(
+            "A setting to search over LOW:HIGH, LOW:HIGH:log or the choices [A,B]. Repeat it for several. "
+            "They replace the default ranges.",
+            "NAME=RANGE",
+            "settings",
+        ),
     ] = None,
 ) -> None:
-    """Search for the settings that validate best. The same command again goes on with the study."""
+    """Search for the training settings with the best validation score. Run it again to resume."""
     with progress() as show:
         found = workflows.tune(
             workdir,

@@ -31,7 +31,7 @@ def evaluate_classifier(
     precision: float | None = None,
     baselines: bool = True,
 ) -> Results:
-    """The scores and curves on `split` of `model`, and of `knn`, `random_forest` and `adaboost`.
+    """Score a SpeckleDNet on `split`, beside the baselines `knn`, `random_forest` and `adaboost`.
 
     Each has its own threshold, chosen on the validation split for best F1, or for `precision`.
     """

@@ -62,7 +62,7 @@ def node_experiment(
     model: Classifier | PathLike | None = None,
     seed: int = 0,
 ) -> dict[str, dict[str, np.ndarray]]:
-    """For each of `METHODS`, `(case, count)` means over nodes and frames.
+    """Track selected, corner and random nodes. For each kind, give `(case, count)` means over the tracks.
 
     `error` is block matching's distance from the truth. `motion` is the error of a tracker that never moves,
     which shows whether a method merely picks tissue that stands still.

@@ -39,7 +39,9 @@ def write_report(
     notes: Sequence[str] = (),
     range_db: tuple[float, float] = RANGE_DB,
 ) -> None:
-    """Write `FILES` in `folder`, all or none. `metrics.json` and `comparison.png` are of the first section.
+    """Write `report.html`, with its JSON, CSV and PNG files, in `folder`. Either all are written or none.
+
+    `metrics.json` and `comparison.png` describe only the first section.
 
     Args:
         overview: Tables to put before the sections.

@@ -35,8 +35,8 @@ Networks: TypeAlias = Network | Sequence[Network] | None
 class Scores:
     """Values for each image, as `images[row][name]`.
 
-    The rows are `BASELINES`, one for each model, and `target`, which has no `METRICS` or `LEVELS`.
-    Pairs with no probe have no `waves`.
+    The rows are `input`, `gain_matched`, `F/1.5`, one for each model, and `target`. The target's row has only
+    its echogenicity and histogram. Pairs with no probe have no `waves`.
     """
 
     images: Arrays
@@ -75,11 +75,12 @@ def evaluate(
 ) -> Scores:
     """Score models on pairs, each with an `input` and a `target`.
 
-    One model's row is `model`, and several go by their keys. `gain_matched` has the first one's gain. By
-    default the examples are taken to be like the first model's training data, and in its units.
+    A single model's row is named `model`. For several, pass a dict, whose keys name the rows. `gain_matched`
+    uses the first model's gain. By default the examples are assumed to have the probe, grid and units of the
+    first model's training data.
 
     Args:
-        setup: That of the examples, if it is another.
+        setup: The examples' probe, grid and maps, if they differ from those of the training data.
         network: For a model that was trained with a network of your own, that network. Or several.
         references: The amplitudes that read 0 dB in the examples, if they are in other units.
     """

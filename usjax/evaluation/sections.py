@@ -21,7 +21,7 @@ class Closeup:
     """Measurements in one image.
 
     Attributes:
-        index: The image's, in its section.
+        index: The image's position in its section.
         outlines: The regions to draw. The first of each group is zoomed, and the rest are its background.
         measurements: By kind of region, records that each begin with their `row`, `x_mm` and `z_mm`.
     """
@@ -33,11 +33,11 @@ class Closeup:
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    """Scores, with what they were taken on.
+    """One split's part of a report: the scores, with the models and the examples that they came from.
 
     Attributes:
         regions: Each example's body region, or nothing if the dataset has none.
-        shown: The examples to picture. By default the first ones, rather than chosen ones.
+        shown: The examples to picture. By default, the first ones.
         setup, network, references: As `evaluate` takes them.
     """
 
@@ -81,7 +81,7 @@ def score_split(
     unseen_only: bool = False,
     network: Networks = None,
 ) -> Section:
-    """Score the best models of `runs`, each a row's name and a workdir.
+    """Score the best model of each of `runs`, a dict from a row's name to a workdir.
 
     Images that any of the runs trained on are refused, or with `unseen_only` left out for all of them.
     `network` is as for `evaluate`.

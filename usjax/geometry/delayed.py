@@ -51,10 +51,10 @@ class Rays(NamedTuple):
 
 @pytree
 class DelayedWaves(Transmits):
-    """Waves given by the time at which each element fires. Time zero is that of the delays.
+    """Waves given by the time at which each element fires. Time zero is a delay of 0.
 
     Use them where no ideal wave fits: for a convex array steered along its arc, for a sequence that mixes
-    kinds, or for a wave from part of the array. Each counts only where its beam reaches.
+    kinds, or for a wave from part of the array. Each contributes only to the pixels that it insonifies.
 
     Args:
         probe: The array that fires.
@@ -111,7 +111,7 @@ class DelayedWaves(Transmits):
         return waves
 
     def fans_out(self, probe: Probe) -> Answer:
-        """If any diverges, or if they are steered. Flat waves on a linear array do not count as steered."""
+        """Whether any wave diverges, or they are steered and either converge or come from a phased array."""
         spread, steered = (
             self.rays.sine[:, -1] - self.rays.sine[:, 0],
             namespace(self).abs(self.directions).mean() > FAN / 3,
@@ -119,7 +119,7 @@ class DelayedWaves(Transmits):
         return (spread > FAN).any() | (steered & ((spread < -FAN / 6).any() | probe.is_phased))
 
     def arrival(self, points: Float[Values, "point 2"]) -> Float[Values, "transmit point"]:
-        """Along the ray through each point. Outside the beam, it is from the nearer end of the aperture."""
+        """The path length along the ray through each point; outside the beam, from the aperture's end."""
         return self._path(points, self._ray_through(points))
 
     def coverage(

@@ -32,7 +32,7 @@ def fit_transmits(
         sound_speed: In metres per second.
 
     Returns:
-        The waves, and for each the time, as an `Acquisition` counts it, at which its delays start.
+        The waves; and for each, the time that a delay of 0 corresponds to, counted from usjax's time zero.
 
     Raises:
         ValueError: If the delays make no smooth wavefront, as when their unit or their order is wrong.

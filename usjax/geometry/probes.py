@@ -119,13 +119,13 @@ class Probe:
 
     @property
     def is_phased(self) -> bool:
-        """Whether it is made to steer widely: elements of up to 0.65 λ in tissue, and 80 λ of them in all."""
+        """Whether it is a phased array: each element is at most 0.65 λ wide, and together at most 80 λ."""
         width = self.width * self.center_frequency / 1540
         return width <= 0.65 and width * self.elements <= 80
 
     @property
     def pitch(self) -> float:
-        """The usual distance between neighbouring elements. Needs concrete positions."""
+        """The median distance between neighbouring elements. The positions must not be traced."""
         steps = np.linalg.norm(np.diff(self.positions, axis=0), axis=-1)
         return float(np.median(steps)) if steps.size else self.width
 

@@ -34,13 +34,13 @@ class Transmits(abc.ABC):
     def arrival(self, points: Float[Values, "point 2"]) -> Float[Values, "transmit point"]:
         """How far each wavefront travels, in metres, between time zero and reaching each point.
 
-        At the elements, this over the sound speed is when they fire.
+        At an element's position, this divided by the sound speed is the time at which the element fires.
         """
 
     def coverage(
         self, points: Float[Values, "point 2"], wavelength: Number
     ) -> Float[Values, "transmit point"] | None:
-        """How fully each wave reaches each point, from 0 to 1, or None if all count everywhere."""
+        """How fully each wave insonifies each point, from 0 to 1. None means fully, everywhere."""
         return None
 
     def field(self, points: Float[Values, "point 2"], wavelength: Number) -> TransmitField:
@@ -48,7 +48,7 @@ class Transmits(abc.ABC):
         return TransmitField(self.arrival(points), self.coverage(points, wavelength), None)
 
     def fans_out(self, probe: Probe) -> Answer:
-        """Whether, from a flat array, the waves sweep a sector. Plain False where no values could do so."""
+        """Whether the waves sweep a sector from a flat array. Python's `False` if this kind never does."""
         return False
 
     @property
@@ -65,7 +65,7 @@ class Transmits(abc.ABC):
         return jax.tree.map(lambda leaf: leaf[chosen], self)
 
     def indices(self, index: Choice) -> np.ndarray:
-        """Of the waves that an integer, a list or a slice chooses."""
+        """The indices of the waves that an integer, a list or a slice selects."""
         index = index if isinstance(index, slice) else static_array("the choice of transmits", index)
         if (chosen := np.atleast_1d(np.arange(len(self))[index])).ndim != 1 or not chosen.size:
             raise ValueError(f"choose one or more of the transmits 0 to {len(self) - 1}, not {index}")
@@ -154,7 +154,7 @@ class FocusedWaves(Transmits):
 
     @property
     def directions(self) -> Float[Values, " transmit"]:
-        """Of each beam's axis, in radians from +z."""
+        """The direction of each beam's axis, in radians from +z."""
         return namespace(self).arctan2(*(self.foci - self.origins).T)
 
     def fans_out(self, probe: Probe) -> Answer:

@@ -190,7 +190,7 @@ def local_folder(source: str) -> Path:
         return local_copy(source)
     found = {f"source/{file.name}": file for file in files(source, None)}
     if outside := [name for name in found if ".." in name.split("/")]:
-        raise FileError(source, f"holds {outside[0]}, which no file can be named")
+        raise FileError(source, f"holds {outside[0]}, which is not a valid file name")
 
     def download(folder: Path) -> None:
         for name, file in found.items():

@@ -35,7 +35,7 @@ def check_version(found: object, known: int, path: PathLike | None = None) -> No
     if not isinstance(found, int | float) or not found >= 1:
         cause = f"has {found!r} as its version, where a number such as {known} belongs"
     elif found > known:
-        cause = f"has version {found:g} of the format, and we read up to {known}: upgrade usjax"
+        cause = f"has version {found:g} of the format, and this usjax reads up to {known}: upgrade usjax"
     else:
         return
     raise ValueError(cause) if path is None else FileError(path, cause)
@@ -43,7 +43,7 @@ def check_version(found: object, known: int, path: PathLike | None = None) -> No
 
 @contextlib.contextmanager
 def reading(path: PathLike) -> Iterator[None]:
-    """Blame `path` for whatever goes wrong inside: parsers raise nearly anything on a damaged file."""
+    """Turn any error in the block into a `FileError` that names `path`. A damaged file can raise anything."""
     try:
         yield
     except FileError:
@@ -64,7 +64,7 @@ def reading(path: PathLike) -> Iterator[None]:
 
 @contextlib.contextmanager
 def concerning(path: PathLike) -> Iterator[None]:
-    """Put the name of `path` to the library's refusals of what it holds."""
+    """Turn a `ValueError` in the block into a `FileError` that names `path`."""
     try:
         yield
     except FileError:

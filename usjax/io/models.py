@@ -90,7 +90,7 @@ class Enhancer:
         gain_db: The constant gain that gives the training inputs their targets' mean echogenicity.
         levels_db: The lowest and highest mean level among the training inputs.
         references: What the training pairs were divided by, before the network and the scores saw them.
-        sampling: That of training pairs with no `setup`.
+        sampling: The pixel size of the training pairs, if they have no `setup`.
         response: What a user's network gave for a fixed image. It shows whether its code has changed since.
     """
 
@@ -119,6 +119,7 @@ def save_setup(folder: PathLike, setup: Setup) -> None:
 
 
 def load_setup(folder: PathLike) -> Setup:
+    """Read the probe, the grid and the normalisation maps from the `setup.h5` in a dataset's folder."""
     with _opening(locate(folder) / SETUP_FILE, SETUP) as tree:
         return _read_setup(tree)
 

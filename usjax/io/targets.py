@@ -21,7 +21,10 @@ class Targets:
 
 
 def load_targets(path: PathLike) -> Targets:
-    """Fields that a phantom does not use hold dummies: sizes of zero, or one point beside real lesions."""
+    """Read the lesions, points and speckle regions of a PICMUS phantom file.
+
+    PICMUS fills unused fields with dummies, which are left out: sizes of zero, or one point beside lesions.
+    """
     with reading(path):
         tree = open_tree(path)
         if f"{GROUP}/phantom_xPts" not in tree:

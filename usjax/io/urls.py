@@ -57,7 +57,7 @@ class Url:
 
     It is not `os.PathLike`, so `open`, h5py and Orbax refuse it, and cannot mistake it for a local name.
     An object is written whole or not at all. A folder exists for as long as an object is in it.
-    Nothing is remembered between calls, and a failed request raises `BucketError`: it never passes for
+    Nothing is cached between calls. A failed request raises `BucketError`, and is never mistaken for
     a missing file.
 
     Attributes:

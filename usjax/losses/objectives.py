@@ -225,7 +225,7 @@ def checked_bins(floor_db: Number, limit_db: Number, bins: Number, steepness: Nu
     )
     if layout.steepness * layout.limit_db > 2000:
         raise ValueError(
-            f"steepness={steepness} per dB makes steps of the bins' edges, which have no useful gradient: "
+            f"steepness={steepness} per dB makes the bins' edges too sharp for a useful gradient: "
             f"keep it under {2000 / layout.limit_db:.3g}. The paper uses {STEEPNESS}."
         )
     return layout

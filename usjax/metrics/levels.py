@@ -77,16 +77,17 @@ def level_difference(
     fit_gain: bool = False,
     sigma: float = SIGMA,
 ) -> Float[Array, "*batch row column"]:
-    """The prediction's `local_level` less the target's, in dB. Below 0 is too dark.
+    """The prediction's `local_level` minus the target's, in dB. Below 0 is too dark.
 
     Args:
         prediction: RF, analytic or IQ images `(..., z, x)`.
         target: Likewise.
         pixel: The size in z and x, in wavelengths. Static.
-        floor_db: Added to both in power, about the `reference`, so that the depth of black hardly counts.
+        floor_db: A power, in dB relative to `reference`, that is added to both images. So it hardly matters
+            exactly how dark an anechoic region is.
         reference: The amplitude of tissue. By default, the upper quartile of each target's local level.
-        fit_gain: First divide the prediction by the gain, quadratic in each of z and x in dB, that leaves
-            no such trend in the difference. Static.
+        fit_gain: First fit a smooth gain to the difference, and divide the prediction by it. In dB, that
+            gain is quadratic in each of z and x. Static.
         sigma: In wavelengths. Static.
     """
     images = _checked(prediction=prediction, target=target)
@@ -140,8 +141,8 @@ def level_tails(difference: ArrayInput) -> Tails:
 def equivalent_waves(error: Number, waves: ArrayInput, errors: ArrayInput) -> float:
     """How many compounded waves give a level `error`, if compounds of `waves` give `errors`.
 
-    It is interpolated linearly in the logarithm of the count, and held between the first count and the last.
-    A compound counts as no worse than any of fewer waves.
+    It is interpolated linearly in the logarithm of the count, and clipped to the first count and the last.
+    If `errors` ever rises with the count, the lowest error so far is used in its place.
 
     >>> round(equivalent_waves(2.5, waves=[1, 4, 16], errors=[4.0, 3.0, 2.0]), 3)
     8.0

@@ -49,7 +49,7 @@ def cnr(envelope: ArrayInput, grid: AnyGrid, inside: Region, outside: Region) ->
 def gcnr(
     envelope: ArrayInput, grid: AnyGrid, inside: Region, outside: Region, bins: int | None = None
 ) -> Scores:
-    """The generalised CNR: 1 less the overlap of the two regions' distributions.
+    """The generalised CNR: 1 minus the overlap of the two regions' distributions.
 
     The bins hold equal shares of the two distributions together, so no monotonic compression changes the
     result. Their number defaults to twice the cube root of the smaller region's pixel count: finer bins would
@@ -113,8 +113,8 @@ def point_fwhm(envelope: ArrayInput, grid: AnyGrid, target: Region | ArrayInput)
 def picmus_fwhm(envelope: ArrayInput, grid: AnyGrid, target: Region | ArrayInput) -> Widths:
     """`point_fwhm` as the PICMUS challenge takes it, for comparison with its published tables.
 
-    It is the span of the samples within 6 dB of the top, on the dB profile interpolated tenfold. That reads
-    low on a coarse grid, and for an echo that the image's edge cuts.
+    It is the span of the samples within 6 dB of the top, on the dB profile interpolated tenfold. That
+    underestimates the width on a coarse grid, and for an echo that the image's edge cuts off.
     """
     return _through_peak(_picmus_width, envelope, grid, target)
 

@@ -26,7 +26,7 @@ def writing_movie(
 ) -> Iterator[Callable[[ArrayLike], None]]:
     """Yield a function that appends `(frame, z, x)` envelopes, analytic images or real RF images.
 
-    All frames share one 0 dB, the brightest pixel of any, so they wait on disk until the last is in.
+    0 dB is the brightest pixel of the whole movie, so the frames are kept on disk until the last arrives.
     """
     suffix = movie_suffix(path)
     peaks: list[float] = []

@@ -58,7 +58,7 @@ def _ask_the_cluster() -> None:
 
 
 def is_leader() -> bool:
-    """Whether this is host 0, which speaks for all."""
+    """Whether this is host 0, the one that prints messages."""
     return jax.process_index() == 0
 
 

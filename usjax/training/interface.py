@@ -83,14 +83,14 @@ class ArrayPairs:
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Sources by split.
+    """The examples of each split, each as a sequence that can be indexed.
 
     Attributes:
         splits: `train` and `validation`, and `test` for evaluation.
-        fingerprint: Changes whenever the examples for training or validation do, so that a run never goes
-            on with other data.
+        fingerprint: Changes whenever the examples for training or validation do, so that a run never
+            resumes on other data.
         folder: Where it is stored, with whatever its builder keeps beside the examples.
-        name, data_dir: By which it was opened, for a run to record. Arrays in memory have neither.
+        name, data_dir: Where it was opened from, which a run records. Arrays in memory have neither.
     """
 
     splits: Mapping[str, Source]
@@ -143,7 +143,7 @@ class Task(Protocol):
         """One value for each example. `keys` holds a random key for each, whatever device it is on."""
 
     def measure(self, params: Params, batch: Arrays) -> Arrays:
-        """What validation needs of each example. TensorBoard shows the first's uint8 `PICTURE`, if any."""
+        """What validation needs of each example. A uint8 image under `PICTURE` goes to TensorBoard."""
 
     def summarize(self, measures: Arrays) -> dict[str, float]:
         """Metrics from the measures of the whole validation set."""
@@ -152,7 +152,7 @@ class Task(Protocol):
         """Atomically save all that inference needs."""
 
     def load(self, workdir: Path | None) -> Params:
-        """For a new run to start from: the weights that `export` saved there, or else those that ship."""
+        """Weights to start a run from: those that `export` saved in `workdir`, or else the shipped ones."""
 
 
 @runtime_checkable

@@ -34,7 +34,7 @@ def train(
     profile: bool = False,
     on_note: Callable[[str], object] = print,
 ) -> list[Row]:
-    """Train, or go on from the newest checkpoint in `workdir`, and return the rows of `metrics.jsonl`.
+    """Train, or resume from the newest checkpoint in `workdir`, and return the rows of `metrics.jsonl`.
 
     The best model by validation is kept in `workdir`. With `config.patience`, training stops after that
     many validations without a better one. SIGTERM and Ctrl-C finish the steps under way and save
@@ -217,7 +217,7 @@ def _opened(
     keeper, step = (copies[0].host, copies[0].step) if copies else (0, 0)
     if hosts.is_leader():
         if keeper:
-            on_note(f"{workdir} is on {copies[0].name}, and goes on there")
+            on_note(f"{workdir} is on {copies[0].name}, and resumes there")
         for stale in (copy for copy in copies if copy.step < step):
             on_note(f"The copy on {stale.name} is left as it is: it is at step {stale.step}, not {step}")
     if copies:

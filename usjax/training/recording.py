@@ -64,7 +64,7 @@ def resume_task(task: Task, recorded: Record, workdir: Location) -> None:
             before, now = (each.get(name, f"that of {each['class']}") for each in (recorded, ours))
             raise ValueError(
                 f"{workdir} holds a different run, whose {name} is {before}, not {now}. Choose another "
-                "workdir, or go on with the call that began it"
+                "workdir, or resume it with the call that began it"
             )
     if isinstance(task, RecordedTask):
         task.resume(recorded)

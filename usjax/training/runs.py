@@ -100,7 +100,7 @@ def check_same_run(path: Location, config: Config, fingerprint: str | None = Non
     ]:
         raise ValueError(
             f"{path} holds a different run, whose {' and '.join(changes)}. "
-            f"Choose another workdir, or go on with that run through `usjax train --config {path / CONFIG}`"
+            f"Choose another workdir, or resume that run with `usjax train --config {path / CONFIG}`"
         )
     if fingerprint not in (None, record["data"]):
         raise ValueError(

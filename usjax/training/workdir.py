@@ -255,7 +255,7 @@ def _keep_unaccounted_progress(path: Location, on_note: Callable[[str], object])
         for name, draft in zip(names, drafts, strict=True):
             shutil.copyfile(local_copy(path / name), draft)
     on_note(
-        f"Steps {saved + 1} to {logged} have no checkpoint, and are taken again. {kept} keeps their results"
+        f"Steps {saved + 1} to {logged} have no checkpoint, and will be repeated. {kept} keeps their results"
     )
 
 
@@ -269,4 +269,6 @@ def check_unused(path: Location) -> None:
     """Refuse a folder without a run, if starting one there would overwrite something."""
     check_folder(path)
     if taken := [name for name in (CONFIG, LOG, CHECKPOINTS, MANIFEST, MODEL_FILE) if (path / name).exists()]:
-        raise ValueError(f"{path} already holds {taken[0]}, which is not ours: choose another workdir")
+        raise ValueError(
+            f"{path} already holds {taken[0]}, which usjax did not write: choose another workdir"
+        )

@@ -81,7 +81,7 @@ def build_dataset(
     on_progress: OnProgress = ignore,
     on_note: OnNote = ignore,
 ) -> Dataset:
-    """Build a dataset, unless it is there and up to date. The same call goes on from a killed build.
+    """Build a dataset, unless it is stored and up to date. Call it again to resume an interrupted build.
 
     Args:
         name: Such as `simulated_rf/demo` or `invivo_rf`. `list_datasets` has all.

@@ -32,7 +32,7 @@ def demo(
 
     Args:
         workdir: The run's folder: by default `runs/demo`, or `runs/demo-unet`.
-        network: Band gains, or a small one of the paper's U-Net.
+        network: The default band-gain network, or a small U-Net.
         data_dir: Where datasets are kept: `$TFDS_DATA_DIR` or `~/tensorflow_datasets` by default.
         on_progress, on_note: As in `train`.
     """

@@ -77,7 +77,7 @@ def evaluate(
     on_progress: OnProgress = ignore,
     on_note: OnNote = ignore,
 ) -> Evaluation | ClassifierEvaluation:
-    """Score the best models of runs on whole images, or patches, that they did not train on.
+    """Score each run's best model on data that it did not train on, and write a report.
 
     Args:
         workdir: A run's folder, or several enhancers' to compare.
@@ -138,7 +138,7 @@ def evaluate(
             f"`precision` and echo_patches are for SpeckleDNet, and {folders[0]} holds an enhancer"
         )
     if (out / "metrics.json").exists() and not (out / "details.json").exists():
-        raise ValueError(f"{out} holds a metrics.json that is not a report of ours: choose another `out`")
+        raise ValueError(f"{out} holds a metrics.json that usjax did not write: choose another `out`")
     held = {each for part in splits for each in names_of(data.split(part))}
     if held and (missing := [each for each in images if each not in held]):
         raise OptionError(f"there is no {missing[0]}; names are like {min(held)}", "image")
@@ -240,7 +240,7 @@ def _evaluate_classifier(
     from usjax.evaluation import classifier  # Enhancers need neither its baselines nor its plots.
 
     if split == "train":
-        raise OptionError("the classifiers are fitted to it: choose test or validation", "split")
+        raise OptionError("the classifiers were fitted to that split: choose test or validation", "split")
     if not name.startswith("echo_patches") or data.folder is None:
         raise OptionError(f"SpeckleDNet is scored on echo_patches, not on {name}", "dataset")
     if precision is not None and not 0 <= precision <= 1:

@@ -52,7 +52,9 @@ def choose_grid(
     spans = [(near, far), sides]
     for (low, high), unit in zip(spans, (1e3, 180 / math.pi if polar else 1e3), strict=True):
         if not 0 < high - low < math.inf:
-            raise ValueError(f"the grid would run from {low * unit:g} to {high * unit:g}: it must rise")
+            raise ValueError(
+                f"the grid would run from {low * unit:g} to {high * unit:g}: its end must be above its start"
+            )
     if far - near < wavelength:
         raise ValueError(f"the grid is only {1e3 * (far - near):g} mm deep. Was it given in metres?")
     counts = options.shape or [

@@ -22,30 +22,29 @@ Rows: TypeAlias = Sequence[Sequence[float]]
 DEFAULT_WORKDIR = "runs/demo"
 SELECTION = "counted from 0: one (3), a list (0,2,5) or a range (10:20, ::2)."
 
-ConfigFile = Annotated[
-    PathLike | None, Help("A TOML file that changes the preset.", form="location", flag="--config")
-]
+ConfigFile = Annotated[PathLike | None, Help("A TOML file of settings.", form="location", flag="--config")]
 Settings = Annotated[
     Mapping[str, object] | None,
     Help("Change one setting. Repeat it for more.", "NAME=VALUE", "settings", flag="--set"),
 ]
 Steps = Annotated[int | None, Help("Train up to this step.", min=1)]
 StartFrom = Annotated[
-    PathLike | None, Help("An earlier run, whose best weights to start from, or `shipped`.", form="location")
+    PathLike | None,
+    Help("Start from the best weights of this run, or with `shipped`, from those in usjax.", form="location"),
 ]
 DataDir = Annotated[
     PathLike | None,
     Help("Where datasets are kept: $TFDS_DATA_DIR or ~/tensorflow_datasets by default.", form="location"),
 ]
-DemoNetwork = Annotated[Literal["bands", "unet"], Help("Band gains, or a small one of the paper's U-Net.")]
-DynamicRange = Annotated[float, Help("From white to black in the pictures.", "DB", min=1)]
+DemoNetwork = Annotated[Literal["bands", "unet"], Help("The default band-gain network, or a small U-Net.")]
+DynamicRange = Annotated[float, Help("The dynamic range of the pictures.", "DB", min=1)]
 PhantomKind = Annotated[
     Literal["random", "tissue", "uniform", "points", "vessel"] | None,
     Help("Random inclusions (the default), layers and vessels, plain speckle, points, or blood flow."),
 ]
 PhysicsKind = Annotated[
     Literal["ideal", "waves", "random"],
-    Help("waves adds spreading and the array's edges. random adds aberration, reverberation and noise too."),
+    Help("waves adds spreading and edge waves. random also adds aberration, reverberation and noise."),
 ]
 DatasetFormat = Annotated[
     Literal["array_record", "tfrecord"], Help("tfrecord adds a copy for tfds.load.", flag="--format")
@@ -66,17 +65,18 @@ class RecordingOptions(Options):
     """
 
     describe: Annotated[
-        PathLike | None, Help("A TOML descriptor, for a layout of your own.", form="location")
+        PathLike | None,
+        Help("A TOML descriptor that says where the data is in a file of unknown layout.", form="location"),
     ] = None
     part: Annotated[str | None, Help("Which recording, if the file holds several.")] = None
     frames: Annotated[Selection | None, Help(f"The frames to use, {SELECTION}", form="selection")] = None
     transmits: Annotated[
-        Selection | None, Help("The transmits to use, written as for frames.", form="selection")
+        Selection | None, Help("The transmits to use, written as for --frames.", form="selection")
     ] = None
     probe: Annotated[str | None, Help("A preset, such as L11-5v, in place of the file's probe.")] = None
     sound_speed: Annotated[
         float | Literal["auto"] | None,
-        Help("In the tissue. auto finds the speed that gives the sharpest image.", "M/S|auto", "speed"),
+        Help("The speed of sound. auto finds the one that gives the sharpest image.", "M/S|auto", "speed"),
     ] = None
     center_frequency: Annotated[float | None, Help("The centre frequency of the echoes.", "HZ")] = None
     sampling_frequency: Annotated[float | None, Help("The rate at which each channel was sampled.", "HZ")] = (
@@ -87,17 +87,25 @@ class RecordingOptions(Options):
     ] = None
     start_time: Annotated[
         float | None,
-        Help("Of the first sample, from the wave's crossing of the origin or an element's firing.", "S"),
+        Help(
+            "The time of the first sample, counted from when the wave crosses the centre of the array. "
+            "For single-element transmits, it is counted from each firing.",
+            "S",
+        ),
     ] = None
     pulse_delay: Annotated[float | None, Help("How long after its travel time an echo peaks.", "S")] = None
     pitch: Annotated[float | None, Help("The distance between elements.", "M")] = None
     angles_deg: Annotated[
         Sequence[float] | None, Help("The steering angle of each plane wave.", "A,B,...", "numbers")
     ] = None
-    frame_rate: Annotated[float | None, Help("Sets the frame times.", "HZ")] = None
+    frame_rate: Annotated[float | None, Help("The frame rate, which replaces the file's times.", "HZ")] = None
     channel_map: Annotated[
         str | None,
-        Help("For Verasonics: Connector, ConnectorES, none, or each element's column from 1.", "MAP"),
+        Help(
+            "For Verasonics: which column of RcvData holds each element. Give Connector, ConnectorES, none, "
+            "or a list of columns counted from 1.",
+            "MAP",
+        ),
     ] = None
 
 
@@ -107,21 +115,21 @@ class GridOptions(Options):
 
     Attributes:
         x_mm, z_mm: The extent along the array and in depth, each as `(from, to)`.
-        depth_mm: The greatest depth, keeping the default top.
+        depth_mm: The depth at which the image ends. It starts at the default depth.
         pixel_mm: The size of square pixels.
         shape: The number of rows and columns instead.
-        polar: Use a sector.
+        polar: Use a polar (sector) grid.
         sector_deg: The sector's angles, as `(from, to)`.
     """
 
     x_mm: Annotated[Span | None, Help("The extent along the array.", "FROM TO")] = None
     z_mm: Annotated[Span | None, Help("The extent in depth.", "FROM TO")] = None
-    depth_mm: Annotated[float | None, Help("The greatest depth, keeping the default top.")] = None
+    depth_mm: Annotated[float | None, Help("The depth at which the image ends.")] = None
     pixel_mm: Annotated[float | None, Help("The size of square pixels.")] = None
     shape: Annotated[
         tuple[int, int] | None, Help("The number of pixels, in place of their size.", "ROWS COLUMNS")
     ] = None
-    polar: Annotated[bool, Help("Use a sector. Pictures are scan-converted.")] = False
+    polar: Annotated[bool, Help("Use a polar (sector) grid. Pictures are scan-converted.")] = False
     sector_deg: Annotated[Span | None, Help("The sector's angles.", "FROM TO")] = None
 
     def __post_init__(self) -> None:
@@ -157,17 +165,26 @@ class ProcessingOptions(Options):
         f_number, window: The receive apodization. By default it is the elements' directivity.
     """
 
-    band: Annotated[Span | None, Help("Keep only these frequencies.", "HZ HZ")] = None
+    band: Annotated[Span | None, Help("The edges of a zero-phase band-pass filter.", "HZ HZ")] = None
     tgc: Annotated[
         float | None,
-        Help("Time-gain compensation for this attenuation. Tissue has 0.5.", "DB/CM/MHZ", min=0, max=20),
+        Help(
+            "Time-gain compensation for this attenuation. Soft tissue has about 0.5.",
+            "DB/CM/MHZ",
+            min=0,
+            max=20,
+        ),
     ] = None
     f_number: Annotated[
         float | None,
-        Help("Depth over receive aperture. By default 1.5 in doppler, and elsewhere all elements count."),
+        Help(
+            "The receive F-number: depth / aperture width. By default all the elements are used, "
+            "except that doppler uses 1.5."
+        ),
     ] = None
     window: Annotated[
-        Literal["tukey", "hann", "hamming", "rectangular"], Help("The apodization's shape, with --f-number.")
+        Literal["tukey", "hann", "hamming", "rectangular"],
+        Help("The shape of the receive apodization. It needs --f-number."),
     ] = "tukey"
 
     def __post_init__(self) -> None:
@@ -238,14 +255,19 @@ class ROIOptions(Options):
     phantom: Annotated[
         PathLike | None, Help("A PICMUS phantom file, for all its targets.", form="location")
     ] = None
-    lesion_mm: Annotated[Rows | None, Help("An ROI for contrast. Repeat it.", "X,Z,RADIUS", "rows")] = None
+    lesion_mm: Annotated[
+        Rows | None, Help("A circular ROI for contrast, CNR and gCNR. May be repeated.", "X,Z,RADIUS", "rows")
+    ] = None
     background_mm: Annotated[
         Sequence[float] | None,
         Help("A disc to compare lesions with, in place of a ring.", "X,Z,RADIUS", "numbers"),
     ] = None
-    point_mm: Annotated[Rows | None, Help("For the width of an echo. Repeat it.", "X,Z", "rows")] = None
+    point_mm: Annotated[
+        Rows | None, Help("A point target, for its FWHM. May be repeated.", "X,Z", "rows")
+    ] = None
     speckle_mm: Annotated[
-        Rows | None, Help("An ROI of uniform speckle. Repeat it.", "X,Z,WIDTH,HEIGHT", "rows")
+        Rows | None,
+        Help("An ROI of uniform speckle, for its SNR and size. May be repeated.", "X,Z,WIDTH,HEIGHT", "rows"),
     ] = None
     resolution_mm: Annotated[float | None, Help("The lateral resolution, which PICMUS's contrast needs.")] = (
         None
@@ -259,19 +281,19 @@ class ScannerOptions(Options):
     Attributes:
         probe: The name of a preset.
         transmit: The kind of wave. Focused waves meet at half the depth.
-        waves, span_deg: How many, and the angle from the first to the last.
+        waves, span_deg: The number of transmits, and the angle from the first to the last.
         depth_mm: How deep to record.
-        sound_speed: In the phantom.
+        sound_speed: The speed of sound in the phantom, in m/s.
     """
 
-    probe: Annotated[str, Help("A preset.")] = "L7-4"
+    probe: Annotated[str, Help("A preset probe, such as L11-5v, P4-2v or C5-2v.")] = "L7-4"
     transmit: Annotated[
         Literal["plane", "diverging", "focused", "single-element"], Help("The kind of wave.")
     ] = "plane"
-    waves: Annotated[int, Help("How many.", min=1, max=1024)] = 5
-    span_deg: Annotated[float, Help("From the first wave's angle to the last.", min=0, max=150)] = 16.0
+    waves: Annotated[int, Help("The number of transmits.", min=1, max=1024)] = 5
+    span_deg: Annotated[float, Help("The angle between the first and last waves.", min=0, max=150)] = 16.0
     depth_mm: Annotated[float, Help("How deep to record.", min=2, max=400)] = 40.0
-    sound_speed: Annotated[float, Help("In the phantom.", "M/S")] = 1540.0
+    sound_speed: Annotated[float, Help("The speed of sound in the phantom.", "M/S")] = 1540.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -283,8 +305,8 @@ class Recipe(Options):
         config_file: A TOML file of settings, such as a run's `config.toml`.
         settings: Values by dotted name, as in `{"model.width": 8}`.
         steps: Train up to this step.
-        seed: For the weights, the order and the crops.
-        checkpoint_every: In steps.
+        seed: For the initial weights, the shuffling and the crops.
+        checkpoint_every: The number of steps between checkpoints.
         start_from: An earlier run, whose best weights to fine-tune, or `"shipped"`.
         dataset: Such as `simulated_rf/demo`. It is built if need be.
         data_dir: Where datasets are kept: `$TFDS_DATA_DIR` or `~/tensorflow_datasets` by default.
@@ -300,10 +322,10 @@ class Recipe(Options):
     config_file: ConfigFile = None
     settings: Settings = None
     steps: Steps = None
-    seed: Annotated[int | None, Help("For the weights, the order and the crops.", min=0)] = None
-    checkpoint_every: Annotated[int | None, Help("In steps.", min=1)] = None
+    seed: Annotated[int | None, Help("For the initial weights, the shuffling and the crops.", min=0)] = None
+    checkpoint_every: Annotated[int | None, Help("The number of steps between checkpoints.", min=1)] = None
     start_from: StartFrom = None
-    dataset: Annotated[str | None, Help("Such as simulated_rf/demo. Built if need be.")] = None
+    dataset: Annotated[str | None, Help("Such as simulated_rf/demo. It is built if it is missing.")] = None
     data_dir: DataDir = None
 
 
@@ -327,11 +349,11 @@ class Cluster(Options):
     """
 
     distributed: Annotated[bool, Help("Join the other hosts of a Slurm, MPI, Kubernetes or TPU job.")] = False
-    coordinator: Annotated[str | None, Help("Or join them here, where host 0 listens.", "ADDRESS:PORT")] = (
-        None
-    )
+    coordinator: Annotated[
+        str | None, Help("Without such a job: the address at which host 0 listens.", "ADDRESS:PORT")
+    ] = None
     hosts: Annotated[int | None, Help("With --coordinator: how many processes train.", min=1)] = None
-    host: Annotated[int | None, Help("With --coordinator: which this is, from 0.", min=0)] = None
+    host: Annotated[int | None, Help("With --coordinator: this process's number, from 0.", min=0)] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -33,7 +33,7 @@ class Info:
 
 
 def info(file: PathLike, *, reading: RecordingOptions = RecordingOptions()) -> Info:
-    """Give a recording's parameters and where each came from, or for an unknown layout a descriptor.
+    """Give a recording's parameters and where each came from. For an unknown layout, draft a descriptor.
 
     Args:
         file: Channel data, a cine, or Doppler maps.
@@ -122,6 +122,7 @@ def reading_notes(recording: Recording) -> list[str]:
     notes += assumption_notes(assumptions(recording))
     if recording.notes.get("channel map", "").endswith(OUT_OF_ORDER):
         notes.append(
-            "The channels look out of order. If the image is fog, give each element's column as `channel_map`"
+            "The channels look out of order. If the image has no sharp echoes, give each element's column "
+            "of RcvData as `channel_map`"
         )
     return notes

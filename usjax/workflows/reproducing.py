@@ -63,7 +63,7 @@ def reproduce(
     on_progress: OnProgress = ignore,
     on_note: OnNote = ignore,
 ) -> Reproduction:
-    """Run the four trainings of Viñals and Thiran, and score them. The same call goes on where it stopped.
+    """Run the four trainings of Viñals and Thiran, and score them. Make the same call again to resume.
 
     Args:
         workdir: For the runs and their report.
@@ -154,7 +154,9 @@ def _compare(
             section = with_closeups(section, rois)
             tables += [*closeup_tables(section), paper.PHANTOM]
             if not section.closeups:
-                omissions.append("For our side of Table 6, run again with lesion and speckle ROIs.")
+                omissions.append(
+                    "To measure what the paper's Table 6 does, run again with lesion and speckle ROIs."
+                )
         else:
             rows = {name: [folder.name for folder in folders] for name, folders in compared.items()}
             tables.append(paper.beside_published(comparison, section.scores, rows))

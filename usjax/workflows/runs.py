@@ -124,6 +124,6 @@ def run(
     except FloatingPointError as error:
         raise ValueError(str(error)) from error
     except KeyboardInterrupt as interrupt:
-        interrupt.add_note("Stopped. The same command goes on from the last checkpoint.")
+        interrupt.add_note("Stopped. Run the same command again to resume from the last checkpoint.")
         raise
     return Trained(workdir, workdir / MODEL_FILE, config, log, len(log) < total, waiting_share(log))

@@ -65,7 +65,7 @@ def tune(
     on_progress: OnProgress = ignore,
     on_note: OnNote = ignore,
 ) -> Search:
-    """Search with Optuna for the settings that validate best. The same call again goes on with the study.
+    """Search with Optuna for the settings that validate best. Make the same call again to resume the study.
 
     Args:
         workdir: The study's folder.

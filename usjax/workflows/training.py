@@ -38,7 +38,7 @@ def train(
     on_progress: OnProgress = ignore,
     on_note: OnNote = ignore,
 ) -> Trained:
-    """Train an enhancer or SpeckleDNet. The same call again goes on from the last checkpoint.
+    """Train an enhancer or SpeckleDNet. Make the same call again to resume from the last checkpoint.
 
     Args:
         workdir: The run's folder: by default `runs/demo`, or with `like`, `runs/mine`.

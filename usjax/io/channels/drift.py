@@ -2,7 +2,7 @@
 
 An amplifier's offset drifts as its gain rises, and an echo with its peaks cut off no longer averages to zero.
 Both are alike in neighbouring channels, so beamforming amplifies them, and the envelope spreads them over the
-whole depth as fog.
+whole depth as a bright background.
 """
 
 import math

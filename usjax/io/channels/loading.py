@@ -43,7 +43,7 @@ def load(
     frame_rate: Number | None = None,
     channel_map: ChannelMap | None = None,
 ) -> Recording:
-    """Open channel data in any format that `usjax.io.channels.readers` knows. Frames are read when indexed.
+    """Open channel data in any of the supported formats. Frames are read when indexed.
 
     Args:
         path: The file. Its content decides the format.
@@ -51,9 +51,10 @@ def load(
         part: Which recording, if the file holds several. By default, the first.
         frames, transmits: Which to keep: an index, a list of them or a slice.
         probe: The name of a preset, in place of the file's elements.
-        start_time: As an `Acquisition` counts it. For single elements, one number counts from each firing.
+        start_time: The time of the first sample, from when the wave crosses the origin. For single-element
+            transmits, a single number is counted from each element's firing.
         pulse_delay: How long after its travel time an echo peaks. It is taken off the file's start time.
-        angles: Of plane waves, one for each transmit in the file.
+        angles: The plane waves' steering angles, one for each transmit in the file.
         channel_map: For a Verasonics workspace: `"Connector"`, `"ConnectorES"`, `"none"` if the columns of
             `RcvData` are in the elements' order, or each element's column, from 1.
 

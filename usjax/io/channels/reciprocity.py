@@ -22,7 +22,7 @@ def likelier_clock(
     count = traces.shape[-1]
     traces = traces.astype(complex)
     spectra = scipy.fft.fft(traces, size := scipy.fft.next_fast_len(2 * count))
-    if not traces.imag.any():  # The analytic signal, whose likeness bears a lag of part of a sample.
+    if not traces.imag.any():  # Analytic signals still correlate at a lag of part of a sample.
         spectra[..., size // 2 :] = 0
     spectra /= np.linalg.norm(spectra, axis=-1, keepdims=True) + 1e-300
     pairs = itertools.combinations(range(len(traces)), 2)

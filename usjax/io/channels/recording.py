@@ -71,14 +71,14 @@ class Channels:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Recording:
-    """Channel data with its meaning.
+    """Channel data, with the acquisition that describes it.
 
     Attributes:
         channels: `(frame, transmit, element, sample)`: an array, or `Channels` that stay in their file.
         acquisition: How it was recorded.
         times: When each frame was taken, in seconds, if that is known.
         format: The name of the file's format.
-        offset: What was subtracted on average from the first transmit's stored samples, or frame's if IQ.
+        offset: The mean DC offset removed from the first transmit, or for IQ data from the first frame.
         provenance: Where each parameter came from: the file, an option, an estimate or a default.
         transmit_numbers, transmits_in_file: The file's index of each transmit, and how many the file has.
         notes: What else the reader assumed, as text under a name such as `channel map`.

@@ -11,7 +11,7 @@ from usjax.io.outputs.hdf5 import CHANNELS, CHANNELS_VERSION, VERSION, creating_
 
 
 def save(path: PathLike, recording: Recording, *, settings: Mapping[str, object] | None = None) -> None:
-    """Write channel data that `usjax.load` reads back. `settings`, on how it was made, are kept as JSON."""
+    """Write channel data that `usjax.load` reads back. `settings`, how it was made, are kept as JSON."""
     acquisition = recording.acquisition
     fields = vars(acquisition) | {
         "receive_apertures": acquisition.receive_apertures,

@@ -18,11 +18,11 @@ _DOWNLOADS_AT_ONCE = 8
 
 
 def local_copy(place: PathLike, *, only: Callable[[str], bool] | None = None) -> Path:
-    """A local path as it is. For a URL, a copy of that file or folder under the same name, to read only.
+    """Return a local path unchanged. For a URL, return the path of a cached copy, which must not be changed.
 
     Each call asks the bucket whether the copy is current. Copies are kept in `~/.cache/usjax/buckets`.
-    Past `USJAX_CACHE_GB`, those asked for longest ago make room. A file that is open stays readable, but
-    call this again before opening it anew. Threads and processes may call it at once.
+    Past `USJAX_CACHE_GB`, the least recently used are deleted. An open file stays readable, but
+    call this again before you reopen it. Threads and processes may call it at once.
 
     Args:
         only: Whether one of a folder's files, by its relative name, has to be copied. By default all do.
@@ -86,7 +86,7 @@ def _contents(url: Url, only: Callable[[str], bool] | None = None) -> dict[str, 
         return {url.name: url.listed()}
     files = {f"{url.name}/{name}": each for name, each in url.files().items() if not only or only(name)}
     if outside := [name for name in files if ".." in name.split("/")]:
-        raise BucketError(errno.EINVAL, f"holds {outside[0]}, which no file can be named", str(url))
+        raise BucketError(errno.EINVAL, f"holds {outside[0]}, which is not a valid file name", str(url))
     return files
 
 

@@ -101,7 +101,7 @@ class _BucketLease(Lease):
         if self._is_lost:
             raise InUseError(
                 self._ours.parent.parent,
-                "our lease ran out, and another process may be writing there: we stop, and overwrite nothing",
+                "the lease ran out, and another process may be writing there: stopped, overwriting nothing",
             )
 
     def close(self) -> None:

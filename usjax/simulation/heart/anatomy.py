@@ -15,7 +15,9 @@ _SYSTOLE = 0.36  # Of a beat.
 
 @dataclasses.dataclass(frozen=True)
 class Ventricle:
-    """Lengths are in metres at end-diastole, and fractions are reached at end-systole.
+    """The shape and motion of a simulated left ventricle.
+
+    Lengths are in metres at end-diastole. Shortening, narrowing and thickening are fractions, at end-systole.
 
     Attributes:
         apex: Its `(x, z)` from the probe.
@@ -31,7 +33,7 @@ class Ventricle:
         out_of_plane: The RMS of the displacement across the image plane.
         churn: How fast scatterers rearrange within the tissue, in radians of echo phase a second. It
             varies severalfold from place to place.
-        drift: A steady `(x, z)` velocity, as from breathing, in m/s. Without it, whole beats close.
+        drift: A steady `(x, z)` velocity, as from breathing, in m/s. Without it, each beat ends as it began.
         period: Of a beat, in seconds.
         blood: Its echogenicity against the wall's, in dB.
         texture: The RMS of the tissue's patchiness, in dB.

@@ -22,7 +22,9 @@ _NEAR, _MARGIN = 0.004, 0.012
 
 @dataclasses.dataclass(frozen=True)
 class Scanner:
-    """Lengths are in metres, angles in radians, and levels in dB against the heart's wall.
+    """The scanner that images a simulated heart.
+
+    Lengths are in metres, angles in radians, and levels in dB relative to the heart's wall.
 
     Attributes:
         shape: Of a frame. The sector's apex is at the top, in the middle.
@@ -34,14 +36,14 @@ class Scanner:
         pulse_length: The axial FWHM of a point's echo.
         beam_width: Its lateral FWHM, as an angle.
         slice_thickness: Its FWHM across the image plane.
-        noise: At half the depth. It rises by 12 dB from top to bottom.
-        clutter: Still echoes near the probe, which fade with depth.
+        noise: Its level at half the depth. It rises by 12 dB from top to bottom.
+        clutter: The level of stationary echoes near the probe, which fade with depth.
         dropout: The loss in the deepest of three shadows.
         white: The level shown as 255.
         dynamic_range: From white to black.
         gamma: Of the grey map.
         smoothing: The σ, in pixels, of the blur that stands for speckle reduction.
-        persistence: The share of each frame that is the one before. It makes the picture lag the truth.
+        persistence: The weight of the previous frame in each frame. It makes the picture lag the truth.
         jpeg_quality: From 1 to 100, or None for no lossy compression.
     """
 

@@ -41,7 +41,7 @@ def random_pulse(key: Array, probe: Probe) -> Pulse:
 
 
 def random_physics(key: Array, acquisition: Acquisition) -> Physics:
-    """Anything from a test phantom under a new probe to a difficult patient under a worn one. It is still."""
+    """Random attenuation, sound speed error, aberration, element gains and reverberation, with no motion."""
     rng, probe = generator(key), acquisition.probe
     period, pitch = 1 / probe.center_frequency, probe.pitch / acquisition.wavelength
 

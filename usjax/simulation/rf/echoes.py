@@ -33,9 +33,10 @@ def simulate(
         phantom: The scatterers.
         acquisition: The probe, waves and sampling.
         samples: The length of the record.
-        physics: With it, waves leave the elements and spread, and meet whatever else it names. Without it,
-            the model is the transpose of beamforming: each scatterer returns a Gaussian pulse, with a peak of
-            its reflectivity times the element's directivity, and times a beam's amplitude there.
+        physics: With it, each element radiates a spreading wave, with the attenuation, aberration and other
+            effects that it sets. Without it, the model is the transpose of beamforming: each scatterer
+            returns a Gaussian pulse, scaled by its reflectivity, the element's directivity and the transmit
+            beam's amplitude.
         key: For the noise.
         noise_db: The level of noise in the probe's band, relative to the echoes' RMS before any TGC.
         method: "das" sums over scatterers, "spectral" over plane waves, and "auto" picks the faster.

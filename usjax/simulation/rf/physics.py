@@ -19,7 +19,7 @@ GAIN = Quantity("times the amplitude", -10, 10, "decibels")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pulse:
-    """The echo of a point, as a channel records it. Its envelope's peak marks the time, and counts as 1."""
+    """The echo of a point, as a channel records it. Its envelope's peak is at time 0, and scaled to 1."""
 
     waveform: Float[np.ndarray, " sample"]
     sampling_frequency: float
@@ -73,11 +73,11 @@ def _heard(values: np.ndarray) -> list[int]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Reverberation:
-    """Sound that bounces in the layers under the probe: each channel hears its echoes again, later.
+    """Multiple reflections in the layers under the probe: each channel gets delayed copies of its echoes.
 
     Attributes:
-        delays: Of each repeat, in seconds.
-        gains: Of each repeat at each element. Equal ones make a ghost image, and random ones clutter.
+        delays: The delay of each copy, in seconds.
+        gains: The gain of each copy at each element. Equal gains make a ghost image, and random ones clutter.
     """
 
     delays: Float[np.ndarray, " repeat"]
@@ -90,12 +90,12 @@ class Reverberation:
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Physics:
-    """With no arguments: an ideal probe of finite size, in a still medium that absorbs nothing.
+    """The effects that `simulate` models. By default: a perfect probe, in a still medium with no attenuation.
 
     Attributes:
         pulse: By default a Gaussian of the probe's bandwidth.
-        attenuation: In dB/(cm·MHz). It takes more from high frequencies, so the pulse drops in pitch.
-        time_gain: The attenuation that the scanner's gain undoes, at the centre frequency.
+        attenuation: In dB/(cm·MHz). It also lowers the pulse's centre frequency with depth.
+        time_gain: Time-gain compensation (TGC): the attenuation that it undoes, at the centre frequency.
         sound_speed: The medium's, if not the acquisition's, which still sets the transmit delays.
         aberration: A delay for each element, in seconds, on the way out and again on the way back.
         sensitivity: A gain for each element, both ways. A dead element has 0.

@@ -23,7 +23,9 @@ _PADDING = 2**15
 
 
 class Canvas:
-    """A phantom in the making. Lengths are in wavelengths, and 0 dB is speckle as bright as a point of 1.
+    """A phantom that you paint yourself. Lengths are in wavelengths.
+
+    Speckle of 0 dB is as bright as a point scatterer of amplitude 1.
 
     Attributes:
         x, z: The speckle's lattice, as a row and a column.
@@ -53,7 +55,7 @@ class Canvas:
         self._scatterers.append(new[((new[:, :2] >= self.low) & (new[:, :2] <= self.high)).all(axis=1)])
 
     def add_sheet(self, x: ArrayLike, z: ArrayLike, decibels: float, roughness: float = 0.3) -> None:
-        """A thin mirror along a curve. `roughness` is how much its strength varies."""
+        """A thin specular reflector along a curve. `roughness` is how much its strength varies."""
         x, z = np.asarray(x), np.asarray(z)
         along = np.concatenate([[0], np.cumsum(np.hypot(np.diff(x), np.diff(z)))])
         even = np.arange(0, along[-1], _SHEET_STEP)
@@ -101,7 +103,7 @@ class Canvas:
 def tissue_phantom(key: Array, grid: AnyGrid, wavelength: Number) -> Phantom:
     """A random scene over the extent of `grid`, with its parts sized to `wavelength`.
 
-    Most are layered tissue. One in five is a test object, of even speckle or water, with lesions and wires.
+    Most are layered tissue. One in five is a calibration phantom: lesions and wires in speckle or water.
     """
     canvas = Canvas(key, grid, wavelength)
     rng, area = canvas.rng, np.prod(canvas.high - canvas.low) / 100**2

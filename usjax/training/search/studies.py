@@ -130,7 +130,7 @@ def _in_memory(study: optuna.Study, storage: str) -> optuna.Study:
 
 def _open(path: Location, storage: str, identity: Mapping[str, object], pruner: BasePruner) -> optuna.Study:
     if (path / BEST).exists() and not (path / STUDY).exists():
-        raise ValueError(f"{path} already holds {BEST}, which is not ours: choose another workdir")
+        raise ValueError(f"{path} already holds {BEST}, which tuning did not write: choose another workdir")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(
         storage=storage, study_name="usjax", direction="maximize", pruner=pruner, load_if_exists=True

@@ -97,7 +97,7 @@ def wiring_fault(buffer: Buffer, wiring: Wiring, sequence: Sequence) -> str | No
         if used.min() < 0 or used.max() >= buffer.columns:
             return f"{wiring.name} names a column that is not among RcvData's {buffer.columns}"
         if len(np.unique(used)) < len(used):
-            return f"by {wiring.name}, Receive({shot.firing.receive}) hears several elements on one channel"
+            return f"by {wiring.name}, Receive({shot.firing.receive}) has several elements on one channel"
     return None
 
 

@@ -127,7 +127,7 @@ def share_in_order(
 ) -> float | None:
     """The share of elements with a neighbour among the eight whose echoes are most alike, if that shows.
 
-    Likeness is summed over short stretches, each with its own phase, since echoes arrive at a slant.
+    Correlation is summed over short stretches, each with its own phase, since echoes arrive at a slant.
     """
     traces, places = (
         traces[listened, traces.shape[1] // 16 :][:, :2048].astype(complex),
@@ -140,22 +140,24 @@ def share_in_order(
     if not traces.imag.any():
         spectra[:, spectra.shape[1] // 2 :] = 0
     analytic = scipy.fft.ifft(spectra)[:, : traces.shape[1] // length * length]
-    likeness, energy = np.zeros((len(places), len(places))), np.zeros(len(places))
+    correlation, energy = np.zeros((len(places), len(places))), np.zeros(len(places))
     floor = 0.01 * np.mean(np.abs(analytic) ** 2) + 1e-300
     for stretch in np.split(analytic, analytic.shape[1] // length, axis=1):
         # Loud stretches count alike, or a pulse that every channel hears could outweigh the rest.
         products = np.abs(np.einsum("is,js->ij", stretch, stretch.conj())) / (
             np.mean(np.abs(stretch) ** 2) + floor
         )
-        likeness, energy = likeness + products, energy + products.diagonal()
-    likeness /= np.sqrt(np.outer(energy, energy)) + 1e-300
-    np.fill_diagonal(likeness, 0)
-    ranked = np.sort(likeness, axis=1)
+        correlation, energy = correlation + products, energy + products.diagonal()
+    correlation /= np.sqrt(np.outer(energy, energy)) + 1e-300
+    np.fill_diagonal(correlation, 0)
+    ranked = np.sort(correlation, axis=1)
     low, typical, close, best = ranked[:, [len(places) // 8, len(places) // 2, -8, -1]].T
     # Noise alone is a little alike by chance, and a flat reflector makes every channel alike.
-    scatter = np.median(np.abs(likeness - typical[:, None]), axis=1)
+    scatter = np.median(np.abs(correlation - typical[:, None]), axis=1)
     tells = (best - low > 0.1) & ((best > 0.8) | (best - typical > 6 * scatter))
     pairs = np.flatnonzero(tells[:-1] & (np.diff(places) == 1))
     return (
-        float(np.mean(likeness[pairs, pairs + 1] >= close[pairs])) if len(pairs) >= len(places) / 4 else None
+        float(np.mean(correlation[pairs, pairs + 1] >= close[pairs]))
+        if len(pairs) >= len(places) / 4
+        else None
     )
