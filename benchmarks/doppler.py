@@ -195,64 +195,79 @@ def svd() -> None:
     report("The SVD filter", header, rows)
 
 
-def vessels() -> None:
+# Probe, waves, their span and the flow's angle in degrees, frames, and in Nyquist limits the peak along z and
+# the tissue's speed.
+DESIGN_SETUPS = [
+    ("L7-4", 1, 0, 45, 32, 0.6, 0.02),
+    ("L11-5v", 1, 0, 30, 128, 0.15, 0.015),
+    ("9L-D", 3, 20, 25, 64, 0.4, 0.03),
+    ("L7-4", 5, 20, -50, 64, 0.5, 0.05),
+    ("L11-5v", 3, 20, 165, 96, 0.2, 0.01),
+]
+HELD_OUT_SETUPS = [
+    ("L11-4v", 1, 0, -40, 12, 0.3, 0.01),
+    ("L12-3v", 3, 24, 20, 64, 0.25, 0.02),
+    ("L11-4v", 2, 24, -145, 48, 0.45, 0.02),
+    ("L22-14v", 5, 16, 60, 48, 0.6, 0.04),
+    ("L11-5v", 5, 24, -12, 64, 0.15, 0.01),
+    ("L7-4", 3, 30, 150, 32, 0.35, 0.02),
+    ("9L-D", 3, 14, -170, 96, 0.15, 0.015),
+    ("L11-5v", 3, 16, 125, 64, 0.5, 0.03),
+]
+
+
+def vessel_row(
+    seed: int, name: str, waves: int, span: float, angle: float, frames: int, peak: float, tissue: float
+) -> list[object]:
+    probe, rate = usjax.Probe.preset(name), 10e3 / waves
+    transmits = usjax.PlaneWaves(np.radians(np.linspace(-span / 2, span / 2, waves)))
+    acquisition = usjax.Acquisition(probe, transmits, 4 * probe.center_frequency)
+    nyquist, wavelength = doppler.nyquist_velocity(rate, probe.center_frequency), acquisition.wavelength
+    top = peak * nyquist / abs(np.sin(np.radians(angle)))
+    vessel = Vessel(
+        50 * wavelength, 10 * wavelength, np.radians(angle), top, tissue_velocity=tissue * nyquist
+    )
+    rf = simulate_vessel(vessel, acquisition, 800, frames=frames, frame_rate=rate, seed=seed)
+    with tempfile.TemporaryDirectory() as folder:
+        file, out = Path(folder, "rf.h5"), Path(folder, "flow.h5")
+        usjax.io.save(file, usjax.Recording(rf, acquisition, np.arange(frames) / rate))
+        workflows.doppler(file, out, flow=workflows.DopplerOptions(vector=waves > 1))
+        flow = usjax.io.load_flow(out)
+    points = flow.grid.points()
+    is_central = np.linalg.norm(points - [0, vessel.depth], axis=-1) < 25 * wavelength
+    truth = vessel.velocity(points) @ [1, 1j] * is_central
+    axis, core = (abs(truth) > share * top for share in (0.98, 0.5))
+    row = [f"{name}, {waves} × {frames}", probe.pitch / wavelength, span, angle, 100 * top]
+    row += [
+        100 * vessel.tissue_velocity,
+        100 * (flow.velocity[0][axis].mean() / -truth[axis].imag.mean() - 1),
+    ]
+    if flow.vx is None:
+        return [*row, "", "", ""]
+    ratios = (flow.vx[0] + 1j * flow.vz[0])[core] / truth[core]
+    row.append(100 * (flow.vx[0][core].mean() / truth[core].real.mean() - 1))
+    return [*row, float(np.angle(ratios.mean(), deg=True)), float(np.median(abs(np.angle(ratios, deg=True))))]
+
+
+def report_vessels(title: str, setups: list[tuple], first_seed: int) -> None:
     """The command's defaults, on parabolic flow under moving tissue that is 40 dB brighter."""
-    cases = [  # Probe, waves, frames, angle, and in Nyquist limits the peak along z and the tissue's speed.
-        ("L7-4", 1, 32, 45, 0.6, 0.02),
-        ("L11-5v", 1, 128, 30, 0.15, 0.015),
-        ("9L-D", 3, 64, 25, 0.4, 0.03),
-        ("L7-4", 5, 64, -50, 0.5, 0.05),
-        ("L11-5v", 3, 96, 165, 0.2, 0.01),
-    ]
-    rows = []
-    for seed, (name, waves, frames, angle, peak, tissue) in enumerate(cases, 400):
-        probe, rate = usjax.Probe.preset(name), 10e3 / waves
-        angles = np.radians(np.linspace(-10, 10, waves) if waves > 1 else [0])
-        acquisition = usjax.Acquisition(probe, usjax.PlaneWaves(angles), 4 * probe.center_frequency)
-        nyquist, wavelength = doppler.nyquist_velocity(rate, probe.center_frequency), acquisition.wavelength
-        top = peak * nyquist / abs(np.sin(np.radians(angle)))
-        vessel = Vessel(
-            50 * wavelength, 10 * wavelength, np.radians(angle), top, tissue_velocity=tissue * nyquist
-        )
-        rf = simulate_vessel(vessel, acquisition, 800, frames=frames, frame_rate=rate, seed=seed)
-        with tempfile.TemporaryDirectory() as folder:
-            usjax.io.save(
-                file := Path(folder, "rf.h5"), usjax.Recording(rf, acquisition, np.arange(frames) / rate)
-            )
-            workflows.doppler(
-                file, out := Path(folder, "flow.h5"), flow=workflows.DopplerOptions(vector=waves > 1)
-            )
-            flow = usjax.io.load_flow(out)
-        points = flow.grid.points()
-        truth = (
-            vessel.velocity(points)
-            * (np.linalg.norm(points - [0, vessel.depth], axis=-1) < 25 * wavelength)[..., None]
-        )
-        axis, core = (np.linalg.norm(truth, axis=-1) > share * top for share in (0.98, 0.5))
-        row = [f"{name}, {waves} × {frames}", angle, 100 * top, 100 * vessel.tissue_velocity, flow.rank[0]]
-        row.append(100 * (flow.velocity[0][axis].mean() / -truth[axis][:, 1].mean() - 1))
-        if flow.vx is not None:
-            ratios = (flow.vx[0] + 1j * flow.vz[0])[core] / (truth[core] @ [1, 1j])
-            row += [
-                float(np.angle(ratios.mean(), deg=True)),
-                float(np.median(abs(np.angle(ratios, deg=True)))),
-            ]
-        rows.append([*row, "", ""][:8])
-    header = [
-        "Probe, waves × frames",
-        "Angle (°)",
-        "Peak (cm/s)",
-        "Tissue (cm/s)",
-        "Rank",
-        "Peak's error (%)",
-    ]
-    report("Simulated vessels", [*header, "Direction's error (°)", "Median pixel's (°)"], rows)
+    header = ["Probe, waves × frames", "Pitch (λ)", "Span (°)", "Angle (°)", "Peak (cm/s)", "Tissue (cm/s)"]
+    header += ["Peak's error (%)", "vx's (%)", "Direction's (°)", "Median pixel's (°)"]
+    report(title, header, (vessel_row(seed, *setup) for seed, setup in enumerate(setups, first_seed)))
+
+
+def vessels() -> None:
+    report_vessels("Simulated vessels that guided the design", DESIGN_SETUPS, 400)
+
+
+def held_out() -> None:
+    report_vessels("Simulated vessels that did not", HELD_OUT_SETUPS, 800)
 
 
 def ranks() -> None:
     """How much more error the chosen rank leaves than the best one, on scenes it was not tuned on."""
     losses: dict[str, list[float]] = {"Chosen from the data": [], "A tenth of the frames": []}
-    for seed in range(2000, 2080):
+    for seed in range(3000, 3080):
         scene = scenes.random_vessel(seed)
         frames = len(scene.images)
         images, blood = (each.reshape(frames, -1) for each in (scene.images, scene.blood))
@@ -310,6 +325,6 @@ def lengths() -> None:
 
 
 if __name__ == "__main__":
-    for part in disc, speed, svd, vessels, ranks, lengths:
+    for part in disc, speed, svd, vessels, held_out, ranks, lengths:
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()

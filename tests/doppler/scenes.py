@@ -89,7 +89,7 @@ def random_vessel(seed):
     rng = np.random.default_rng(seed)
     frames = (8, 12, 16, 32, 48, 64, 128, 200)[seed % 8]
     tissue_db = rng.choice([None, 20, 30, 40, 40, 40, 50, 60])
-    peak = np.exp(rng.uniform(np.log(0.4 if frames < 32 or tissue_db is None else 0.12), np.log(0.85)))
+    peak = np.exp(rng.uniform(np.log(0.4 if tissue_db is None else 0.12), np.log(0.85)))
     speed = peak * np.exp(rng.uniform(np.log(0.01), np.log(0.15)))
     reflector = 15 if tissue_db and rng.random() < 0.25 else None
     return vessel(rng, frames, peak, tissue_db, speed, rng.uniform(-40, -5), reflector, rng.random() < 0.25)

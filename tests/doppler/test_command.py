@@ -1,5 +1,6 @@
 """From files to files: a simulated vessel, echoes in closed form, and a real rotating disc."""
 
+import json
 import shutil
 
 import av
@@ -23,11 +24,11 @@ def run(*words):
     cli.main([str(word) for word in words])
 
 
-def write_point(path, times=None, frames=FRAMES):
-    """One scatterer that approaches the probe at `SPEED`."""
+def write_point(path, times=None, frames=FRAMES, speed=SPEED, noise=0.0):
+    """One scatterer that approaches the probe."""
     rf = [
         scenes.echoes(
-            np.array([[0, 5.3e-3 - SPEED * frame / RATE]]),
+            np.array([[0, 5.3e-3 - speed * frame / RATE]]),
             np.ones(1),
             PROBE.positions[:, 0],
             0,
@@ -35,6 +36,7 @@ def write_point(path, times=None, frames=FRAMES):
         )
         for frame in range(frames)
     ]
+    rf += noise * np.random.default_rng(0).normal(size=np.shape(rf))
     acquisition = usjax.Acquisition(PROBE, usjax.PlaneWaves([0.0]), 20e6)
     usjax.io.save(path, usjax.Recording(np.real(rf)[:, None].astype(np.float32), acquisition, times))
     return path
@@ -191,9 +193,18 @@ def test_whole_aperture_images_are_refused_if_they_have_grating_lobes(
     with pytest.raises(ValueError, match=r"pitch of 0.97 λ: .* `f_number` 1.5"):
         maps(file, tmp_path / "flow.h5", grid=workflows.GridOptions())
     with h5py.File(file := shutil.copy(file, tmp_path / "fine.h5"), "r+") as stored:
-        stored.attrs["settings"] = stored.attrs["settings"].replace('"pitch": "0.3 mm', '"pitch": "0.16 mm')
+        settings = json.loads(stored.attrs["settings"]) | {"pitch": None, "center_frequency": None}
+        settings["parameters"]["pitch"] = "0.16 mm (file)"  # As usjax 0.1.0 stored it.
+        stored.attrs["settings"] = json.dumps(settings)
     flow = maps(file, tmp_path / "flow.h5", grid=workflows.GridOptions())
     assert brightest(flow) == pytest.approx(SPEED, rel=0.03)
+
+
+@pytest.mark.parametrize(("speed", "noise"), [(0.005, 0.01), (0.005, 0), (SPEED, 0.01)])
+def test_the_command_says_if_the_filter_left_only_noise(tmp_path, capsys, no_picture, speed, noise):
+    file = write_point(tmp_path / "slow.h5", np.arange(FRAMES) / RATE, speed=speed, noise=noise)
+    done = workflows.doppler(file, tmp_path / "flow.h5", grid=GRID)
+    assert any("left only noise" in note for note in done.notes) == (done.cutoff > speed) == (speed < SPEED)
 
 
 def test_pauses_may_lie_between_ensembles(tmp_path, no_picture):
@@ -218,12 +229,14 @@ def test_the_rate_and_the_frequency_are_never_guessed(tmp_path, no_picture):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--frames 0:3", "needs at least 4 frames, and the choice of --frames has only 3"),
+        ("--frames 0:7", "a clutter filter needs at least 8 frames, and the ensemble has only 7"),
+        ("--frames 3 --clutter none", "needs several frames, and the choice of --frames has only 1"),
+        ("--ensemble 3 --clutter none --gate-mm 0,5", "a spectrogram needs at least 4 frames"),
         ("--frames 0,1,2,4,5", "unevenly spaced"),
         ("--frames ::-1", "unevenly spaced"),
         ("--ensemble 30", "longer than the recording"),
         ("--frames 0:6 --ensemble 8", "longer than the choice of --frames, which has 6"),
-        ("--rank 24", "--rank 24 needs at least 25 frames"),
+        ("--rank 24", "from 0 to 23"),
         ("--clutter none --rank 2", "--rank is for --clutter svd"),
         ("--step 2", "--step needs an --ensemble"),
         ("--vector", "at least 2 steering angles"),

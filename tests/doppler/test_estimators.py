@@ -11,6 +11,7 @@ from tests import sharded
 from tests.doppler import scenes
 from tests.reference import error_db
 from usjax import doppler
+from usjax.doppler import clutter, response
 from usjax.doppler.rank import choose_rank
 
 SHAPE = 32, 43, 32
@@ -64,19 +65,49 @@ def by_the_rule(ensemble):
     return vectors[:, rank:] * values[rank:] @ maps[rank:]
 
 
-@pytest.mark.parametrize("frames", [4, 6, 8, 12, 16])
+@pytest.mark.parametrize("frames", [8, 12, 16])
 def test_short_ensembles_keep_their_blood(frames):
     rng = np.random.default_rng(frames)
     noise = 0.01 * scenes.speckle(rng, frames, 1000)
     for shift in -0.6, -0.4, 0.3, 0.4, 0.6:
         blood = drifting(rng, frames, shift, 0.06)
         kept = by_the_rule(100 * drifting(rng, frames, 0.025, 0.004) + blood + noise)
-        assert mean_shift(kept) * shift > 0 and np.mean(abs(kept) ** 2) > 0.02
-        if frames >= 8:  # What is left of fewer can hold only high frequencies.
-            assert mean_shift(kept) == pytest.approx(shift, abs=0.1)
+        assert np.mean(abs(kept) ** 2) > 0.02
+        assert mean_shift(kept) == pytest.approx(shift, abs=0.1)
     for shift in -0.13, 0.17, 0.4:
         alone = drifting(rng, frames, shift, 0.015) + noise
         assert error_db(by_the_rule(alone), alone) < -100
+
+
+@pytest.mark.parametrize(("frames", "tolerance"), [(8, 0.2), (12, 0.12), (24, 0.05)])
+def test_slow_flow_in_a_short_ensemble_is_kept_and_reads_true(frames, tolerance):
+    """Uncorrected, 8 frames read 45% too fast."""
+    for seed in range(700, 703):
+        scene = scenes.vessel(np.random.default_rng(seed), frames, 0.15, 40, 0.01)
+        ensemble, truth = scene.images.reshape(frames, -1), scenes.kasai(scene.blood)
+        vectors, values, _ = np.linalg.svd(ensemble, full_matrices=False)
+        kept = vectors[:, int(jax.jit(choose_rank)(values, vectors)) :]
+        matrix, core = kept @ kept.conj().T, scene.lumen & (truth > 0.7 * 0.15)
+        read = mean_shift(matrix @ ensemble[:, core.ravel()])
+        assert corrected(read, matrix) == pytest.approx(truth[core].mean(), rel=tolerance)
+
+
+@jax.jit
+def corrected(shifts, matrix):
+    return response.unbiased(shifts, response.response(matrix))
+
+
+def test_the_correction_gives_each_tone_back():
+    shares = np.array([-0.97, -0.5, -0.2, 0.15, 0.3, 0.8, 0.99])
+    tones = np.concatenate([tone(share, 8) for share in shares], 2)
+    for matrix in np.eye(8), clutter.polynomial_matrix(8, 1):
+        read = scenes.kasai(np.tensordot(matrix, tones, 1))
+        np.testing.assert_allclose(corrected(read, matrix)[0], shares, atol=1e-3)
+
+
+def test_tissue_that_moves_under_a_still_reflector_is_not_taken_for_slow_blood():
+    scene = scenes.vessel(np.random.default_rng(700), 32, 0.7, 30, 0.1, reflector_db=30)
+    assert np.mean(abs(doppler.svd_filter(scene.images)) ** 2) < 1.3 * np.mean(abs(scene.blood) ** 2)
 
 
 def test_a_term_of_the_tissue_among_the_bloods_is_removed():
@@ -152,6 +183,23 @@ def test_vectors_come_back_even_if_one_wave_aliases():
         np.testing.assert_allclose(doppler.vector_flow(images, directions, 1.0)[0, 0], velocity, atol=1e-3)
 
 
+def test_vectors_come_back_when_a_filter_has_taken_the_slow_side_of_each_aperture():
+    """Each image is a sum of plane waves, one for each direction on receive, and all move as one."""
+    rng, angles, velocity = np.random.default_rng(0), np.radians([-10, 0, 10]), np.array([0.6, -0.1])
+    grid, images = usjax.Grid(1e-4 * np.arange(32), 1e-4 * np.arange(1, 44)), []
+    for angle in angles:
+        back = np.arcsin(np.linspace(-0.3, 0.3, 200))
+        beams = np.stack([np.sin(angle) + np.sin(back), np.cos(angle) + np.cos(back)], axis=-1) / 2
+        beams = beams[abs(beams @ velocity) > 0.04]
+        maps = np.exp(4j * np.pi * grid.points() @ beams.T / 2e-4) * scenes.speckle(rng, len(beams))
+        images.append(np.moveaxis(maps @ np.exp(-1j * np.pi * np.outer(beams @ velocity, range(32))), -1, 0))
+    directions = np.stack([np.sin(angles), 1 + np.cos(angles)], axis=-1) / 2
+    plain = doppler.vector_flow(np.array(images), directions, 1.0, smoothing=16)
+    found = doppler.vector_flow(np.array(images), directions, 1.0, smoothing=16, grid=grid, wavelength=2e-4)
+    assert abs(np.median(plain[..., 0]) / velocity[0] - 1) > 0.15
+    np.testing.assert_allclose(np.median(found, axis=(0, 1)), velocity, rtol=0.05)
+
+
 def test_the_spectrogram_is_scipys():
     images = scenes.speckle(np.random.default_rng(0), 100, 2, 3) + tone(0.5, 100)
     power, velocities, frames = doppler.spectrogram(images, 0.4, window=32, step=8)
@@ -193,7 +241,9 @@ def test_preemphasis_has_the_root_of_the_frequency_as_its_gain():
     ("call", "message"),
     [
         (lambda: doppler.svd_filter(np.ones((8, 2, 2))), "analytic=True"),
-        (lambda: doppler.svd_filter(tone(0, 3)), "at least 4 frames"),
+        (lambda: doppler.svd_filter(tone(0, 7)), "at least 8 frames"),
+        (lambda: doppler.polynomial_filter(tone(0, 7)), "at least 8 frames"),
+        (lambda: doppler.highpass_filter(tone(0, 7), 100, 1000), "at least 8 frames"),
         (lambda: doppler.svd_filter(tone(0), 32), "from 0 to 31"),
         (lambda: doppler.polynomial_filter(tone(0), 31), "from 0 to 30"),
         (lambda: doppler.highpass_filter(tone(0), 500, 1000), "below half the frame rate"),

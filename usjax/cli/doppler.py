@@ -35,8 +35,6 @@ def doppler(
             dynamic_range=dynamic_range,
             on_progress=show,
         )
-    for note in done.notes:
-        say_note(note)
     say(
         f"Nyquist limit {100 * done.nyquist:.3g} cm/s, at {done.frame_rate:.5g} frames a second "
         f"and {done.center_frequency / 1e6:.4g} MHz"
@@ -44,4 +42,8 @@ def doppler(
     if done.ranks:
         least, most = min(done.ranks), max(done.ranks)
         say(f"The SVD filter's rank was {least}" + f" to {most}" * (most > least))
+    if done.cutoff:
+        say(f"The clutter filter cut off flow below {100 * done.cutoff:.2g} cm/s along the beam")
+    for note in done.notes:
+        say_note(note)
     say(f"Wrote {', '.join(map(str, done.files))}")

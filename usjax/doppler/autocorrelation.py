@@ -25,12 +25,12 @@ class Autocorrelation(NamedTuple):
         paired: Of `(|x[n + 1]|² + |x[n]|²) / 2`, which `|lagged|` cannot exceed.
     """
 
-    power: Float[Array, "*batch z x"]
-    lagged: Complex[Array, "*batch z x"]
-    paired: Float[Array, "*batch z x"]
+    power: Float[Array, "*pixel"]
+    lagged: Complex[Array, "*pixel"]
+    paired: Float[Array, "*pixel"]
 
 
-def autocorrelation(frames: Complex[Array, "frame z x"], scale: Number = 1.0) -> Autocorrelation:
+def autocorrelation(frames: Complex[Array, "frame *pixel"], scale: Number = 1.0) -> Autocorrelation:
     """That of `frames / scale`."""
     count, gain = len(frames), 1 / scale
 

@@ -18,17 +18,15 @@ def polynomial_filter(images: ArrayInput, degree: int | None = None) -> Complex[
 
     Args:
         images: `(..., frame, z, x)`, analytic or IQ.
-        degree: 0 removes the mean. By default an eighth of the number of frames, and at least 1, which cuts
-            off at about a tenth of the Nyquist limit.
+        degree: 0 removes the mean. By default an eighth of the number of frames, which cuts off at about a
+            tenth of the Nyquist limit.
 
     >>> drifting = jnp.arange(8.0).reshape(8, 1, 1) + 0j
     >>> bool(abs(polynomial_filter(drifting, 1)).max() < 1e-5)
     True
     """
-    array = ensembles.checked(images, "the polynomial filter", 3, ensembles.MAX_FILTERED_FRAMES)
-    frames = array.shape[-3]
-    degree = max(1, frames // 8) if degree is None else whole("degree", degree, 0, frames - 2)
-    return _applied(_regression(frames, degree), array)
+    array = ensembles.checked(images, "the polynomial filter")
+    return _applied(polynomial_matrix(array.shape[-3], degree), array)
 
 
 def highpass_filter(
@@ -46,11 +44,23 @@ def highpass_filter(
         frame_rate: 1 / T, in hertz.
         order: From 1 to 4.
     """
+    array = ensembles.checked(images, "the high-pass filter")
+    return _applied(highpass_matrix(array.shape[-3], cutoff, frame_rate, order), array)
+
+
+def polynomial_matrix(frames: int, degree: int | None) -> Float[np.ndarray, "frame frame"]:
+    ensembles.check_filterable(frames)
+    return _regression(frames, frames // 8 if degree is None else whole("degree", degree, 0, frames - 2))
+
+
+def highpass_matrix(
+    frames: int, cutoff: float, frame_rate: float, order: int = 4
+) -> Float[np.ndarray, "frame frame"]:
+    ensembles.check_filterable(frames)
     order, rate = whole("order", order, 1, 4), FRAME_RATE.number("frame_rate", frame_rate)
-    array = ensembles.checked(images, "the high-pass filter", order + 2, ensembles.MAX_FILTERED_FRAMES)
     if (share := positive("cutoff", cutoff) / rate) >= 0.5:
         raise ValueError(f"a cutoff of {cutoff:g} Hz must lie below half the frame rate, {rate / 2:g} Hz")
-    return _applied(_highpass(array.shape[-3], share, order), array)
+    return _highpass(frames, share, order)
 
 
 @functools.lru_cache(4)

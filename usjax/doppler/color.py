@@ -40,7 +40,7 @@ def nyquist_velocity(frame_rate: Number, center_frequency: Number, sound_speed: 
 
 def power_doppler(images: ArrayInput) -> Float[Array, "*batch z x"]:
     """The mean of `|x|²` over the frames of `(..., frame, z, x)` images, once their clutter is removed."""
-    return _power(ensembles.checked(images, "power Doppler", 1))
+    return _power(ensembles.checked(images, "power Doppler"))
 
 
 def color_doppler(

@@ -5,7 +5,6 @@ They are all in full float32: an accelerator's default would round tissue by mor
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -24,28 +23,38 @@ T = TypeVar("T")
 Ensemble = Complex[Array, "frame pixel"]
 """The Casorati matrix, with a row for each frame."""
 
-MAX_FILTERED_FRAMES = 2048
-"""A clutter filter is a matrix of frames by frames."""
+_LEAST_FILTERED_FRAMES, _MOST_FILTERED_FRAMES = 8, 2048
+"""A filter leaves only high frequencies of fewer, so slow flow would read fast. It is a matrix of frames by
+frames, which bounds them above."""
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 2**10, 2**16
 """In a strip. On a CPU, a strip and its products stay in the cache."""
 
 product = functools.partial(jnp.matmul, precision="highest")
 
 
-def checked(images: ArrayInput, job: str, least: int, most: float = math.inf) -> Complex[Array, "..."]:
-    """`images` on the device, once they are complex and have as many frames as the `job` can take."""
+def checked(images: ArrayInput, job: str, least: int = 1) -> Complex[Array, "..."]:
+    """`images` on the device, once they are complex and have as many frames as the `job` needs."""
     array = check_array("images", images, "frame", "z", "x")
     if not jnp.issubdtype(array.dtype, jnp.complexfloating):
         raise TypeError(
             "Doppler needs analytic or IQ images, and these are real: beamform with analytic=True"
         )
-    if (frames := array.shape[-3]) < least:
-        raise ValueError(f"{job} needs at least {least} frames, and there are only {frames}")
-    if frames > most:
-        raise ValueError(
-            f"{job} takes at most {most:,} frames at once, not {frames:,}: use shorter ensembles"
-        )
+    check_frames(array.shape[-3], job, least)
     return as_float(array)
+
+
+def check_frames(frames: int, job: str, least: int) -> None:
+    if frames < least:
+        raise ValueError(f"{job} needs at least {least} frames, and the ensemble has only {frames}")
+
+
+def check_filterable(frames: int) -> None:
+    check_frames(frames, "to tell slow flow from tissue, a clutter filter", _LEAST_FILTERED_FRAMES)
+    if frames > _MOST_FILTERED_FRAMES:
+        raise ValueError(
+            f"a clutter filter takes at most {_MOST_FILTERED_FRAMES:,} frames at once, not {frames:,}: "
+            "use shorter ensembles"
+        )
 
 
 def for_each(function: Callable[..., T], batch: tuple, *shared: object, axes: int) -> T:
@@ -64,11 +73,26 @@ def for_each(function: Callable[..., T], batch: tuple, *shared: object, axes: in
 
 def transformed(matrix: Inexact[Array, "frame frame"], ensemble: Ensemble) -> Ensemble:
     """`matrix @ ensemble`."""
+    return of_transformed(lambda strip: strip, matrix, ensemble)
 
-    def fill(result: Ensemble, strip: Array, start: Array, _: Array) -> Ensemble:
-        return jax.lax.dynamic_update_slice_in_dim(result, jax.lax.complex(*_times(matrix, strip)), start, 1)
 
-    return _over_strips(fill, varying_like(jnp.zeros_like(ensemble), matrix), ensemble)
+def of_transformed(
+    function: Callable[[Ensemble], T], matrix: Inexact[Array, "frame frame"], ensemble: Ensemble
+) -> T:
+    """`function(matrix @ ensemble)`, a strip at a time, so the whole product is never held.
+
+    `function` must treat each pixel alone, and give arrays whose last axis is the pixels.
+    """
+
+    def of_strip(strip: Ensemble) -> T:
+        return function(jax.lax.complex(*_times(matrix, strip)))
+
+    def fill(results: T, strip: Ensemble, start: Array, _: Array) -> T:
+        put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=-1)
+        return jax.tree.map(put, results, of_strip(strip))
+
+    blank = jax.tree.map(lambda each: jnp.zeros(each.shape, each.dtype), jax.eval_shape(of_strip, ensemble))
+    return _over_strips(fill, varying_like(blank, matrix), ensemble)
 
 
 def gram(matrix: Complex[Array, "frame frame"], ensemble: Ensemble) -> Complex[Array, "frame frame"]:
@@ -125,19 +149,19 @@ def _unfolded(folded: Float[Array, "frame frame"]) -> Complex[Array, "frame fram
     return jax.lax.complex(folded + folded.T, folded - folded.T) / 2
 
 
-def _over_strips(step: Callable[..., Array], state: Array, ensemble: Ensemble) -> Array:
+def _over_strips(step: Callable[..., T], state: T, ensemble: Ensemble) -> T:
     return by_platform(
         cpu=lambda: _fold(step, state, ensemble, _CPU_PIXELS),
         accelerator=lambda: _fold(step, state, ensemble, _ACCELERATOR_PIXELS),
     )
 
 
-def _fold(step: Callable[..., Array], state: Array, ensemble: Ensemble, most: int) -> Array:
+def _fold(step: Callable[..., T], state: T, ensemble: Ensemble, most: int) -> T:
     """`state = step(state, strip, start, is_new)` for each strip of pixels. The last overlaps."""
     pixels = ensemble.shape[1]
     width = min(pixels, most)
 
-    def visit(state: Array, first_new: Array) -> tuple[Array, None]:
+    def visit(state: T, first_new: Array) -> tuple[T, None]:
         start = jnp.minimum(first_new, pixels - width)
         strip = jax.lax.dynamic_slice_in_dim(ensemble, start, width, 1)
         return step(state, strip, start, start + jnp.arange(width) >= first_new), None

@@ -3,75 +3,108 @@
 In decibels, the singular values fall steeply through the tissue, and level off on the blood and again on the
 noise. The rank is at the first of these knees. An ensemble with no tissue starts level, and has rank 0.
 
-A short ensemble has too few components to level off, so there the blood is known by its Doppler shift.
+Slow blood, or a short ensemble, has too few components to level off. Then the blood is known by its Doppler
+shift, since all the components of the tissue keep about the tissue's own.
 """
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Complex, Float, Int
 
-_TISSUE_SPEED, _FASTEST_TISSUE = 0.2, 0.45
+_TISSUE_SHIFT, _FASTEST_TISSUE = 0.2, 0.45
 """In Nyquist limits: what tissue is taken to stay below, and the same where blood shows beneath it."""
-_SHIFTS_APART = 0.15
-"""In Nyquist limits: a mean shift this far from the strongest component's belongs to another motion."""
+_SAME_MOTION, _OTHER_MOTION = 0.07, 0.15
+"""In Nyquist limits: shifts this near belong to one motion, and shifts this far apart to two."""
 _SHORT = 24
 """With more frames, the tissue's own components can have shifts that far apart."""
-_LONE_SPEED, _LONE_SPREAD, _NOISE_SPREAD_DB = 0.1, 0.06, 3.0
-"""The least shift of flow that is alone in view, its spread, and how level the noise's components lie."""
-_BLOOD_BELOW_DB, _BLOOD_ABOVE_NOISE_DB = 18.0, 10.0
-_LEAST_CLUTTER_DB, _TERMS_APART_DB = 6.0, 8.0
+_SLOWEST_LONE_FLOW = 0.1
+_BLOOD_BELOW_DB, _LEAST_CLUTTER_DB = 18.0, 6.0
+"""How far the blood lies below the tissue's first component, and the least drop that a knee must make."""
+_NOISE_SPREAD_DB, _BLOOD_ABOVE_NOISE_DB = 3.0, 10.0
 _FLOOR = 1e-6
 """Singular values below this share of the first are float32's rounding."""
+
+
+class _Components(NamedTuple):
+    """Levels are in decibels, and frequencies in Nyquist limits.
+
+    Attributes:
+        level, above_noise: Relative to the first component, and to the noise's.
+        shift, apart: The size of the mean Doppler shift, and its distance from the first component's.
+        speed: The RMS frequency, which counts a swing to and fro as well.
+    """
+
+    level: Float[Array, " component"]
+    above_noise: Float[Array, " component"]
+    shift: Float[Array, " component"]
+    apart: Float[Array, " component"]
+    speed: Float[Array, " component"]
 
 
 def choose_rank(
     values: Float[Array, " component"], vectors: Complex[Array, "frame component"]
 ) -> Int[Array, ""]:
     """The rank, from the falling singular values and their vectors along slow time."""
-    frames = len(values)
-    index = jnp.arange(frames)
-    level = 20 * jnp.log10(jnp.maximum(values / jnp.where(values[0] > 0, values[0], 1), _FLOOR))
+    frames, parts = len(values), _described(values, vectors)
+    index, level = jnp.arange(frames), parts.level
     steep = 2 + 16 / frames  # In decibels from one component to the next.
 
-    # Blood, however slow, is a level run far below the tissue. Being faster, it has more components.
-    signals = jnp.sum(level > level[-1 - frames // 8] + _BLOOD_ABOVE_NOISE_DB)
-    is_level = -jnp.diff(level, append=level[-1:]) < steep
-    is_blood = is_level & (level < -_BLOOD_BELOW_DB) & (index >= signals // 3) & (index + 1 < signals)
+    # The blood's plateau is a level run far below the tissue. Being faster, blood has more components.
+    signals = jnp.sum(parts.above_noise > _BLOOD_ABOVE_NOISE_DB)
+    is_plateau = (-jnp.diff(level, append=level[-1:]) < steep) & (level < -_BLOOD_BELOW_DB)
+    is_plateau &= (index >= signals // 3) & (index + 1 < signals)
+    # Its middle ends the search, since a few bright pixels can make a shelf above it.
+    is_blood = is_plateau & (2 * jnp.cumsum(is_plateau) >= jnp.sum(is_plateau))
+    limit = jnp.where(jnp.any(is_plateau & (2 * index <= signals)), _FASTEST_TISSUE, _TISSUE_SHIFT)
+    is_blood |= _is_too_fast(parts, limit) | _is_another_motion(parts)
 
-    # Fast components are not tissue either. A short ensemble cannot resolve low frequencies.
-    lagged = jnp.sum(vectors[1:] * vectors[:-1].conj(), axis=0)
-    speed = jnp.arccos(jnp.clip(lagged.real, -1, 1)) / jnp.pi
-    limit = jnp.where(jnp.any(is_blood & (2 * index <= signals)), _FASTEST_TISSUE, _TISSUE_SPEED)
-    is_fast = speed > limit + jnp.minimum(index + 1, 4) / (2 * frames)
-    # The last terms of the tissue's motion swing quickly, but each is still far below the one before.
-    is_fast &= ~((jnp.diff(level, prepend=level[:1]) < -_TERMS_APART_DB) & (level < -_BLOOD_BELOW_DB))
-    # However quickly they swing, those terms keep the tissue's mean shift, even in a short ensemble.
-    shift, apart = (abs(jnp.angle(each)) / jnp.pi for each in (lagged, lagged * lagged[0].conj()))
-    is_fast |= (shift > limit) | ((frames <= _SHORT) & (jnp.minimum(shift, apart) > _SHIFTS_APART))
-
-    # Up to the first of either, and to half the frames, a component goes if that lowers what remains steeply
-    # enough. The middle of the blood's run counts, since a few bright pixels can make a shelf above it.
-    is_past_middle = is_blood & (2 * jnp.cumsum(is_blood) >= jnp.sum(is_blood))
-    last = jnp.argmax(is_past_middle | is_fast | (2 * index >= frames))
+    # Up to the blood, and to half the frames, a component goes if that lowers what remains steeply enough.
+    last = jnp.argmax(is_blood | (2 * index >= frames))
     knee = jnp.argmin(jnp.where(index <= last, level + steep * index, jnp.inf))
-    has_tissue = (level[knee] < -_LEAST_CLUTTER_DB) & ~_is_lone_flow(level, shift[0], apart)
-
-    # A last term of the tissue can lie among the blood's first. It goes if the blood has many to spare.
-    past = index - knee
-    is_blood_next = jnp.sum((past >= 0) & (past < 5) & (apart > _TISSUE_SPEED)) >= 4
-    is_stray = (past >= 0) & (past < 2) & (level > level[knee] - _NOISE_SPREAD_DB)
-    is_stray &= (apart < _SHIFTS_APART) & (speed < 2 * _SHIFTS_APART) & is_blood_next & (signals >= knee + 10)
+    has_tissue = (level[knee] < -_LEAST_CLUTTER_DB) & ~_is_lone_flow(parts)
+    is_stray = _is_stray_tissue(parts, knee) & (signals >= knee + 10)  # The blood has many to spare.
     return jnp.where(has_tissue, jnp.max(jnp.where(is_stray, index + 1, knee)), 0)
 
 
-def _is_lone_flow(
-    level: Float[Array, " component"], shift: Float[Array, ""], apart: Float[Array, " component"]
-) -> Bool[Array, ""]:
+def _described(values: Float[Array, " component"], vectors: Complex[Array, "frame component"]) -> _Components:
+    level = 20 * jnp.log10(jnp.maximum(values / jnp.where(values[0] > 0, values[0], 1), _FLOOR))
+    lagged = jnp.sum(vectors[1:] * vectors[:-1].conj(), axis=0)
+    shift, apart = (abs(jnp.angle(each)) / jnp.pi for each in (lagged, lagged * lagged[0].conj()))
+    speed = jnp.arccos(jnp.clip(lagged.real, -1, 1)) / jnp.pi
+    return _Components(level, level - level[-1 - len(level) // 8], shift, apart, speed)
+
+
+def _is_too_fast(parts: _Components, limit: Float[Array, ""]) -> Bool[Array, " component"]:
+    """For tissue. Its faint last terms swing quickly, so only the bright ones are judged by their speed."""
+    frames = len(parts.level)
+    resolution = jnp.minimum(jnp.arange(frames) + 1, 4) / (2 * frames)
+    return (parts.shift > limit) | ((parts.speed > limit + resolution) & (parts.level > -_BLOOD_BELOW_DB))
+
+
+def _is_another_motion(parts: _Components) -> Bool[Array, " component"]:
+    """Than the first component's. A small difference counts if nothing much faster lies beneath it.
+
+    Otherwise it is tissue that moves under a still reflector, and the blood is yet to come.
+    """
+    index, own = jnp.arange(len(parts.level)), jnp.minimum(parts.shift, parts.apart)
+    is_beneath = (index[None] > index[:, None]) & (parts.above_noise > _NOISE_SPREAD_DB)[None]
+    is_faster = is_beneath & (parts.shift[None] > parts.shift[:, None] + _OTHER_MOTION)
+    is_last = (2 * is_faster.sum(axis=1) <= is_beneath.sum(axis=1)) & (parts.level < -_BLOOD_BELOW_DB)
+    return ((own > _SAME_MOTION) & is_last) | ((own > _OTHER_MOTION) & (len(index) <= _SHORT))
+
+
+def _is_lone_flow(parts: _Components) -> Bool[Array, ""]:
     """Whether one brisk, steady motion is all that stands above the noise, so that it hides no blood."""
-    frames = len(level)
-    noise = level[-1 - frames // 8]
-    is_signal = level > noise + _NOISE_SPREAD_DB
-    # In so few frames, the motion's faint last term swings too quickly to show its shift.
-    margin = _NOISE_SPREAD_DB * (2 if frames < 8 else 1)
-    is_alone = jnp.all((apart < _LONE_SPREAD) | (level < noise + margin))
-    return (shift > _LONE_SPEED) & is_alone & (2 * jnp.sum(is_signal) <= frames + 1)
+    is_signal = parts.above_noise > _NOISE_SPREAD_DB
+    is_alone = jnp.all((parts.apart < _SAME_MOTION) | ~is_signal)
+    return (parts.shift[0] > _SLOWEST_LONE_FLOW) & is_alone & (2 * jnp.sum(is_signal) <= len(is_signal) + 1)
+
+
+def _is_stray_tissue(parts: _Components, knee: Int[Array, ""]) -> Bool[Array, " component"]:
+    """A last term of the tissue that lies among the blood's first, and is the only slow one there."""
+    past = jnp.arange(len(parts.level)) - knee
+    is_among_blood = jnp.sum((past >= 0) & (past < 5) & (parts.apart > _TISSUE_SHIFT)) >= 4
+    is_near = (past >= 0) & (past < 2) & (parts.level > parts.level[knee] - _NOISE_SPREAD_DB)
+    return is_among_blood & is_near & (parts.apart < _OTHER_MOTION) & (parts.speed < 2 * _OTHER_MOTION)

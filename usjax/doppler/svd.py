@@ -19,8 +19,6 @@ from usjax.doppler import ensembles
 from usjax.doppler.ensembles import Ensemble, product
 from usjax.doppler.rank import choose_rank
 
-LEAST_FRAMES = 4
-
 
 def svd_filter(
     images: ArrayInput, rank: Number | None = None, *, jointly: bool = False
@@ -40,47 +38,55 @@ def svd_filter(
     >>> bool(abs(svd_filter(still)).max() < 1e-5)
     True
     """
-    return filtered_with_rank(images, rank, jointly=jointly)[0]
-
-
-def filtered_with_rank(
-    images: ArrayInput, rank: Number | None = None, *, jointly: bool = False
-) -> tuple[Complex[Array, "*batch frame z x"], Int[Array, "..."]]:
-    """`svd_filter`, and the rank that it used."""
-    array = _checked(check_array("images", images, "transmit", "frame", "z", "x") if jointly else images)
-    if rank is not None and is_concrete(rank):
-        rank = whole("rank", rank, 0, array.shape[-3] - 1)
-    return _each(array, rank, filtering=True, jointly=jointly)
+    if jointly:
+        check_array("images", images, "transmit", "frame", "z", "x")
+    array = ensembles.checked(images, "the SVD filter")
+    return _filtered(array, checked_rank(array.shape[-3], rank), jointly)
 
 
 def clutter_rank(images: ArrayInput) -> Int[Array, "*batch"]:
     """How many singular components of each `(frame, z, x)` ensemble are tissue: 0 if it has none.
 
     It is the knee at which the singular values, in decibels, stop falling steeply. The knee is sought no
-    further than the first component that is too fast for tissue, or that lies on the blood's plateau,
-    or than half the frames.
+    further than the blood's plateau, or the first component that is too fast for tissue or has another mean
+    Doppler shift, or half the frames.
     """
-    return _each(_checked(images), None, filtering=False)[1]
+    array = ensembles.checked(images, "the SVD filter")
+    ensembles.check_filterable(array.shape[-3])
+    return _ranks(array)
 
 
-def _checked(images: ArrayInput) -> Complex[Array, "..."]:
-    return ensembles.checked(images, "the SVD filter", LEAST_FRAMES, ensembles.MAX_FILTERED_FRAMES)
+def checked_rank(frames: int, rank: Number | None) -> Number | None:
+    ensembles.check_filterable(frames)
+    return whole("rank", rank, 0, frames - 1) if rank is not None and is_concrete(rank) else rank
 
 
-@functools.partial(jax.jit, static_argnames=("filtering", "jointly"))
-def _each(images: Array, rank: Number | None, *, filtering: bool, jointly: bool = False) -> tuple:
-    def one(frames: Array, rank: Number | None) -> tuple[Array | None, Array]:
-        frames = jnp.moveaxis(frames, -3, 0)
-        ensemble = frames.reshape(len(frames), -1)
-        values, vectors = _decomposed(jax.lax.stop_gradient(ensemble))
-        chosen = choose_rank(values, vectors) if rank is None else jnp.asarray(rank, int)
-        if not filtering:
-            return None, chosen
-        kept = jnp.where(jnp.arange(len(frames))[None] >= chosen, vectors, 0)
-        blood = ensembles.transformed(product(kept, kept.conj().T), ensemble)
-        return jnp.moveaxis(blood.reshape(frames.shape), 0, -3), chosen
+def svd_matrix(
+    images: Complex[Array, "*transmit frame z x"], rank: Number | None
+) -> tuple[Complex[Array, "frame frame"], Int[Array, ""]]:
+    """The filter that all these images share, `I − U Uᴴ`, and the rank of `U`."""
+    values, vectors = _decomposed(jax.lax.stop_gradient(_casorati(images)))
+    chosen = choose_rank(values, vectors) if rank is None else jnp.asarray(rank, int)
+    kept = jnp.where(jnp.arange(len(values))[None] >= chosen, vectors, 0)
+    return product(kept, kept.conj().T), chosen
+
+
+@functools.partial(jax.jit, static_argnames="jointly")
+def _filtered(images: Array, rank: Number | None, jointly: bool) -> Array:
+    def one(images: Array, rank: Number | None) -> Array:
+        blood = ensembles.transformed(svd_matrix(images, rank)[0], _casorati(images))
+        return jnp.moveaxis(blood.reshape(len(blood), *images.shape[:-3], *images.shape[-2:]), 0, -3)
 
     return ensembles.for_each(one, (images,), rank, axes=images.ndim - 3 - jointly)
+
+
+@jax.jit
+def _ranks(images: Array) -> Array:
+    return ensembles.for_each(lambda frames: svd_matrix(frames, None)[1], (images,), axes=images.ndim - 3)
+
+
+def _casorati(images: Complex[Array, "*transmit frame z x"]) -> Ensemble:
+    return jnp.moveaxis(images, -3, 0).reshape(images.shape[-3], -1)
 
 
 def _decomposed(ensemble: Ensemble) -> tuple[Float[Array, " component"], Complex[Array, "frame component"]]:

@@ -1,19 +1,36 @@
 """Vector flow from the Doppler shifts of several steering angles."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Complex, Float
 
-from usjax._core.arguments import ArrayInput, Number, check_array, numbers
+from usjax._core.arguments import ArrayInput, Number, check_array, numbers, positive
+from usjax._core.pytree import is_concrete
+from usjax._core.sharding import varying_like
 from usjax.doppler import ensembles
 from usjax.doppler.autocorrelation import Widths, autocorrelation, checked_widths, smoothed
 from usjax.doppler.color import checked_nyquist, phase
+from usjax.geometry import AnyGrid
 
 _DAMPING = 1e-6
 """It leaves no flow across the beam where all the waves come from one direction."""
+_WIDEST_STEP = 0.75
+"""In wavelengths. Columns that are further apart share too little speckle to show its direction."""
+
+
+class WaveCorrelations(NamedTuple):
+    """Means over the frames of each pixel's conjugate times its neighbour.
+
+    Attributes:
+        lagged, across: The neighbour is in the next frame, and in the next column.
+    """
+
+    lagged: Complex[Array, "*transmit z x"]
+    across: Complex[Array, "*transmit z x"]
 
 
 def vector_flow(
@@ -22,11 +39,16 @@ def vector_flow(
     nyquist: Number,
     *,
     smoothing: float | tuple[float, float] = 0.0,
+    grid: AnyGrid | None = None,
+    wavelength: Number | None = None,
 ) -> Float[Array, "*batch z x 2"]:
     """The velocity `v = (vx, vz)` in m/s that best explains each wave's Doppler velocity, `−direction · v`.
 
     `vz` is positive away from the probe, as `z` is. The fit is by least squares, with each wave weighted by
     its `|R(1)|`. Shifts are unwrapped about their mean, so one wave may alias as long as the mean does not.
+
+    A clutter filter takes the slow side of each wave's aperture, which turns the beam. So with a `grid`, each
+    direction is corrected by the phase that the blood's image shows from one column to the next.
 
     Args:
         images: `(..., transmit, frame, z, x)`: each wave's own analytic images, with their clutter removed
@@ -37,6 +59,8 @@ def vector_flow(
         nyquist: From `nyquist_velocity`, at the rate at which each wave repeats.
         smoothing: As in `color_doppler`. Flow across the beam is a small difference of shifts, so it needs
             a few wavelengths.
+        grid, wavelength: Of analytic images. Leave both out for IQ images, which have lost that phase.
+            Columns more than 0.75 λ apart get no correction.
     """
     check_array("images", images, "transmit", "frame", "z", "x")
     array = ensembles.checked(images, "vector flow", 2)
@@ -49,17 +73,46 @@ def vector_flow(
             f"directions must have shape {(waves, *shape, 2)} or {(waves, 2)}, not {beams.shape}"
         )
     beams = jnp.asarray(beams[:, None, None] if beams.ndim == 2 else beams, array.real.dtype)
-    return _vector_flow(array, beams, checked_nyquist(nyquist), checked_widths(smoothing))
+    if (grid is None) != (wavelength is None):
+        raise ValueError("give both the grid and the wavelength, or neither")
+    steps = None
+    if grid is not None and wavelength is not None:
+        if grid.shape != tuple(shape):
+            raise ValueError(f"the grid has shape {grid.shape}, and the images {tuple(shape)}")
+        steps = column_steps(
+            grid, positive("wavelength", wavelength) if is_concrete(wavelength) else wavelength
+        )
+    return _vector_flow(array, beams, steps, checked_nyquist(nyquist), checked_widths(smoothing))
+
+
+def column_steps(grid: AnyGrid, wavelength: Number) -> Float[Array, "z x 2"]:
+    """From each pixel to the next column's, in wavelengths. It is 0 in the last column."""
+    points = jnp.asarray(grid.points())
+    return jnp.diff(points, axis=1, append=points[:, -1:]) / wavelength
+
+
+def wave_correlations(frames: Complex[Array, "frame z x"], scale: Number = 1.0) -> WaveCorrelations:
+    """Those of `frames / scale`."""
+
+    def add(total: Array, frame: Array) -> tuple[Array, None]:
+        frame = frame / scale
+        return total + jnp.pad(frame[:, 1:] * frame[:, :-1].conj(), [(0, 0), (0, 1)]), None
+
+    across = jax.lax.scan(add, varying_like(jnp.zeros_like(frames[0]), frames), frames)[0]
+    return WaveCorrelations(autocorrelation(frames, scale).lagged, across / len(frames))
 
 
 def fitted_vectors(
-    lagged: Complex[Array, "transmit z x"],
+    correlations: WaveCorrelations,
     directions: Float[Array, "transmit #z #x 2"],
+    steps: Float[Array, "z x 2"] | None,
     nyquist: Number,
     widths: Widths,
 ) -> Float[Array, "z x 2"]:
-    """`vector_flow`, from each wave's R(1)."""
-    lagged = smoothed(lagged, widths)
+    """`vector_flow`, from each wave's correlations and the `column_steps`."""
+    if steps is not None:
+        directions = _as_seen(directions, correlations.across, steps[None], widths)
+    lagged = smoothed(correlations.lagged, widths)
     total = abs(lagged).sum(axis=0, keepdims=True)
     lagged = lagged / jnp.where(total > 0, total, 1)
     weights, mean = abs(lagged), lagged.sum(axis=0, keepdims=True)
@@ -75,10 +128,26 @@ def fitted_vectors(
     return solved / (xx * zz - xz**2)[..., None]
 
 
-@functools.partial(jax.jit, static_argnames="widths")
-def _vector_flow(images: Array, directions: Array, nyquist: Number, widths: Widths) -> Array:
-    def one(waves: Array, directions: Array, nyquist: Number) -> Array:
-        lagged = jax.vmap(autocorrelation, (0, None))(waves, ensembles.peak(waves)).lagged
-        return fitted_vectors(lagged, directions, nyquist, widths)
+def _as_seen(
+    directions: Float[Array, "transmit #z #x 2"],
+    across: Complex[Array, "transmit z x"],
+    steps: Float[Array, "1 z x 2"],
+    widths: Widths,
+) -> Float[Array, "transmit z x 2"]:
+    """The directions that give the phase `4π direction · step` which is seen between columns."""
+    expected = 4 * jnp.pi * jnp.sum(directions * steps, axis=-1)
+    excess = phase(smoothed(across * jnp.exp(-1j * expected), widths))[..., None] / (4 * jnp.pi)
+    squares = jnp.sum(steps**2, axis=-1, keepdims=True)
+    is_usable = (squares > 0) & (squares <= _WIDEST_STEP**2)
+    return directions + excess * steps / jnp.where(is_usable, squares, jnp.inf)
 
-    return ensembles.for_each(one, (images,), directions, nyquist, axes=images.ndim - 4)
+
+@functools.partial(jax.jit, static_argnames="widths")
+def _vector_flow(
+    images: Array, directions: Array, steps: Array | None, nyquist: Number, widths: Widths
+) -> Array:
+    def one(waves: Array, directions: Array, steps: Array | None, nyquist: Number) -> Array:
+        correlations = jax.vmap(wave_correlations, (0, None))(waves, ensembles.peak(waves))
+        return fitted_vectors(correlations, directions, steps, nyquist, widths)
+
+    return ensembles.for_each(one, (images,), directions, steps, nyquist, axes=images.ndim - 4)

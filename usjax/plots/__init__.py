@@ -1,7 +1,5 @@
-"""Pictures and movies of images."""
+"""Pictures and movies of images and of blood flow."""
 
-from usjax.plots.flow import save_flow, writing_flow_movie
-from usjax.plots.movies import writing_movie
-from usjax.plots.pictures import draw_bmode, save_bmode
+import lazy_loader
 
-__all__ = ["draw_bmode", "save_bmode", "save_flow", "writing_flow_movie", "writing_movie"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

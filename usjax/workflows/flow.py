@@ -34,8 +34,11 @@ class Doppler:
         frame_rate, center_frequency: In hertz, from the file or the options.
         nyquist: The velocity at which the maps alias, in m/s.
         ranks: What the SVD filter removed from each ensemble. It is empty for the other filters.
+        cutoff: The clutter filter took over half the power of flow slower than this, in m/s along the beam.
+            It is the highest of any ensemble.
         assumed: The parameters that the file does not give, and that were estimated or left at a default.
-        notes: The sentences that the command prints on how the file was read and cut into ensembles.
+        notes: The sentences that the command prints on how the file was read and cut into ensembles, and if
+            the clutter filter left only noise.
     """
 
     files: list[Location]
@@ -45,6 +48,7 @@ class Doppler:
     center_frequency: float
     nyquist: float
     ranks: list[int] = dataclasses.field(repr=False)
+    cutoff: float
     assumed: list[Parameter]
     notes: list[str]
 
@@ -69,7 +73,8 @@ def doppler(
         flow: The clutter filter, the ensembles, and what else to estimate.
         reading: How to read the file.
         grid: Changes to the default grid, whose pixels are λ/2 here, or a grid of your own.
-        processing: The filters, the receive apodization, which is F/1.5 by default here, and the beamformer.
+        processing: The filters, the receive apodization, and the beamformer. By default the aperture is
+            F/1.5 here, times the pitch in wavelengths if that is above 1.
         dynamic_range: Of the pictures' B-mode, in dB.
         on_progress: Called after each frame of a long recording.
     """
@@ -90,13 +95,21 @@ def doppler(
             for draft in stack.enter_context(usjax.io.replacing(*outputs, inputs=files_read(file, reading)))
         ]
         ranks: list[int] = []
-        for maps in flow_maps(frames, plan, nyquist, flow, on_progress):
+        cutoff, noisy = 0.0, 0
+        for maps, slowest, is_noise in flow_maps(frames, plan, nyquist, flow, on_progress):
             ranks += [] if maps.rank is None else maps.rank.tolist()
+            cutoff, noisy = max(cutoff, slowest), noisy + is_noise
             for write in writers:
                 write(maps)
-    notes = frames.notes + plan.notes()
+    count, notes = len(plan.starts), frames.notes + plan.notes()
+    if noisy:
+        where = f" in {noisy} of the {count} ensembles" * (count > 1)
+        notes.append(
+            f"The clutter filter left only noise{where}. Slow motion with nothing brighter in view is "
+            "removed as tissue: to measure it, use `clutter` none"
+        )
     return Doppler(
-        outputs, frames.grid, len(plan.starts), rate, frequency, nyquist, ranks, frames.assumed, notes
+        outputs, frames.grid, count, rate, frequency, nyquist, ranks, cutoff, frames.assumed, notes
     )
 
 

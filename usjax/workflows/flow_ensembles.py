@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Complex, Float, Int
 
-from usjax.doppler import spectra, svd
 from usjax.workflows.flow_options import DopplerOptions
 
 LONGEST_RUN = 256
 """By default, a longer recording is filtered in runs of at most this many frames, which are then averaged."""
 _JITTER = 0.02
-_LEAST_FRAMES = {"svd": svd.LEAST_FRAMES, "polynomial": 3, "highpass": 6, "none": 2}
+_ALIGNMENT = 64
+"""In bytes. On a CPU, JAX uses an array that starts on such a boundary in place, and copies any other."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,15 +48,10 @@ class Schedule:
 def schedule(
     count: int, times: Float[np.ndarray, " frame"] | None, options: DopplerOptions, *, selected: bool = False
 ) -> Schedule:
-    """Refuse too few frames, and uneven or missing times. `selected` says that `frames` chose among them."""
+    """Refuse uneven or missing times. `selected` says that `frames` chose among them."""
     source = "the choice of `frames`" if selected else "the recording"
-    least, job = _LEAST_FRAMES[options.clutter], f"Doppler with `clutter` {options.clutter}"
-    for more, name in [
-        ((options.rank or 0) + 1, f"`rank` {options.rank}"),
-        ((options.degree or 0) + 2, f"`degree` {options.degree}"),
-        (spectra.LEAST_FRAMES * (options.gate_mm is not None), "a spectrogram"),
-    ]:
-        least, job = (more, name) if more > least else (least, job)
+    if count < 2:
+        raise ValueError(f"Doppler needs several frames, and {source} has only {count}")
     if options.ensemble is None:
         runs = math.ceil(count / LONGEST_RUN)
         length = math.ceil(count / runs)
@@ -66,9 +61,6 @@ def schedule(
         if length > count:
             raise ValueError(f"an `ensemble` of {length} frames is longer than {source}, which has {count}")
         starts = np.arange(0, count - length + 1, options.step or length)[:, None]
-    if length < least:
-        holder = f"{source} has" if length == count else "an `ensemble` has"
-        raise ValueError(f"{job} needs at least {least} frames, and {holder} only {length}")
     if times is None:
         raise ValueError(
             "does not give the frame rate, and velocities scale with it: give `frame_rate` in hertz"
@@ -99,7 +91,13 @@ def runs_of(
         for index in range(taken, taken := start + plan.length):
             frame = next(frames)
             if not run.size:
-                run = np.empty((len(frame), plan.length, *frame.shape[1:]), frame.dtype)
+                run = _aligned((len(frame), plan.length, *frame.shape[1:]), frame.dtype)
             if index >= start:
                 run[:, index - start] = frame
         yield run
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)

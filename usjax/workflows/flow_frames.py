@@ -30,7 +30,7 @@ from usjax.workflows.recordings import (
 )
 
 _F_NUMBER = 1.5
-"""The default. A wider aperture shows the blood's grating lobes as flow, and reads velocities low."""
+"""The default up to a pitch of a wavelength. A wider aperture takes in more of the grating lobes."""
 _WIDEST_PITCH = 0.6
 """In wavelengths. Up to it, as in a phased array, the grating lobes lie where the elements hardly hear."""
 _FOR_IMAGES = {"frames", "frame_rate", "center_frequency", "sound_speed"}
@@ -85,10 +85,11 @@ def _from_channels(
     vector: bool,
 ) -> Frames:
     _check_beamformer(processing.beamformer)
-    if processing.f_number is None and processing.beamformer != "least-squares":
-        processing = dataclasses.replace(processing, f_number=_F_NUMBER)
     recording = read_recording(file, reading)
     acquisition, shape = recording.acquisition, recording.channels.shape
+    if processing.f_number is None and processing.beamformer != "least-squares":
+        f_number = _default_f_number(acquisition.probe.pitch / float(acquisition.wavelength))
+        processing = dataclasses.replace(processing, f_number=f_number)
     stated = {each.name: each for each in parameters(recording)}
     _check_stated(stated.get("center frequency"), "center_frequency")
     if recording.times is not None and len(recording.times) > 1:
@@ -144,11 +145,12 @@ def _from_images(file: PathLike, reading: RecordingOptions) -> Frames:
     elif "frame rate" in stated:
         _check_stated(stated["frame rate"], "frame_rate")
     if (frequency := reading.center_frequency) is None:
-        frequency = 1e6 * float(_check_stated(stated.get("center frequency"), "center_frequency").split()[0])
+        _check_stated(stated.get("center frequency"), "center_frequency")
+        frequency = _stored_number(stored.settings, stated, "center_frequency")
     if (speed := reading.sound_speed or stored.settings.get("sound_speed")) is None:
         raise ValueError("does not give the sound speed: give `sound_speed`")
     frequency, speed = FREQUENCY.number("center_frequency", frequency), SPEED.number("sound_speed", speed)
-    _check_aperture(stored.settings, stated.get("pitch"), speed / frequency)
+    _check_aperture(stored.settings, _stored_number(stored.settings, stated, "pitch"), speed / frequency)
     chosen = choose("frames", reading.frames, count)
     stored.check_phase(int(chosen[0]), speed / frequency)
     given = {name: value for name, value in as_written(reading).items() if value is not None}
@@ -168,12 +170,29 @@ def _from_images(file: PathLike, reading: RecordingOptions) -> Frames:
     )
 
 
-def _check_stated(parameter: Parameter | None, option: str) -> str:
-    """Its value, unless that is an estimate, a default or a probe's nominal one."""
+def _default_f_number(pitch: float) -> float:
+    """For a `pitch` in wavelengths. The array aliases past `sin φ = 1 / (2 · pitch)`, and this stays within
+    two thirds of that."""
+    return round(_F_NUMBER * max(1.0, pitch), 1)
+
+
+def _stored_number(
+    settings: Mapping[str, object], stated: Mapping[str, Parameter], name: str
+) -> float | None:
+    """In SI units. The images of usjax 0.1.0 have it only as printed text."""
+    if isinstance(value := settings.get(name), int | float):
+        return value
+    if (printed := stated.get(name.replace("_", " "))) is None:
+        return None
+    number, unit = printed.value.split()
+    return float(number) * {"MHz": 1e6, "mm": 1e-3}[unit]
+
+
+def _check_stated(parameter: Parameter | None, option: str) -> None:
+    """Refuse an estimate, a default or a probe's nominal value."""
     if parameter is None or parameter.is_assumed or parameter.source.startswith("preset"):
         name = option.replace("_", " ").replace("center", "centre")
         raise ValueError(f"does not give the {name}, and velocities scale with it: give `{option}` in hertz")
-    return parameter.value
 
 
 def _check_beamformer(name: object) -> None:
@@ -181,17 +200,15 @@ def _check_beamformer(name: object) -> None:
         raise ValueError("the `beamformer` dmas doubles the echoes' phase, and so every velocity: use das")
 
 
-def _check_aperture(settings: Mapping[str, object], pitch: Parameter | None, wavelength: float) -> None:
+def _check_aperture(settings: Mapping[str, object], pitch: float | None, wavelength: float) -> None:
     """Refuse images from the whole aperture of an array with grating lobes. Least squares models those."""
     if pitch is None or settings.get("f_number") is not None or settings.get("beamformer") == "least-squares":
         return
-    if (
-        "f_number" in settings
-        and (share := 1e-3 * float(pitch.value.split()[0]) / wavelength) > _WIDEST_PITCH
-    ):
+    if "f_number" in settings and (share := pitch / wavelength) > _WIDEST_PITCH:
         raise ValueError(
             "its images are from the whole aperture, whose grating lobes show as flow "
-            f"at a pitch of {share:.2f} λ: give the channel data, or beamform with `f_number` {_F_NUMBER}"
+            f"at a pitch of {share:.2f} λ: give the channel data, "
+            f"or beamform with `f_number` {_default_f_number(share)}"
         )
 
 

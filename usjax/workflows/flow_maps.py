@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Complex, Float, Int
+from jaxtyping import Bool, Complex, Float, Int
 
 from usjax import doppler
 from usjax._core.arguments import Number
+from usjax.doppler import clutter, ensembles, response, spectra, svd
 from usjax.doppler.autocorrelation import Autocorrelation, Widths, autocorrelation
 from usjax.doppler.color import moments
-from usjax.doppler.svd import filtered_with_rank
-from usjax.doppler.vectors import fitted_vectors
+from usjax.doppler.vectors import WaveCorrelations, column_steps, fitted_vectors, wave_correlations
 from usjax.geometry import Grid, PolarGrid
 from usjax.io.flow import Flow, Spectra
 from usjax.workflows.flow_ensembles import Schedule, runs_of
@@ -25,84 +25,120 @@ from usjax.workflows.reporting import OnProgress, Progress
 
 _SMOOTHING, _VECTOR_SMOOTHING = 1.0, 4.0
 """The defaults, in wavelengths."""
+_REGION_WAVELENGTHS, _REGION_PIXELS = 4.0, 8.0
+"""The least width of a region in which flow is told from noise."""
+_ROUNDING = 1e-9
+"""Of the strongest echo's power. Data with no noise leaves less than this in place of noise."""
 _QUICK_FRAMES = 64
 """No progress is shown for so few."""
 
 
-class _Filter(NamedTuple):
-    clutter: str
-    rank: int | None
-    degree: int | None
-    cutoff: float
-    frame_rate: float
+class Mapped(NamedTuple):
+    """One ensemble.
 
-    def __call__(
-        self, images: Complex[Array, "*view frame z x"]
-    ) -> tuple[Complex[Array, "*view frame z x"], Array | None]:
-        if self.clutter == "svd":
-            return filtered_with_rank(images, self.rank, jointly=images.ndim > 3)
-        if self.clutter == "polynomial":
-            return doppler.polynomial_filter(images, self.degree), None
-        if self.clutter == "highpass":
-            return doppler.highpass_filter(images, self.cutoff, self.frame_rate), None
-        return images, None
+    Attributes:
+        cutoff: In m/s, the fastest flow that the clutter filter took half the power of.
+        is_noise: Whether it left nothing else.
+    """
+
+    flow: Flow
+    cutoff: float
+    is_noise: bool
+
+
+class _Filter(NamedTuple):
+    """The matrix of a fixed filter. With none, it is the SVD filter of this rank."""
+
+    matrix: Float[np.ndarray | Array, "frame frame"] | None
+    rank: Number | None = None
+
+    def fitted(self, images: Complex[Array, "*view frame z x"]) -> tuple[Array, Array | None]:
+        return svd.svd_matrix(images, self.rank) if self.matrix is None else (jnp.asarray(self.matrix), None)
 
 
 class _Means(NamedTuple):
     """What is averaged over the runs of an ensemble."""
 
     blood: Autocorrelation
+    tones: Autocorrelation
     unfiltered_power: Float[Array, "z x"]
-    lagged_by_view: Complex[Array, "view z x"] | None
+    by_view: WaveCorrelations | None
+
+
+class _Estimates(NamedTuple):
+    color: doppler.ColorDoppler
+    vectors: Float[Array, "z x 2"] | None
+    cutoff: Float[Array, ""]
+    has_flow: Bool[Array, ""]
 
 
 def flow_maps(
     frames: Frames, plan: Schedule, nyquist: float, options: DopplerOptions, on_progress: OnProgress
-) -> Iterator[Flow]:
+) -> Iterator[Mapped]:
     """One ensemble after another, each with the part of the spectrogram that is new."""
     grid, wavelength = frames.grid, frames.sound_speed / frames.center_frequency
-    widths = tuple(
+    widths = [
         _widths(grid, wavelength * default if options.smoothing_mm is None else 1e-3 * options.smoothing_mm)
         for default in (_SMOOTHING, _VECTOR_SMOOTHING)
-    )
-    cutoff = options.cutoff or plan.frame_rate / 20
-    remove = _Filter(options.clutter, options.rank, options.degree, cutoff, plan.frame_rate)
-    gate = None if options.gate_mm is None else _Gate(options.gate_mm, options.gate_size_mm, grid, nyquist)
+    ]
+    rows, columns = _widths(grid, wavelength * _REGION_WAVELENGTHS)
+    widths.append((max(rows, _REGION_PIXELS), max(columns, _REGION_PIXELS)))
+    steps = None if frames.directions is None else column_steps(grid, wavelength)
+    remove, gate = _chosen_filter(options, plan), None
+    if options.gate_mm is not None:
+        ensembles.check_frames(plan.length, "a spectrogram", spectra.LEAST_FRAMES)
+        gate = _Gate(options.gate_mm, options.gate_size_mm, grid, nyquist)
     runs = runs_of(_counted(frames.images(), plan.end, on_progress), plan)
     for starts in plan.starts.tolist():
-        sums, scale, ranks, spectra = None, 1.0, [], []
+        sums, scale, ranks, pieces = None, 1.0, [], []
         for start in starts:
             run = next(runs)
             if sums is None:  # The scale keeps the squares within float32.
                 scale = float(max(abs(frame.view(frame.real.dtype)).max() for frame in run[0])) or 1.0
             # It must finish before the next run takes this one's array.
-            means, rank, gated = jax.block_until_ready(_measured(run, scale, remove, gate and gate.pixels))
-            sums = means if sums is None else jax.tree.map(jnp.add, sums, means)
+            means, rank, gated = jax.device_get(_measured(run, scale, remove, gate and gate.pixels))
+            sums = means if sums is None else jax.tree.map(np.add, sums, means)
             ranks += [] if rank is None else [int(rank)]
             if gate is not None:
-                spectra.append(gate.new_spectra(gated, scale, plan.times[start : start + plan.length]))
+                pieces.append(gate.new_spectra(gated, scale, plan.times[start : start + plan.length]))
         assert sums is not None
-        color, vectors = _estimated(sums, frames.directions, nyquist, widths)
+        found = _estimated(sums, frames.directions, steps, nyquist, len(starts), plan.length, tuple(widths))
         blood, whole = (
             scale**2 / len(starts) * np.asarray(each, float)[None]
             for each in (sums.blood.power, sums.unfiltered_power)
         )
         if not np.isfinite(blood).all():
             raise ValueError("its frames differ too much in level to be averaged: give an `ensemble`")
-        vx, vz = (None, None) if vectors is None else np.moveaxis(np.asarray(vectors)[None], -1, 0)
-        yield Flow(
+        vx, vz = (
+            (None, None) if found.vectors is None else np.moveaxis(np.asarray(found.vectors), -1, 0)[:, None]
+        )
+        flow = Flow(
             grid,
             nyquist,
             times=np.array([plan.times[starts[0] : starts[-1] + plan.length].mean()]),
-            velocity=np.asarray(color.velocity)[None],
-            variance=np.asarray(color.variance)[None],
+            velocity=np.asarray(found.color.velocity)[None],
+            variance=np.asarray(found.color.variance)[None],
             power=blood,
             envelope=np.sqrt(whole).astype(np.float32),
             vx=vx,
             vz=vz,
             rank=np.array([max(ranks)]) if ranks else None,
-            spectra=Spectra.joined(spectra),
+            spectra=Spectra.joined(pieces),
         )
+        cutoff, has_flow = float(found.cutoff), bool(found.has_flow) and blood.max() > _ROUNDING * whole.max()
+        yield Mapped(flow, cutoff, is_noise=cutoff > 0 and not has_flow)
+
+
+def _chosen_filter(options: DopplerOptions, plan: Schedule) -> _Filter:
+    """Before any frame is formed, so that a filter which does not fit the ensembles is refused at once."""
+    if options.clutter == "svd":
+        return _Filter(None, svd.checked_rank(plan.length, options.rank))
+    if options.clutter == "polynomial":
+        return _Filter(clutter.polynomial_matrix(plan.length, options.degree))
+    if options.clutter == "highpass":
+        cutoff = options.cutoff or plan.frame_rate / 20
+        return _Filter(clutter.highpass_matrix(plan.length, cutoff, plan.frame_rate))
+    return _Filter(np.eye(plan.length))
 
 
 class _Gate:
@@ -125,7 +161,7 @@ class _Gate:
         self.pixels = np.flatnonzero(distances <= max(self.place[2] / 2, distances.min()))
 
     def new_spectra(
-        self, blood: Complex[Array, "frame 1 pixel"], scale: float, times: Float[np.ndarray, " frame"]
+        self, blood: Complex[np.ndarray, "frame 1 pixel"], scale: float, times: Float[np.ndarray, " frame"]
     ) -> Spectra:
         """Those of one run that no earlier, overlapping run has given."""
         power, velocities, frames = jax.device_get(doppler.spectrogram(blood, self.nyquist))
@@ -141,28 +177,52 @@ def _counted(images: Iterator[np.ndarray], total: int, on_progress: OnProgress) 
         yield image
 
 
-@functools.partial(jax.jit, static_argnames="remove")
+@jax.jit
 def _measured(
     run: Complex[Array, "view frame z x"], scale: Number, remove: _Filter, gate: Int[Array, " pixel"] | None
 ) -> tuple[_Means, Array | None, Array | None]:
     """The means of one run over `scale`, the SVD filter's rank, and the blood's signal in the gate."""
-    compound = run[0] if len(run) == 1 else run.sum(axis=0)
-    blood, rank = remove(compound)
+    views, frames, *shape = run.shape
+    compound = run.reshape(frames, *shape) if views == 1 else run.sum(axis=0)
+    (matrix, rank), ensemble = remove.fitted(compound), compound.reshape(frames, -1)
+    blood = ensembles.of_transformed(autocorrelation, matrix / scale, ensemble)
     by_view = None
-    if len(run) > 1:
-        by_view = jax.vmap(autocorrelation, (0, None))(remove(run)[0], scale).lagged
-    gated = None if gate is None else blood.reshape(len(blood), 1, -1)[..., gate] / scale
-    return _Means(autocorrelation(blood, scale), autocorrelation(compound, scale).power, by_view), rank, gated
+    if views > 1:
+        shared = remove.fitted(run)[0] / scale
+
+        def correlations(view: Array) -> WaveCorrelations:
+            return wave_correlations(
+                ensembles.transformed(shared, view.reshape(frames, -1)).reshape(view.shape)
+            )
+
+        by_view = jax.lax.map(correlations, run)
+    gated = None if gate is None else ensembles.transformed(matrix / scale, ensemble[:, gate])[:, None]
+    blood = jax.tree.map(lambda each: each.reshape(shape), blood)
+    return (
+        _Means(blood, response.response(matrix), autocorrelation(compound, scale).power, by_view),
+        rank,
+        gated,
+    )
 
 
 @functools.partial(jax.jit, static_argnames="widths")
 def _estimated(
-    means: _Means, directions: Array | None, nyquist: Number, widths: tuple[Widths, ...]
-) -> tuple[doppler.ColorDoppler, Array | None]:
-    color = moments(means.blood, nyquist, widths[0])
-    if directions is None or means.lagged_by_view is None:
-        return color, None
-    return color, fitted_vectors(means.lagged_by_view, directions, nyquist, widths[1])
+    sums: _Means,
+    directions: Array | None,
+    steps: Array | None,
+    nyquist: Number,
+    runs: Number,
+    frames: Number,
+    widths: tuple[Widths, ...],
+) -> _Estimates:
+    """`widths` are those for colour, for vectors, and for telling flow from noise."""
+    velocity, variance = moments(sums.blood, nyquist, widths[0])
+    color = doppler.ColorDoppler(response.unbiased(velocity / nyquist, sums.tones) * nyquist, variance)
+    vectors = None
+    if directions is not None and sums.by_view is not None:
+        vectors = fitted_vectors(sums.by_view, directions, steps, nyquist, widths[1])
+    has_flow = response.has_flow(sums.blood, sums.tones, frames, widths[2])
+    return _Estimates(color, vectors, response.cutoff(sums.tones, runs) * nyquist, has_flow)
 
 
 def _widths(grid: Grid | PolarGrid, metres: float) -> Widths:
