@@ -67,10 +67,10 @@ class _Shot(NamedTuple):
 class _Source(NamedTuple):
     """The bin that each point of the image's spectrum comes from, and its gain and phase on the way."""
 
-    below: Int[Array, "Kz Kx"]
-    fraction: Float[Array, "Kz Kx"]
-    weight: Float[Array, "Kz Kx"]
-    turns: Float[Array, "Kz Kx"]
+    below: Int[Array, "*plane"]
+    fraction: Float[Array, "*plane"]
+    weight: Float[Array, "*plane"]
+    turns: Float[Array, "*plane"]
 
 
 def frequencies(samples: int) -> Float[np.ndarray, " bin"]:
@@ -98,10 +98,10 @@ def image_spectrum(
                 channels, receiver, listed, (RATE * depth, RATE * width), jnp.int32(len(shots))
             )
     # The count of shots done stays on the device, so that the loop copies nothing to it.
-    state, on_device = _blank((RATE * depth, RATE * width)), jax.device_put(listed)
+    state, on_device = _blank((RATE * width, RATE * depth)), jax.device_put(listed)
     for _ in shots:
         state = _add_shot(state, channels, receiver, on_device)
-    return state[0]
+    return state[0].T
 
 
 @functools.partial(quick_jit, static_argnums=0)
@@ -118,22 +118,21 @@ def _wavenumbers(
 
 @functools.partial(quick_jit, donate_argnums=0)
 def _add_shot(
-    state: tuple[Complex[Array, "Kz Kx"], Int[Array, ""]],
+    state: tuple[Complex[Array, "Kx Kz"], Int[Array, ""]],
     channels: Float[Array, "transmit element sample"],
     receiver: Receiver,
     shots: Float[Array, "shot 5"],
 ) -> tuple[Array, Array]:
-    """For an accelerator: the whole plane at once."""
+    """For an accelerator: the whole plane at once. Kz is last, so neighbouring threads read nearby bins."""
     spectrum, number = state
-    shot, (Kz, Kx) = _Shot(*shots[number]), _wavenumbers(spectrum.shape)
+    shot, (Kz, Kx) = _Shot(*shots[number]), _wavenumbers(spectrum.shape[::-1])
     echoes, hiss = _transformed(
         jnp.stack([_echoes(channels, receiver, shot), _hiss(receiver, shot, number)]), receiver
     )
-    heard = (echoes + hiss * receiver.noise_band[None]).T
-    across = phasor(-jnp.outer(receiver.positions, Kx))
-    table = jax.lax.complex(*complex_product(parts_of(heard), across.real, across.imag))
-    found = _source(Kz[:, None], Kx[None], receiver, shot)
-    return spectrum + found.weight * _read(table, found) * phasor(found.turns), number + 1
+    heard, across = echoes + hiss * receiver.noise_band[None], phasor(-Kx[:, None] * receiver.positions[None])
+    table = jax.lax.complex(*complex_product(parts_of(across), heard.real, heard.imag))
+    found = _source(Kz[None], Kx[:, None], receiver, shot)
+    return spectrum + found.weight * _read(table, found, axis=1) * phasor(found.turns), number + 1
 
 
 @functools.partial(jax.jit, static_argnums=3)
@@ -175,7 +174,7 @@ def _sum_by_tiles(
 
                 # A CPU vectorises these stages only when they are apart.
                 found, cos, sin = isolated(locate)
-                real, imag = isolated(lambda: [_read(table, found) for table in tables])
+                real, imag = isolated(lambda: [_read(table, found, axis=0) for table in tables])
                 part = isolated(
                     lambda: (
                         spectrum[row, strip] + jnp.stack([real * cos - imag * sin, real * sin + imag * cos])
@@ -235,7 +234,7 @@ def _transformed(traces: Float[Array, "*batch sample"], receiver: Receiver) -> C
     return spectra * jax.lax.broadcast_to_rank(centring, traces.ndim)
 
 
-def _source(Kz: Float[Array, "Kz 1"], Kx: Float[Array, "1 Kx"], receiver: Receiver, shot: _Shot) -> _Source:
+def _source(Kz: Float[Array, "_ _"], Kx: Float[Array, "_ _"], receiver: Receiver, shot: _Shot) -> _Source:
     (start, width, edge, steepest), angle = receiver.numbers, shot.angle
     samples, bins = len(receiver.gate), len(receiver.noise_band)
     along = jnp.maximum(Kx * jnp.sin(angle) + Kz * jnp.cos(angle), 1e-3)
@@ -250,7 +249,7 @@ def _source(Kz: Float[Array, "Kz 1"], Kx: Float[Array, "1 Kx"], receiver: Receiv
 
     apodization = by_platform(
         cpu=lambda: jax.lax.cond(edge > 0, windowed, lambda: _sinc(width * sine)),
-        accelerator=lambda: jnp.where(edge > 0, windowed(), jnp.sinc(width * sine)),
+        accelerator=lambda: jnp.where(edge > 0, windowed(), _sinc(width * sine)),
     )
     fade = jnp.clip((steepest - sine) / FADE, 0, 1)
     weight = apodization * fade**2 * (3 - 2 * fade)
@@ -263,16 +262,17 @@ def _source(Kz: Float[Array, "Kz 1"], Kx: Float[Array, "1 Kx"], receiver: Receiv
 
 
 def _sinc(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """Of x ≥ 0, without XLA's sine, which is slow on a CPU."""
+    """Of x ≥ 0, without XLA's sine, which is slow."""
     x = jnp.maximum(x, 1e-6)
     return phasor(x / 2).imag / (np.pi * x)
 
 
-def _read(table: Inexact[Array, "bin Kx"], found: _Source) -> Inexact[Array, "Kz Kx"]:
-    columns = table.shape[1]
-    first = (found.below - 1) * columns + jnp.arange(columns)[None]
-    taps = enumerate(fourier.taps(found.fraction))
-    return added(tap * take(table.ravel(), first + n * columns) for n, tap in taps)
+def _read(table: Inexact[Array, "_ _"], found: _Source, axis: int) -> Inexact[Array, "*plane"]:
+    """Interpolate between the bins, which lie along `axis`. The table's other axis is Kx."""
+    strides = table.shape[1], 1
+    starts = strides[1 - axis] * jax.lax.broadcasted_iota(jnp.int32, found.below.shape, 1 - axis)
+    taps = enumerate(fourier.taps(found.fraction), -1)
+    return added(tap * take(table.ravel(), starts + (found.below + n) * strides[axis]) for n, tap in taps)
 
 
 @quick_jit
