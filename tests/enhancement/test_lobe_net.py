@@ -33,7 +33,10 @@ def test_the_wide_bank_passes_echoes_far_from_the_stated_frequency(down):
 
 def test_the_loss_is_its_formula():
     target, source = speckle(0), 2 * speckle(1)
+    for each in (target, source):
+        each[60:64] *= 6  # A needle.
     prediction = source * np.geomspace(0.02, 3, 97, dtype="f")
+    images = prediction, target, source
 
     def level(image, sigma, *floors_db):
         """In float64, on the grid of σ/2."""
@@ -45,14 +48,37 @@ def test_the_loss_is_its_formula():
             power = (weights @ power / weights.sum(axis=1, keepdims=True)).T
         return 10 * np.log10(power + sum(10 ** (floor / 10) for floor in floors_db))
 
-    expected = float(envelope_error(prediction, target, pixel=PIXEL, source=source, tissue_db=-18)) ** 2
-    expected += 3 * np.mean((level(prediction, 2, -40) - level(target, 2, -40)) ** 2)
+    def surroundings(level):
+        blurred = (
+            ndimage.gaussian_filter(each, 8, mode="constant", truncate=7) for each in (level, level**0)
+        )
+        return np.divide(*blurred)
+
+    faults = 0
     for sigma, margin in (2, 1), (0.75, 2):
-        ours, *others = (level(each, sigma, -40, -30) for each in (prediction, target, source))
+        ours, *others = (level(each, sigma, -40, -30) for each in images)
         allowed = np.clip(ours, np.min(others, axis=0) - margin, np.max(others, axis=0) + margin)
-        expected += 7 * np.mean((ours - allowed) ** 2)
-    found = enhancement_error(prediction, target, source, pixel=PIXEL, level_weight=3, fault_weight=7)
-    assert found == pytest.approx(np.sqrt(expected), rel=1e-4)
+        faults += np.mean((ours - allowed) ** 2)
+    stands_out = np.interp(np.min([each - surroundings(each) for each in others], axis=0), [3, 5], [0, 1])
+    erasure = np.mean(stands_out * np.maximum(np.min(others, axis=0) - 0.5 - ours, 0) ** 2)
+
+    powers = (np.abs(np.array(images, "D")) ** 2 + 1e-4)[:, :128, :96].reshape(3, 4, 32, 4, 24)
+    means, bmodes = powers.mean((2, 4)), 10 * np.log10(powers)
+    deviations = np.sqrt(bmodes.var((2, 4)) + 4)
+    is_clear = 1 / (1 + (means[2] / means[1] / 10**0.7) ** 3)
+    is_tissue = 1 / (1 + np.exp(-(bmodes[1].mean((1, 3)) + 17) / 2))
+    wash = np.mean((2 * is_clear + 0.7 * is_tissue) * np.log(deviations[0] / deviations[1]) ** 2)
+
+    terms = [
+        float(envelope_error(prediction, target, pixel=PIXEL, source=source, texture_weight=500)) ** 2,
+        3 * np.mean((level(prediction, 2, -40) - level(target, 2, -40)) ** 2),
+        7 * faults,
+        70 * erasure,
+        500 * wash,
+    ]
+    assert min(terms) > 2e-3 * sum(terms)  # So that each is checked.
+    weights = {"level_weight": 3, "fault_weight": 7, "texture_weight": 500}
+    assert enhancement_error(*images, pixel=PIXEL, **weights) == pytest.approx(np.sqrt(sum(terms)), rel=1e-4)
 
 
 def test_a_grey_wash_is_priced_over_hidden_tissue_and_not_in_a_cyst():
@@ -76,3 +102,14 @@ def test_blanked_margins_are_blank_in_both_images_and_get_no_noise():
         np.testing.assert_array_equal(kept, np.outer(kept.any(axis=1), kept.any(axis=0)))
         assert 0 < kept.mean() < 1
     assert (ones == 1).all()
+
+
+def test_a_random_gain_varies_with_depth_alone_and_is_the_same_in_both_images():
+    settings = {"augmentation.crop": [], "augmentation.flip": False, "augmentation.gain_db": 5}
+    task = EnhancerTask(load_config(overrides=settings), pairs.examples(), pairs.setup())
+    rng, ones = np.random.default_rng(0), np.ones(pairs.setup().grid.shape, "f")
+    crops = [task.prepare({"input": ones, "target": ones}, rng) for _ in range(20)]
+    before, after = (20 * np.log10([crop[name] for crop in crops]) for name in ("input", "target"))
+    np.testing.assert_array_equal(before, after)
+    assert not np.ptp(before, axis=2).any() and np.ptp(before, axis=1).all()
+    assert 4 < np.abs(before).max() <= 5

@@ -9,7 +9,13 @@ from usjax.workflows import Recipe
 def test_the_paper_preset_is_the_papers():
     config = load_config(preset="paper")
     assert (config.batch, config.length(16_077)) == (16, 20_097)  # 20 epochs
-    assert config.augmentation.model_dump() == {"crop": (), "flip": False, "noise_db": None, "blank": 0.0}
+    assert config.augmentation.model_dump() == {
+        "crop": (),
+        "flip": False,
+        "noise_db": None,
+        "blank": 0.0,
+        "gain_db": 0.0,
+    }
     assert config.model.model_dump(exclude={"remat"}) == {
         "name": "unet",
         "width": 16,

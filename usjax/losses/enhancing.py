@@ -95,7 +95,7 @@ def _other_terms(
         coarse, fine = (
             [_power_sum(each, floor_db + _STRUCTURE_DB) for each in both] for both in (coarse, fine)
         )
-        faults = _faults(*coarse, margin=1) + _faults(*fine, margin=2) + 10 * _erasure(*fine)
+        faults = _faults(coarse, margin=1) + _faults(fine, margin=2) + 10 * _erasure(*fine)
         return (
             weights.level * level + weights.fault * faults + weights.texture * _wash(images, floor_db, pixel)
         )
@@ -103,7 +103,8 @@ def _other_terms(
     return on_each_device(terms, images, weights, floor_db, reference, axes=images[0].ndim - 2)
 
 
-def _faults(ours: Level, target: Level, source: Level, margin: float) -> Float[Array, "..."]:
+def _faults(levels: list[Level], margin: float) -> Float[Array, "..."]:
+    ours, target, source = levels
     outside = jnp.maximum(jnp.minimum(target, source) - ours, ours - jnp.maximum(target, source))
     return _mean(jax.nn.relu(outside - margin) ** 2)
 

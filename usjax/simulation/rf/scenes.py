@@ -178,7 +178,7 @@ def _add_grating(canvas: Canvas) -> None:
     In some, the points alternate in sign, so that nothing comes straight back.
     """
     rng = canvas.rng
-    spacing = log_uniform(rng, 0.6, rng.choice([4, 12]))
+    spacing = log_uniform(rng, 0.6, rng.choice([4.0, 12.0]))
     if rng.random() < 0.15:  # The wires of a test object.
         spacing = rng.uniform(12, 40)
     turn = rng.choice([0, np.pi / 2, rng.uniform(0, np.pi)], p=[0.5, 0.1, 0.4])
