@@ -134,8 +134,9 @@ class PairBuilder(Builder, skip_registration=True):  # type: ignore[call-arg]
     def describe(self, folder: Location) -> Record:
         survey, acquisition = self.survey, self.survey.acquisition
         (input_map, target_map), speed = self._maps, float(acquisition.sound_speed)
+        setup = Setup(acquisition.probe, speed, survey.grid, input_map, target_map)
         waves = len(acquisition.transmits)
-        save_setup(folder, Setup(acquisition.probe, speed, survey.grid, input_map, target_map, waves=waves))
+        save_setup(folder, dataclasses.replace(setup, waves=waves, processing=survey.processing))
         rows = [row for split in self.generation.rows.values() for row in split]
         indices = {row["name"]: index for index, row in enumerate(rows)}
         splittings: dict[str, dict[str, list[int]]] = {config.name: {} for config in self.configs}

@@ -1,5 +1,6 @@
 """Pairs from many simulated probes, or from simulations of the probe in one recording."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -123,7 +124,8 @@ class SimulatedProbes(Builder):
         return sum(probes.values()) + bool(self._frames), 4 * scenes * each * math.prod(self._tile)
 
     def describe(self, folder: Location) -> Record:
-        save_setup(folder, setup_of(rig_of(self._recording) if self._recording else None))
+        setup = setup_of(rig_of(self._recording) if self._recording else None)
+        save_setup(folder, dataclasses.replace(setup, processing=self._processing))
         if self._frames:
             self.on_note(f"{len(self._frames)} of the recording's own frames are among the training pairs")
         return {}

@@ -180,6 +180,7 @@ def test_pairs_take_the_filters_and_the_aperture_and_a_descriptors_own_files(tmp
             on_note=notes.append,
         )
         setup = load_setup(dataset.folder)
+        assert vars(setup.processing) == {"band": (4e6, 6e6), "tgc": None, "f_number": 2.0, "window": "hann"}
         return dataset.splits["train"][0]["target"] * setup.target_map, setup.grid
 
     first, grid = target()

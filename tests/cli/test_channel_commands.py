@@ -1,5 +1,6 @@
 """The commands, run in this process unless the process itself is under test."""
 
+import dataclasses
 import json
 import os
 import re
@@ -17,7 +18,10 @@ import usjax
 from tests.io import writers
 from tests.io.scenes import POINT, WAVELENGTH, Scene
 from tests.io.test_readers import FIXTURES
+from usjax.beamforming.processing import Processing
 from usjax.cli import main
+from usjax.enhancement import open_model
+from usjax.io.models import save_enhancer
 from usjax.pairs.like import recording_digest
 from usjax.workflows import GridOptions, choose_grid
 
@@ -318,6 +322,20 @@ def test_enhance_takes_beamforms_options_and_each_command_says_what_it_assumed(r
     assert both["input"]["points"][0] == pytest.approx(plain["points"][0], rel=1e-3) != both["points"][0]
     before, after = (each["points"][0]["lateral_fwhm_mm"] for each in (both["input"], both))
     assert f"{before:.2f} / {after:.2f}" in run("measure enhanced.h5 --point-mm 2.1,12")
+
+
+def test_enhance_forms_the_image_as_the_models_training_data_was(run, tmp_path):
+    writers.must(tmp_path / "a.mat", Scene(elements=64, angles=(0.0,)))
+    model, trained = open_model(None), Processing(band=(2e6, 6e6), tgc=3.0, f_number=2.0, window="hann")
+    save_enhancer(
+        tmp_path, dataclasses.replace(model, setup=dataclasses.replace(model.setup, processing=trained))
+    )
+    assert open_model(tmp_path).setup.processing == trained
+    options = "--band 2000000 6000000 --tgc 1 --f-number 2 --window hann"
+    run(f"beamform a.mat {NEAR} {options} -o formed.h5")
+    assert options in " ".join(run(f"enhance a.mat {NEAR} --model . --tgc 1 -o enhanced.h5").split())
+    with h5py.File("formed.h5") as formed, h5py.File("enhanced.h5") as enhanced:
+        np.testing.assert_array_equal(enhanced["input"], formed["image"])
 
 
 def test_info_describes_a_cine_and_asks_for_a_descriptor_of_raw_samples(run, fails, tmp_path):

@@ -15,6 +15,7 @@ from jaxtyping import Float, PyTree
 
 from usjax._core.records import Record
 from usjax.acquisition import Acquisition
+from usjax.beamforming.processing import PLAIN, Processing
 from usjax.geometry import Grid, PlaneWaves, Probe
 from usjax.io.containers.opening import open_tree
 from usjax.io.containers.tree import Tree
@@ -39,7 +40,8 @@ class Setup:
     """How a dataset's images were formed. Each was divided by its map, so that speckle reads 0 dB.
 
     A dataset from many probes has a `scope`, the range of those probes. Each example then has its own `view`,
-    `probe` is only nominal, and the maps are 1. `waves` is the number of plane waves in each target.
+    `probe` is only nominal, and the maps are 1. `waves` is the number of plane waves in each target, and
+    `processing` holds the filters and the receive apodization of every image.
     """
 
     probe: Probe
@@ -49,6 +51,7 @@ class Setup:
     target_map: Float[np.ndarray, "z x"]
     scope: Scope | None = None
     waves: int = TARGET_WAVES
+    processing: Processing = PLAIN
 
     @property
     def pixel(self) -> tuple[float, float]:
@@ -218,6 +221,7 @@ def _positive_pair(tree: Tree, name: str) -> tuple[float, float]:
 
 def _write_setup(file: h5py.File, setup: Setup) -> None:
     fields = {name: value for name, value in vars(setup).items() if value is not None}
+    file.attrs["processing"] = json.dumps(vars(fields.pop("processing")))
     file.update(vars(fields.pop("probe")) | vars(fields.pop("grid")) | fields)
 
 
@@ -233,7 +237,13 @@ def _read_setup(tree: Tree) -> Setup:
         tree.array("target_map").astype(np.float32),
         Scope(*map(tuple, tree.array("scope").tolist())) if "scope" in tree else None,
         int(tree.number("waves")) if "waves" in tree else TARGET_WAVES,
+        _processing(str(tree["processing"])) if "processing" in tree else PLAIN,
     )
+
+
+def _processing(text: str) -> Processing:
+    fields = json.loads(text)
+    return Processing(**fields | {"band": fields["band"] and tuple(fields["band"])})
 
 
 @contextlib.contextmanager

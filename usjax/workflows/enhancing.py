@@ -10,6 +10,7 @@ import numpy as np
 
 import usjax
 from usjax import enhancement
+from usjax.beamforming.processing import PLAIN
 from usjax.enhancement.requirements import plane_angles
 from usjax.geometry import Grid, PolarGrid
 from usjax.io.channels.summary import Parameter, assumptions
@@ -54,7 +55,7 @@ class Enhanced:
         transmits_in_file: How many the file has.
         normalization: How the images were normalised, for a network that needs it.
         assumed: The parameters that the file does not give, and that were estimated or left at a default.
-        notes: The sentences that the command prints on how the file was read, and on options that harm.
+        notes: The sentences that the command prints on how the file was read and the image was formed.
     """
 
     files: list[Location]
@@ -89,14 +90,17 @@ def enhance(
         network: If the model was trained with a network of your own: that module, or `"module:Class"`.
         reading: How to read the file.
         grid: Changes to the default grid, or a grid of your own.
-        processing: The filters and the receive apodization of the image that is enhanced.
+        processing: The filters and the receive apodization of the image that is enhanced. Those that you
+            leave at their defaults are taken from the model's training data.
         dynamic_range: Of the picture, in dB.
         on_progress: Called after each block of frames.
     """
     check_option("dynamic_range", dynamic_range, DynamicRange)
     outputs = with_picture(out, (*HDF5_SUFFIXES, *PICTURE_SUFFIXES))
-    recording, forming = read_recording(file, reading), BeamformerOptions(**vars(processing))
-    enhancer = enhancement.open_enhancer(model, network)
+    recording, enhancer = read_recording(file, reading), enhancement.open_enhancer(model, network)
+    setup = enhancer.model.setup
+    given, processing = processing, processing.over(setup.processing if setup else PLAIN)
+    forming = BeamformerOptions(**vars(processing))
     inputs = [*files_read(file, reading), model, model and locate(model) / MODEL_FILE]
     with contextlib.ExitStack() as stack:
         stack.enter_context(usjax.io.concerning(file))
@@ -155,6 +159,7 @@ def enhance(
                 panels = dict(zip(titles, images[0], strict=True))
                 for draft in filter(is_picture, drafts):
                     usjax.plots.save_bmode(draft, panels, grid, dynamic_range=dynamic_range)
+    inherited = f"The image was formed as the model's training data was: {shlex.join(processing.as_flags())}"
     return Enhanced(
         outputs,
         grid,
@@ -163,7 +168,7 @@ def enhance(
         transmits_in_file=recording.transmits_in_file,
         normalization=enhancer.normalization(acquisition, grid),
         assumed=assumptions(recording),
-        notes=reading_notes(recording) + cautions,
+        notes=reading_notes(recording) + ([inherited] if processing != given else []) + cautions,
     )
 
 

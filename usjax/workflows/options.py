@@ -13,6 +13,7 @@ from usjax.workflows.declaring import Help, OptionError, Options
 
 if TYPE_CHECKING:  # Importing it would add a sixth to the time of `usjax --help`.
     import usjax.io.urls
+    from usjax.beamforming.processing import Processing
 
 PathLike: TypeAlias = Union[str, os.PathLike, "usjax.io.urls.Url"]
 Selection: TypeAlias = int | slice | Sequence[int]
@@ -193,6 +194,10 @@ class ProcessingOptions(Options):
             raise OptionError("it must be above zero", "f_number")
         if self.f_number is None and self.window != "tukey":
             raise OptionError(f"`window` {self.window} needs an `f_number`")
+
+    def over(self, trained: "Processing") -> "ProcessingOptions":
+        """The options that a model was `trained` with, except those that are changed here."""
+        return ProcessingOptions(**vars(trained) | {name: vars(self)[name] for name in self._changed()})
 
     def as_settings(self) -> dict[str, object]:
         """Those that were changed, as a dataset's settings."""

@@ -15,7 +15,7 @@ from usjax._core.records import Record
 from usjax.enhancement import Method, open_enhancer, open_model
 from usjax.enhancement.own_network import fixed_noise
 from usjax.io.locations import Location
-from usjax.io.models import Enhancer, References, Sampling, Setup, save_enhancer
+from usjax.io.models import TARGET_WAVES, Enhancer, References, Sampling, Setup, save_enhancer
 from usjax.metrics.similarity import RANGE_DB
 from usjax.models.view import View
 from usjax.training import scoring
@@ -57,6 +57,7 @@ class EnhancerTask:
             raise ValueError(f"{config.data.name} has a grid of its own: leave out data.pixel")
         self.config, self.setup, self._own_loss, self._survey = config, setup, loss, Survey(examples)
         self.architecture = config.model.model_dump()
+        self._target_waves = setup.waves if setup else TARGET_WAVES
         self._sampling = None
         if setup is None:
             self._sampling = (
@@ -145,8 +146,8 @@ class EnhancerTask:
             name: images[name][tuple(window)][:, ::side] / np.float32(polarity * reference)
             for name, reference in self.references._asdict().items()
         }
-        if most := self.config.augmentation.gain_db:  # As a scanner's TGC sliders would.
-            sliders = rng.uniform(-most, most, 3)
+        if span := self.config.augmentation.gain_db:  # As a scanner's TGC sliders would.
+            sliders = rng.uniform(-span, span, 3)
             gain = 10 ** (np.interp(np.linspace(0, 2, len(images["input"])), [0, 1, 2], sliders) / 20)
             images = {name: image * gain.astype(np.float32)[:, None] for name, image in images.items()}
         if (most := self.config.augmentation.noise_db) is not None:
@@ -186,14 +187,16 @@ class EnhancerTask:
         return {
             **scoring.compare_levels(prediction, batch["target"], self._pixel),
             **compare(*images[1:]),
-            "compound_errors": scoring.compound_errors(batch, self._pixel),
+            "compound_errors": scoring.compound_errors(batch, self._pixel, self._target_waves),
             PICTURE: (255 * shades).astype(jnp.uint8),
         }
 
     def summarize(self, measures: Arrays) -> dict[str, float]:
         means = {name: float(np.mean(each)) for name, each in measures.items() if name != "compound_errors"}
         if "compound_errors" in measures:  # A subclass may measure other things.
-            means["waves"] = scoring.waves_worth(measures["level_error"], measures["compound_errors"])
+            means["waves"] = scoring.waves_worth(
+                measures["level_error"], measures["compound_errors"], self._target_waves
+            )
         return means
 
     def export(self, params: Params, workdir: Path) -> None:
