@@ -54,3 +54,23 @@ def test_random_phantoms_differ_and_span_a_wide_range():
     assert abs(np.corrcoef(np.sign(phantoms[:2]).reshape(2, -1))[0, 1]) < 0.02
     levels = 10 * np.log10((phantoms[:, :576, :120].reshape(8, 72, 8, 30, 4) ** 2).mean(axis=(2, 4)))
     assert np.ptp(np.percentile(levels, [1, 99])) > 55
+
+
+PHASED = usjax.Probe.linear(elements=32, pitch=2.5e-4, center_frequency=3e6)
+STEERING = np.radians(np.linspace(-30, 30, 7))
+
+
+@pytest.mark.parametrize(
+    "waves",
+    [
+        usjax.PlaneWaves(STEERING),
+        usjax.DivergingWaves(-8e-3 * np.stack([np.sin(STEERING), np.cos(STEERING)], axis=1)),
+    ],
+)
+def test_the_side_of_a_sector_is_as_bright_as_its_middle_with_an_f_number(waves):
+    acquisition, angles = usjax.Acquisition(PHASED, waves, 12e6), np.radians([0, 35])
+    phantom = point_phantom(0.025 * np.stack([np.sin(angles), np.cos(angles)], axis=1))
+    channels = usjax.simulate(phantom, acquisition, 500)
+    grid = usjax.PolarGrid(angles, np.linspace(0.024, 0.026, 21))
+    middle, side = np.abs(usjax.beamform(channels, acquisition, grid, f_number=1.5, analytic=True)).max(0)
+    assert abs(20 * np.log10(side / middle)) < 1

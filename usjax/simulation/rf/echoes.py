@@ -1,9 +1,11 @@
 """`simulate`: channel data from a phantom."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Inexact
+from jaxtyping import Float, Inexact
 
 from usjax._core.arguments import Number, instance, whole
 from usjax._core.limits import MAX_SAMPLES
@@ -11,6 +13,8 @@ from usjax._core.pytree import is_concrete
 from usjax.acquisition import Acquisition, check_acquisition
 from usjax.beamforming import measurement
 from usjax.beamforming.compounding import listened_to
+from usjax.geometry import DivergingWaves, PlaneWaves
+from usjax.geometry.delayed import Rays
 from usjax.signal import pulse_filter, time_gain
 from usjax.simulation.rf.phantoms import Phantom
 from usjax.simulation.rf.physics import Physics
@@ -36,7 +40,7 @@ def simulate(
         physics: With it, each element radiates a spreading wave, with the attenuation, aberration and other
             effects that it sets. Without it, the model is the transpose of beamforming: each scatterer
             returns a Gaussian pulse, scaled by its reflectivity, the element's directivity and the transmit
-            beam's amplitude.
+            beam's amplitude. Plane or diverging waves that sweep a sector each reach only their part of it.
         key: For the noise.
         noise_db: The level of noise in the probe's band, relative to the echoes' RMS before any TGC.
         method: "das" sums over scatterers, "spectral" over plane waves, and "auto" picks the faster.
@@ -53,12 +57,44 @@ def simulate(
     if noise_db is not None and is_concrete(noise_db) and not abs(noise_db) <= 300:
         raise ValueError(f"noise_db must lie between -300 and 300 dB, not {noise_db}")
     if physics is None:
-        echoes = measurement(acquisition, phantom.grid, samples, method=method).forward(phantom.reflectivity)
+        echoes = _ideal(phantom, acquisition, samples, method)
     else:
         echoes = record(
             scatter(phantom, acquisition, samples, physics, method), acquisition, samples, physics
         )
     return amplify(echoes, acquisition, key, noise_db, physics.time_gain if physics else 0.0)
+
+
+def _ideal(
+    phantom: Phantom, acquisition: Acquisition, samples: int, method: str
+) -> Inexact[Array, "transmit element sample"]:
+    """The transpose of beamforming, with edges to the waves wherever an F-number makes up for them."""
+    model = measurement(acquisition, phantom.grid, samples, method=method)
+    waves, is_sector = acquisition.transmits, acquisition.aperture_follows_beam
+    is_fan = isinstance(waves, PlaneWaves | DivergingWaves) and len(waves) > 1
+    if not is_fan or (is_concrete(is_sector) and not is_sector):
+        return model.forward(phantom.reflectivity)
+    coverage = _coverage(acquisition, jnp.asarray(phantom.grid.points()).reshape(-1, 2))
+    coverage = jnp.where(is_sector, coverage, 1).reshape(-1, *phantom.grid.shape)
+    echoes = [
+        dataclasses.replace(model, acquisition=acquisition.select(wave)).forward(
+            phantom.reflectivity * coverage[wave]
+        )
+        for wave in range(len(waves))
+    ]
+    return jnp.concatenate(echoes, axis=-3)
+
+
+@jax.jit
+def _coverage(acquisition: Acquisition, points: Float[Array, "point 2"]) -> Float[Array, "transmit point"]:
+    """1 between the rays from the ends of a flat array. The slope of its delays gives their directions."""
+    positions = acquisition.probe.positions
+    left, right = positions[positions[:, 0].argmin()], positions[positions[:, 0].argmax()]
+    starts = jnp.stack([left, (left + right) / 2, right])
+    paths, sines = jax.jvp(acquisition.transmits.arrival, [starts], [jnp.zeros_like(starts).at[:, 0].set(1)])
+    x, z = (jnp.broadcast_to(axis, paths.shape) for axis in starts.T)
+    rays = Rays(x, z, paths, sines, jnp.sqrt(jnp.maximum(1 - sines**2, 1e-6)))
+    return jnp.asarray(rays.beam(points, acquisition.wavelength).coverage())
 
 
 def amplify(
