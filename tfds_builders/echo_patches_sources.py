@@ -120,6 +120,10 @@ class Cines(FromFiles, frozen=True):
         files = [file for cine in cines for file in (entries(cine) if cine.is_dir() else [cine])]
         return files + ([table] if (table := self._table()) else [])
 
+    def stamps(self) -> list:
+        """With the rule's wording, so that labels which an earlier rule gave are made again."""
+        return super().stamps() + ([] if self._table() else [patches.CONSISTENCY])
+
     def subjects(self) -> dict[str, list[dict[Path, list[Row]]]]:
         everyone = cines_by_subject(self.folder("cines"), self._table())
         order = np.random.default_rng(self.seed).permutation(len(everyone))

@@ -67,6 +67,19 @@ def test_consistency_tells_moving_speckle_from_noise(cines, tmp_path, two_sizes)
     assert {each["subject"] for each in examples} == {b"train-0", b"validation-0", b"test-0"}
 
 
+def test_stationary_clutter_is_not_labelled_trackable(two_sizes):
+    """From the left: dark tissue that slides, grey noise, and bright clutter over faint moving tissue."""
+    rng = np.random.default_rng(0)
+    tissue, clutter = texture(rng, (110, 80)) // 3, texture(rng, (100, 80)) // 4 + 170
+    slid = [tissue[index : index + 100] for index in range(4)]
+    frames = np.stack(
+        [np.hstack([each, texture(rng, (100, 80)) // 3 + 85, clutter + each // 4]) for each in slid]
+    )
+    examples = list(labels.by_consistency(frames, np.ones((100, 240), bool), rng, 50))
+    trackable = np.array([each["target"].mean() for each in examples if each["label"]])
+    assert len(trackable) == 25 and trackable.max() < 170 and (trackable < 85).mean() > 0.85
+
+
 def test_a_table_labels_the_windows_that_it_names(cines, tmp_path):
     rows = [
         f"{name},1,40,{column},12,{column < 80:d}" for name in ("ada", "bob", "cy") for column in (30, 120)

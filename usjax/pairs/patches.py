@@ -25,7 +25,10 @@ TRIED = 96
 
 _LIMITS = f"at most {TRACKABLE_PX:g} px is trackable, at least {UNTRACKABLE_PX:g} px is not"
 TRUE_ERROR = f"a rule: block matching's mean error against the true motion, over {STEPS} steps; {_LIMITS}"
-CONSISTENCY = f"a rule: how far block matching ends from its start, {STEPS} steps on and back; {_LIMITS}"
+CONSISTENCY = (
+    f"a rule: how far block matching ends from its start, {STEPS} steps on and back; {_LIMITS}; "
+    f"a window that never moves over {TRACKABLE_PX:g} px is left out"
+)
 
 Example = dict[str, np.ndarray | int]
 
@@ -90,20 +93,26 @@ def by_true_error(heart: SimulatedHeart, rng: np.random.Generator, count: int) -
 def by_consistency(
     frames: np.ndarray, sector: np.ndarray, rng: np.random.Generator, count: int
 ) -> Iterator[Example]:
-    """Up to `count` examples from clips all through a cine."""
+    """Up to `count` examples from clips all through a cine.
+
+    A window that never leaves its start is in neither class. It ends there whether it is tissue at rest, or
+    stationary clutter that hides moving tissue.
+    """
     distinct = distinct_frames(frames, sector)
     if len(distinct) <= STEPS:
         raise ValueError(f"has {len(distinct)} distinct frames, and labelling needs {STEPS + 1}")
     starts = rng.permutation(len(distinct) - STEPS)[: -(-count // 50)]
     for start, share in zip(starts, np.array_split(np.arange(count // 2), len(starts)), strict=True):
         clip = frames[distinct[start : start + STEPS + 1]]
-        centres, errors = rng.choice(np.argwhere(sector), len(SIZES) * TRIED), []
+        centres, distances = rng.choice(np.argwhere(sector), len(SIZES) * TRIED), []
         for size, origin in zip(SIZES, np.split(centres, len(SIZES)), strict=True):
-            moved = np.zeros(origin.shape)
+            path = [np.zeros(origin.shape)]
             for before, after in itertools.pairwise([*clip, *clip[-2::-1]]):
-                moved += _shifts(before, after, origin + np.nan_to_num(moved), size)
-            errors.append(np.linalg.norm(moved, axis=-1))
-        yield from _balanced(clip, sector, centres, np.concatenate(errors), rng, 2 * len(share))
+                path.append(path[-1] + _shifts(before, after, origin + np.nan_to_num(path[-1]), size))
+            distances.append(np.linalg.norm(path, axis=-1))
+        away = np.concatenate(distances, axis=1)
+        is_still = away.max(axis=0) <= TRACKABLE_PX
+        yield from _balanced(clip, sector, centres, away[-1], rng, 2 * len(share), ~is_still)
 
 
 def _balanced(
@@ -113,11 +122,13 @@ def _balanced(
     errors: np.ndarray,
     rng: np.random.Generator,
     count: int,
+    is_eligible: np.ndarray | bool = True,
 ) -> Iterator[Example]:
     """Equally many trackable and untrackable examples, so that a subject's look says nothing of the label."""
     # The sector's edge matches itself perfectly, and is not speckle.
     parts = zip(np.split(centres, len(SIZES)), SIZES, strict=True)
     inside = np.concatenate([cut_windows(sector, part, size).all(axis=(1, 2)) for part, size in parts])
+    inside &= is_eligible
     classes = [np.flatnonzero(inside & kind) for kind in (~(errors < UNTRACKABLE_PX), errors <= TRACKABLE_PX)]
     each = min(count // 2, *map(len, classes))
     for label, members in enumerate(classes):
