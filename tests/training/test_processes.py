@@ -1,5 +1,6 @@
 """Runs that are killed, shared between real processes, and moved between them."""
 
+import functools
 import json
 import os
 import shutil
@@ -53,7 +54,7 @@ def test_two_hosts_match_one_and_stop_resume_and_refuse_together(whole, compiled
     expected = workers.log(whole)
     del expected[3]["validation"]
     chex.assert_trees_all_close(workers.log(tmp_path / "0"), expected, rtol=1e-4)
-    assert not (tmp_path / "1").exists()
+    assert [file.name for file in (tmp_path / "1").iterdir()] == [runs.KEEPER]
     for index in (0, 1):
         # Step 3 is under way at the signal. Step 4 carries it, and is read once step 5 is under way.
         assert (tmp_path / f"stopped-{index}").read_text() == "5"
@@ -102,9 +103,27 @@ def test_the_furthest_copy_of_a_run_goes_on_whichever_host_has_it(restarted, cas
 
 def test_the_other_hosts_disk_is_left_alone(restarted):
     root, reports, _ = restarted
-    assert not list((root / "moved/0").iterdir())
+    assert [file.name for file in (root / "moved/0").glob("*/*")] == [runs.KEEPER]
     assert len(workers.log(root / "stale/0/run")) == 2
     assert "at step 2, not 4" in reports[0]["stale"]["notes"][-1]
+
+
+@pytest.mark.parametrize(
+    ("disk", "keeper", "step"), [("start_from/1", 0, 0), ("moved/0", 1, 0), ("stale/0", 1, 2)]
+)
+def test_a_run_whose_machine_has_left_is_not_started_again(restarted, tmp_path, disk, keeper, step):
+    workdir = shutil.copytree(restarted[0] / disk / "run", tmp_path / "run")
+    again = functools.partial(train, toy.Regression(), toy.dataset(), toy.config(steps=6), workdir)
+    with pytest.raises(ValueError, match=f"kept on what was then host {keeper} .* from step {step} instead"):
+        again(on_step=pytest.fail)
+    shutil.copytree(restarted[2] / "6", workdir, dirs_exist_ok=True)
+    assert len(again(on_step=pytest.fail)) == 6
+
+
+@pytest.mark.parametrize("disk", ["start_from/0", "shared/1"])
+def test_a_keeper_whose_run_never_began_starts_it(restarted, tmp_path, disk):
+    shutil.copy(restarted[0] / disk / "run" / runs.KEEPER, tmp_path)
+    assert len(train(toy.Regression(), toy.dataset(), toy.config(steps=1), tmp_path)) == 1
 
 
 @pytest.mark.parametrize(

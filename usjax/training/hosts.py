@@ -1,6 +1,6 @@
 """Several processes that train one model. Each is a host. With one process, nothing here communicates.
 
-One host alone reads and writes the workdir, so the hosts need no shared disk.
+One host alone keeps the run, so the hosts need no shared disk.
 """
 
 import json

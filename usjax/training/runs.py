@@ -15,6 +15,8 @@ VERSION = 2
 """Version 2 adds the `task`, and divides the pairs by the references there."""
 RECORD, CONFIG, LOG, CHECKPOINTS = "run.json", "config.toml", "metrics.jsonl", "checkpoints"
 TRAINED_ON, BOARD, MANIFEST = "trained_on.json", "tensorboard", "last_checkpoint.json"
+KEEPER = "keeper.json"
+"""On every host of a job: which of them keeps the run."""
 KEPT = "kept-step-"
 """With a step's number, the folder of a model and a log that training would have replaced."""
 

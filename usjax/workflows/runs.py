@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import jax
+
 from tfds_builders.store import data_root
 from usjax import training
 from usjax.enhancement import Network
@@ -87,6 +89,8 @@ def with_data(
     if data is not None:
         return with_dataset(config, data), data
     folder, fingerprint = finding.data_of(workdir, config) if workdir else (None, None)
+    if workdir and not fingerprint and jax.process_count() > 1 and hosts.is_leader():
+        on_note(f"No host has a run in {workdir}, so a new one starts, and {hosts.name()} keeps it")
     config = config.changed({"data.dir": str(data_root(config.data.dir or folder))})
     data = open_dataset(
         config.data.name, config.data.dir, fingerprint, on_progress=on_progress, on_note=on_note
