@@ -222,6 +222,8 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
                 self._put_new_in_place(held)
                 if afresh:
                     remove(home / WORK)
+                elif not self._is_current(limit):
+                    self._bring_back_kept(held)
                 if afresh or not self._is_current(limit):
                     self._start(config, [] if afresh else folders.stored_in(home), held)
                     self._build()
@@ -256,7 +258,9 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
                 delattr(self, name)
 
     def _is_current(self, limit: int | None) -> bool:
-        stored = self.stored()
+        return self._is_as_asked(self.stored(), limit)
+
+    def _is_as_asked(self, stored: Stored | None, limit: int | None) -> bool:
         return bool(
             stored
             and self.builder_config.name in stored.fingerprints
@@ -272,7 +276,15 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
     def _put_new_in_place(self, held: Lease) -> None:
         if new := Stored.at(self.configs[0] / NEW):
             held.check()
-            folders.put_in_place(new, self.configs, bool(self.source) or new.is_cut_short, self.on_note)
+            folders.put_in_place(new, self.configs, self.on_note)
+
+    def _bring_back_kept(self, held: Lease) -> None:
+        """Put in place a dataset that an earlier build moved aside, if it is the one now asked for."""
+        for kept in filter(folders.is_kept, folders.stored_in(self.configs[0])):
+            if self._is_as_asked(kept, None) and all(each.name in kept.fingerprints for each in self.configs):
+                folders.move(kept.folder, self.configs[0] / NEW)
+                self._put_new_in_place(held)
+                return
 
     def _start(self, config: tfds.download.DownloadConfig, earlier: list[Stored], held: Lease) -> None:
         work, (tasks, size) = Work.reusing(self.configs[0] / WORK, earlier), self.workload()

@@ -19,7 +19,7 @@ from tfds_builders.generating import refusal_of
 from usjax._core.records import Record
 from usjax.beamforming.processing import PLAIN, Processing
 from usjax.io.channels.levelling import level
-from usjax.io.datasets.stored import SPLITTINGS, Example
+from usjax.io.datasets.stored import LABELS, SPLITTINGS, Example
 from usjax.io.errors import FileError
 from usjax.io.locations import Location
 from usjax.io.models import Setup, load_setup, save_setup
@@ -245,4 +245,5 @@ def _normalized(
         return made
     pair = made.examples[0]["pair"] / maps
     row = {**item.labels, "echogenicity": images.echogenicity(pair), **made.rows[0]}
-    return Made([{**item.labels, **dict(zip(IMAGES, pair, strict=True))}], [row])
+    labels = {key: value for key, value in item.labels.items() if key in LABELS}
+    return Made([labels | dict(zip(IMAGES, pair, strict=True))], [row])

@@ -14,6 +14,7 @@ from tfds_builders.base import BuilderConfig
 from tfds_builders.pairs import PairBuilder, Survey
 from usjax.beamforming.processing import PLAIN, Processing
 from usjax.io.archives import is_remote
+from usjax.io.datasets.pseudonyms import example_name, subject_codes
 from usjax.io.locations import locate
 from usjax.pairs import maps
 from usjax.pairs.geometry import Geometry, Pixels
@@ -59,8 +60,8 @@ class RecordedRf(PairBuilder):
         ),
     )
     LABELS: ClassVar = {
-        "name": tfds.features.Text(doc="The file's path within the source, `#`, and the frame's number."),
-        "subject": tfds.features.Text(doc="Who or what was imaged."),
+        "name": tfds.features.Text(doc="A code for the file, `#`, and the frame's number."),
+        "subject": tfds.features.Text(doc="A code for who or what was imaged."),
     }
     ABOUT: ClassVar = {"license": "That of the recordings that it was built from."}
 
@@ -83,11 +84,12 @@ class RecordedRf(PairBuilder):
         subjects = {file.member.name: subject_of(file.member.name, settings.subject) for file in files}
         named = {split: getattr(settings, split) for split in SHARES}
         splits = split_subjects(set(subjects.values()), named, settings.seed)
+        codes, config = subject_codes(subjects.items()), self.builder_config.name
         examples = [
             item
             for file in files
             for subject in [subjects[file.member.name]]
-            for item in self._items(file, {"subject": subject}, {self.builder_config.name: [splits[subject]]})
+            for item in self._items(file, {"subject": codes[subject]}, {config: [splits[subject]]})
         ]
         grid, first = shared_grid(files, settings), files[0]
         if speckle:
@@ -119,7 +121,7 @@ class RecordedRf(PairBuilder):
         read = functools.partial(read_frame, file.member, file.stamp, self.settings.load)
         return [
             Item(
-                {"name": f"{file.member.name}#{frame}"} | labels,
+                {"name": example_name(file.member.name, frame), "file": file.member.name} | labels,
                 file.stamp,
                 functools.partial(read, frame),
                 splits,

@@ -55,15 +55,19 @@ def build_probes(data):
         store.build("simulated_probes", data, {"train": 2, "validation": 1, "test": 0, "scenes": 2})
 
 
+def build_recorded(sources, data, **options):
+    store.build(
+        "recorded_rf", data, GRID | {"maps": str(sources / "gel")}, source=sources / "mine", **options
+    )
+
+
 def build_all(sources, data, **options):
     corpus = GRID | {"elements": epfl.ELEMENTS}
     if "remove_offsets" in invivo_rf.Corpus.model_fields:  # The release has no such setting, and keeps them.
         corpus["remove_offsets"] = False
     with mock.patch.object(simulated_rf, "simulated", simulated.noise):
         store.build("invivo_rf", data, corpus, source=sources / "epfl", **options)
-        store.build(
-            "recorded_rf", data, GRID | {"maps": str(sources / "gel")}, source=sources / "mine", **options
-        )
+        build_recorded(sources, data, **options)
         store.build("simulated_rf", data, simulated.TINY | {"train": 2}, **options)
 
 

@@ -92,6 +92,7 @@ def test_only_what_changed_is_made_again(source, data, beamformed):
     assert new.fingerprint != old.fingerprint and len(beamformed) == 4
     assert not np.array_equal(new.splits["validation"][1]["input"], before)
 
+    shutil.rmtree(store.load("invivo_rf", data, old.fingerprint).folder)  # It has the same phantom.
     next(new.folder.glob("*phantom*")).write_bytes(b"cut short")
     assert build(data, source).splits["phantom"][0]["volunteer"] == 0 and len(beamformed) == 5
     assert {row["volunteer"] for row in build(data, source, {"validation": 2}).splits["validation"].rows} == {
@@ -275,6 +276,17 @@ def test_a_smaller_source_keeps_the_old_data_for_its_runs_and_for_reuse(source, 
     )
     (source / "aside").rename(source / "volunteer_004.zip")
     assert (build(data, source).fingerprint, len(beamformed)) == (old.fingerprint, 0)
+
+
+def test_every_variant_stays_for_the_runs_on_any_of_its_splittings(published, data):
+    variants = [fingerprints(data)]
+    for seed in 1, 2:  # It changes only the splittings by region.
+        build(data, published, {"seed": seed})
+        variants.append(fingerprints(data))
+    assert len({tuple(each) for each in variants}) == 3
+    for variant in variants:
+        for name, fingerprint in zip(InvivoRf.builder_configs, variant, strict=True):
+            assert store.load(f"invivo_rf/{name}", data, fingerprint).fingerprint == fingerprint
 
 
 def test_the_last_digits_of_the_images_do_not_strand_a_run(published, built, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import json
 import shutil
 import threading
 
@@ -14,6 +15,7 @@ from tests.builders import epfl
 from tests.builders.test_invivo import brightest
 from tfds_builders import store
 from usjax import workflows
+from usjax.evaluation import echogenicity
 from usjax.io.locations import file_sizes, locate
 from usjax.io.models import load_setup
 from usjax.training.interface import marks_of
@@ -45,7 +47,12 @@ def build(folder, settings=(), **options):
 
 
 def subjects(dataset):
-    return {split: {example["subject"] for example in source} for split, source in dataset.splits.items()}
+    """The first folders of the files of each subject, by split."""
+    found = {split: {} for split in dataset.splits}
+    for split, source in dataset.splits.items():
+        for example, row in zip(source, source.rows, strict=True):
+            found[split].setdefault(example["subject"], set()).add(row["file"].partition("/")[0])
+    return {split: sorted("+".join(each) for each in held.values()) for split, held in found.items()}
 
 
 def test_every_frame_is_an_example_and_no_subject_is_in_two_splits(folder):
@@ -59,10 +66,12 @@ def test_every_frame_is_an_example_and_no_subject_is_in_two_splits(folder):
     assert [len(subjects(dataset)[split]) for split in ("train", "validation", "test")] == [2, 1, 1]
     examples = {example["name"]: example for source in dataset.splits.values() for example in source}
     assert len(examples) == 10
+    index = json.loads((dataset.folder / "examples.json").read_text())
+    codes = {row["file"]: row["name"].partition("#")[0] for rows in index.values() for row in rows}
     setup = load_setup(dataset.folder)
     assert setup.waves == len(ACQUISITION.transmits) != 87
     for frame, point in enumerate(POINTS):
-        example = examples[f"ann/deeper/b.h5#{frame}"]
+        example = examples[f"{codes['ann/deeper/b.h5']}#{frame}"]
         assert np.linalg.norm(brightest(example["target"], setup.grid) - point) < 0.1e-3
         alone = usjax.beamform(epfl.echoes(*point)[2:], ACQUISITION.select(2), setup.grid)
         np.testing.assert_allclose(example["input"] * setup.input_map, alone, atol=1e-3)
@@ -71,8 +80,23 @@ def test_every_frame_is_an_example_and_no_subject_is_in_two_splits(folder):
 
 def test_subjects_by_name_and_by_pattern(folder):
     dataset = build(folder, {"subject": "^.", "test": ["a", "b"], "validation": [], "frame_step": 2})
-    assert subjects(dataset) == {"test": {"a", "b"}, "train": {"c", "d"}}
-    assert dataset.splits["train"].names == ("cy/a.h5#0", "di/a.h5#0")
+    assert subjects(dataset) == {"test": ["ann", "bo"], "train": ["cy", "di"]}
+    assert [row["file"] for row in dataset.splits["train"].rows] == ["cy/a.h5", "di/a.h5"]
+    assert all(name.endswith("#0") for name in dataset.splits["train"].names)
+
+
+def test_only_the_index_names_a_person_and_a_new_subject_renames_nobody(folder, beamformed):
+    (folder / "cy").rename(folder / "Lovelace")
+    (folder / "di" / "a.h5").rename(folder / "di" / "Lovelace.h5")
+    settings = {"test": ["ann"], "validation": ["bo"]}
+    dataset = build(folder, settings)
+    naming = [file.name for file in dataset.folder.iterdir() if b"Lovelace" in file.read_bytes()]
+    assert naming == ["examples.json"]
+    train = dataset.splits["train"]
+    assert "Lovelace" not in str([marks_of(train), list(train), echogenicity.table(dataset)])
+    save(folder / "Ada" / "a.h5", [epfl.noise(3)])
+    beamformed.clear()
+    assert build(folder, settings).splits["train"].names[1:] == train.names and len(beamformed) == 1
 
 
 def test_iq_data_on_the_default_grid_with_simulated_maps(tmp_path):

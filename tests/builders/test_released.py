@@ -1,6 +1,7 @@
 """Datasets that release 0.1.0 stored open whole, and the same settings still give the same data."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 from unittest import mock
@@ -10,9 +11,12 @@ import pytest
 import tensorflow_datasets as tfds
 
 from tests.builders import epfl, released
+from tests.training.released import make
 from tfds_builders import pairs, store
-from tfds_builders.recorded_rf import RecordedRf
+from usjax.io.datasets import pseudonyms
 from usjax.pairs import random_tiles
+from usjax.training import runs
+from usjax.training.interface import marks_of
 
 
 @pytest.fixture
@@ -22,25 +26,29 @@ def expected(tmp_path, monkeypatch):
     with tarfile.open(released.ARCHIVE) as archive:
         archive.extractall(filter="data")
     released.write_sources(Path("sources"))
-    return json.loads(Path("data/contents.json").read_text())
+    contents = json.loads(Path("data/contents.json").read_text())
+    for (example,) in contents["recorded_rf"]["splits"].values():  # Its names are now read as codes.
+        code = pseudonyms.code(f"{example['subject']}/a.h5")
+        example |= {"name": f"{code}#0", "subject": f"subject-{code}"}
+    return contents
 
 
-def test_they_open_and_are_not_built_again(expected, monkeypatch):
-    monkeypatch.setattr(RecordedRf, "VERSION", tfds.core.Version("1.0.0"))
-    released.build_all(Path("sources"), "data", on_progress=pytest.fail)
+def test_they_open_and_are_not_built_again(expected):
+    with mock.patch.object(released, "build_recorded"):  # It has a new version.
+        released.build_all(Path("sources"), "data", on_progress=pytest.fail)
     store.build("echo_patches/pickles", "data", source="sources", on_progress=pytest.fail)
     assert released.contents("data") == expected and len(expected) == len(released.NAMES)
     source = tfds.data_source("invivo_rf/back", split="test_back", data_dir="data")
     assert source[0]["name"].decode() == expected["invivo_rf/back"]["splits"]["test_back"][0]["name"]
 
 
-def test_a_new_build_has_the_same_fingerprints_and_examples_in_the_same_order(expected, monkeypatch):
-    monkeypatch.setattr(RecordedRf, "VERSION", tfds.core.Version("1.0.0"))  # It is part of the fingerprint.
+def test_a_new_build_has_the_same_fingerprints_and_examples_in_the_same_order(expected):
     released.build_all(Path("sources"), "new")
     store.build("echo_patches/pickles", "new", source="sources")
     for name, dataset in released.contents("new").items():
         before = expected.pop(name)
-        assert (dataset["fingerprint"], [*dataset["splits"]]) == (before["fingerprint"], [*before["splits"]])
+        assert [*dataset["splits"]] == [*before["splits"]]
+        assert (dataset["fingerprint"] == before["fingerprint"]) == (name != "recorded_rf")  # A new version.
         for split, examples in dataset["splits"].items():
             for new, old in zip(examples, before["splits"][split], strict=True):
                 numbers = {key: pytest.approx(old[key], rel=1e-4) for key in old if type(old[key]) is float}
@@ -71,6 +79,18 @@ def test_recordings_are_read_again_beside_the_version_that_earlier_readers_made(
     old = store.load("recorded_rf", "data", expected["recorded_rf"]["fingerprint"])
     assert (old.folder.name, new.folder.name) == ("1.0.0", "2.0.0")
     assert old.splits["train"][0]["name"] == new.splits["train"][0]["name"]
+
+
+def test_a_released_run_knows_its_recordings_by_their_codes_and_passes_on_no_name(expected):
+    stored = json.loads(Path("data/recorded_rf/subject/1.0.0/examples.json").read_text())
+    shutil.unpack_archive(make.ARCHIVE, "runs")
+    run = Path("runs/unet")
+    (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"data": "0" * 64}))
+    (run / "trained_on.json").write_text(json.dumps([row["name"] for row in stored["train"]]))
+    splits, seen = store.load("recorded_rf", "data").splits, runs.trained_on(run)
+    assert [name for name, source in splits.items() if marks_of(source)[0] & seen] == ["train"]
+    assert "a.h5" not in str([seen, *map(marks_of, splits.values())])
+    assert splits["train"].rows[0]["file"] + "#0" == stored["train"][0]["name"]
 
 
 def test_a_rebuild_replaces_every_splitting_and_keeps_what_the_source_has_lost(expected):

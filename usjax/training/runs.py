@@ -6,6 +6,7 @@ import re
 from typing import TypeAlias
 
 from usjax._core.records import Record
+from usjax.io.datasets.pseudonyms import coded_name
 from usjax.io.errors import check_version
 from usjax.io.locations import Location, check_bucket
 from usjax.training.config import Config, load_config
@@ -65,7 +66,9 @@ def trained_on(path: Location) -> set[str]:
     saved_config(path)
     if not (path / TRAINED_ON).is_file():
         raise ValueError(f"{path} has no {TRAINED_ON}: to write it, run its `usjax train` command again")
-    return set(json.loads((path / TRAINED_ON).read_bytes()))
+    names = set(json.loads((path / TRAINED_ON).read_bytes()))
+    # Version 1 named recorded examples by their files.
+    return names if task_record(path) or is_from_python(path) else set(map(coded_name, names))
 
 
 def logged_lines(path: Location) -> list[bytes]:

@@ -10,6 +10,7 @@ from usjax._core.arguments import whole
 from usjax.evaluation import echogenicity
 from usjax.evaluation.echogenicity import Levels
 from usjax.io import reading
+from usjax.io.datasets.folders import KEPT
 from usjax.io.datasets.stored import MANIFEST, Split, read_json
 from usjax.io.locations import Location, PathLike, locate
 from usjax.io.models import stored_setup
@@ -128,6 +129,8 @@ def open_dataset(
     dataset = store.load(name, data_dir, fingerprint) or store.build(
         name, data_dir, settings, source=source, on_progress=_counting(on_progress), on_note=on_note
     )
+    if dataset.folder and dataset.folder.name.startswith(KEPT):
+        on_note(f"{name} has been rebuilt since the run began. Using the run's own data, in {dataset.folder}")
     return dataclasses.replace(dataset, name=name, data_dir=str(store.data_root(data_dir)))
 
 

@@ -5,6 +5,7 @@ kill at any point leaves one whole dataset, even in a bucket, where a folder can
 """
 
 import contextlib
+import hashlib
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -46,21 +47,32 @@ def version_of(stored: Stored) -> tfds.core.Version:
     return tfds.core.Version(name if tfds.core.Version.is_valid(name) else stored.info["version"])
 
 
-def put_in_place(new: Stored, configs: Sequence[Location], keep: bool, note: Callable[[str], object]) -> None:
+def put_in_place(new: Stored, configs: Sequence[Location], note: Callable[[str], object]) -> None:
     """Replace that version of all the `configs` by `new`, which goes in the first. It can be run again.
 
-    With `keep`, an old dataset that has examples which the new one lacks is moved aside, and not deleted.
+    The old dataset is moved aside, unless the new one serves all its runs and has all its examples.
     """
-    version, names = str(version_of(new)), {row["name"] for row in new.rows}
+    version = str(version_of(new))
     for folder in (config / version for config in reversed(configs)):
         old = Stored.at(folder)
-        if keep and old and not old.is_cut_short and (lost := {row["name"] for row in old.rows} - names):
-            if not Stored.at(kept := folder.with_name(KEPT + old.contents[:8])):
+        if old and not old.is_cut_short and not _supersedes(new, old):
+            if not Stored.at(kept := _kept_folder(old)):
                 discard(kept)
                 move(folder, kept)
-            note(f"The source lacks {len(lost)} stored examples: {kept} keeps them")
+            note(f"The dataset that was stored differs, so {kept} keeps it for its runs. Delete it when done")
         discard(folder)
     move(new.folder, configs[0] / version)
+
+
+def _supersedes(new: Stored, old: Stored) -> bool:
+    new_names, old_names = ({row["name"] for row in each.rows} for each in (new, old))
+    return old.fingerprints.items() <= new.fingerprints.items() and old_names <= new_names
+
+
+def _kept_folder(stored: Stored) -> Location:
+    """Named for its examples and all its splittings, so that no two datasets share one."""
+    identity = repr([stored.contents, sorted(stored.fingerprints.items())])
+    return stored.folder.with_name(KEPT + hashlib.sha256(identity.encode()).hexdigest()[:8])
 
 
 def move(folder: Location, to: Location) -> None:

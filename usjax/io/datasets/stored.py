@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from usjax._core.records import Record
+from usjax.io.datasets import pseudonyms
 from usjax.io.datasets.shards import Shards
 from usjax.io.errors import FileError, check_version, reading
 from usjax.io.locations import Location, file_sizes
@@ -68,7 +69,8 @@ class Stored:
     @functools.cached_property
     def index(self) -> dict[str, list[Row]]:
         """The rows of each stored split. Patches have none."""
-        return read_json(self.folder / INDEX) if (self.folder / INDEX).exists() else {}
+        index = read_json(self.folder / INDEX) if (self.folder / INDEX).exists() else {}
+        return {split: pseudonyms.coded_rows(rows) for split, rows in index.items()}
 
     @functools.cached_property
     def rows(self) -> list[Row]:
@@ -123,7 +125,7 @@ class Split:
 
     Attributes:
         rows: For each example, those of `LABELS` that it has, and its `echogenicity`. In vivo examples have
-            a `volunteer` (a number, 0 for the phantom) and a `region`.
+            a `volunteer` (a number, 0 for the phantom) and a `region`. Recorded ones have their `file`.
         names: Each example's `name`, which no other in the dataset has, under any splitting.
         aliases: What else each is known by. A user's own data is the same wherever its file is moved.
     """
