@@ -10,6 +10,7 @@ from tfds_builders.base import Builder, BuilderConfig
 from usjax._core.records import Record
 from usjax._core.settings import Settings
 from usjax.io import archives
+from usjax.io.datasets.pseudonyms import pair_name
 from usjax.io.datasets.stored import SPLITS, Example
 from usjax.io.errors import FileError, reading
 from usjax.io.locations import Location
@@ -39,7 +40,7 @@ class RfPairs(Builder):
         features = {
             "input": image("The RF image (z, x) to enhance."),
             "target": image("The RF image (z, x) to reach."),
-            "name": tfds.features.Text(doc="The file's path within the source."),
+            "name": tfds.features.Text(doc="The split, `/`, and a code for the file."),
         }
         return self._info_with(features, supervised_keys=IMAGES)
 
@@ -61,7 +62,7 @@ class RfPairs(Builder):
         for first, *others in filter(None, self.generation.rows.values()):
             if other := next((row for row in others if row["shape"] != first["shape"]), None):
                 raise ValueError(
-                    f"{other['name']} has the shape {tuple(other['shape'])}, and {first['name']} "
+                    f"{other['file']} has the shape {tuple(other['shape'])}, and {first['file']} "
                     f"{tuple(first['shape'])}: crop the images of a split to one shape"
                 )
         return {"fingerprint": self._digest_of(TRAINING_SPLITS), "contents": self._digest_of(SPLITS)}
@@ -91,5 +92,6 @@ def _read(file: archives.Member, hold_device: HoldDevice) -> Made:
             pair = read_pair(content)
     except FileError as error:
         return Made(corrupt=str(error))
-    row = {"name": file.name, "alias": pair_checksum(pair), "shape": list(pair.shape[1:])}
-    return Made([{"input": pair[0], "target": pair[1], "name": file.name}], [row])
+    name = pair_name(file.name)
+    row = {"name": name, "file": file.name, "alias": pair_checksum(pair), "shape": list(pair.shape[1:])}
+    return Made([{"input": pair[0], "target": pair[1], "name": name}], [row])

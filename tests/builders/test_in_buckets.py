@@ -13,6 +13,7 @@ from fsspec.asyn import AsyncFileSystem
 
 from tests.builders.test_rf_pairs import IMAGE, write
 from tfds_builders import RfPairs, store
+from usjax.io.datasets.pseudonyms import pair_name
 from usjax.io.locations import BucketError, Url, lease, locate
 from usjax.workflows import list_datasets
 
@@ -104,7 +105,10 @@ def test_shards_leave_a_full_cache_and_replaced_data_is_never_mixed_in(memory, c
     RfPairs(data_dir=memory, source=pairs).update(config)
     train = pickle.loads(pickle.dumps(store.load("rf_pairs", memory).splits["train"]))
     with pytest.warns(UserWarning, match="USJAX_CACHE_GB"):
-        assert [train[n]["name"] for n in (0, 1, 0, 1)] == ["train/a.npz", "train/b.npz"] * 2
+        assert [train[n]["name"] for n in (0, 1, 0, 1)] == [
+            pair_name("train/a.npz"),
+            pair_name("train/b.npz"),
+        ] * 2
     assert len(list(cache.rglob("*record*"))) == 1
     monkeypatch.delenv("USJAX_CACHE_GB")
     np.savez(pairs / "train" / "a.npz", input=IMAGE, target=IMAGE)

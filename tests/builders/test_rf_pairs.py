@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tfds_builders import store
+from usjax.io.datasets.pseudonyms import pair_name
 from usjax.io.datasets.stored import Stored
 from usjax.training import Dataset
 from usjax.workflows import show_dataset
@@ -31,14 +32,16 @@ def pairs(tmp_path):
 
 def test_any_real_type_keeps_its_values_and_strays_are_ignored(pairs, tmp_path):
     data = store.build("rf_pairs", tmp_path / "data", source=pairs)
-    assert {split: source.names for split, source in data.splits.items()} == {
-        "train": ("train/a.npz", "train/b.npz"),
-        "validation": ("validation/a.npz",),
+    assert {split: [row["file"] for row in source.rows] for split, source in data.splits.items()} == {
+        "train": ["train/a.npz", "train/b.npz"],
+        "validation": ["validation/a.npz"],
     }
+    assert [file.name for file in data.folder.iterdir() if b"a.npz" in file.read_bytes()] == ["examples.json"]
+    files = {row["name"]: row["file"] for source in data.splits.values() for row in source.rows}
     for example in (example for source in data.splits.values() for example in source):
         for name in ("input", "target"):
             assert example[name].dtype == np.float32
-            np.testing.assert_array_equal(example[name], np.load(pairs / example["name"])[name])
+            np.testing.assert_array_equal(example[name], np.load(pairs / files[example["name"]])[name])
     assert not (data.folder / "setup.h5").exists()
 
 
@@ -58,8 +61,8 @@ def test_test_images_may_come_and_go_under_a_run(pairs, tmp_path):
         (pairs / "test").mkdir()
         np.savez(pairs / "test" / name, input=IMAGE + ord(name), target=IMAGE)
         assert store.build("rf_pairs", data, source=pairs).fingerprint == before
-        assert store.load("rf_pairs", data, before).splits["test"].names == (f"test/{name}.npz",)
-    kept = [Stored.at(folder).rows[-1]["name"] for folder in data.glob("rf_pairs/folders/kept-*")]
+        assert store.load("rf_pairs", data, before).splits["test"].names == (pair_name(f"test/{name}.npz"),)
+    kept = [Stored.at(folder).rows[-1]["file"] for folder in data.glob("rf_pairs/folders/kept-*")]
     assert sorted(kept) == ["test/a.npz", "test/b.npz"]
     np.savez(pairs / "validation" / "a.npz", input=IMAGE, target=IMAGE)
     assert store.build("rf_pairs", data, source=pairs).fingerprint != before

@@ -11,6 +11,7 @@ import tensorflow_datasets as tfds
 
 from tests.builders.test_rf_pairs import write
 from tfds_builders import store
+from usjax.io.datasets.pseudonyms import pair_name
 
 pytest.importorskip("tensorflow", reason="needs the tensorflow extra")
 pytestmark = pytest.mark.optimized  # TensorFlow has an XLA of its own, which may not know the quick flags.
@@ -56,5 +57,7 @@ def test_tfds_build_on_beam(tmp_path):
     command += [f"--{name}={value}" for name, value in options.items()]
     subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})
     built = tfds.builder_from_directory(tmp_path / "data/rf_pairs/folders/1.0.0")
-    assert [each["name"] for each in tfds.as_numpy(built.as_dataset("train"))] == [b"train/a.npz"]
+    assert [each["name"] for each in tfds.as_numpy(built.as_dataset("train"))] == [
+        pair_name("train/a.npz").encode()
+    ]
     assert store.load("rf_pairs", tmp_path / "data") is None

@@ -12,6 +12,7 @@ from tests.builders import simulated
 from tests.builders.test_rf_pairs import IMAGE, write
 from tfds_builders import store
 from tfds_builders.base import BuilderConfig
+from usjax.io.datasets.pseudonyms import pair_name
 
 
 def config(**options):
@@ -38,11 +39,14 @@ def test_every_builder_is_registered_and_describes_itself_with_no_data(tmp_path)
 
 def test_manual_dir_is_the_source_and_stale_data_is_never_given(pairs, tmp_path):
     data = tmp_path / "data"
-    assert names("rf_pairs", data, manual_dir=pairs) == ["train/a.npz", "train/b.npz"]
+    assert names("rf_pairs", data, manual_dir=pairs) == [pair_name("train/a.npz"), pair_name("train/b.npz")]
     (pairs / "train" / "a.npz").rename(pairs / "train" / "c.npz")
-    assert names("rf_pairs", data) == ["train/a.npz", "train/b.npz"]  # With no source, it is what is stored.
-    assert names("rf_pairs", data, manual_dir=pairs) == ["train/b.npz", "train/c.npz"]
-    assert store.load("rf_pairs", data).splits["train"].names == ("train/b.npz", "train/c.npz")
+    assert names("rf_pairs", data) == [pair_name("train/a.npz"), pair_name("train/b.npz")]  # As it is stored.
+    assert names("rf_pairs", data, manual_dir=pairs) == [pair_name("train/b.npz"), pair_name("train/c.npz")]
+    assert store.load("rf_pairs", data).splits["train"].names == (
+        pair_name("train/b.npz"),
+        pair_name("train/c.npz"),
+    )
 
 
 def test_one_builder_sees_its_source_change(pairs, tmp_path):
@@ -71,7 +75,7 @@ def test_a_source_that_is_a_setting_comes_from_manual_dir_too(tmp_path):
 
 def test_a_dataset_cut_short_never_passes_for_the_whole(pairs, tmp_path):
     data = tmp_path / "data"
-    assert names("rf_pairs", data, manual_dir=pairs, max_examples_per_split=1) == ["train/a.npz"]
+    assert names("rf_pairs", data, manual_dir=pairs, max_examples_per_split=1) == [pair_name("train/a.npz")]
     assert store.load("rf_pairs", data) is None and not store.versions("rf_pairs", data)
     assert "cut short" in tfds.builder("rf_pairs", data_dir=data).info.description
     for read in (names, store.build):

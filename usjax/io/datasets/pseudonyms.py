@@ -1,6 +1,6 @@
-"""Codes for recordings and their subjects, whose files and folders may be named after people.
+"""Codes for a user's files and subjects, which may be named after people.
 
-Runs and reports know a recorded example only by its codes. The dataset's index keeps its `file`.
+Runs and reports know such an example only by its codes. The dataset's index keeps its `file`.
 """
 
 import functools
@@ -23,6 +23,11 @@ def code(file: str) -> str:
 
 def example_name(file: str, frame: int | str) -> str:
     return f"{code(file)}#{frame}"
+
+
+def pair_name(file: str) -> str:
+    """The name of a pair whose file is within its split's folder."""
+    return f"{file.partition('/')[0]}/{code(file)}"
 
 
 def subject_codes(files: Iterable[tuple[str, str]]) -> dict[str, str]:

@@ -125,7 +125,7 @@ class Split:
 
     Attributes:
         rows: For each example, those of `LABELS` that it has, and its `echogenicity`. In vivo examples have
-            a `volunteer` (a number, 0 for the phantom) and a `region`. Recorded ones have their `file`.
+            a `volunteer` (a number, 0 for the phantom) and a `region`. A user's own have their `file`.
         names: Each example's `name`, which no other in the dataset has, under any splitting.
         aliases: What else each is known by. A user's own data is the same wherever its file is moved.
     """
