@@ -2,7 +2,6 @@
 simulated vessels, the choice of rank, and long recordings. Name some of those parts to run only them."""
 
 import functools
-import os
 import subprocess
 import sys
 import tempfile
@@ -282,45 +281,33 @@ def ranks() -> None:
     report("Error above the best rank's, in dB", ["Rank", "Median", "90th percentile", "Worst"], rows)
 
 
+MEASURED_COMMAND = """
+import re, sys
+from usjax.cli import main
+main(sys.argv[1:])
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+"""It prints its own peak memory, since `getrusage` would count this process's too."""
+
+
 def lengths() -> None:
     """The whole command, on the disc's frames repeated. Compiled code is cached, as after any first run."""
     recording, rows = usjax.load(DISC), []
     channels = np.asarray(recording.channels)
     with tempfile.TemporaryDirectory() as folder:
-        for options, counts in (["--ensemble", "32"], (32, 96, 960)), ([], (256, 256, 2560)):
+        file, out = Path(folder, "rf.h5"), Path(folder, "flow.h5")
+        for options, counts in (["--ensemble", "32"], (96, 96, 960)), ([], (256, 256, 2560)):
             for index, frames in enumerate(counts):
                 repeated = usjax.io.Channels(
                     (frames, *channels.shape[1:]), np.float32, lambda frame: channels[frame % 32]
                 )
-                usjax.io.save(
-                    file := Path(folder, "rf.h5"),
-                    usjax.Recording(repeated, recording.acquisition, np.arange(frames) / 1e4),
-                )
-                command = [
-                    sys.executable,
-                    "-m",
-                    "usjax.cli",
-                    "doppler",
-                    file,
-                    "--out",
-                    Path(folder, "flow.h5"),
-                    "--pixel-mm",
-                    "0.2",
-                    *options,
-                ]
+                usjax.io.save(file, usjax.Recording(repeated, recording.acquisition, np.arange(frames) / 1e4))
+                words = ["doppler", file, "--out", out, "--pixel-mm", "0.2", *options]
                 start = time.perf_counter()
-                with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-                    _, status, usage = os.wait4(process.pid, 0)
-                assert not status
+                printed = subprocess.check_output([sys.executable, "-c", MEASURED_COMMAND, *words])
                 if index:
-                    rows.append(
-                        [
-                            " ".join(options),
-                            frames,
-                            time.perf_counter() - start,
-                            round(usage.ru_maxrss / 1024),
-                        ]
-                    )
+                    peak = round(int(printed.split()[-1]) / 1024)
+                    rows.append([" ".join(options), frames, time.perf_counter() - start, peak])
     report("Long recordings", ["Options", "Frames", "Seconds", "Peak memory (MB)"], rows)
 
 
