@@ -296,18 +296,18 @@ def lengths() -> None:
     channels = np.asarray(recording.channels)
     with tempfile.TemporaryDirectory() as folder:
         file, out = Path(folder, "rf.h5"), Path(folder, "flow.h5")
-        for options, counts in (["--ensemble", "32"], (96, 96, 960)), ([], (256, 256, 2560)):
-            for index, frames in enumerate(counts):
+        for options, counts in (["--ensemble", "32"], (96, 960)), ([], (256, 2560)):
+            for frames in counts:
                 repeated = usjax.io.Channels(
                     (frames, *channels.shape[1:]), np.float32, lambda frame: channels[frame % 32]
                 )
                 usjax.io.save(file, usjax.Recording(repeated, recording.acquisition, np.arange(frames) / 1e4))
                 words = ["doppler", file, "--out", out, "--pixel-mm", "0.2", *options]
-                start = time.perf_counter()
-                printed = subprocess.check_output([sys.executable, "-c", MEASURED_COMMAND, *words])
-                if index:
-                    peak = round(int(printed.split()[-1]) / 1024)
-                    rows.append([" ".join(options), frames, time.perf_counter() - start, peak])
+                for _ in "first run", "measured run":
+                    start = time.perf_counter()
+                    printed = subprocess.check_output([sys.executable, "-c", MEASURED_COMMAND, *words])
+                peak = round(int(printed.split()[-1]) / 1024)
+                rows.append([" ".join(options), frames, time.perf_counter() - start, peak])
     report("Long recordings", ["Options", "Frames", "Seconds", "Peak memory (MB)"], rows)
 
 

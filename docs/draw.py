@@ -58,6 +58,17 @@ def enhance() -> None:
     _keep("enhanced.png", "enhance")
 
 
+def doppler() -> None:
+    scanner = ScannerOptions(waves=3, span_deg=20, depth_mm=18)
+    vessel = workflows.VesselOptions(prf=2400, peak_velocity=0.06, pulsatility=0.5, tissue_velocity=0.001)
+    workflows.simulate("scan.h5", scanner=scanner, phantom="vessel", vessel=vessel, frames=640, noise_db=-20)
+    flow = workflows.DopplerOptions(ensemble=96, step=32, vector=True, gate_mm=(0, 9))
+    workflows.doppler(
+        "scan.h5", "flow.png", flow=flow, grid=workflows.GridOptions(x_mm=(-10, 10), z_mm=(2, 18))
+    )
+    _keep("flow.png", "doppler", width=1400)
+
+
 def track() -> None:
     heart = usjax.simulation.simulate_heart(0, frames=81)
     frames = [Image.fromarray(frame) for frame in heart.frames]
@@ -73,7 +84,7 @@ def track() -> None:
 
 
 if __name__ == "__main__":
-    for draw in beamform, dataset, nodes, enhance, track:
+    for draw in beamform, dataset, nodes, enhance, doppler, track:
         if draw.__name__ in sys.argv or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
                 draw()

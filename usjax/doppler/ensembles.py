@@ -122,9 +122,15 @@ def sketch(ensemble: Ensemble) -> tuple[Complex[Array, "frame frame"], Float[Arr
     return _unfolded(_folded_gram(mixture.real / scale, mixture.imag / scale)), scale
 
 
-def peak(images: Complex[Array, "..."]) -> Float[Array, ""]:
+def peak(images: Complex[Array, "*frame row column"]) -> Float[Array, ""]:
     """The largest real or imaginary part, or 1 if all are zero."""
-    largest = jax.lax.stop_gradient(jnp.maximum(abs(images.real), abs(images.imag)).max())
+    frames = jax.lax.stop_gradient(images).reshape(-1, *images.shape[-2:])
+
+    def larger(most: Array, frame: Array) -> tuple[Array, None]:
+        return jnp.maximum(most, jnp.maximum(abs(frame.real), abs(frame.imag))), None
+
+    # A loop over whole frames, as in `autocorrelation`.
+    largest = jax.lax.scan(larger, varying_like(jnp.zeros_like(frames[0].real), frames), frames)[0].max()
     return jnp.where(largest > 0, largest, 1)
 
 

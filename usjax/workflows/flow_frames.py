@@ -17,7 +17,7 @@ from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, 
 from usjax.io.locations import PathLike, locate
 from usjax.io.outputs import hdf5
 from usjax.workflows.beamforming import check_overflow, for_one_run, form_images
-from usjax.workflows.blocks import in_blocks
+from usjax.workflows.blocks import BLOCK_VALUES, in_blocks
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.grids import choose_grid
 from usjax.workflows.options import BeamformerOptions, GridOptions, RecordingOptions
@@ -33,6 +33,8 @@ _F_NUMBER = 1.5
 """The default up to a pitch of a wavelength. A wider aperture takes in more of the grating lobes."""
 _WIDEST_PITCH = 0.6
 """In wavelengths. Up to it, as in a phased array, the grating lobes lie where the elements hardly hear."""
+_BLOCK_FRAMES = 16
+"""At most. The allocator keeps the scratch arrays of longer blocks, so memory would creep up."""
 _FOR_IMAGES = {"frames", "frame_rate", "center_frequency", "sound_speed"}
 
 
@@ -118,7 +120,8 @@ def _from_channels(
         return images
 
     def images() -> Iterator[np.ndarray]:
-        for block in in_blocks(form, recording.channels, len(views) * math.prod(grid.shape)):
+        pixels = max(len(views) * math.prod(grid.shape), BLOCK_VALUES // _BLOCK_FRAMES)
+        for block in in_blocks(form, recording.channels, pixels):
             yield from block
 
     return Frames(

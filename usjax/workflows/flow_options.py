@@ -26,29 +26,38 @@ class DopplerOptions(Options):
         gate_size_mm: The side of that square gate.
     """
 
-    clutter: Annotated[Literal["svd", "polynomial", "highpass", "none"], Help("The clutter filter.")] = "svd"
+    clutter: Annotated[
+        Literal["svd", "polynomial", "highpass", "none"], Help("The clutter (wall) filter.")
+    ] = "svd"
     rank: Annotated[
-        int | None, Help("For svd: the components to remove. By default, chosen from the data.", min=0)
+        int | None,
+        Help("For svd: how many singular components to remove. By default, chosen from the data.", min=0),
     ] = None
-    degree: Annotated[int | None, Help("For polynomial. By default, an eighth of the frames.", min=0)] = None
+    degree: Annotated[
+        int | None,
+        Help("For polynomial: its degree. By default, an eighth of the frames in an ensemble.", min=0),
+    ] = None
     cutoff: Annotated[
-        float | None, Help("For highpass. By default, a twentieth of the frame rate.", "HZ")
+        float | None,
+        Help("For highpass: where its gain is −6 dB. By default, a twentieth of the frame rate.", "HZ"),
     ] = None
     ensemble: Annotated[
-        int | None, Help("The frames in each ensemble. By default, all.", min=2, max=2048)
+        int | None,
+        Help("How many frames make one map. By default, all. A clutter filter needs 8.", min=2, max=2048),
     ] = None
     step: Annotated[
-        int | None, Help("The frames from one ensemble to the next. By default, its length.", min=1)
+        int | None,
+        Help("Frames from one ensemble's start to the next's. By default, they do not overlap.", min=1),
     ] = None
     smoothing_mm: Annotated[
         float | None,
-        Help("The width over which velocity is averaged. By default, one wavelength.", min=0, max=50),
+        Help("The width over which velocity is averaged. By default, λ, and 4 λ for vectors.", min=0, max=50),
     ] = None
     vector: Annotated[bool, Help("Add vector flow, from two or more steering angles.")] = False
     gate_mm: Annotated[Sequence[float] | None, Help("Add a spectrogram at this point.", "X,Z", "numbers")] = (
         None
     )
-    gate_size_mm: Annotated[float, Help("The side of the gate.", min=0, max=100)] = 1.0
+    gate_size_mm: Annotated[float, Help("The side of the spectrogram's square gate.", min=0, max=100)] = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

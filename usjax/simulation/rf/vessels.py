@@ -11,8 +11,13 @@ from jaxtyping import Bool, Float, Inexact
 from usjax._core.arguments import ArrayInput, instance, positive, static_number, whole
 from usjax._core.units import FRAME_RATE, LENGTH, POSITION
 from usjax.acquisition import Acquisition, check_acquisition
-from usjax.simulation.rf.echoes import amplify, simulate
-from usjax.simulation.rf.phantoms import point_phantom
+from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.inverse import Measurement
+from usjax.beamforming.planning import Plan
+from usjax.beamforming.tuning import tuning_for
+from usjax.beamforming.upsampling import SMOOTH
+from usjax.geometry import Points
+from usjax.simulation.rf.echoes import amplify
 
 _DENSITY = 3.0
 """Scatterers in a square wavelength."""
@@ -148,6 +153,8 @@ def vessel_frames(
     probe, rate = acquisition.probe, acquisition.sampling_frequency
     margin = math.ceil(3 * rate / (probe.center_frequency * probe.bandwidth))
     longer = acquisition.replace(start_time=acquisition.start_time - margin / rate)
+    # The usual interpolation errs at −52 dB, and for moving tissue that error looks like fast, bright blood.
+    plan = Plan("das", Aperture(), samples + 2 * margin, tuning=tuning_for()._replace(splines=(SMOOTH,)))
 
     def echoes(wave: int, time: float, tissue_gain: float = 1.0) -> np.ndarray:
         turning = 2 * math.pi * vessel.heart_rate
@@ -155,13 +162,10 @@ def vessel_frames(
         along = (cells[:, 0] + speeds * flowed + reach) % (2 * reach) - reach
         blood = np.stack([along, cells[:, 1]], axis=1) @ vessel._axes + [0, vessel.depth]
         in_view = np.clip(np.minimum(blood - low, high - blood).min(axis=1) / (2 * wavelength), 0, 1)
-        phantom = point_phantom(
-            np.vstack([blood, tissue + sway * math.sin(turning * time) / turning]),
-            np.concatenate([strengths * in_view, tissue_gain * echogenicity]),
-        )
-        return np.asarray(simulate(phantom, longer.select(wave), samples + 2 * margin, method="das"))[
-            0, :, margin:-margin
-        ]
+        points = Points(np.vstack([blood, tissue + sway * math.sin(turning * time) / turning]))
+        reflectivity = np.concatenate([strengths * in_view, tissue_gain * echogenicity])
+        model = Measurement(longer.select(wave), points, plan.samples, plan)
+        return np.asarray(model.forward(reflectivity.reshape(points.shape)))[0, :, margin:-margin]
 
     blood_alone = None if noise_db is None else np.stack([echoes(0, 0.0, tissue_gain=0.0)] * waves)
 
