@@ -95,12 +95,12 @@ def test_a_vessel_under_moving_tissue(tmp_path, capsys):
 
 
 def test_simulated_tissue_has_no_fast_echoes():
-    """Interpolation's error turns 24 times as fast as the echo, and at −52 dB it would outshine blood."""
+    """Interpolation's error turns faster than the echo, like blood. The usual spline gives −69 dB here."""
     acquisition = usjax.Acquisition(PROBE, usjax.PlaneWaves([0.0]), 20e6)
-    vessel = Vessel(depth=4e-3, radius=3e-4, peak_velocity=0.0, tissue_velocity=4e-3)
+    vessel = Vessel(depth=4e-3, radius=3e-4, peak_velocity=0.0, tissue_velocity=0.02)
     rf = simulate_vessel(vessel, acquisition, 220, frames=FRAMES, frame_rate=RATE, noise_db=None)
-    fifth_differences = np.diff(rf.astype(float), 5, axis=0) / 2**5  # A gain of 1 at the Nyquist limit.
-    assert 20 * np.log10(fifth_differences.std() / rf.std()) < -80
+    fast = np.diff(rf.astype(float), 10, axis=0) / 2**10  # A gain of 1 at the Nyquist limit.
+    assert 20 * np.log10(fast.std() / rf.std()) < -76
 
 
 @pytest.mark.slow
