@@ -18,6 +18,7 @@ from usjax._core.pytree import is_concrete
 from usjax.doppler import ensembles
 from usjax.doppler.ensembles import Ensemble, product
 from usjax.doppler.rank import choose_rank
+from usjax.doppler.threads import on_one_thread
 
 
 def svd_filter(
@@ -41,7 +42,7 @@ def svd_filter(
     if jointly:
         check_array("images", images, "transmit", "frame", "z", "x")
     array = ensembles.checked(images, "the SVD filter")
-    return _filtered(array, checked_rank(array.shape[-3], rank), jointly)
+    return on_one_thread(_filtered, array, checked_rank(array.shape[-3], rank), jointly)
 
 
 def clutter_rank(images: ArrayInput) -> Int[Array, "*batch"]:
@@ -53,7 +54,7 @@ def clutter_rank(images: ArrayInput) -> Int[Array, "*batch"]:
     """
     array = ensembles.checked(images, "the SVD filter")
     ensembles.check_filterable(array.shape[-3])
-    return _ranks(array)
+    return on_one_thread(_ranks, array)
 
 
 def checked_rank(frames: int, rank: Number | None) -> Number | None:

@@ -15,6 +15,7 @@ from usjax._core.arguments import Number
 from usjax.doppler import clutter, ensembles, response, spectra, svd
 from usjax.doppler.autocorrelation import Autocorrelation, Widths, autocorrelation
 from usjax.doppler.color import moments
+from usjax.doppler.threads import on_one_thread
 from usjax.doppler.vectors import WaveCorrelations, column_steps, fitted_vectors, wave_correlations
 from usjax.geometry import Grid, PolarGrid
 from usjax.io.flow import Flow, Spectra
@@ -96,7 +97,9 @@ def flow_maps(
             if sums is None:  # The scale keeps the squares within float32.
                 scale = float(max(abs(frame.view(frame.real.dtype)).max() for frame in run[0])) or 1.0
             # It must finish before the next run takes this one's array.
-            means, rank, gated = jax.device_get(_measured(run, scale, remove, gate and gate.pixels))
+            means, rank, gated = jax.device_get(
+                on_one_thread(_measured, run, scale, remove, gate and gate.pixels)
+            )
             sums = means if sums is None else jax.tree.map(np.add, sums, means)
             ranks += [] if rank is None else [int(rank)]
             if gate is not None:

@@ -180,7 +180,7 @@ class ProcessingOptions(Options):
         float | None,
         Help(
             "The receive F-number: depth / aperture width. By default all the elements are used, "
-            "except that doppler uses 1.5."
+            "except that doppler uses 1.5, or more for a pitch above a wavelength."
         ),
     ] = None
     window: Annotated[

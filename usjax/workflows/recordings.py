@@ -98,6 +98,8 @@ def provenance_settings(file: PathLike, recording: Recording, reading: Recording
         "parameters": {name: f"{value} ({source})" for name, value, source in parameters(recording)},
         **as_written(reading),
         "sound_speed": float(recording.acquisition.sound_speed),
+        "center_frequency": float(recording.acquisition.probe.center_frequency),
+        "pitch": float(recording.acquisition.probe.pitch),
     }
 
 
