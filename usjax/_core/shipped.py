@@ -1,15 +1,15 @@
 """The trained weights that come with the package."""
 
 import functools
-from pathlib import Path
+from importlib import resources
 
 import numpy as np
 
-WEIGHTS = Path(__file__).parents[1] / "weights"
+WEIGHTS = resources.files("usjax") / "weights"
 
 
 @functools.cache
 def shipped_arrays(name: str) -> dict[str, np.ndarray]:
     """The arrays of `weights/NAME.npz`. They are read once, so do not change them."""
-    with np.load(WEIGHTS / f"{name}.npz") as stored:
+    with (WEIGHTS / f"{name}.npz").open("rb") as file, np.load(file) as stored:
         return dict(stored)

@@ -155,25 +155,30 @@ def _obliquity_gain(
     return jnp.where(tangent == 0, 1, 1 / jnp.maximum(directivity, _LEAST_DIRECTIVITY))
 
 
-def _fan_gain(acquisition: Acquisition, points: Float[Array, "point 2"]) -> Float[Array, " point"]:
-    """How many waves reach the middle of the sector at each point's range, over how many reach the point.
-
-    It is at most `1 / _FRINGE`, and falls back to 1 outside the sector.
-    """
+def fan_rays(acquisition: Acquisition) -> Rays:
+    """Each plane or diverging wave's rays, from the two ends and the middle of a flat array."""
     positions = jnp.asarray(acquisition.probe.positions)
     left, right = positions[positions[:, 0].argmin()], positions[positions[:, 0].argmax()]
     starts = jnp.stack([left, (left + right) / 2, right])
     # By Snell's law, the slope of the delays along a flat array is the sine of each ray's direction.
     paths, sines = jax.jvp(acquisition.transmits.arrival, [starts], [jnp.zeros_like(starts).at[:, 0].set(1)])
     x, z = (jnp.broadcast_to(axis, paths.shape) for axis in starts.T)
-    rays = Rays(x, z, paths, sines, jnp.sqrt(jnp.maximum(1 - sines**2, 1e-6)))
+    return Rays(x, z, paths, sines, jnp.sqrt(jnp.maximum(1 - sines**2, 1e-6)))
 
+
+def _fan_gain(acquisition: Acquisition, points: Float[Array, "point 2"]) -> Float[Array, " point"]:
+    """How many waves reach the middle of the sector at each point's range, over how many reach the point.
+
+    It is at most `1 / _FRINGE`, and falls back to 1 outside the sector.
+    """
+    rays = fan_rays(acquisition)
+    sines, middle = rays.sine, jnp.stack([rays.x[0, 1], rays.z[0, 1]])
     central = jnp.abs(sines[:, 1] - sines[:, 1].mean()).argmin()
     direction = jnp.stack([rays.sine[central, 1], rays.cosine[central, 1]])
-    ranges = jnp.sqrt((points[:, 0] - starts[1, 0]) ** 2 + (points[:, 1] - starts[1, 1]) ** 2 + 1e-18)
+    ranges = jnp.sqrt((points[:, 0] - middle[0]) ** 2 + (points[:, 1] - middle[1]) ** 2 + 1e-18)
     here, in_middle = (
         rays.beam(each, acquisition.wavelength).coverage().sum(axis=0)
-        for each in (points, starts[1:2] + ranges[:, None] * direction[None])
+        for each in (points, middle[None] + ranges[:, None] * direction[None])
     )
     share = here / jnp.maximum(in_middle, 1e-6)
     gain = jnp.maximum(share / jnp.maximum(share, _FRINGE) ** 2, 1)

@@ -117,8 +117,9 @@ def evaluate(
     check_writable(out)
     if data is None:
         stored, fingerprint = dataset or own.data.name, runs.data_fingerprint(folders[0])
+        wanted = None if dataset else fingerprint  # A dataset that is named is taken as it is now.
         data = open_dataset(
-            stored, data_dir or own.data.dir, fingerprint, on_progress=on_progress, on_note=on_note
+            stored, data_dir or own.data.dir, wanted, on_progress=on_progress, on_note=on_note
         )
         if dataset is None and data.fingerprint != fingerprint and not isinstance(own, SpeckleConfig):
             raise ValueError(

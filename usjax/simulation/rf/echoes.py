@@ -12,9 +12,8 @@ from usjax._core.limits import MAX_SAMPLES
 from usjax._core.pytree import is_concrete
 from usjax.acquisition import Acquisition, check_acquisition
 from usjax.beamforming import measurement
-from usjax.beamforming.compounding import listened_to
+from usjax.beamforming.compounding import fan_rays, listened_to
 from usjax.geometry import DivergingWaves, PlaneWaves
-from usjax.geometry.delayed import Rays
 from usjax.signal import pulse_filter, time_gain
 from usjax.simulation.rf.phantoms import Phantom
 from usjax.simulation.rf.physics import Physics
@@ -87,14 +86,8 @@ def _ideal(
 
 @jax.jit
 def _coverage(acquisition: Acquisition, points: Float[Array, "point 2"]) -> Float[Array, "transmit point"]:
-    """1 between the rays from the ends of a flat array. The slope of its delays gives their directions."""
-    positions = acquisition.probe.positions
-    left, right = positions[positions[:, 0].argmin()], positions[positions[:, 0].argmax()]
-    starts = jnp.stack([left, (left + right) / 2, right])
-    paths, sines = jax.jvp(acquisition.transmits.arrival, [starts], [jnp.zeros_like(starts).at[:, 0].set(1)])
-    x, z = (jnp.broadcast_to(axis, paths.shape) for axis in starts.T)
-    rays = Rays(x, z, paths, sines, jnp.sqrt(jnp.maximum(1 - sines**2, 1e-6)))
-    return jnp.asarray(rays.beam(points, acquisition.wavelength).coverage())
+    """1 between the rays from the ends of a flat array."""
+    return jnp.asarray(fan_rays(acquisition).beam(points, acquisition.wavelength).coverage())
 
 
 def amplify(
