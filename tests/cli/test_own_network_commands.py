@@ -58,6 +58,23 @@ def test_it_trains_evaluates_and_enhances(folder):
         assert -20 < error_db(file["image"][:], file["input"][:]) < 0
 
 
+def test_a_rebuilt_dataset_is_scored_only_if_it_is_named(folder, tmp_path):
+    shutil.copytree("data", data := tmp_path / "data")
+    shutil.copytree("pairs", source := tmp_path / "pairs")
+    for file in source.rglob("*.npz"):
+        pair = dict(np.load(file))
+        np.savez(file, input=pair["input"], target=pair["target"][:, ::-1])
+    command(f"dataset build rf_pairs --source={source} --data-dir={data}")
+
+    def psnr(options):
+        command(f"evaluate {NETWORK} --workdir=run --data-dir={data} --out={tmp_path / 'out'} {options}")
+        return max(
+            row["psnr"]["mean"] for row in json.loads((tmp_path / "out/metrics.json").read_text()).values()
+        )
+
+    assert psnr("--dataset=rf_pairs") < psnr("") - 1
+
+
 def test_a_run_from_python_records_the_stored_dataset_that_it_was_given(folder):
     config = recording.with_dataset(load_config(), store.load("rf_pairs", "data"))
     assert (config.data.name, config.data.dir) == ("rf_pairs", str(folder / "data"))
