@@ -1,3 +1,5 @@
+import re
+
 import chex
 import jax
 import numpy as np
@@ -8,7 +10,6 @@ from skimage.feature import match_template
 import usjax
 from tests.rounding import rounded
 from tests.tracking.scenes import NODES, moving, screen, shifted_iq, speckle
-from usjax.tracking import flow, rough
 
 
 def errors(tracks, truth):
@@ -37,11 +38,10 @@ def test_a_node_depends_on_neither_the_others_nor_the_grey_scale(clip):
     np.testing.assert_allclose(alone.positions, tracks.positions[:, :1], atol=0.02)
 
 
-def test_another_clip_compiles_no_new_kernel(clip):
-    kernels = rough._advance, flow._refine, flow._finish
-    before = [kernel._cache_size() for kernel in kernels]
-    usjax.track(clip[0][:3, :140, :150], NODES)
-    assert [kernel._cache_size() for kernel in kernels] == before
+def test_a_clip_of_another_shape_compiles_only_its_resampling(clip, caplog):
+    with jax.log_compiles():
+        usjax.track(clip[0][:3, :140, :150], NODES)
+    assert set(re.findall(r"Compiling jit\((\w+)", caplog.text)) - {"stage"} == {"_resample"}
 
 
 def test_under_jit(clip):

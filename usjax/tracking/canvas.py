@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Shaped
 
 from usjax._core.pytree import namespace
 from usjax._core.units import Values
+from usjax.tracking.kernels import kernel
 from usjax.tracking.registration import gaussians
 
 CANVAS = np.array([320, 352])
@@ -59,11 +60,10 @@ class Canvas(NamedTuple):
         return ((points - origin) / np.float32(self.step) + 0.5) / SPAN - 0.5
 
 
-@jax.default_matmul_precision("highest")
 def _resample(
     frame: Values, mask: Values, down: Values, across: Values, black: ArrayLike, span: ArrayLike
 ) -> Values:
     return down @ namespace(down).where(mask, (frame.astype(np.float32) - black) / span, 0) @ across.T
 
 
-_compiled_resample = jax.jit(_resample)
+_compiled_resample = kernel(_resample)

@@ -1,6 +1,5 @@
 """Factors from 1 to 0 that lower the network's confidence where there is no tissue to be right about."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,6 +10,7 @@ from usjax._core.pytree import is_concrete, namespace
 from usjax._core.units import Values
 from usjax.tracking.canvas import GRID, SPAN, Canvas
 from usjax.tracking.evidence import COARSE, FIRST, IN_VIEW, LAST, MEDIUM, Clip, Step, correlation_feature
+from usjax.tracking.kernels import kernel
 from usjax.tracking.registration import sample
 
 _FAINTEST = 0.003  # Local contrast, over the grey range, below which confidence is scaled down.
@@ -47,7 +47,7 @@ def shows_echoes(frames: Values, canvas: Canvas, cells: Values) -> Float[Values,
     return np.asarray(share) if is_concrete(share) else share
 
 
-@jax.jit
+@kernel
 def _liveliness(whole: Array, first: Array, middle: Array, last: Array, cells: Array) -> Array:
     change = abs(middle - first) + abs(last - first)
     offsets = np.mgrid[-5:6, -5:6].reshape(2, 1, -1).astype(np.float32)

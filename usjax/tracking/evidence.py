@@ -15,6 +15,7 @@ from jaxtyping import Float
 from usjax._core.pytree import namespace
 from usjax._core.units import Values
 from usjax.tracking.canvas import CANVAS, GRID, SPAN
+from usjax.tracking.kernels import kernel
 from usjax.tracking.looping import over_frames
 from usjax.tracking.registration import blur, enlarge, halve, moments, warp
 from usjax.tracking.rough import Rough
@@ -132,8 +133,7 @@ def _modes(moved: Values, scene: Values) -> tuple[Values, Values, Values]:
     return course, fields, xp.log(xp.append(energies[:MODES], energies[MODES:].sum()) + 1e-3) / 2
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
+@kernel
 def _bands(texture: Array, still: Array, moved: Array) -> list[Array]:
     texture, shift = texture.astype(jnp.float32), enlarge(moved, SPAN)
     fine, medium, coarse = [], [], []
@@ -145,8 +145,7 @@ def _bands(texture: Array, still: Array, moved: Array) -> list[Array]:
     return [*fine, *medium, coarse[0]]
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
+@kernel
 def _compare(
     state: _State,
     bands: list[Array],

@@ -17,6 +17,7 @@ from usjax.tracking.canvas import GRID, Canvas
 from usjax.tracking.confidence import has_lasting_echoes, shows_echoes, support
 from usjax.tracking.evidence import MODES, Clip, Step, gather
 from usjax.tracking.fusion import Equations, Tissue, Weights
+from usjax.tracking.kernels import kernel
 from usjax.tracking.looping import over_frames
 from usjax.tracking.outlines import align_outlines
 from usjax.tracking.registration import sample
@@ -65,18 +66,16 @@ def follow(
     return jnp.asarray(nodes[None] + np.float32(canvas.step) * moved), jnp.asarray(confidence)
 
 
-_read_tissue = jax.jit(jax.default_matmul_precision("highest")(fusion.read_tissue))
-_refine = jax.jit(jax.default_matmul_precision("highest")(fusion.refine))
+_read_tissue = kernel(fusion.read_tissue)
+_refine = kernel(fusion.refine)
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
+@kernel
 def _add(weights: Weights, tissue: Tissue, system: Equations, step: Step) -> Equations:
     return jax.tree.map(jnp.add, system, fusion.equations(step.changes, *fusion.weigh(weights, tissue, step)))
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
+@kernel
 def _finish(
     weights: Weights, clip: Clip, tissue: Tissue, change: Array, step: Step, smoothness: Array
 ) -> Array:
@@ -84,13 +83,12 @@ def _finish(
     return jnp.concatenate([moved, (jax.nn.sigmoid(odds) * support(clip, step, moved))[None]])
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
+@kernel
 def _align(first: Array, now: Array, maps: Array, last: Array, smoothness: Array) -> tuple[Array, Array]:
     fix = align_outlines(first, now, maps[:2], maps[2], last, smoothness)
     return fix, jnp.concatenate([maps[:2] + fix, maps[2:]])
 
 
-@jax.jit
+@kernel
 def _read(maps: Array, cells: Array) -> Array:
     return sample(maps, *cells.T)

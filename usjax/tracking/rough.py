@@ -14,6 +14,7 @@ from jaxtyping import Float, Shaped
 
 from usjax._core.units import Values
 from usjax.tracking.canvas import GRID, SPAN, Canvas
+from usjax.tracking.kernels import kernel
 from usjax.tracking.looping import over_frames
 from usjax.tracking.registration import CELL, blur, compare, enlarge, pool, pyramid, sample, solve, warp
 
@@ -67,14 +68,12 @@ def follow_roughly(frames: Shaped[Values, "frame row column"], canvas: Canvas, s
     return Rough(first[0], textures, state.total / len(frames), 2 * moved, scene)
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
+@kernel
 def _pyramid(picture: Array, cover: Array) -> tuple[list[Array], Array]:
     return pyramid(picture, cover), jnp.stack([pool(cover, SPAN), pool(picture, SPAN)])
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
+@kernel
 def _advance(
     state: _State, first: list[Array], now: list[Array], shown: Array, smoothness: Array
 ) -> tuple[_State, tuple]:
