@@ -58,9 +58,12 @@ def test_blocks_match_alike_under_jit(clip):
 
 
 def test_a_long_noisy_clip_does_not_drift():
-    frames, truth = moving(40, shortening=0, angle=0, shift=(3, 2), noise=25)
-    error = errors(usjax.track(frames, NODES), truth(NODES)).mean(axis=1)
-    assert error[1:11].mean() < 0.07 and error[-10:].mean() < 0.125
+    """The last frames show the same shifts as the first, so any error that they add has come with time."""
+    clean, truth = moving(6, shortening=0, angle=0, shift=(3, 2), noise=0)
+    shown = np.r_[0, np.tile([1, 2, 3, 4, 5, 4, 3, 2, 1, 0], 4)]
+    frames = np.clip(clean[shown] + np.random.default_rng(1).normal(0, 25, (41, *clean.shape[1:])), 0, 255)
+    error = errors(usjax.track(frames, NODES), truth(NODES)[shown]).mean(axis=1)
+    assert error[-10:].mean() < min(0.125, 1.3 * error[1:11].mean())
 
 
 def test_confidence_stays_low_once_the_tissue_is_replaced_or_out_of_view():

@@ -23,6 +23,10 @@ from usjax.tracking.outlines import align_outlines
 from usjax.tracking.registration import sample
 from usjax.tracking.rough import follow_roughly
 
+# The smoothness of two steps, over that in training. Real walls thicken and shear more than simulated ones,
+# and a softer first pass follows that. A stiffer last match then keeps its noise out of each frame.
+_ROUGH, _LAST_MATCH = 0.25, 4
+
 
 def follow(
     frames: Shaped[Values, "frame row column"],
@@ -37,7 +41,7 @@ def follow(
     `on_host` resamples in NumPy, for frames whose shape comes from their values and would compile each time.
     """
     canvas, weights = Canvas.around(mask, on_host=on_host), jax.device_put(shipped_arrays("tracker"))
-    clip, steps = gather(rough := follow_roughly(frames, canvas, smoothness))
+    clip, steps = gather(rough := follow_roughly(frames, canvas, _ROUGH * smoothness))
     clip = jax.device_put(clip)
     tissue, stiffness = _read_tissue(weights, clip), np.float32(smoothness)
     empty = Equations(
@@ -79,7 +83,7 @@ def _add(weights: Weights, tissue: Tissue, system: Equations, step: Step) -> Equ
 def _finish(
     weights: Weights, clip: Clip, tissue: Tissue, change: Array, step: Step, smoothness: Array
 ) -> Array:
-    moved, odds = fusion.finish(weights, clip, tissue, change, step, smoothness)
+    moved, odds = fusion.finish(weights, clip, tissue, change, step, _LAST_MATCH * smoothness)
     return jnp.concatenate([moved, (jax.nn.sigmoid(odds) * support(clip, step, moved))[None]])
 
 
