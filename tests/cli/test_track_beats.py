@@ -14,7 +14,7 @@ from PIL import Image
 
 import usjax
 from tests.tracking.scenes import NODES, SHAPE, screen, speckle, write_dicom
-from tests.tracking.ventricles import arch, beating, scales
+from tests.tracking.ventricles import APEX, arch, beating, scales
 from usjax.cli import main
 from usjax.plots.overlays import MARGINS
 from usjax.plots.tracks import SEGMENT_COLOURS
@@ -78,10 +78,34 @@ def test_a_segment_in_noise_is_marked_and_given_no_strain(capsys):
     assert beat["basal_anterior"] == "" and float(beat["mid_inferior"]) == pytest.approx(-0.15, abs=0.015)
     others = [float(value) for name, value in beat.items() if name.endswith("erior") and value]
     assert float(beat["global_longitudinal"]) == pytest.approx(np.mean(others), abs=0.002)
+    assert float(beat["global_longitudinal"]) == pytest.approx(-0.15, abs=0.01)
     with h5py.File("out/tracks.h5") as file:
         assert np.isnan(file["segment_strain"][:, 5]).all()
         assert file["segment_confidence"][5] < 0.5 < file["segment_confidence"][1]
         assert (np.isnan(file["segment_strain"][-1]) == (file["segment_confidence"][:] < 0.75)).all()
+
+
+def test_segments_that_tracking_backwards_contradicts_get_no_strain(monkeypatch, capsys):
+    def slipping(frames, nodes, window, search):
+        """The true tracks, but in reverse the border of the first two segments slips by 1.5 points of 8."""
+        tracks = APEX + np.multiply.outer(sizes, nodes - APEX)
+        if len(nodes) == 49:
+            along = np.arange(49) + np.outer(1 - sizes, np.interp(range(49), [0, 8, 16], [0, 10, 0]))
+            pairs = zip(along, tracks, strict=True)
+            tracks = np.array([[np.interp(at, range(49), x) for x in wall.T] for at, wall in pairs]).mT[::-1]
+        return tracks, np.ones(tracks.shape[:2])
+
+    monkeypatch.setattr("usjax.tracking.tracks.match_blocks", slipping)
+    write_dicom("a.dcm", beating(sizes := scales(np.arange(13) / 12)))
+    np.savetxt("wall.csv", arch()[::10], delimiter=",", header="row,column", comments="")
+    track("a.dcm --contour wall.csv --method block-matching")
+    printed = capsys.readouterr().out
+    assert printed.count("not tracked") == 2 and "left out" not in printed and "strain: -15.0%" in printed
+    with h5py.File("out/tracks.h5") as file:
+        expected = np.array([1, 1, 0, 0, 0, 0]) * 0.85 * 1.5 / 8 / 2**0.5
+        np.testing.assert_allclose(file["segment_uncertainty"], expected, atol=0.002)
+        assert np.isnan(file["beat_segment_strain"][4]).tolist() == 2 * [True] + 4 * [False]
+        assert file["global_uncertainty"][()] < 0.001 and not file["segment_lost"][:].any()
 
 
 @pytest.mark.parametrize("noise", [2, 40], ids=["still tissue", "noise"])
@@ -159,6 +183,13 @@ def refusal(arguments, capfd, tmp_path):
     (line,) = capfd.readouterr().err.splitlines()
     assert not (tmp_path / "out").exists()
     return line
+
+
+@pytest.mark.parametrize(("count", "first", "where"), [(5, 1, "along one side"), (6, 3, "at the apex")])
+def test_a_contour_that_starts_midway_along_the_wall_is_refused(count, first, where, capfd, tmp_path):
+    points = np.roll(usjax.tracking.resample_contour(arch(), count=count), -first, axis=0)
+    np.savetxt("wall.csv", points, delimiter=",", header="row,column", comments="")
+    assert f"the gap between its ends lies {where}" in refusal("--contour wall.csv", capfd, tmp_path)
 
 
 @pytest.mark.parametrize("last", ["escape", None])

@@ -1,3 +1,6 @@
+import io
+
+import av
 import numpy as np
 import pytest
 from scipy import signal, spatial
@@ -8,7 +11,9 @@ from tests.tracking.ventricles import APEX, arch, beating, picture, scales
 from usjax.tracking import find_beats, find_repeats, fit_wall, velocity
 from usjax.tracking.beats import _peaks, end_diastoles, lattice
 from usjax.tracking.segments import standard_segments
-from usjax.tracking.strain import strain_between
+from usjax.tracking.strain import LongitudinalStrain, strain_between
+from usjax.tracking.verdicts import uncertainty
+from usjax.tracking.walls import opens_at_its_apex, opens_at_its_side
 
 ROWS, COLUMNS = np.indices(SHAPE)
 FAN = lattice((np.hypot(ROWS, COLUMNS - 88) < 155) & (abs(COLUMNS - 88) < 0.7 * ROWS))
@@ -49,6 +54,11 @@ def test_a_clips_ends_count_only_at_end_diastole(first, last, expected):
 def test_without_an_atrial_kick_diastole_ends_where_emptying_starts():
     sizes = 1 - 0.15 * np.sin(np.pi * np.minimum(np.arange(15, 115) % 40 / 24, 1)) ** 2
     np.testing.assert_allclose(end_diastoles(tracks(sizes)), [25, 65], atol=2)
+
+
+def test_a_clip_that_ends_early_in_such_a_pause_does_not_end_at_end_diastole():
+    sizes = 1 - 0.15 * np.sin(np.pi * np.minimum(np.arange(28, 80) % 40 / 24, 1)) ** 2
+    np.testing.assert_allclose(end_diastoles(tracks(sizes[:40], noise=0.01)), [12], atol=2)
 
 
 def test_a_weak_beat_is_found_under_a_sliding_probe():
@@ -148,6 +158,36 @@ def test_a_view_refuses_points_that_leap_across_the_valve(order):
         standard_segments(usjax.tracking.resample_contour(points[order]), "a4c")
 
 
+def test_a_segment_that_differs_between_beats_is_uncertain_unless_the_whole_wall_does():
+    def beat(overall, *segments):
+        return LongitudinalStrain(np.array([0, overall]), np.array([[0, 0], segments]))
+
+    beats = [beat(-0.1, -0.1, -0.05), beat(-0.2, -0.2, -0.25)]
+    np.testing.assert_allclose(uncertainty(beats, beats), [0, 0, 0.05], atol=1e-12)
+
+
+def has_misplaced_ends(points, still=APEX):
+    wall = usjax.tracking.resample_contour(points)
+    tracked = np.array([wall, still + 0.85 * (wall - still)])
+    return opens_at_its_side(wall) or opens_at_its_apex(tracked, APEX - [30, 0])
+
+
+@pytest.mark.parametrize("count", [5, 6, 7, 9])
+def test_a_few_points_are_a_wall_only_if_they_start_at_the_valve(count):
+    points = usjax.tracking.resample_contour(arch(25, 30), count=count)
+    found = [has_misplaced_ends(np.roll(points, first, axis=0)) for first in range(count)]
+    assert found == [False] + (count - 1) * [True]
+
+
+def test_part_of_a_wall_a_ring_and_an_atrium_are_walls():
+    angles = np.linspace(0, 2 * np.pi, 24)
+    ring = 80 + np.c_[45 * np.sin(angles), 30 * np.cos(angles)]
+    for points in arch()[:150], arch()[60:], arch()[:90], ring, ring[:-1], 80 + (ring[:18] - 80) * [2 / 3, 1]:
+        assert not has_misplaced_ends(points)
+    atrium = [170, 0] + arch() * [-1, 1]  # It opens towards the probe, and its far end stands still.
+    assert not has_misplaced_ends(atrium, still=atrium[100])
+
+
 @pytest.mark.parametrize(
     ("shown", "speed"),
     [
@@ -165,6 +205,18 @@ def test_repeated_frames_leave_the_velocity_level(shown, speed):
     positions = np.multiply.outer(shown, [[1.0, 2.0]])
     found = velocity(positions, np.arange(len(shown)) / 30, repeated=repeated)
     np.testing.assert_allclose(found, np.broadcast_to([30 * speed, 60 * speed], found.shape))
+
+
+def test_repeats_are_found_under_heavy_compression():
+    shown, stream = (np.arange(30) * 0.7).astype(int), io.BytesIO()
+    with av.open(stream, "w", format="mp4") as movie:
+        video = movie.add_stream("libx264", 30, {"crf": "32", "threads": "1"}, height=160, width=176)
+        for frame in moving(21)[0][shown]:
+            movie.mux(video.encode(av.VideoFrame.from_ndarray(frame, "gray")))
+        movie.mux(video.encode())
+    with av.open(io.BytesIO(stream.getvalue())) as movie:
+        frames = [each.to_ndarray(format="gray") for each in movie.decode(video=0)]
+    assert find_repeats(frames).tolist() == [False, *(np.diff(shown) == 0)]
 
 
 def test_tissue_that_rests_is_not_taken_for_repeats():

@@ -20,7 +20,9 @@ def track(
     reading: CineOptions,
     points: NodeOptions,
     method: TrackingMethod = "flow",
-    smoothness: Annotated[float, Option(min=0.001, max=1000, help="Of the flow.")] = 1.0,
+    smoothness: Annotated[
+        float, Option(min=0.001, max=1000, help="Of the flow. Lower it for small, sharp motion.")
+    ] = 1.0,
 ) -> None:
     """Track speckle through a cine, and measure strain. For research: not a medical device."""
     import numpy as np
@@ -34,7 +36,7 @@ def track(
             "To use this wall again: --landmarks", *(f"{row:g},{column:g}" for row, column in done.landmarks)
         )
     if repeats := motion.repeated.sum():
-        print(f"Velocities leave out the frames that repeat the one before: {repeats} of {frames}")
+        print(f"{repeats} of the {frames} frames repeat the one before, and velocities leave them out")
     if len(motion.end_diastoles):
         print("End-diastolic frames:", ", ".join(map(str, motion.end_diastoles)))
     _report_strain(motion)
@@ -50,7 +52,12 @@ def track(
 def _report_strain(motion: "Motion") -> None:
     import numpy as np
 
-    if (strain := motion.global_strain) is None or motion.segment_confidence is None:
+    strain, confidences, deviations = (
+        motion.global_strain,
+        motion.segment_confidence,
+        motion.segment_uncertainty,
+    )
+    if strain is None or confidences is None or deviations is None:
         return
     if np.isnan(strain).all():
         print(
@@ -61,12 +68,17 @@ def _report_strain(motion: "Motion") -> None:
     if not motion.on_moving_tissue:
         print("The contour does not lie on moving tissue, as it stands still: check it in reference.png")
     print(f"Confidence in the wall: {motion.wall_confidence:.2f}")
-    if untracked := motion.untracked():
-        print(f"Not tracked, and left out of the global strain: {', '.join(untracked)}")
+    names = np.array(motion.segment_names)
+    if len(lost := names[motion.segment_lost]):
+        print(f"Lost, and left out of the global strain: {', '.join(lost)}")
+    doubt = f"Its uncertainty, from tracking backwards in time too: {motion.global_uncertainty:.1%}"
     if len(motion.end_diastoles) < 2:
         peak = abs(strain).argmax()
         print(f"Peak global longitudinal strain: {strain[peak]:.1%}, in frame {motion.frames[peak]}")
         print(f"No whole beat was found, so that is from frame {motion.frames[0]}, and drift is not removed")
+        print(doubt)
+        if untracked := motion.untracked():
+            print(f"Not tracked: {', '.join(untracked)}")
         return
     peaks, summary = motion.beats()["global_longitudinal"], motion.over_beats()
 
@@ -80,7 +92,10 @@ def _report_strain(motion: "Motion") -> None:
     )
     if len(peaks) > 1:
         print("Beat by beat:", ", ".join(f"{peak:.1%}" for peak in peaks))
-    print("Segments at end-systole:")
-    for name, confidence in zip(motion.segment_names or (), motion.segment_confidence, strict=True):
-        value = "not tracked" if name in untracked else stated(name)
-        print(f"  {name:<21}{value:<16}confidence {confidence:.2f}")
+    print(doubt)
+    print(f"{'Segment':<23}{'At end-systole':<16}Confidence  Uncertainty")
+    for name, confidence, deviation in zip(names, confidences, deviations, strict=True):
+        value = "not tracked" if name in motion.untracked() else stated(name)
+        # Rounding up could show the confidence of a tracked segment beside one that fell short.
+        line = f"  {name:<21}{value:<16}{np.floor(100 * confidence) / 100:<12.2f}"
+        print(line.rstrip() if np.isnan(deviation) else f"{line}{deviation:.1%}")

@@ -144,6 +144,9 @@ def _completes_a_beat(filling: Float[np.ndarray, " frame"], beats: list[int]) ->
     """Whether the last frame, which no systole follows, is as full and as late as an end-diastole."""
     if not beats:
         return False
-    beat = filling[beats[-1] :] - filling[beats[-1] :].min()
+    beat = filling[beats[-1] :]
+    is_full = filling - beat.min() > 0.88 * (beat[0] - beat.min())
+    # Without an atrial kick the ventricle is full well before end-diastole. The last beat shows how long.
+    before, now = (np.logical_and.accumulate(is_full[end::-1]).sum() for end in (beats[-1], -1))
     is_due = len(beats) < 2 or len(beat) >= 0.92 * np.median(np.diff(beats))
-    return bool(is_due and beat[-1] > 0.88 * beat[0])
+    return bool(is_due and is_full[-1] and before - now < len(beat) / 10)

@@ -19,7 +19,14 @@ from usjax.tracking.strain import (
     without_drift,
 )
 from usjax.tracking.tracks import Tracks
-from usjax.tracking.verdicts import ON_TISSUE, TRACKED, confidence_at_peak, stands_still
+from usjax.tracking.verdicts import (
+    ON_TISSUE,
+    TRACKED,
+    chance_within_tolerance,
+    confidence_at_peak,
+    stands_still,
+    uncertainty,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +45,11 @@ class Motion:
         beat_contour, beat_global_strain, beat_segment_strain: The same from each beat's own end-diastole,
             with drift removed. They are NaN outside whole beats.
         beat_drift: The global strain that was left at the end of each beat, before drift was removed.
-        wall_confidence, segment_confidence: The mean over their points at peak strain, and over the beats.
+        global_uncertainty, segment_uncertainty: Of the peak strains, as standard deviations: from how far
+            tracking forwards and backwards in time disagree, and for a segment how far the beats do.
+        wall_confidence: The mean over its points at peak strain, and over the beats.
+        segment_confidence: The same, or if lower the chance that its strain is within 7 points.
+        segment_lost: Whether its points' confidence is too low for it to count in the global strain.
         on_moving_tissue: False if the wall is lost nearly everywhere, or is still while other tissue moves.
     """
 
@@ -64,8 +75,11 @@ class Motion:
     beat_global_strain: Float[np.ndarray, " frame"] | None = None
     beat_segment_strain: Float[np.ndarray, "frame segment"] | None = None
     beat_drift: Float[np.ndarray, " beat"] | None = None
+    global_uncertainty: float | None = None
+    segment_uncertainty: Float[np.ndarray, " segment"] | None = None
     wall_confidence: float | None = None
     segment_confidence: Float[np.ndarray, " segment"] | None = None
+    segment_lost: Bool[np.ndarray, " segment"] | None = None
     on_moving_tissue: bool | None = None
 
     @classmethod
@@ -91,19 +105,34 @@ class Motion:
         return cls(frames, times, spacing, aspect, *measured, repeated, end_diastoles)
 
     def with_wall(
-        self, wall: Tracks, segments: Segments, beats: Sequence[Tracks], tissue: Tracks
+        self,
+        wall: Tracks,
+        segments: Segments,
+        beats: Sequence[Tracks],
+        backwards: Sequence[Values],
+        tissue: Tracks,
     ) -> "Motion":
         """Add the strain of a `wall` tracked through all the frames, and through each of the `beats`.
 
-        `tissue` are the tracks of nodes all over the sector.
+        `backwards` are its positions as tracked from the end of each beat, or of the clip if there are no
+        beats, in the frames' order. `tissue` are the tracks of nodes all over the sector.
         """
         contour, sizes = np.asarray(wall.positions), (self.aspect, 1)
         confidence, of_segments = confidence_at_peak(beats or [wall], segments.borders)
-        tracked = (of_segments >= TRACKED) & (confidence >= ON_TISSUE)
-        on_tissue = bool(tracked.any())
+        followed = (of_segments >= TRACKED) & (confidence >= ON_TISSUE)
+
+        def of_followed(positions: Values) -> LongitudinalStrain:
+            return strain_between(positions, sizes, segments.borders, followed)
+
+        forwards = [each.positions for each in beats or [wall]]
+        both = ([of_followed(without_drift(x) if beats else x) for x in way] for way in (forwards, backwards))
+        deviations = uncertainty(*both)
+        of_segments = np.fmin(of_segments, chance_within_tolerance(deviations[1:]))
 
         def strain(positions: Values) -> LongitudinalStrain:
-            return strain_between(positions, sizes, segments.borders, tracked)
+            # Points that slip along the wall spoil the segments on either side, but not their sum.
+            overall, parts = of_followed(positions)
+            return LongitudinalStrain(overall, np.where(of_segments >= TRACKED, parts, np.nan))
 
         whole = strain(contour)
         closed, overall, parts = (np.full_like(each, np.nan) for each in (contour, *whole))
@@ -123,9 +152,12 @@ class Motion:
             beat_global_strain=overall,
             beat_segment_strain=parts,
             beat_drift=drift,
+            global_uncertainty=float(deviations[0]),
+            segment_uncertainty=deviations[1:],
             wall_confidence=confidence,
             segment_confidence=of_segments,
-            on_moving_tissue=on_tissue and not stands_still(contour, np.asarray(tissue.positions)),
+            segment_lost=~followed,
+            on_moving_tissue=bool(followed.any()) and not stands_still(contour, np.asarray(tissue.positions)),
         )
 
     def untracked(self) -> tuple[str, ...]:

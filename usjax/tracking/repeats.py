@@ -12,11 +12,15 @@ from usjax.tracking.checks import checked_frames, checked_mask
 LONGEST_RUN = 6
 """Of repeats. A picture that stays for longer is taken to be still."""
 _BLOCKS = 64  # Along the sector. Their means hold speckle, but little noise of compression or capture.
-_FAINT_CHANGE = 0.3
+_FAINT_CHANGES = {1: 0.6, 2: 0.45, LONGEST_RUN: 0.3}
+"""For runs of up to so many repeats: their change, over that of the frames on either side.
+
+Heavy compression makes repeats differ. But tissue slows gradually, so a shorter dip need not be as deep.
+"""
 
 
 def find_repeats(frames: ArrayInput, sector: ArrayInput | None = None) -> Bool[np.ndarray, " frame"]:
-    """Which frames repeat the one before: they change by under 30% as much as earlier and later ones.
+    """Which frames repeat the one before: they change much less than the frames on either side.
 
     Only the pixels of `sector` count, if it is given, so that a running clock or ECG hides no repeat.
     """
@@ -34,10 +38,13 @@ def find_repeats(frames: ArrayInput, sector: ArrayInput | None = None) -> Bool[n
         return np.add.reduceat(rows, starts[1], axis=1)
 
     changes = np.array([np.linalg.norm(b - a) for a, b in itertools.pairwise(map(blocks, frames))])
-    # The padding lets a run at either end be compared with the one side that it has.
-    padded = np.pad(changes, 1, "maximum", stat_length=LONGEST_RUN + 1)
-    usual = ndimage.grey_closing(padded, LONGEST_RUN + 1, mode="nearest")[1:-1]
-    return np.r_[False, changes < _FAINT_CHANGE * usual]
+    repeated = np.zeros(len(frames), bool)
+    for run, share in _FAINT_CHANGES.items():
+        # The padding lets a run at either end be compared with the one side that it has. Only a deep dip
+        # counts there, since a clip may start or end at rest.
+        padded = np.pad(changes, 1, "maximum", stat_length=run + 1 if run == LONGEST_RUN else 1)
+        repeated[1:] |= changes < share * ndimage.grey_closing(padded, run + 1, mode="nearest")[1:-1]
+    return repeated
 
 
 def acquisition_times(

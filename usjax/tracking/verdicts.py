@@ -4,28 +4,60 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
+from scipy import special
 
-from usjax.tracking.strain import longitudinal_strain
+from usjax.tracking.strain import LongitudinalStrain, longitudinal_strain
 from usjax.tracking.tracks import Tracks
 
 TRACKED = 0.75
-"""The least confidence of a segment that is given a strain. Below it, simulated ones are 8 points off."""
+"""The least confidence of a segment that is given a strain."""
 ON_TISSUE = 0.25
 """The least confidence of a wall that is given a strain."""
+TOLERANCE = 0.07
+"""How near the truth a segment's strain must be: about the gap between a normal and a weak segment."""
 _STILL = 0.12  # Of the motion of the tissue that moves most.
 
 
 def confidence_at_peak(
     walls: Sequence[Tracks], borders: Float[np.ndarray, " border"]
 ) -> tuple[float, Float[np.ndarray, " segment"]]:
-    """The mean confidence along a wall and along each segment, in the frame of peak strain of each beat."""
+    """The mean confidence along a wall and along each segment, in the frame of peak strain of each beat.
+
+    A segment's length hangs on its two ends, so their mean counts if it is lower.
+    """
 
     def at_peak(wall: Tracks) -> np.ndarray:
         return np.asarray(wall.confidence)[1 + abs(longitudinal_strain(wall.positions).overall[1:]).argmax()]
 
     points = np.mean([at_peak(wall) for wall in walls], axis=0)
     along = np.interp(np.linspace(borders[:-1], borders[1:], 17), np.arange(len(points)), points)
-    return float(points.mean()), along.mean(axis=0)
+    return float(points.mean()), np.minimum(along.mean(axis=0), along[[0, -1]].mean(axis=0))
+
+
+def uncertainty(
+    forwards: Sequence[LongitudinalStrain], backwards: Sequence[LongitudinalStrain]
+) -> Float[np.ndarray, " global_and_segment"]:
+    """The standard uncertainty of the peak strains, from the cine alone: it owes nothing to simulation.
+
+    Each beat has been tracked in both directions of time, which gives two measurements of one strain. A
+    segment adds the standard error of its departure from the global strain, which beats should share.
+    """
+    peaks = [np.nan_to_num(abs(each.overall)).argmax() for each in forwards]
+    first, second = (
+        np.array(
+            [np.r_[each.overall[peak], each.segments[peak]] for each, peak in zip(way, peaks, strict=True)]
+        )
+        for way in (forwards, backwards)
+    )
+    variance = np.mean((first - second) ** 2, axis=0) / 2
+    if len(first) > 1:
+        variance += np.var(first - first[:, :1], axis=0, ddof=1) / len(first)
+    return np.sqrt(variance)
+
+
+def chance_within_tolerance(deviation: Float[np.ndarray, " segment"]) -> Float[np.ndarray, " segment"]:
+    """That of a normal error with this standard `deviation`."""
+    return special.erf(TOLERANCE / (2**0.5 * deviation + 1e-12))
 
 
 def stands_still(wall: Float[np.ndarray, "frame point 2"], tissue: Float[np.ndarray, "frame node 2"]) -> bool:

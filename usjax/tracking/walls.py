@@ -1,4 +1,4 @@
-"""From a mask of a wall to the contour along its middle."""
+"""The contour along the middle of a wall's mask, and checks that a contour ends where its wall does."""
 
 import numpy as np
 from jaxtyping import Float
@@ -7,6 +7,9 @@ from scipy.sparse import csgraph
 
 from usjax._core.arguments import ArrayInput, static_array
 from usjax.tracking.strain import pixel_sizes, resample_contour
+
+_LONG = 1.3  # The least length of a chamber in a long-axis view, over its width.
+_RING = 0.15  # The widest gap of a ring, over its length.
 
 
 def midline(mask: ArrayInput, spacing: ArrayInput | None = None) -> Float[np.ndarray, "point 2"]:
@@ -37,6 +40,43 @@ def midline(mask: ArrayInput, spacing: ArrayInput | None = None) -> Float[np.nda
         raise ValueError("the mask is a blob, not a band: mark the wall rather than the cavity")
     points = ndimage.gaussian_filter1d(points, max(half_width / 2, 2), axis=0, mode="nearest")
     return resample_contour(points if points[0, 1] <= points[-1, 1] else points[::-1], sizes)
+
+
+def opens_at_its_side(contour: Float[np.ndarray, "point 2"]) -> bool:
+    """Whether a contour in square pixels surrounds a long chamber, and leaves its gap along the chamber.
+
+    A wall is open at one end, where the valve is. A list of its points that starts midway crosses the valve,
+    and leaves out a stretch of the wall instead. A ring, part of a wall and a round chamber all pass.
+    """
+    axes, (length, width) = _chamber(contour)
+    along, across = abs(axes @ (contour[-1] - contour[0]))
+    headings = np.unwrap(np.arctan2(*np.diff(contour, axis=0).T))
+    surrounds = abs(headings[-1] - headings[0]) > np.radians(245)
+    return bool(surrounds and length > _LONG * width and along > max(across, _RING * length))
+
+
+def opens_at_its_apex(wall: Float[np.ndarray, "frame point 2"], probe: Float[np.ndarray, " 2"]) -> bool:
+    """Whether a tracked contour is a deep cup that opens towards the probe, and whose ends move least.
+
+    A chamber's valve moves more than its far end, in any view. So this list started and ended at the apex.
+    """
+    ends, tenth = wall[0, [0, -1]], wall.shape[1] // 10 + 1
+    (length, width), gap = _chamber(wall[0])[1], np.linalg.norm(ends[1] - ends[0])
+    opening, beam = ends.mean(axis=0) - wall[0, wall.shape[1] // 2], probe - wall[0].mean(axis=0)
+    is_cup = length > _LONG * width and _RING * length < gap < np.linalg.norm(opening)
+    faces_probe = opening @ beam > 0.7 * np.linalg.norm(opening) * np.linalg.norm(beam)
+    moved = np.linalg.norm(wall - wall[0], axis=-1).max(axis=0)
+    at_ends, between = np.r_[moved[:tenth], moved[-tenth:]].mean(), moved[4 * tenth : -4 * tenth].mean()
+    return bool(is_cup and faces_probe and between > max(1.5 * at_ends, 0.03 * length))
+
+
+def _chamber(
+    contour: Float[np.ndarray, "point 2"],
+) -> tuple[Float[np.ndarray, "2 2"], Float[np.ndarray, " 2"]]:
+    """The long and the short axis of what a contour surrounds, and its extent along each."""
+    outline = np.r_[contour, np.linspace(contour[-1], contour[0], len(contour) // 4)]
+    axes = np.linalg.svd(outline - outline.mean(axis=0), full_matrices=False)[2]
+    return axes, np.ptp(contour @ axes.T, axis=0)
 
 
 def _neighbours(wall: np.ndarray, sizes: np.ndarray) -> sparse.coo_array:

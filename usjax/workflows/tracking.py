@@ -21,7 +21,7 @@ from usjax.workflows.cines import read_cine, scattered_nodes
 from usjax.workflows.declaring import check_option
 from usjax.workflows.outputs import playback_rate, results_folder
 from usjax.workflows.tracking_options import CineOptions, NodeOptions, TrackingMethod
-from usjax.workflows.walls import Wall, choose_wall
+from usjax.workflows.walls import Wall, check_ends, choose_wall
 
 OUTPUTS = ("tracks.h5", "tracks.csv", "strain.csv", "curves.png", "overlay.mp4", "beats.csv", "reference.png")
 
@@ -80,6 +80,9 @@ def track(
             # The cine's name is left out of the settings: it may be a patient's.
             settings: dict = {"method": method.replace("-", "_"), "smoothness": smoothness}
             motion = measure_motion(cine, chosen, nodes, wall, **settings)
+        if motion.contour is not None and points.contour is not None:
+            check_ends(motion.contour, cine)
+        with usjax.io.concerning(file):
             landmarks = None if wall is None else wall.landmarks
             tables.save_motion(drafts[0], motion, settings=settings | {"landmarks": landmarks})
             tables.save_tracks_table(drafts[1], motion)
@@ -102,6 +105,7 @@ def measure_motion(
     """Track `nodes` and any `wall`, and find the beats. `chosen` are the file's indices of the frames."""
 
     def follow(frames: np.ndarray, points: np.ndarray, method: str = method) -> usjax.Tracks:
+        points = np.clip(points, 0, np.array(frames.shape[1:]) - 1)  # A wall may have left the view.
         return usjax.track(
             frames, points, sector=cine.trackable, rf=cine.rf, method=method, smoothness=smoothness
         )
@@ -131,7 +135,11 @@ def measure_motion(
     )
     if wall is None:
         return motion
-    return motion.with_wall(along, wall.segments, _each_beat(follow, cine.frames, along, ends), tissue)
+    beats, backwards = _each_beat(follow, cine.frames, along, ends), []
+    for first, forwards in zip(ends[:-1] if beats else [0], beats or [along], strict=True):
+        frames = cine.frames[first : first + len(forwards.positions)]
+        backwards.append(np.asarray(follow(frames[::-1], np.asarray(forwards.positions)[-1]).positions)[::-1])
+    return motion.with_wall(along, wall.segments, beats, backwards, tissue)
 
 
 def _each_beat(
@@ -141,17 +149,15 @@ def _each_beat(
     ends: Int[np.ndarray, " end"],
 ) -> list[usjax.Tracks]:
     """The wall through each whole beat, tracked afresh from that beat's end-diastole."""
-
-    def through(indices: slice | np.ndarray, points: np.ndarray) -> usjax.Tracks:
-        return follow(frames[indices], np.clip(points, 0, np.array(frames.shape[1:]) - 1))
-
     if len(ends) < 2:
         return []
     whole = np.asarray(wall.positions)
     # End-diastoles look alike. Carried straight from one to the next, the wall gathers little drift.
-    starts = np.asarray(through(ends[:-1], whole[ends[0]]).positions) if len(ends) > 2 else whole[ends[:1]]
+    starts = (
+        np.asarray(follow(frames[ends[:-1]], whole[ends[0]]).positions) if len(ends) > 2 else whole[ends[:1]]
+    )
     return [
-        through(slice(first, last + 1), start)
+        follow(frames[first : last + 1], start)
         if first
         else usjax.Tracks(*(each[: last + 1] for each in wall))
         for (first, last), start in zip(itertools.pairwise(ends), starts, strict=True)

@@ -22,10 +22,11 @@ class CineOptions(Options):
     """
 
     frames: Annotated[
-        Selection | None, Help("Counted from 0. Strain is measured from the first.", "FROM:TO", "selection")
+        Selection | None,
+        Help("The frames to use, counted from 0. Points lie in the first.", "FROM:TO", "selection"),
     ] = None
-    pixel_mm: Annotated[Span | None, Help("In place of the file's spacing.", "HEIGHT WIDTH")] = None
-    frame_rate: Annotated[float | None, Help("In place of the file's times.", "HZ")] = None
+    pixel_mm: Annotated[Span | None, Help("A pixel's size, in place of the file's.", "HEIGHT WIDTH")] = None
+    frame_rate: Annotated[float | None, Help("The frame rate, in place of the file's times.", "HZ")] = None
     rf: Annotated[bool, Help("The NIfTI file holds RF images, not grey levels.")] = False
 
     def __post_init__(self) -> None:
@@ -64,7 +65,7 @@ class NodeOptions(Options):
         Help("For longitudinal strain: a CSV of row,column along the wall, or its mask.", form="location"),
     ] = None
     label: Annotated[int | None, Help("The value to take from masks that have several.")] = None
-    segments: Annotated[int, Help("Of the contour, equal in length.", min=1, max=24)] = 6
+    segments: Annotated[int, Help("How many equal lengths the wall is cut into.", min=1, max=24)] = 6
     landmarks: Annotated[
         Rows | None,
         Help(
@@ -73,7 +74,7 @@ class NodeOptions(Options):
             "landmarks",
         ),
     ] = None
-    draw: Annotated[bool, Help("Click those landmarks in a window.")] = False
+    draw: Annotated[bool, Help("Click the three landmarks in a window.")] = False
     view: Annotated[
         Literal["a4c", "a2c", "a3c"] | None,
         Help("Name the segments for the apical four-chamber, two-chamber or long-axis view."),
