@@ -5,8 +5,10 @@ Needs the sample cines in `USJAX_SAMPLE_DATA`.
 
 import argparse
 import pickle
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from PIL import Image
@@ -18,8 +20,8 @@ from usjax.plots.overlays import Screen
 from usjax.simulation.heart.cine import SimulatedHeart
 from usjax.tracking import as_bmode, find_beats, longitudinal_strain
 from usjax.tracking.motion import Motion
-from usjax.workflows import NodeOptions
-from usjax.workflows.tracking import measure_motion
+from usjax.workflows import CineOptions, NodeOptions
+from usjax.workflows.tracking import measure_motion, track
 from usjax.workflows.walls import Wall, choose_wall
 
 SEEDS = range(1500, 1530)
@@ -34,6 +36,11 @@ LABELS = {
         11,
         [2],
     ),  # Parasternal, with colour Doppler: the last frame before the outflow.
+}
+# In each cine's first end-diastole, read off it by a model.
+LANDMARKS: dict[str, tuple[Literal["a4c", "a3c"], list[list[float]]]] = {
+    "color3d_jpeg_baseline.dcm": ("a4c", [[278, 315], [272, 425], [118, 340]]),
+    "apical_long_axis.mp4": ("a3c", [[490, 275], [440, 520], [110, 320]]),
 }
 
 
@@ -135,10 +142,23 @@ def real() -> Iterator[list]:
         yield [label, *np.sum(counts, axis=0)]
 
 
+def real_strain() -> Iterator[list]:
+    for name, (view, landmarks) in LANDMARKS.items():
+        reading = CineOptions(frames=slice(LABELS[name][1][0], None))
+        with tempfile.TemporaryDirectory() as out:
+            points = NodeOptions(landmarks=landmarks, view=view)
+            motion = track(SAMPLE_DATA / "cines" / name, out, reading=reading, points=points).motion
+        assert motion.global_uncertainty is not None and motion.segment_uncertainty is not None
+        doubts, summary = [motion.global_uncertainty, *motion.segment_uncertainty], motion.over_beats()
+        for part, doubt in zip(("global longitudinal", *(motion.segment_names or ())), doubts, strict=True):
+            yield [f"{name}, {part}", *(100 * np.r_[summary[part.replace(" ", "_")], doubt])]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, help="a folder of your own, to keep the simulated hearts in")
     cache = parser.parse_args().cache
+    report("Strain in the sample cines, in points", ["", "Mean", "SD of beats", "Uncertainty"], real_strain())
     timings, strains = zip(*(examine(simulated(seed, cache), seed) for seed in SEEDS), strict=True)
     rows = [[name, *sum(each[name] for each in timings)] for name in timings[0]]
     report("End-diastoles", ["", "True", "Found within a tenth of a beat", "False"], [*rows, *real()])

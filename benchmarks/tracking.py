@@ -18,7 +18,7 @@ import usjax
 from benchmarks.beats import small
 from benchmarks.harness import SAMPLE_DATA, measure, report
 from usjax.tracking import longitudinal_strain
-from usjax.tracking.verdicts import confidence_at_peak
+from usjax.tracking.verdicts import TRACKED, confidence_at_peak
 
 CINES = SAMPLE_DATA / "cines"
 # End-diastole, end-systole and the next end-diastole, read off the frames by a model, and a box on the heart.
@@ -27,8 +27,8 @@ BEATS = {
     "apical_long_axis.mp4": ([(0, 11, 23), (23, 35, 46)], np.s_[130:480, 170:520]),
 }
 MENUS = np.array([[468, 70], [468, 195], [468, 570], [38, 20], [142, 622], [185, 622]], np.float32)
-HEARTS = range(900, 924)
-"""The tracker was trained on seeds from 2000, and tuned on seeds below 112."""
+HEARTS = range(1200, 1224)
+"""The tracker was trained on seeds from 2000, and its constants were chosen on seeds below 1000."""
 
 
 def stepwise(step: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
@@ -90,8 +90,8 @@ def warped(frame: np.ndarray, nodes: np.ndarray, noise: float) -> tuple[np.ndarr
         offset = centre + amount * np.array([10, -8]) - forward @ centre
         matrix = np.c_[forward[::-1, ::-1], offset[::-1]]
         picture = cv2.warpAffine(frame.astype(np.float32), matrix, frame.shape[::-1], flags=cv2.INTER_CUBIC)
-        grain = ndimage.gaussian_filter(rng.standard_normal(frame.shape, np.float32), 1.2)
-        frames.append(np.clip(picture + noise * grain / grain.std(), 0, 255).round().astype(np.uint8))
+        speckle = ndimage.gaussian_filter(rng.standard_normal(frame.shape, np.float32), 1.2)
+        frames.append(np.clip(picture + noise * speckle / speckle.std(), 0, 255).round().astype(np.uint8))
         truth.append(nodes @ forward.T + offset)
     return np.array(frames), np.array(truth)
 
@@ -100,7 +100,7 @@ def error(positions: np.ndarray, truth: np.ndarray) -> float:
     return float(np.linalg.norm(positions - truth, axis=-1).mean())
 
 
-def likeness(frames: np.ndarray, positions: np.ndarray, frame: int) -> float:
+def correlation(frames: np.ndarray, positions: np.ndarray, frame: int) -> float:
     """The mean correlation of each node's 25 px patch in `frame` with its patch in the first."""
     offsets = np.mgrid[-12:13, -12:13].reshape(2, 1, -1)
     first, second = (
@@ -134,7 +134,9 @@ def beats() -> Iterator[list]:
             for follow in TRACKERS.values():
                 parts = np.split(follow(frames, nodes), borders, axis=1)
                 parts.append((follow(small(frames), (groups[0] + 0.5) * scale - 0.5) + 0.5) / scale - 0.5)
-                scores[-1].append([(likeness(frames, x, systole - start), error(x[-1], x[0])) for x in parts])
+                scores[-1].append(
+                    [(correlation(frames, x, systole - start), error(x[-1], x[0])) for x in parts]
+                )
         labels = itertools.product(
             ("heart", "apex", "sector's edge", "heart at 112 × 112"),
             ("correlation at end-systole", "closure (px)"),
@@ -180,6 +182,10 @@ def trials() -> dict[str, list[Trial]]:
     return groups
 
 
+def segment_confidence(trial: Trial) -> np.ndarray:
+    return confidence_at_peak([usjax.Tracks(trial.found[0], trial.confidence)], np.linspace(0, 48, 7))[1]
+
+
 def hearts() -> Iterator[list]:
     for name, group in trials().items():
         errors = [[error(each[:, t.in_view], t.truth[:, t.in_view]) for each in t.found] for t in group]
@@ -189,6 +195,8 @@ def hearts() -> Iterator[list]:
     misses = 100 * abs(peaks[:, 1:] - peaks[:, :1])
     yield ["Peak global strain, mean (points)", *misses.mean(axis=0).tolist()]
     yield ["Peak global strain, worst (points)", *misses.max(axis=0).tolist()]
+    whole = [segment_confidence(t).min() >= TRACKED for t in itertools.chain(*trials().values())]
+    yield [f"The same, in the {sum(whole)} clips with no segment lost", *misses[whole].max(axis=0).tolist()]
 
 
 def confidence() -> Iterator[list]:
@@ -200,8 +208,8 @@ def confidence() -> Iterator[list]:
     segments = []
     for trial in every:
         found, true = (longitudinal_strain(each) for each in (trial.found[0], trial.truth))
-        trust = confidence_at_peak([usjax.Tracks(trial.found[0], trial.confidence)], np.linspace(0, 48, 7))[1]
-        segments.append([trust, 100 * abs(found.segments - true.segments)[true.overall.argmin()]])
+        misses = 100 * abs(found.segments - true.segments)[true.overall.argmin()]
+        segments.append([segment_confidence(trial), misses])
     trust, misses = np.concatenate(segments, axis=1)
     for low, high in itertools.pairwise([0, 0.5, 0.75, 0.9, 1]):
         among = misses[(trust > low) & (trust <= high)]
