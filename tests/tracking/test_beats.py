@@ -211,7 +211,7 @@ def test_repeats_are_found_under_heavy_compression():
     shown, stream = (np.arange(30) * 0.7).astype(int), io.BytesIO()
     with av.open(stream, "w", format="mp4") as movie:
         video = movie.add_stream("libx264", 30, {"crf": "32", "threads": "1"}, height=160, width=176)
-        for frame in moving(21)[0][shown]:
+        for frame in moving(21, shortening=0.08, angle=0.05, shift=(4, 3), noise=10)[0][shown]:
             movie.mux(video.encode(av.VideoFrame.from_ndarray(frame, "gray")))
         movie.mux(video.encode())
     with av.open(io.BytesIO(stream.getvalue())) as movie:
