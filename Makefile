@@ -1,8 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SCRIPTS := $(basename $(notdir $(shell grep -l '^if __name__ == "__main__"' benchmarks/*.py)))
-# benchmarks.lettering trains, and replaces shipped weights.
-BENCHMARKS ?= $(filter-out lettering,$(SCRIPTS)) decorrelation
+BENCHMARKS ?= $(SCRIPTS) decorrelation
 
 # The tests of buckets run only where loopback is the only network, and skip where that cannot be arranged.
 OFFLINE = $(shell tests/offline.sh true 2>/dev/null && echo tests/offline.sh)
@@ -58,8 +57,9 @@ tracker-weights: .venv/installed-core
 	$(BIN)/python -m usjax.training.tracker runs/tracker
 	cp runs/tracker/tracker.npz usjax/weights/tracker.npz
 
-lettering-weights: .venv/installed-bench
-	$(BIN)/python -m benchmarks.lettering
+lettering-weights: .venv/installed-core
+	$(BIN)/python -m usjax.training.lettering runs/lettering
+	cp runs/lettering/lettering.npz usjax/weights/lettering.npz
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,8 +1,8 @@
-"""Invented names burned into cines, and whether Tesseract can read them in what a picture may show.
+"""Invented names burned into cines, and whether Tesseract can read them in the pictures of `usjax track`.
 
-    python -m benchmarks.privacy [--seeds 6000 6200] [--pictures DIR]
+    python -m benchmarks.privacy [--seeds 7000 7200] [--pictures DIR]
 
-It needs the `tesseract` program and the sample cines. Seeds below 6000 were in view during tuning.
+It needs the `tesseract` program and the sample cines. Seeds below 7000 were in view during tuning.
 """
 
 import argparse
@@ -19,11 +19,19 @@ from PIL import Image, ImageOps
 
 import usjax
 from benchmarks.harness import report
-from benchmarks.names import OPACITY, Inscription, degraded
-from benchmarks.screens import OUTLINES, resized, sample_clip, simulated_clip
+from benchmarks.screens import OUTLINES, sample_clip, simulated_clip
+from usjax.plots.overlays import Screen
+from usjax.training.lettering.copies import degraded, resized
+from usjax.training.lettering.inscriptions import Ink, Inscription
 
 FONTS = ("DejaVuSans", "DejaVuSans-Bold", "DejaVuSansMono", "DejaVuSerif", "STIXGeneral")
-STYLES = ("opaque", "opaque", "translucent", "outlined", "brief", "turned", "faint", "short")
+STYLES = (
+    *("opaque", "translucent", "faint", "backed", "turned"),
+    *("short", "tiny", "watermark", "brief", "moving"),
+)
+OPACITIES = {"translucent": (0.4, 0.8), "faint": (0.15, 0.4), "watermark": (0.15, 0.4)}
+SIZES = {"tiny": (0.003, 0.015), "watermark": (0.1, 0.2)}
+"""As shares of the rows, but never below 8 pixels."""
 LEGIBLE = 4
 """Letters of the name in a row, or all of a shorter one."""
 
@@ -60,30 +68,34 @@ def trial(seed: int) -> Trial:
     style = STYLES[seed % len(STYLES)]
     name = " ".join(parts) if rng.random() < 0.7 else " ".join(parts).title()
     name = name[: rng.integers(1, 4)] if style == "short" else name
-    size = max(8, round(rows * np.exp(rng.uniform(np.log(0.015), np.log(0.1)))))
+    size = max(8, round(rows * np.exp(rng.uniform(*np.log(SIZES.get(style, (0.015, 0.1)))))))
     places = np.argwhere(clip.scan if rng.random() < 0.85 else ~clip.scan)
     place = tuple(places[rng.integers(len(places))][::-1] * rows / len(clip.scan))
     angle = rng.choice([90, 270, rng.uniform(0, 360)]) if style == "turned" else 0
-    words = Inscription(name, str(rng.choice(FONTS)), size, place, angle)
+    angle = rng.choice([0, 30, 45]) if style == "watermark" else angle
+    speed = rng.permutation([rng.choice([-5, -2, 1, 3]), 0]) * (style == "moving")
+    words = Inscription(name, str(rng.choice(FONTS)), size, place, angle, tuple(speed), rng.random() < 0.8)
     level = int(rng.choice([255, rng.integers(256), rng.integers(256)]))
     first = rng.integers(count)
     marked = slice(first, first + rng.choice([1, 1 + count // 4])) if style == "brief" else slice(0, None)
-    words.burn(frames[marked], level, rng.uniform(*OPACITY.get(style, (1, 1))), style == "outlined")
+    backing = rng.choice(["outline", "box"]) if style == "backed" else None
+    ink = Ink(level, rng.uniform(*OPACITIES.get(style, (1, 1))), backing, 0 if level > 80 else 220)
+    words.burn(frames[marked], ink)
     frames, losses = degraded(frames, rng)
     description = f"{source[:9]} {count}x{rows} {style} ink {level} size {size} {losses}"
-    heart = resized(clip.heart, shape) & (words.cover(shape, size // 2, box=True) == 0)
+    heart = resized(clip.heart, shape) & (words.cover(shape, size // 2, box=True, frames=count) == 0)
     return Trial(frames, marked.start, words, heart, style, description)
 
 
-def views(each: Trial, shown: np.ndarray) -> list[Image.Image]:
+def views(each: Trial, frames: np.ndarray) -> list[Image.Image]:
     """The name set upright, enlarged and stretched: in a frame that has it, the mean and the deviation."""
-    words, shape = each.words, shown.shape
+    words, shape = each.words, frames.shape[1:]
     upright = words._replace(angle=0, place=(shape[1] / 2, shape[0] / 2))
     box = Image.fromarray(upright.cover(shape, words.size // 4 + 2, box=True) > 0).getbbox()
     shift = np.subtract(upright.place, words.place).round().tolist()
     pictures = []
-    for picture in each.frames[each.first], each.frames.mean(axis=0), each.frames.std(axis=0):
-        page = Image.fromarray((picture * shown).astype(np.uint8))
+    for picture in frames[each.first], frames.mean(axis=0), frames.std(axis=0):
+        page = Image.fromarray(picture.astype(np.uint8))
         crop = page.rotate(-words.angle, Image.Resampling.BICUBIC, center=words.place, translate=shift).crop(
             box
         )
@@ -109,25 +121,29 @@ def is_legible(name: str, pictures: list[Image.Image]) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(6000, 6200))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(7000, 7200))
     parser.add_argument(
         "--pictures", type=Path, help="a folder for the views of names that are not wholly hidden"
     )
     options, results = parser.parse_args(), {}
     for seed in range(*options.seeds):
         each = trial(seed)
-        shown = usjax.tracking.find_showable(each.frames, rf=False)
-        before = is_legible(each.words.text, views(each, np.ones_like(shown)))
-        left = shown[each.words.cover(shown.shape) > 0.2].mean()
-        after = left > 0 and is_legible(each.words.text, views(each, shown))
+        shown = usjax.Cine(each.frames, rf=False).showable
+        screen = Screen(usjax.tracking.as_bmode(each.frames, rf=False), shown)
+        drawn = np.stack(list(screen.pictures(shown.shape)))
+        before = is_legible(each.words.text, views(each, each.frames))
+        left = shown[each.words.cover(shown.shape, frames=len(drawn)) > 0.2].mean()
+        after = left > 0 and is_legible(each.words.text, views(each, drawn))
         if after or left > 0.2:
-            print(f"{seed}: {left:.0%} shown, legible: {bool(after)}: {each.description}")
-            for index, view in enumerate(views(each, shown) if options.pictures else []):
+            print(f"{seed}: {left:.0%} shown, legible: {before} -> {bool(after)}: {each.description}")
+            for index, view in enumerate(views(each, drawn) if options.pictures else []):
                 view.save(options.pictures / f"{seed}-{index}.png")
         for group in each.style, "all":
-            results.setdefault(group, []).append((before, after, left > 0.2, shown[each.heart].mean()))
+            results.setdefault(group, []).append(
+                (before, after, left > 0.2, before and left > 0.2, shown[each.heart].mean())
+            )
     rows = [
-        [group, len(table), *np.sum(table, axis=0)[:3].astype(int), np.median(table, axis=0)[3]]
+        [group, len(table), *np.sum(table, axis=0)[:4].astype(int), np.median(table, axis=0)[4]]
         for group, table in sorted(results.items())
     ]
     header = [
@@ -136,6 +152,7 @@ def main() -> None:
         "Legible unmasked",
         "Legible",
         "Over 20% of the ink shown",
+        "Of those, legible unmasked",
         "Median heart shown",
     ]
     report("Burned-in names", header, rows)

@@ -1,10 +1,8 @@
-"""The sample cines with their true outlines, and the ways in which users' copies of them differ."""
+"""The sample cines with their true outlines, and simulated ones."""
 
 import functools
-import io
 from typing import NamedTuple
 
-import av
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -71,39 +69,3 @@ def simulated_clip(seed: int) -> Clip:
     scanner = usjax.simulation.Scanner.random(np.random.default_rng(seed))
     heart = usjax.simulation.simulate_heart(seed, scanner=scanner)
     return Clip(heart.frames, heart.sector, heart.sector)
-
-
-def resized(pictures: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """Frames, or a mask, at another size."""
-    if pictures.dtype == bool:
-        return resized(255 * pictures[None].astype(np.uint8), shape)[0] > 127
-    return np.stack(
-        [Image.fromarray(each).resize(shape[::-1], Image.Resampling.BICUBIC) for each in pictures]
-    )
-
-
-def noisy(frames: np.ndarray, deviation: float, rng: np.random.Generator) -> np.ndarray:
-    """As a video capture gives them: black at 16, and noise over the whole screen."""
-    captured = (16 + 0.92 * each + deviation * rng.standard_normal(each.shape, np.float32) for each in frames)
-    return np.stack([np.clip(np.rint(each), 0, 255).astype(np.uint8) for each in captured])
-
-
-def compressed(frames: np.ndarray, codec: str, level: int) -> np.ndarray:
-    """Frames after JPEG at a quality, H.264 at a rate factor, or MPEG-4 at a quantiser."""
-    if codec == "jpeg":
-        pages = [io.BytesIO() for _ in frames]
-        for frame, page in zip(frames, pages, strict=True):
-            Image.fromarray(frame).save(page, "JPEG", quality=level)
-        return np.stack([Image.open(page) for page in pages])
-    options = {
-        "libx264": {"crf": str(level), "preset": "veryfast"},
-        "mpeg4": {"qmin": str(level), "qmax": str(level)},
-    }
-    with av.open(file := io.BytesIO(), "w", "mp4") as movie:
-        stream = movie.add_stream(codec, 30, options=options[codec] | {"threads": "1"})
-        stream.height, stream.width = frames.shape[1:]
-        for frame in frames:
-            movie.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "gray")))
-        movie.mux(stream.encode())
-    with av.open(io.BytesIO(file.getvalue())) as movie:
-        return np.stack([frame.to_ndarray(format="gray") for frame in movie.decode(video=0)])

@@ -1,8 +1,8 @@
 """How much of the heart the sector keeps, and how much of its surround: at three sizes, and on hard screens.
 
-    python -m benchmarks.sector [--seeds 4000 4004]
+    python -m benchmarks.sector [--seeds 7000 7004]
 
-The sample cines, and simulated hearts with seeds below 4000, were in view while the method was written.
+The sample cines, and simulated hearts with seeds below 7000, were in view while the method was written.
 """
 
 import argparse
@@ -14,8 +14,8 @@ from scipy import ndimage
 
 import usjax
 from benchmarks.harness import report
-from benchmarks.names import degraded
-from benchmarks.screens import OUTLINES, Clip, compressed, noisy, resized, sample_clip, simulated_clip
+from benchmarks.screens import OUTLINES, Clip, sample_clip, simulated_clip
+from usjax.training.lettering.copies import compressed, degraded, noisy, resized
 
 FRAMES = 12
 GAIN, NOISE = 2.5, 4
@@ -125,7 +125,7 @@ SCREENS: dict[str, Callable[[Clip, Generator], Clip]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(4000, 4004))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(7000, 7004))
     seeds = parser.parse_args().seeds
     clips = {name: sample_clip(name) for name in OUTLINES}
     clips |= {f"Simulated heart {seed}": simulated_clip(seed) for seed in range(*seeds)}

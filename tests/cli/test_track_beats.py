@@ -11,6 +11,7 @@ from matplotlib.backend_bases import CloseEvent, KeyEvent, MouseEvent
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 from PIL import Image
+from scipy import ndimage
 
 import usjax
 from tests.tracking.scenes import NODES, SHAPE, screen, speckle, write_dicom
@@ -130,7 +131,9 @@ def test_the_reference_frame_has_the_cines_pixels_and_no_writing():
     whole = np.asarray(Image.open("out/reference.png").convert("L"))
     shown, showable = whole[top:-bottom, left:-right], usjax.load_cine("a.dcm").showable
     assert shown.shape == frames.shape[1:] and not shown[written].any()
-    assert np.corrcoef(shown[showable], frames[0][showable])[0, 1] > 0.999
+    assert (
+        np.corrcoef(shown[showable], ndimage.median_filter(frames[0] * showable, 3)[showable])[0, 1] > 0.999
+    )
     assert whole[-bottom + 2 :].min() < 50 and whole[:, : left - 2].min() < 50
 
 

@@ -11,9 +11,10 @@ from scipy import ndimage
 import usjax
 from tests.tracking.scenes import shifted_iq, write_dicom
 from usjax.cli import main
-from usjax.tracking import find_sector, find_showable, find_trackable
+from usjax.plots.overlays import Screen
+from usjax.tracking import as_bmode, find_sector, find_showable, find_trackable
 from usjax.tracking.radiofrequency import is_radiofrequency
-from usjax.tracking.screens import dilated, eroded
+from usjax.tracking.screens import dilated, eroded, median_of_nine
 from usjax.tracking.sector import check_moving
 from usjax.workflows.cines import scattered_nodes
 from usjax.workflows.tracking_options import NodeOptions
@@ -71,7 +72,7 @@ def test_the_whole_box_of_a_line_of_text_is_hidden(draw, quality):
     showable = find_showable(clip(draw, quality=quality))
     (box,) = ndimage.find_objects(drawn(draw).astype(int))
     assert not showable[box].any()
-    assert showable[FAN].mean() > 0.7
+    assert showable[eroded(FAN, 5) & ~dilated(drawn(draw), 31)].mean() > 0.98
 
 
 @pytest.mark.parametrize("level", range(0, 256, 51))
@@ -106,11 +107,49 @@ def test_text_that_is_turned_faint_short_or_brief_is_hidden(text, angle, opacity
     ink, frames = np.asarray(page.rotate(angle, Image.Resampling.BILINEAR)) / 255, clip(speed=2, quality=80)
     frames[shown] = frames[shown] + opacity * ink * (255 - frames[shown])
     showable = find_showable(frames)
-    assert not showable[ink > 0].any() and showable[eroded(FAN, 5)].mean() > 0.55
+    assert not showable[ink > 0].any() and showable[eroded(FAN, 5) & ~dilated(ink > 0, 31)].mean() > 0.85
 
 
-def test_most_of_fine_sharp_speckle_with_no_text_is_shown():
-    assert find_showable(clip(speed=2))[eroded(FAN, 5)].mean() > 0.75
+def test_a_name_that_moves_and_a_large_watermark_are_hidden():
+    def ticker(pen, index):
+        pen.text((70 + 4 * index, 100), "Jane Roe", 230, font_size=13)
+
+    assert not find_showable(clip(ticker))[drawn(ticker)].any()
+    ImageDraw.Draw(page := Image.new("L", FAN.shape[::-1])).text((85, 75), "ROE", 255, font_size=56)
+    ink, frames = np.asarray(page.rotate(25, Image.Resampling.BILINEAR)) / 255, clip(speed=2)
+    assert not find_showable(frames + 0.3 * ink * (255 - frames))[ink > 0.5].any()
+
+
+@pytest.mark.parametrize(("speed", "count"), [(2, 8), (0.3, 8), (2, 2)])
+def test_fine_sharp_speckle_with_no_text_is_shown(speed, count):
+    assert find_showable(clip(speed=speed)[:count])[eroded(FAN, 5)].mean() > 0.98
+
+
+@pytest.mark.parametrize("frames", [np.s_[:], np.s_[21:30]])
+def test_the_landmarks_of_a_real_heart_are_shown(sample_data, frames):
+    cine = usjax.load_cine(sample_data / "cines/color3d_jpeg_baseline.dcm")
+    ventricle = np.s_[100:290, 300:400]  # From the apex to the valve, model-labelled.
+    assert find_showable(cine.frames[frames])[ventricle].mean() > 0.98
+
+
+@pytest.mark.parametrize("zoom", [1, 8])
+def test_pictures_keep_no_thin_stroke_even_where_text_is_missed(zoom):
+    frames = np.full((2, 150 * zoom, 200 * zoom), 100, np.uint8)
+    frames[:, :, : 20 * zoom], frames[:, :, -20 * zoom :] = 0, 200
+    marked = frames.copy()
+    marked[:, 40 * zoom, 50 * zoom : 90 * zoom] = marked[:, 60 * zoom : 90 * zoom, 70 * zoom] = 190
+
+    def picture(frames, rf=False):
+        return Screen(as_bmode(frames, rf=False), np.ones(frames.shape[1:], bool), rf).reference()
+
+    np.testing.assert_array_equal(picture(marked), picture(frames))
+    assert (picture(marked, rf=True) != picture(frames, rf=True)).any()
+    assert np.abs(picture(frames) - 255 / 200 * frames[0]).mean() < 1
+
+
+def test_the_median_is_scipys():
+    picture = np.random.default_rng(0).random((17, 23))
+    np.testing.assert_array_equal(median_of_nine(picture), ndimage.median_filter(picture, 3))
 
 
 @pytest.mark.parametrize("size", [1, 4, 7, (3, 12), 40])
@@ -172,8 +211,18 @@ def test_darkness_neither_parts_a_view_nor_cuts_its_corners(kind, dark):
 
 def test_two_frames_keep_a_still_chest_wall_beyond_a_dark_gap():
     still, moving = (clip(echoes=PHASED & (abs(ROWS - 60) > 8), speed=speed, noise=0.5) for speed in (0, 2))
-    frames = ndimage.gaussian_filter(np.where(ROWS < 60, still, moving)[:2], (0, 1, 1))
-    assert find_sector(frames)[PHASED].mean() > 0.98
+    assert find_trackable(np.where(ROWS < 60, still, moving)[:2])[PHASED].mean() > 0.98
+
+
+@pytest.mark.parametrize("count", [2, 3, 8])
+@pytest.mark.parametrize("rows", [(40, 70), (100, 112)])
+def test_sharp_still_speckle_is_trackable_but_a_name_is_not(count, rows):
+    patch = (rows[0] < ROWS) & (rows[1] > ROWS) & (abs(COLUMNS - 140) < 45)
+    moving = ndimage.gaussian_filter(clip(speed=2), (0, 1, 1)) * FAN
+    frames = np.where(patch, clip(speed=0, noise=0), moving)[:count]
+    written = drawn(lambda pen, _: pen.text((95, 140), "ROE^JANE", 255, font_size=16))
+    trackable = find_trackable(np.where(written, 255, frames))
+    assert trackable[patch & eroded(FAN, 5)].all() and trackable[written].mean() < 0.05
 
 
 def test_a_flat_layer_is_no_ecg():
@@ -243,6 +292,22 @@ def test_an_ecg_below_across_or_within_the_sector_is_left_out(draw, quality):
     assert not (sector & drawn(draw)).any()
     assert ndimage.distance_transform_edt(~FAN)[sector].max() < 5
     assert sector[FAN].mean() > 0.7
+
+
+@pytest.mark.parametrize(("level", "height"), [(170, 14), (170, 7), (230, 7)])
+def test_a_grey_ecg_that_crosses_a_cursor_in_a_lossy_sector_costs_only_its_own_rows(level, height):
+    def trace(pen, index):
+        phases = (np.arange(75, 205) + 5 * index) % 50
+        waves = np.exp(-((phases - 15) ** 2) / 2) + 0.25 * np.exp(-((phases - 32) ** 2) / 12)
+        pen.line(np.c_[75:205, 130 - height * waves].ravel().tolist(), level)
+
+    def both(pen, index):
+        trace(pen, index)
+        pen.line([150, 60, 160, 170], level)
+
+    sector, swept = find_sector(clip(both, speed=2, quality=75)), drawn(trace)
+    assert not sector[swept].any()
+    assert sector[FAN & ~ndimage.maximum_filter1d(swept.any(axis=1), 21)[:, None]].mean() > 0.98
 
 
 @pytest.mark.parametrize("quality", [None, 75])

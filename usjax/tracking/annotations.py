@@ -1,52 +1,76 @@
 """Finding opaque burned-in annotations, for the tracker to leave out. It errs towards keeping tissue."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import ndimage
 
-from usjax.tracking.screens import Mask, Picture, ReducedClip, dilated, eroded, moments, spanned
+from usjax.tracking.lettering import lettering_logits
+from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, dilated, eroded, moments, spanned
+
+CERTAIN = 7.0
+"""The lettering network's logit that confirms a row of strokes as text."""
+_REACH = 19
+"""The pixels over which a drawn line is about straight."""
 
 
-class Marks(NamedTuple):
-    """Boxes over lines of text, and the pixels of long lines such as a cursor or a Doppler box."""
+def find_text(clip: ReducedClip, inside: Mask) -> Mask:
+    """Boxes over rows of sharp strokes that would hold the flow still, and that look like letters.
 
-    text: Mask
-    lines: Mask
-
-
-def find_opaque_marks(clip: ReducedClip, inside: Mask) -> Marks:
-    """What is surely ink, and would hold the flow still.
-
-    A still or saturated echo may pass in places, but forms neither a row of strokes nor a long thin line.
+    Fine speckle in tissue that does not move passes the first test, but not the second.
     """
-    marks = Marks(np.zeros_like(inside), np.zeros_like(inside))
-    core = _interior(inside)
-    if not core.any():
-        return marks
-    ink, mean, sharp = _find_ink(clip, core)
+    ink, mean, sharp = _find_ink(clip, inside)
     gap = max(5, round(np.sqrt(inside.size) / 30))
-    labels = ndimage.label(dilated(ink, (3, gap)))[0] * ink
+    labels, boxes = ndimage.label(dilated(ink, (3, gap)))[0] * ink, []
     for label, box in enumerate(ndimage.find_objects(labels), 1):
         strokes = labels[box] == label
         height, width = strokes.shape
+        if not (5 <= height < min(width, 0.2 * len(inside)) and strokes.mean() > 0.15):
+            continue
         # Each stroke that a row crosses gives two steps.
         steps = np.diff(mean[box], axis=1, prepend=mean[box][:, :1])
         signs = [np.sign(row[np.abs(row) > 0.4 * np.median(sharp[box][strokes])]) for row in steps]
-        turns = np.median([np.count_nonzero(np.diff(row)) for row in signs])
-        if 5 <= height < min(width, 0.2 * len(inside)) and turns >= 4 and strokes.mean() > 0.15:
-            marks.text[box] = True
-        elif max(height, width) > 0.2 * min(inside.shape) and strokes.sum() < 6 * (height + width):
-            marks.lines[box] |= strokes
-    return Marks(*(dilated(mask, 5) for mask in marks))
+        if np.median([np.count_nonzero(np.diff(row)) for row in signs]) >= 4:
+            boxes.append(box)
+    text = np.zeros_like(inside)
+    if boxes:
+        logits = lettering_logits(clip)
+        certain = connected(logits > 0, logits > CERTAIN)
+        for box in boxes:
+            text[box] |= certain[box]
+    return dilated(text, 5)
 
 
-def _find_ink(clip: ReducedClip, core: Mask) -> tuple[Mask, Picture, Picture]:
+def find_lines(clip: ReducedClip, inside: Mask) -> Mask:
+    """The pixels of long thin lines that stand still, such as a cursor or a Doppler box."""
+    ink, lines = _find_ink(clip, inside)[0], np.zeros_like(inside)
+    labels = ndimage.label(dilated(ink, 5))[0] * ink
+    for label, box in enumerate(ndimage.find_objects(labels), 1):
+        strokes = labels[box] == label
+        if max(strokes.shape) > 0.2 * min(inside.shape) and strokes.sum() < 6 * sum(strokes.shape):
+            straight = _straight(strokes)
+            if straight.sum() > 0.5 * strokes.sum():
+                lines[box] |= strokes & dilated(straight, _REACH)
+    return dilated(lines, 5)
+
+
+def _straight(strokes: Mask) -> Mask:
+    """The pixels whose neighbours lie along a line. Those of still speckle are scattered."""
+    rows, columns = np.indices(strokes.shape)
+    terms = np.stack([strokes * each for each in (1.0, rows, columns, rows**2, rows * columns, columns**2)])
+    count, *sums = ndimage.uniform_filter(terms, (1, _REACH, _REACH), mode="constant")[:, strokes]
+    row, column, *squares = sums / count
+    down, both, across = squares - np.stack([row**2, row * column, column**2])
+    straight = np.zeros_like(strokes)
+    straight[strokes] = np.hypot(down - across, 2 * both) > 0.75 * (down + across)
+    return straight
+
+
+def _find_ink(clip: ReducedClip, inside: Mask) -> tuple[Mask, Picture, Picture]:
     """Still pixels by a lasting edge sharper than an echo's, the mean picture, and the edges' heights."""
     mean, spread = moments(map(_with_steps, clip.pictures()))
     edge = np.maximum(np.abs(mean[1:]) - 1.5 * spread[1:], 0).max(axis=0)
-    sharp = dilated(edge * core, 3)
-    ink = (sharp > max(30, 2 * np.percentile(edge[core], 80))) & (spread[0] < 0.06 * sharp)
+    core = _interior(inside)
+    sharp, usual = dilated(edge * core, 3), np.percentile(edge[core], 80) if core.any() else 0
+    ink = (sharp > max(30, 2 * usual)) & (spread[0] < 0.06 * sharp)
     return ink & (spread[0] <= 0.4 * dilated(spread[0], 7)), mean[0], sharp
 
 

@@ -1,109 +1,159 @@
 """Finding whatever might be text among echoes, for hiding.
 
-A small convolutional network looks for letters in three pictures of a clip, each at every size:
+A small U-Net looks for words in these pictures of a clip:
 
 - its mean, which keeps ink of any level or opacity while moving speckle and the errors of compression fade;
 - its standard deviation, which dips under ink even where that is as bright as the tissue;
-- a mosaic of the frames that are sharpest in each place, for text that changes or is shown only briefly.
+- each pixel's extremes, and a mosaic of the sharpest frames, for text that moves or is shown only briefly.
 
-It runs in NumPy, in less time than JAX would take to compile it. `benchmarks/lettering.py` trains it.
+It runs in NumPy, in less time than JAX would take to compile it. `usjax.training.lettering` trains it.
 """
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Callable, Mapping
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int8
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
 
 from usjax._core.shipped import shipped_arrays
-from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, dilated, filled_out, moments, pooled
+from usjax._core.units import Values
+from usjax.tracking.screens import (
+    Mask,
+    Picture,
+    ReducedClip,
+    connected,
+    dilated,
+    filled_out,
+    moments,
+    opened,
+    pooled,
+)
 
-SMALLEST_SIDE = 48
-"""Frames are halved for as long as they keep about this many pixels a side."""
 CELL, TILE = 4, 8
-"""In pixels at each size: the side of what the network judges, and of the mosaic's pieces."""
-DILATIONS = 1, 2, 3, 1
-SURE, LIKELY = 0.0, -1.5
-"""The logit at which a cell holds text, and that at which text goes on from such a cell."""
+"""In pixels at the working size: the side of what the network judges, and of the mosaic's pieces."""
+LEVELS = 5
+"""How often the network halves its pictures."""
+SURE, PROBABLE, POSSIBLE = 2.5, -0.5, -2.3
+"""The logits that hide a patch of any shape, a line of cells, and whatever adjoins either."""
+_UNIT = 40
+"""The features are stored in 8 bits, with this for 1."""
 
-Features = Float[np.ndarray, "*batch _row _column _channel"]
+Maps = Float[Values, "batch _row _column _channel"]
 
 
 def find_lettering(clip: ReducedClip) -> Mask:
-    """A patch over each likely word, and not just its strokes, since blanked strokes can be read."""
-    rows, columns = (-(-side // clip.factor) for side in clip.frames.shape[1:])
-    found = np.zeros((rows, columns), bool)
-    for level, each in enumerate(features(clip)):
-        logits, size = judge(shipped_arrays("lettering"), each[None])[0], CELL * 2**level
-        words = dilated(connected(logits > LIKELY, logits > SURE), 1 if level else 3)
-        found |= words.repeat(size, 0).repeat(size, 1)[:rows, :columns]
-    return found
+    """A patch over each likely word, on the frames' own pixels. Blanked strokes alone could be read."""
+    logits = lettering_logits(clip)
+    found = clip.enlarge(dilated(connected(logits > POSSIBLE, _words(logits)), 2 * CELL + 1))
+    # At half the size speckle averages out, and a large faint watermark stands clear of it.
+    logits = lettering_logits(half := clip.halved())
+    large = connected(logits > POSSIBLE, opened((logits > 0) & ~half.reduce(found), 4 * CELL - 1))
+    return found | half.enlarge(dilated(large, 3 * CELL + 1))
 
 
-def features(clip: ReducedClip) -> Iterator[Features]:
-    """The network's input at the working size, then at half of that, and so on."""
-    levels = 1 + max(0, int(np.log2(np.sqrt(clip.frames[0].size) / clip.factor / SMALLEST_SIDE)))
-    mosaics = [_Mosaic() for _ in range(levels)]
-
-    def halvings(index: int | np.integer) -> list[Picture]:
-        pictures = [filled_out(next(clip.pictures([index])), TILE)]
-        while len(pictures) < levels:
-            pictures.append(filled_out(pooled(pictures[-1], 2), TILE))
-        for mosaic, picture in zip(mosaics, pictures, strict=True):
-            mosaic.add(picture)
-        return pictures
-
-    for index in np.setdiff1d(np.arange(len(clip.frames)), clip.sampled):
-        halvings(index)
-    sizes = moments(np.concatenate(halvings(index), axis=None) for index in clip.sampled)
-    parts = (np.split(each, np.cumsum([mosaic.strokes.size for mosaic in mosaics])) for each in sizes)
-    for level, (mosaic, *flat) in enumerate(zip(mosaics, *parts, strict=False)):
-        mean, spread = (each.reshape(mosaic.strokes.shape) for each in flat)
-        spread = np.log1p(spread)
-        strokes = _strokes(mean), _strokes(mean.T).T, mosaic.strokes, 16 * _strokes(spread)
-        planes = [mean / 128 - 0.5, spread / 2 - 1, np.log1p(mosaic.peak) / 2 - 1]
-        planes += [np.copysign(np.log1p(np.abs(each) / 2), each) / 2 for each in strokes]
-        yield np.stack([*planes, np.full_like(mean, level > 0)], axis=-1)
+def _words(logits: Picture) -> Mask:
+    """Where text is sure, or probable along a line. A valve's hinge may look a little like one letter."""
+    labels = ndimage.label(logits > PROBABLE, np.ones((3, 3)))[0]
+    sides = (sorted(side.stop - side.start for side in box) for box in ndimage.find_objects(labels))
+    lines = np.array([False, *(length > min(2 * height, 8 * CELL) for height, length in sides)])
+    return lines[labels] | (logits > SURE)
 
 
-def judge(weights: Mapping[str, np.ndarray], x: Features) -> Float[np.ndarray, "batch _row _column"]:
-    """The logit that each cell lies on a word. It takes the arrays of NumPy or of JAX."""
-    xp = x.__array_namespace__()
+def lettering_logits(clip: ReducedClip) -> Picture:
+    """The logit that each pixel lies on a word, at the working size."""
+    (rows, columns), logits = clip.shape, judge(shipped_arrays("lettering"), features(clip)[None])[0]
+    return np.asarray(logits).repeat(CELL, 0).repeat(CELL, 1)[:rows, :columns]
 
-    def layer(x: Features, name: str, shifts: tuple[int, ...], halve: bool = False) -> Features:
-        margin = 1 if halve else shifts[1]
-        x = xp.pad(x, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
-        if halve:  # Squares of 2×2 pixels become channels, so that 2×2 taps span 4×4 pixels.
-            x = x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // 2, -1).swapaxes(2, 3)
-            x = x.reshape(*x.shape[:3], -1)
-        rows, columns = (side - shifts[-1] for side in x.shape[1:3])
-        taps = xp.concatenate([x[:, i : i + rows, j : j + columns] for i in shifts for j in shifts], axis=-1)
-        y = taps.reshape(-1, taps.shape[-1]) @ weights[name] + weights[f"{name}_bias"]
-        return xp.maximum(y, 0).reshape(len(x), rows, columns, -1)
 
-    x = layer(layer(x, "strokes", (0, 1), halve=True), "letters", (0, 1), halve=True)
-    for index, step in enumerate(DILATIONS):
-        x = x + layer(x, f"words_{index}", (0, step, 2 * step))
+def features(clip: ReducedClip) -> Int8[np.ndarray, "row column channel"]:
+    """The network's input, at the working size."""
+    extremes = _Extremes()
+
+    def seen(picture: Picture) -> Picture:
+        extremes.add(picture := filled_out(picture, TILE))
+        return picture
+
+    for picture in clip.pictures(np.setdiff1d(np.arange(len(clip.frames)), clip.sampled)):
+        seen(picture)
+    mean, spread = moments(map(seen, clip.pictures()))
+    detail = mean - ndimage.uniform_filter(mean, 15)
+    contrasts = detail, _strokes(mean), _strokes(mean.T).T, extremes.across, extremes.down
+    ranges = 2 * spread, extremes.peak, extremes.brightest - mean, mean - extremes.darkest
+    views = itertools.chain(
+        [mean / 128 - 0.5, 2 * np.log((spread + 2) / (ndimage.uniform_filter(spread, 7) + 2))],
+        map(_compressed, contrasts),
+        (_compressed(each) - 1 for each in ranges),
+    )
+    planes = np.stack([np.rint(_UNIT * np.clip(each, -3, 3)).astype(np.int8) for each in views])
+    rows, columns = clip.shape
+    return np.ascontiguousarray(np.moveaxis(planes[:, :rows, :columns], 0, -1))
+
+
+def convolve(x: np.ndarray, kernel: np.ndarray, stride: int) -> np.ndarray:
+    """Correlate `Maps`, padded by one pixel, with a kernel of `(3 · 3 · channel, channel out)`."""
+    padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = sliding_window_view(padded, (3, 3), (1, 2))[:, ::stride, ::stride]
+    windows, kernel = np.moveaxis(windows, 3, -1), kernel.astype(np.float32)
+    # A few rows at a time stay in the cache.
+    bands = np.array_split(windows, -(-windows.size // 2**18), axis=1)
+    products = [band.reshape(len(x), -1, len(kernel)) @ kernel for band in bands]
+    return np.concatenate(products, axis=1).reshape(*windows.shape[:3], -1)
+
+
+def judge(
+    weights: Mapping[str, Values],
+    features: Int8[Values, "batch row column channel"],
+    convolve: Callable = convolve,
+) -> Float[Values, "batch _row _column"]:
+    """The logit that each cell lies on a word. With JAX's `convolve`, it takes JAX's arrays."""
+    xp = features.__array_namespace__()
+
+    def layer(x: Maps, name: str, stride: int = 1) -> Maps:
+        return xp.maximum(convolve(x, weights[name], stride) + weights[f"{name}_bias"][None, None, None], 0)
+
+    x, skips = layer(features.astype(xp.float32) / _UNIT, "down_0", 2), []
+    for level in range(1, LEVELS):
+        x = layer(x, f"down_{level}", 2)
+        skips.append(x := x + layer(x, f"encode_{level}"))
+    for level in range(LEVELS - 1, 1, -1):
+        finer, doubled = skips[level - 2], (x @ weights[f"up_{level}"]).repeat(2, 1).repeat(2, 2)
+        x = finer + doubled[:, : finer.shape[1], : finer.shape[2]]
+        x = x + layer(x, f"decode_{level}")
     return x @ weights["logit"] + weights["logit_bias"]
 
 
-class _Mosaic:
-    """The strokes of whichever frame has the most in each tile, and the greatest stroke at each pixel."""
+class _Extremes:
+    """What any one frame may add, gathered over all of them.
+
+    `darkest`, `brightest` and `peak` are each pixel's least level, greatest level and greatest stroke.
+    `across` and `down` are mosaics of the strokes of whichever frame has the most in each tile.
+    """
 
     def __init__(self) -> None:
-        self.strokes = self.peak = self.most = np.zeros(0, np.float32)
+        self.darkest = self.brightest = self.peak = self.across = self.down = self.most = np.zeros(0)
 
     def add(self, picture: Picture) -> None:
-        strokes = _strokes(picture)
-        sizes = np.abs(strokes)
+        across, down = _strokes(picture), _strokes(picture.T).T
+        sizes = np.abs(across)
         energy = pooled(sizes * sizes, TILE)
         if not self.most.size:
-            self.strokes, self.peak, self.most = strokes, sizes, energy
+            self.darkest, self.brightest, self.peak = picture.copy(), picture.copy(), sizes
+            self.across, self.down, self.most = across, down, energy
             return
         rows, columns = np.nonzero(energy > self.most)
-        kept, new = (each.reshape(len(energy), TILE, -1, TILE) for each in (self.strokes, strokes))
-        kept[rows, :, columns] = new[rows, :, columns]
-        np.maximum(self.most, energy, out=self.most)
-        np.maximum(self.peak, sizes, out=self.peak)
+        for pair in (self.across, across), (self.down, down):
+            mosaic, tiles = (each.reshape(len(energy), TILE, -1, TILE) for each in pair)
+            mosaic[rows, :, columns] = tiles[rows, :, columns]
+        np.minimum(self.darkest, picture, out=self.darkest)
+        for kept, new in (self.brightest, picture), (self.peak, sizes), (self.most, energy):
+            np.maximum(kept, new, out=kept)
+
+
+def _compressed(levels: Picture) -> Picture:
+    """On a logarithmic scale, so that faint ink counts beside bright echoes."""
+    return np.copysign(np.log1p(np.abs(levels) / 2), levels) / 2
 
 
 def _strokes(picture: Picture) -> Picture:

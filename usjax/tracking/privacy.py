@@ -15,6 +15,7 @@ def find_showable(frames: ArrayInput, *, sector: ArrayInput | None = None, rf: b
     """The pixels that a picture may show: the sector, less a box over whatever might be burned-in text.
 
     Nothing of a still picture or a frozen clip is showable, since only motion tells echoes from ink.
+    A few small, faint letters may be left. A 3×3 median erases those, as in `usjax track`.
 
     Args:
         frames: `(frame, row, column)`.
@@ -33,5 +34,5 @@ def find_showable(frames: ArrayInput, *, sector: ArrayInput | None = None, rf: b
     (box,) = ndimage.find_objects(dilated(sector, 2 * (min(sector.shape) // 32) + 1).astype(np.uint8))
     clip = ReducedClip(frames[:, *box], MARKS_SIDE)
     core = eroded(sector, 4 * clip.factor + 1)  # The outline may run a pixel or two into the surround.
-    showable[box] = core[box] & ~clip.enlarge(find_lettering(clip))
+    showable[box] = core[box] & ~find_lettering(clip)
     return showable

@@ -1,5 +1,6 @@
 """A scanner's screen at a working size and in grey levels from 0 to 255, however it was stored."""
 
+import copy
 import functools
 from collections.abc import Iterable, Iterator
 
@@ -17,10 +18,21 @@ class ReducedClip:
 
     def __init__(self, frames: Shaped[np.ndarray, "frame row column"], side: int) -> None:
         self.frames = frames
-        self.factor = int(np.ceil(np.sqrt(frames[0].size) / side))
+        self.factor = reduction(frames[0].size, side)
         self.sampled = np.unique(np.linspace(0, len(frames) - 1, SAMPLED_FRAMES).round().astype(int))
         self.black = min(float(frames[index].min()) for index in self.sampled)
         self.span = max(float(frames[index].max()) for index in self.sampled) - self.black or 1.0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The rows and columns at the working size."""
+        return tuple(-(-side // self.factor) for side in self.frames.shape[1:])
+
+    def halved(self) -> "ReducedClip":
+        """The same frames at half of the working size."""
+        clip = copy.copy(self)
+        clip.factor *= 2
+        return clip
 
     def pictures(self, indices: Iterable[int | np.integer] | None = None) -> Iterator[Picture]:
         """These frames, or by default a few that are spread over the clip."""
@@ -39,6 +51,11 @@ class ReducedClip:
         """A mask at the working size, on the frames' own pixels."""
         rows, columns = self.frames.shape[1:]
         return mask.repeat(self.factor, 0).repeat(self.factor, 1)[:rows, :columns]
+
+
+def reduction(pixels: int, side: int) -> int:
+    """The least whole factor that brings a picture of so many pixels down to `side`² of them."""
+    return max(1, int(np.ceil(np.sqrt(pixels) / side)))
 
 
 def pooled(picture: Shaped[np.ndarray, "rows columns"], factor: int) -> Picture:
@@ -100,6 +117,21 @@ def eroded(array: Shaped[np.ndarray, "rows columns"], size: int | tuple[int, int
 def opened(array: Shaped[np.ndarray, "rows columns"], size: int | tuple[int, int]) -> np.ndarray:
     """A mask or picture, less whatever a window of this odd size does not fit in."""
     return dilated(eroded(array, size), size)
+
+
+def median_of_nine(picture: Shaped[np.ndarray, "rows columns"]) -> Shaped[np.ndarray, "rows columns"]:
+    """SciPy's 3×3 `median_filter`. Sorting each column of three once is many times as fast."""
+
+    def in_order(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        low, high = np.minimum(a, b), np.maximum(a, b)
+        return np.minimum(low, c), np.maximum(low, np.minimum(high, c)), np.maximum(high, c)
+
+    padded = np.pad(picture, 1, "edge")
+    lows, middles, highs = (
+        in_order(each[:, :-2], each[:, 1:-1], each[:, 2:])
+        for each in in_order(padded[:-2], padded[1:-1], padded[2:])
+    )
+    return in_order(lows[2], middles[1], highs[0])[1]
 
 
 def _extremes(extreme: np.ufunc, array: np.ndarray, size: int | tuple[int, int]) -> np.ndarray:

@@ -5,7 +5,7 @@ from jaxtyping import Shaped, UInt8
 from scipy import ndimage
 
 from usjax._core.arguments import ArrayInput
-from usjax.tracking.annotations import find_opaque_marks
+from usjax.tracking.annotations import find_lines, find_text
 from usjax.tracking.checks import checked_mask, checked_screen
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, dilated, eroded, moments, opened
@@ -39,7 +39,7 @@ def find_sector(frames: ArrayInput, *, rf: bool | None = None) -> Mask:
     clip = ReducedClip(frames, MARKS_SIDE)
     if len(frames) < 2 or not (inside := clip.reduce(shape)).any():
         return shape
-    return shape & ~clip.enlarge(find_opaque_marks(clip, inside).text | find_traces(clip, inside))
+    return shape & ~clip.enlarge(find_text(clip, inside) | find_traces(clip, inside))
 
 
 def find_trackable(
@@ -66,7 +66,7 @@ def find_trackable(
     if rf or len(frames) < 2:
         return tissue
     clip = ReducedClip(frames, MARKS_SIDE)
-    return tissue & ~clip.enlarge(find_opaque_marks(clip, clip.reduce(tissue)).lines)
+    return tissue & ~clip.enlarge(find_lines(clip, clip.reduce(tissue)))
 
 
 def is_frozen(frames: Shaped[np.ndarray, "frame row column"]) -> bool:

@@ -1,6 +1,7 @@
 """Finding what a scanner draws over the echoes and redraws in each frame: ECG traces and colour Doppler."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int, UInt8
@@ -11,8 +12,19 @@ from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, dilate
 TRACED_FRAMES = 4
 INK_ERROR = 16
 """The grey levels by which compression changes most pixels of a thin line."""
+LEVEL_SHARE = 0.6
+"""An ECG lies on its baseline for at least this share of its length."""
 LEAST_CHROMA = 28
 """How far a colour lies from the B-mode's own, out of 255. Compression leaves less on grey pixels."""
+
+
+class _Baseline(NamedTuple):
+    """The `band` of rows about a line, its `row` within them, its columns and its grey level."""
+
+    band: slice
+    row: int
+    columns: Bool[np.ndarray, " column"]
+    ink: int
 
 
 def find_traces(clip: ReducedClip, inside: Mask) -> Mask:
@@ -30,7 +42,8 @@ def find_traces(clip: ReducedClip, inside: Mask) -> Mask:
     sure = votes >= min(2, len(pictures))
     near = ndimage.maximum_filter1d(sure, len(inside) // 4 + 1)
     peaks = ndimage.maximum_filter1d(scrolls.any(axis=1), 5) & near
-    return np.broadcast_to(connected(((votes > 0) | peaks)[:, None], sure[:, None]), inside.shape)
+    rows = connected(((votes > 0) | peaks)[:, None], sure[:, None])
+    return np.broadcast_to(rows | _heartbeats(pictures, inside, width)[:, None], inside.shape)
 
 
 def _traced_rows(
@@ -60,43 +73,104 @@ def _traced_rows(
             if thin[box][line].mean() > 0.7 and line.sum() > 0.3 * inked.sum():
                 boxes.append(box)
     rows = np.zeros(len(picture), bool)
-    for swept in *(box[0] for box in boxes), *_heartbeats(levels.astype(np.int16), inside, width):
+    for swept, _ in boxes:
         rows[max(swept.start - 2, 0) : swept.stop + 2] = True
     return rows
 
 
-def _heartbeats(levels: Int[np.ndarray, "rows columns"], inside: Mask, width: int) -> Iterator[slice]:
+def _heartbeats(pictures: list[Picture], inside: Mask, width: int) -> Bool[np.ndarray, " row"]:
     """The rows of each ECG that compression has broken up and given many grey levels.
 
-    Its baseline is thin, level and about one grey. So may a flat layer's echo be, but no spikes leave that.
+    Its baseline is thin, level and about one grey. So may a flat layer's echo be, but no waves leave that.
     """
+    frames = np.rint(pictures).astype(np.int16)
+    # A baseline stays while the speckle moves, so the median may show one that no frame does.
+    middle = frames.sum(axis=0, dtype=np.int16) - frames.min(axis=0) - frames.max(axis=0)
+    views = [middle // (len(frames) - 2), *frames] if len(frames) > 2 else frames
+    votes = np.zeros(len(inside), int)
+    for view in views:
+        votes[:] = 0
+        for baseline in _baselines(view, inside, width):
+            for levels in frames:
+                votes[baseline.band][_waves(levels, baseline, width)] += 1
+        if (swept := votes >= min(2, len(frames))).any():
+            break
+    return swept
+
+
+def _waves(frame: Int[np.ndarray, "rows columns"], baseline: _Baseline, width: int) -> slice:
+    """The rows of a baseline's band that an ECG takes up in this frame, if any."""
+    band, row, columns, ink = baseline
+    levels = frame[band, columns]
+    errors = np.abs(levels - ink)
+    inked, near = errors < 1.5 * INK_ERROR, errors < 2.5 * INK_ERROR
+    if inked[row - 1 : row + 2].any(axis=0).mean() < LEVEL_SHARE:
+        return slice(0)
+    level = _ridges(levels, width // 2) & near
+    upright = (_ridges(levels.T, 1) | _ridges(levels.T, 3)).T & near
+    path = _follow(errors, level, upright, row)
+    # Some curve through speckle keeps to any grey level, but not to one row as well.
+    if ((np.abs(path - row) <= 1) & inked[path, np.arange(len(path))]).mean() < LEVEL_SHARE:
+        return slice(0)
+    return _swept(path, dilated(level | upright, (1, 3)), ~near[row], row)
+
+
+def _baselines(levels: Int[np.ndarray, "rows columns"], inside: Mask, width: int) -> Iterator[_Baseline]:
     flat, run = _ridges(levels, width // 2) & inside, (1, 2 * width + 1)
     counts = opened(flat, run).sum(axis=1)
-    reach, least = len(levels) // 10, 0.25 * inside.sum(axis=1).max()
+    reach, least = len(levels) // 10, 0.2 * inside.sum(axis=1).max()
     for row in np.flatnonzero((counts == ndimage.maximum_filter1d(counts, reach + 1)) & (counts > least / 2)):
-        first = max(int(row) - reach, 0)
-        about, ink = levels[first : row + reach + 1], np.median(levels[row, flat[row]])
-        errors, heights = np.abs(about - ink), np.abs(np.arange(len(about)) + first - row)
-        inked = (errors < INK_ERROR) & flat[first : row + reach + 1]
-        runs = opened(dilated(inked, (3, 1)), (1, 3))
-        baseline, others = runs[heights == 0], runs[(heights > width) & (heights < 4 * width)].sum(axis=1)
+        band, ink = slice(max(int(row) - reach, 0), row + reach + 1), _commonest(levels[row, flat[row]])
+        heights = np.abs(np.arange(len(levels)) - row)[band]
+        runs = opened(dilated((np.abs(levels[band] - ink) < INK_ERROR) & flat[band], (3, 1)), (1, 3))
+        line, others = runs[heights == 0], runs[(heights > width) & (heights < 4 * width)].sum(axis=1)
         # Speckle that is long across the beam fills one row much as it does the next.
-        if not len(others) or baseline.sum() < max(least, 3 * np.percentile(others, 75)):
-            continue
-        upright = _ridges(about.T, width // 2).T & (errors < 2.5 * INK_ERROR)
-        strokes = opened(dilated(upright & dilated(spanned(baseline, 1) & ~baseline, 3), (1, 2)), (3, 1))
-        # A cursor, or the side of a Doppler box, runs on both above and below.
-        joined, far = dilated(strokes, (width, 3)), (heights > 0.6 * reach)[:, None]
-        above = (np.arange(len(about)) < row - first)[:, None]
-        strokes = strokes & ~(connected(joined, far & above) & connected(joined, far & ~above))
-        # A spike rises unbroken from the baseline. Its tip may be lost among echoes as bright as it is.
-        spikes, tips = (
-            connected(dilated(strokes, (gap, 3)), heights[:, None] <= width // 2 + 1).any(axis=1)
-            for gap in (3, width)
-        )
-        if heights[spikes].max(initial=0) > width:
-            swept = np.flatnonzero(tips | (heights <= width)) + first
-            yield slice(swept[0], swept[-1])
+        if len(others) and line.sum() >= max(least, 3 * np.percentile(others, 75)):
+            yield _Baseline(band, int(row) - band.start, spanned(line, 1)[0], ink)
+
+
+def _commonest(levels: Int[np.ndarray, " pixel"]) -> int:
+    """The grey level that most are near. Where waves pass, a baseline's pixels are partly tissue."""
+    counts = np.bincount(levels.clip(0, 255), minlength=256).astype(float)
+    return int(ndimage.gaussian_filter1d(counts, INK_ERROR / 3).argmax())
+
+
+def _follow(
+    errors: Int[np.ndarray, "_row _column"], level: Mask, upright: Mask, baseline: int
+) -> Int[np.ndarray, " column"]:
+    """The row in each column of the curve that keeps best to the ink, by Viterbi's method.
+
+    It runs from the baseline to the baseline. `level` and `upright` are the thin strokes that may be ink.
+    """
+    stays = np.clip(1 - (errors / (1.5 * INK_ERROR)) ** 2, -2, np.where(level | upright, 1, 0.4))
+    stays[np.arange(len(stays)) != baseline] -= 0.4
+    strokes, likely = opened(dilated(upright, (1, 2)), (3, 1)), errors < 2.5 * INK_ERROR
+    climbs = np.cumsum(np.select([strokes & likely, strokes | likely], [-0.15, 0.3], 1), axis=0).T
+    totals = [np.where(np.arange(len(errors)) == baseline, 0, -np.inf)]
+    for stay, climb in zip(stays.T, climbs, strict=True):
+        from_above = np.maximum.accumulate(totals[-1] + climb) - climb
+        from_below = np.maximum.accumulate((totals[-1] - climb)[::-1])[::-1] + climb
+        totals.append(np.maximum(from_above, from_below) + stay)
+    path, rows = [baseline], np.arange(len(errors))
+    for total, climb in zip(totals[-2:0:-1], climbs[:0:-1], strict=True):
+        path.append(int(np.argmax(total - np.sign(rows - path[-1]) * (climb - climb[path[-1]]))))
+    return np.array(path[::-1])
+
+
+def _swept(
+    path: Int[np.ndarray, " column"], strokes: Mask, broken: Bool[np.ndarray, " column"], baseline: int
+) -> slice:
+    """The rows of a curve's waves, or none if it has no wave for which the baseline is `broken`."""
+    before, rows = np.r_[baseline, path[:-1]], np.arange(len(strokes))[:, None]
+    curve = (rows >= np.minimum(before, path)) & (rows <= np.maximum(before, path))
+    waves = ndimage.label(curve & (rows != baseline), np.ones((3, 3)))[0]
+    top, bottom, beats = baseline - 1, baseline + 2, False
+    for label, (down, across) in enumerate(ndimage.find_objects(waves), 1):
+        # A cursor, or the side of a Doppler box, runs on.
+        if strokes[waves == label].mean() > 0.75 and down.start > 1 and down.stop < len(strokes) - 1:
+            top, bottom = min(top, down.start), max(bottom, down.stop)
+            beats |= down.stop - down.start > max(2, len(strokes) / 16) and broken[across].any()
+    return slice(max(top - (baseline - top) // 6 - 2, 0), bottom + 2) if beats else slice(0)
 
 
 def _ridges(levels: Int[np.ndarray, "rows columns"], step: int) -> Mask:

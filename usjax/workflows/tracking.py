@@ -73,7 +73,8 @@ def track(
                 raise ValueError("shows no sector of echoes")
             if not cine.trackable.any():
                 raise ValueError("is covered by colour Doppler: give a clip of the B-mode alone")
-            screen = overlays.Screen(usjax.tracking.as_bmode(cine.frames, rf=cine.rf), cine.showable)
+            bmode = usjax.tracking.as_bmode(cine.frames, rf=cine.rf)
+            screen = overlays.Screen(bmode, cine.showable, rf=bool(cine.rf))
         wall = choose_wall(cine, screen, int(chosen[0]), points)
         with usjax.io.concerning(file):
             nodes = scattered_nodes(cine, int(chosen[0]), points)
