@@ -121,7 +121,7 @@ def measure_motion(
     scattered, along, tissue = follow_together(nodes, contour, lattice(cine.trackable), method="flow")
     is_ventricle = wall is not None and wall.is_ventricle
     length = usjax.tracking.longitudinal_strain(along.positions).overall if is_ventricle else None
-    repeated = usjax.tracking.find_repeats(cine.frames, cine.sector)
+    repeated = usjax.tracking.find_repeats(cine.frames, cine.sector, positions=tissue.positions)
     ends = end_diastoles(np.asarray(tissue.positions), length, repeated=repeated)
     if method != "flow":
         scattered, along = follow_together(nodes, contour, method=method)
