@@ -101,6 +101,8 @@ def test_segments_that_tracking_backwards_contradicts_get_no_strain(monkeypatch,
     np.savetxt("wall.csv", arch()[::10], delimiter=",", header="row,column", comments="")
     track("a.dcm --contour wall.csv --method block-matching")
     printed = capsys.readouterr().out
+    assert "The wall runs from 118,57 to 118,119" in printed
+    assert "Too uncertain alone, but counted in the global strain: segment" in printed
     assert printed.count("not tracked") == 2 and "left out" not in printed and "strain: -15.0%" in printed
     with h5py.File("out/tracks.h5") as file:
         expected = np.array([1, 1, 0, 0, 0, 0]) * 0.85 * 1.5 / 8 / 2**0.5
@@ -188,11 +190,14 @@ def refusal(arguments, capfd, tmp_path):
     return line
 
 
-@pytest.mark.parametrize(("count", "first", "where"), [(5, 1, "along one side"), (6, 3, "at the apex")])
+@pytest.mark.parametrize(
+    ("count", "first", "where"),
+    [(5, 1, "lies along one side"), (6, 3, "lies at the apex"), (3, 1, "runs across the valve")],
+)
 def test_a_contour_that_starts_midway_along_the_wall_is_refused(count, first, where, capfd, tmp_path):
     points = np.roll(usjax.tracking.resample_contour(arch(), count=count), -first, axis=0)
     np.savetxt("wall.csv", points, delimiter=",", header="row,column", comments="")
-    assert f"the gap between its ends lies {where}" in refusal("--contour wall.csv", capfd, tmp_path)
+    assert where in refusal("--contour wall.csv", capfd, tmp_path)
 
 
 @pytest.mark.parametrize("last", ["escape", None])

@@ -13,7 +13,7 @@ from usjax.tracking.beats import _peaks, end_diastoles, lattice
 from usjax.tracking.segments import standard_segments
 from usjax.tracking.strain import LongitudinalStrain, strain_between
 from usjax.tracking.verdicts import uncertainty
-from usjax.tracking.walls import opens_at_its_apex, opens_at_its_side
+from usjax.tracking.walls import crosses_its_valve, opens_at_its_apex, opens_at_its_side
 
 ROWS, COLUMNS = np.indices(SHAPE)
 FAN = lattice((np.hypot(ROWS, COLUMNS - 88) < 155) & (abs(COLUMNS - 88) < 0.7 * ROWS))
@@ -169,14 +169,23 @@ def test_a_segment_that_differs_between_beats_is_uncertain_unless_the_whole_wall
 def has_misplaced_ends(points, still=APEX):
     wall = usjax.tracking.resample_contour(points)
     tracked = np.array([wall, still + 0.85 * (wall - still)])
-    return opens_at_its_side(wall) or opens_at_its_apex(tracked, APEX - [30, 0])
+    probe = APEX - [30, 0]
+    return opens_at_its_side(wall) or opens_at_its_apex(tracked, probe) or crosses_its_valve(tracked, probe)
 
 
-@pytest.mark.parametrize("count", [5, 6, 7, 9])
+@pytest.mark.parametrize("count", [3, 4, 5, 6, 7, 9])
 def test_a_few_points_are_a_wall_only_if_they_start_at_the_valve(count):
     points = usjax.tracking.resample_contour(arch(25, 30), count=count)
     found = [has_misplaced_ends(np.roll(points, first, axis=0)) for first in range(count)]
     assert found == [False] + (count - 1) * [True]
+
+
+@pytest.mark.parametrize("degrees", range(120, 360, 30))
+def test_an_arc_of_a_short_axis_wall_is_a_wall_even_if_its_far_side_moves_most(degrees):
+    for start in range(0, 360, 30):
+        angles = np.radians(start + np.linspace(0, degrees, 9))
+        wall = usjax.tracking.resample_contour([68, 88] + np.c_[42 * np.sin(angles), 38 * np.cos(angles)])
+        assert not crosses_its_valve(np.array([wall, APEX + 0.85 * (wall - APEX)]), APEX - [30, 0])
 
 
 def test_part_of_a_wall_a_ring_and_an_atrium_are_walls():
@@ -185,7 +194,8 @@ def test_part_of_a_wall_a_ring_and_an_atrium_are_walls():
     for points in arch()[:150], arch()[60:], arch()[:90], ring, ring[:-1], 80 + (ring[:18] - 80) * [2 / 3, 1]:
         assert not has_misplaced_ends(points)
     atrium = [170, 0] + arch() * [-1, 1]  # It opens towards the probe, and its far end stands still.
-    assert not has_misplaced_ends(atrium, still=atrium[100])
+    for points in atrium, atrium[[0, 100, 200]], atrium[[0, 100, 150]]:
+        assert not has_misplaced_ends(points, still=atrium[100])
 
 
 @pytest.mark.parametrize(
@@ -217,6 +227,33 @@ def test_repeats_are_found_under_heavy_compression():
     with av.open(io.BytesIO(stream.getvalue())) as movie:
         frames = [each.to_ndarray(format="gray") for each in movie.decode(video=0)]
     assert find_repeats(frames).tolist() == [False, *(np.diff(shown) == 0)]
+
+
+def flickering(shown, hidden):
+    """Frames and tracks of a beat. The `hidden` repeats differ as much as new frames, as key frames do."""
+    rng = np.random.default_rng(0)
+    changes = np.where(np.diff(shown, prepend=-1) == 0, 0.2, 1)
+    changes[hidden] = 1
+    frames = (changes[:, None, None] * rng.normal(size=(len(shown), 32, 32))).cumsum(axis=0)
+    return frames, tracks(scales(shown / 24), noise=0.02)
+
+
+@pytest.mark.parametrize("rate", [0.5, 2 / 3, 0.75, 0.8])
+def test_the_rhythm_of_a_padded_clip_finds_repeats_that_the_pixels_hide(rate):
+    shown = (np.arange(60) * rate + 1e-9).astype(int)
+    expected = np.diff(shown, prepend=-1) == 0
+    frames, positions = flickering(shown, np.flatnonzero(expected)[::3])
+    assert find_repeats(frames).sum() < expected.sum()
+    np.testing.assert_array_equal(find_repeats(frames, positions=positions), expected)
+
+
+@pytest.mark.parametrize("repeats", [[], [3, 13, 27, 30, 38]])
+def test_no_rhythm_is_made_up_and_turning_back_is_no_repeat(repeats):
+    shown = np.sort(np.r_[np.arange(50), repeats])
+    frames, positions = flickering(shown, [])
+    np.testing.assert_array_equal(find_repeats(frames, positions=positions), np.diff(shown, prepend=-1) == 0)
+    with pytest.raises(ValueError, match="positions must be finite and of shape"):
+        find_repeats(frames, positions=positions[1:])
 
 
 def test_tissue_that_rests_is_not_taken_for_repeats():

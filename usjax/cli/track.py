@@ -39,6 +39,9 @@ def track(
         print(f"{repeats} of the {frames} frames repeat the one before, and velocities leave them out")
     if len(motion.end_diastoles):
         print("End-diastolic frames:", ", ".join(map(str, motion.end_diastoles)))
+    if points.contour is not None and motion.contour is not None:
+        ends = (f"{row:.0f},{column:.0f}" for row, column in motion.contour[0, [0, -1]])
+        print("The wall runs from {} to {} (row,column): check its ends in reference.png".format(*ends))
     _report_strain(motion)
     if motion.spacing is None:
         print("The file gives no spacing, so lengths are in pixels: set it with --pixel-mm")
@@ -71,7 +74,8 @@ def _report_strain(motion: "Motion") -> None:
     names = np.array(motion.segment_names)
     if len(lost := names[motion.segment_lost]):
         print(f"Lost, and left out of the global strain: {', '.join(lost)}")
-    doubt = f"Its uncertainty, from tracking backwards in time too: {motion.global_uncertainty:.1%}"
+    points = 100 * (motion.global_uncertainty or 0)
+    doubt = f"Uncertainty of the global strain: {points:.1f} points, from tracking forwards and backwards"
     if len(motion.end_diastoles) < 2:
         peak = abs(strain).argmax()
         print(f"Peak global longitudinal strain: {strain[peak]:.1%}, in frame {motion.frames[peak]}")
@@ -98,4 +102,6 @@ def _report_strain(motion: "Motion") -> None:
         value = "not tracked" if name in motion.untracked() else stated(name)
         # Rounding up could show the confidence of a tracked segment beside one that fell short.
         line = f"  {name:<21}{value:<16}{np.floor(100 * confidence) / 100:<12.2f}"
-        print(line.rstrip() if np.isnan(deviation) else f"{line}{deviation:.1%}")
+        print(line.rstrip() if np.isnan(deviation) else f"{line}{100 * deviation:.1f} points")
+    if uncertain := [name for name in motion.untracked() if name not in lost]:
+        print(f"Too uncertain alone, but counted in the global strain: {', '.join(uncertain)}")

@@ -50,7 +50,7 @@ def opens_at_its_side(contour: Float[np.ndarray, "point 2"]) -> bool:
     """
     axes, (length, width) = _chamber(contour)
     along, across = abs(axes @ (contour[-1] - contour[0]))
-    headings = np.unwrap(np.arctan2(*np.diff(contour, axis=0).T))
+    headings = _headings(contour)
     surrounds = abs(headings[-1] - headings[0]) > np.radians(245)
     return bool(surrounds and length > _LONG * width and along > max(across, _RING * length))
 
@@ -65,9 +65,43 @@ def opens_at_its_apex(wall: Float[np.ndarray, "frame point 2"], probe: Float[np.
     opening, beam = ends.mean(axis=0) - wall[0, wall.shape[1] // 2], probe - wall[0].mean(axis=0)
     is_cup = length > _LONG * width and _RING * length < gap < np.linalg.norm(opening)
     faces_probe = opening @ beam > 0.7 * np.linalg.norm(opening) * np.linalg.norm(beam)
-    moved = np.linalg.norm(wall - wall[0], axis=-1).max(axis=0)
+    moved = _farthest_moves(wall)
     at_ends, between = np.r_[moved[:tenth], moved[-tenth:]].mean(), moved[4 * tenth : -4 * tenth].mean()
     return bool(is_cup and faces_probe and between > max(1.5 * at_ends, 0.03 * length))
+
+
+def crosses_its_valve(wall: Float[np.ndarray, "frame point 2"], probe: Float[np.ndarray, " 2"]) -> bool:
+    """Whether a tracked contour turns a corner at a ventricle's base, where a wall would end.
+
+    Three or four points make a fair curve in any order. But in an apical view, the base is far from the probe
+    and moves much more than the apex. An atrium's far end moves least, and a short-axis wall is round.
+    """
+    contour, beam = wall[0], wall[0].mean(axis=0) - probe
+    axes, (length, width) = _chamber(contour)
+    is_apical = length > 1.05 * width and abs(axes[0] @ beam) > 0.85 * np.linalg.norm(beam)
+    if not is_apical or np.linalg.norm(contour[-1] - contour[0]) < _RING * length or _is_round(contour):
+        return False
+    depths = (contour @ beam - (contour @ beam).min()) / np.ptp(contour @ beam)
+    stretches, count = ndimage.label(depths > 0.6)
+    turns = ndimage.sum_labels(np.pad(np.diff(_headings(contour)), 1), stretches, np.arange(count) + 1)
+    moved = _farthest_moves(wall)
+    is_base = moved[stretches > 0].mean() > max(2.5 * moved[depths < 0.15].mean(), 0.03 * length)
+    return bool(is_base and abs(turns).max() > np.radians(90))
+
+
+def _is_round(contour: Float[np.ndarray, "point 2"]) -> bool:
+    """Whether the points lie close to one circle."""
+    centre = np.linalg.lstsq(np.c_[2 * contour, np.ones(len(contour))], (contour**2).sum(axis=1))[0][:2]
+    radii = np.linalg.norm(contour - centre, axis=1)
+    return bool(radii.std() < 0.06 * radii.mean())
+
+
+def _headings(contour: Float[np.ndarray, "point 2"]) -> Float[np.ndarray, " step"]:
+    return np.unwrap(np.arctan2(*np.diff(contour, axis=0).T))
+
+
+def _farthest_moves(wall: Float[np.ndarray, "frame point 2"]) -> Float[np.ndarray, " point"]:
+    return np.linalg.norm(wall - wall[0], axis=-1).max(axis=0)
 
 
 def _chamber(

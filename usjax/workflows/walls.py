@@ -16,7 +16,7 @@ from usjax.tracking.checks import checked_points
 from usjax.tracking.landmarks import SIDE_POINTS
 from usjax.tracking.radiofrequency import BMode
 from usjax.tracking.segments import Segments, numbered_segments, standard_segments
-from usjax.tracking.walls import opens_at_its_apex, opens_at_its_side
+from usjax.tracking.walls import crosses_its_valve, opens_at_its_apex, opens_at_its_side
 from usjax.workflows.cines import wall_contour
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.tracking_options import NodeOptions
@@ -41,7 +41,7 @@ def choose_wall(cine: Cine, screen: Screen, first: int, options: NodeOptions) ->
     elif not len(contour := wall_contour(cine, first, options)):
         return None
     elif opens_at_its_side(contour * [cine.aspect, 1]):
-        raise _misplaced_ends("along one side of the chamber")
+        raise _out_of_order("the gap between its ends lies along one side of the chamber")
     square = contour * [cine.aspect, 1]
     if options.view is None:
         segments = numbered_segments(square, options.segments)
@@ -52,17 +52,18 @@ def choose_wall(cine: Cine, screen: Screen, first: int, options: NodeOptions) ->
 
 
 def check_ends(tracked: Float[np.ndarray, "frame point 2"], cine: Cine) -> None:
-    """Refuse a contour whose motion shows that it runs from the apex, across the valve and back."""
+    """Refuse a contour whose motion shows that it runs across the valve."""
     sizes = np.array([cine.aspect, 1])
-    if opens_at_its_apex(tracked * sizes, locate_probe(lattice(cine.trackable))[0] * sizes):
-        raise _misplaced_ends("at the apex, which moves least")
+    wall, probe = tracked * sizes, locate_probe(lattice(cine.trackable))[0] * sizes
+    if opens_at_its_apex(wall, probe):
+        raise _out_of_order("the gap between its ends lies at the apex, which moves least")
+    if crosses_its_valve(wall, probe):
+        raise _out_of_order("it runs across the valve, which is far from the probe and moves most")
 
 
-def _misplaced_ends(where: str) -> OptionError:
+def _out_of_order(sign: str) -> OptionError:
     advice = "list its points from one end of the valve, through the apex, to the other"
-    return OptionError(
-        f"its points are out of order, as the gap between its ends lies {where}: {advice}", "contour"
-    )
+    return OptionError(f"its points are out of order, as {sign}: {advice}", "contour")
 
 
 def _fitted(cine: Cine, bmode: BMode, landmarks: Float[np.ndarray, "3 2"]) -> Float[np.ndarray, "point 2"]:
