@@ -44,7 +44,8 @@ def _part_of(heart: Frames, count: int, rng: Generator) -> np.ndarray:
     # The near field has the finest speckle, and the stillest.
     shares = (0, rng.uniform(0.4, 0.6)) if rng.random() < 0.3 else np.add(rng.beta(2, 3, 2), (0, 0.1))
     top, left = (np.subtract(frames.shape[1:], sides) * shares).astype(int)
-    parts = [Image.fromarray(each).crop((left, top, left + sides[1], top + sides[0])) for each in frames]
+    box = int(left), int(top), int(left + sides[1]), int(top + sides[0])  # Pillow refuses NumPy integers.
+    parts = [Image.fromarray(each).crop(box) for each in frames]
     # Some exports shrink frames with no antialiasing.
     method = Image.Resampling.NEAREST if rows < len(heart[0]) and rng.random() < 0.2 else None
     frames = np.stack([np.asarray(each.resize((SIDE, SIDE), method), np.float32) for each in parts])
