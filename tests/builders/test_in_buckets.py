@@ -40,7 +40,8 @@ def test_build_list_rebuild_and_load_from_an_empty_disk(bucket, cache, pairs, tm
     store.build("rf_pairs", bucket, source=pairs)
     shutil.rmtree(cache)
     assert first_pixels(bucket) == [IMAGE[0, 0], *first_pixels(tmp_path / "data")[1:]]
-    assert {name.split("/")[0] for name in locate(f"{bucket}/rf_pairs/folders").files()} == {"1.0.0"}
+    current, kept = sorted({name.split("/")[0] for name in locate(f"{bucket}/rf_pairs/folders").files()})
+    assert current == "1.0.0" and store.load("rf_pairs", bucket, local.fingerprint).folder.name == kept
     with pytest.raises(ValueError, match="no bucket named"):
         store.build("rf_pairs", f"{bucket}-absent", source=pairs, on_progress=pytest.fail)
 
