@@ -91,8 +91,10 @@ def test_a_grey_wash_is_priced_over_hidden_tissue_and_not_in_a_cyst():
         assert (wash < speckled) == is_cheaper
 
 
-def test_blanked_margins_are_blank_in_both_images_and_get_no_noise():
+@pytest.mark.parametrize("reuse", [False, True])
+def test_blanked_margins_are_blank_in_both_images_and_get_no_noise(reuse):
     settings = {"augmentation.crop": [12, 8], "augmentation.blank": 1, "augmentation.noise_db": 0}
+    settings["augmentation.reuse_noise"] = reuse
     task = EnhancerTask(load_config(overrides=settings), pairs.examples(), pairs.setup())
     rng, ones = np.random.default_rng(0), np.ones(pairs.setup().grid.shape, "f")
     for _ in range(10):
@@ -100,7 +102,7 @@ def test_blanked_margins_are_blank_in_both_images_and_get_no_noise():
         kept = crop["target"] != 0
         np.testing.assert_array_equal(crop["input"] != 0, kept)
         np.testing.assert_array_equal(kept, np.outer(kept.any(axis=1), kept.any(axis=0)))
-        assert 0 < kept.mean() < 1
+        assert 0 < kept.mean() < 1 and (crop["input"] != crop["target"])[kept].mean() > 0.9
     assert (ones == 1).all()
 
 

@@ -13,6 +13,7 @@ def test_the_paper_preset_is_the_papers():
         "crop": (),
         "flip": False,
         "noise_db": None,
+        "reuse_noise": False,
         "blank": 0.0,
         "gain_db": 0.0,
     }

@@ -23,7 +23,13 @@ PRESETS: dict[str, Record] = {
     "lobenet": {
         **_ENHANCER,
         "batch": 16,
-        "augmentation": {"crop": [1056, 378], "noise_db": -12, "blank": 0.25, "gain_db": 5},
+        "augmentation": {
+            "crop": [1056, 378],
+            "noise_db": -12,
+            "reuse_noise": True,
+            "blank": 0.25,
+            "gain_db": 5,
+        },
         "model": {"name": "lobenet"},
         "loss": {},
         "optimizer": {

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
@@ -152,7 +153,9 @@ class EnhancerTask:
             images = {name: image * gain.astype(np.float32)[:, None] for name, image in images.items()}
         if (most := self.config.augmentation.noise_db) is not None:
             level = self._loss.reference * 10 ** (rng.uniform(most - 60, most) / 20)
-            _add_noise(images["input"], level, rng)
+            draw = _reused_noise if self.config.augmentation.reuse_noise else _new_noise
+            image = images["input"]
+            np.add(image, np.float32(level) * draw(image.shape, rng), out=image, where=image != 0)
         if (share := self.config.augmentation.blank) and rng.random() < share:
             _blank_margins(list(images.values()), rng)
         view = view.moved(window[0].start * down, window[1].start * across)
@@ -209,14 +212,14 @@ class EnhancerTask:
         return model.params
 
 
-def _add_noise(image: np.ndarray, level: float, rng: np.random.Generator) -> None:
-    """Add white noise to all pixels but those that are 0.
+def _new_noise(shape: tuple[int, ...], rng: np.random.Generator) -> Float[np.ndarray, "z x"]:
+    return rng.standard_normal(shape, np.float32)
 
-    It is a random stretch of one long draw, since a GPU trains on images sooner than new noise can be drawn.
-    """
-    first = rng.integers(_NOISE_STARTS)
-    noise = _white_noise(image.size)[first : first + image.size].reshape(image.shape)
-    np.add(image, np.float32(level) * noise, out=image, where=image != 0)
+
+def _reused_noise(shape: tuple[int, ...], rng: np.random.Generator) -> Float[np.ndarray, "z x"]:
+    """A random stretch of one long draw. A GPU can train on images sooner than new noise can be drawn."""
+    first, pixels = rng.integers(_NOISE_STARTS), math.prod(shape)
+    return _white_noise(pixels)[first : first + pixels].reshape(shape)
 
 
 @functools.lru_cache(4)

@@ -26,6 +26,7 @@ class Augmentation(Settings, frozen=True):
     crop: Annotated[tuple[PositiveInt, ...], Field(max_length=2)] = (64, 64)
     flip: bool = True
     noise_db: float | None = None
+    reuse_noise: bool = False
     blank: Annotated[float, Field(ge=0, le=1)] = 0.0
     gain_db: NonNegativeFloat = 0.0
 
