@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from scipy import ndimage, stats
+from scipy import ndimage, spatial, stats
 
 import usjax
 from benchmarks.beats import small
 from benchmarks.harness import SAMPLE_DATA, measure, report
-from usjax.tracking import longitudinal_strain
+from tests.tracking.scenes import endocardium
+from usjax.tracking import longitudinal_strain, resample_contour
 from usjax.tracking.verdicts import TRACKED, confidence_at_peak
 
 CINES = SAMPLE_DATA / "cines"
@@ -152,6 +153,8 @@ class Trial(NamedTuple):
     found: list[np.ndarray]
     in_view: np.ndarray
     confidence: np.ndarray
+    border: list[float]
+    """How far each tracker leaves the endocardium from the true one at end-systole."""
 
 
 @functools.cache
@@ -165,7 +168,7 @@ def trials() -> dict[str, list[Trial]]:
             if kind == "Hazy"
             else simulation.random_heart(seed, difficulty=seed % 4 / 2)
         )
-        truth = heart.positions(heart.contour)
+        truth, wall = heart.positions(np.vstack([heart.contour, endocardium(heart)])), len(heart.contour)
         in_view = ndimage.map_coordinates(heart.sector, truth.T, order=0).all(axis=1)
         for size, frames in ("full size", heart.frames), ("112 × 112", small(heart.frames)):
             scale = np.divide(frames.shape[1:], heart.frames.shape[1:])
@@ -177,7 +180,12 @@ def trials() -> dict[str, list[Trial]]:
             ]
             millimetres = 1e3 * heart.spacing[0]
             found = [millimetres * ((each + 0.5) / scale - 0.5) for each in found]
-            trial = Trial(millimetres * truth, found, in_view, np.asarray(ours.confidence))
+            outline = spatial.KDTree(
+                resample_contour(millimetres * truth[heart.end_systole, wall:], count=999)
+            )
+            border = [outline.query(x[heart.end_systole, wall:][in_view[wall:]])[0].mean() for x in found]
+            found, trust = [each[:, :wall] for each in found], np.asarray(ours.confidence)[:, :wall]
+            trial = Trial(millimetres * truth[:, :wall], found, in_view[:wall], trust, border)
             groups.setdefault(f"{kind}, {size}", []).append(trial)
     return groups
 
@@ -190,6 +198,9 @@ def hearts() -> Iterator[list]:
     for name, group in trials().items():
         errors = [[error(each[:, t.in_view], t.truth[:, t.in_view]) for each in t.found] for t in group]
         yield [f"{name} (mm)", *np.mean(errors, axis=0).tolist()]
+    for size in "full size", "112 × 112":
+        borders = [t.border for name, group in trials().items() if name.endswith(size) for t in group]
+        yield [f"Endocardium at end-systole, {size} (mm)", *np.mean(borders, axis=0).tolist()]
     every = itertools.chain(*trials().values())
     peaks = np.array([[longitudinal_strain(x).overall.min() for x in (t.truth, *t.found)] for t in every])
     misses = 100 * abs(peaks[:, 1:] - peaks[:, :1])

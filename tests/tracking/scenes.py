@@ -82,3 +82,10 @@ def region(box, deltas, kind=1, units=3):
     names += ["PhysicalDeltaY", "PhysicalDeltaX", "PhysicalUnitsYDirection", "PhysicalUnitsXDirection"]
     names += ["RegionSpatialFormat", "RegionDataType"]
     return dict(zip(names, [*box, *deltas, units, units, kind, 1], strict=True))
+
+
+def endocardium(heart):
+    """The inner border of a simulated wall, in a first frame at end-diastole."""
+    inwards = np.gradient(heart.contour, axis=0)[:, ::-1] * [1, -1]
+    inwards *= np.sign(inwards[len(inwards) // 2, 0]) / np.linalg.norm(inwards, axis=1, keepdims=True)
+    return heart.contour + inwards * heart.anatomy.ventricle.thickness / 2 / heart.spacing[0]

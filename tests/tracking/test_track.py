@@ -9,7 +9,7 @@ from skimage.feature import match_template
 
 import usjax
 from tests.rounding import rounded
-from tests.tracking.scenes import NODES, moving, screen, shifted_iq, speckle
+from tests.tracking.scenes import NODES, endocardium, moving, screen, shifted_iq, speckle
 
 
 def errors(tracks, truth):
@@ -127,9 +127,21 @@ def test_block_matching_agrees_with_scikit_image(clip):
         assert tracks.confidence[1, node] == pytest.approx(scores.max(), abs=1e-4)
 
 
-def test_global_strain_of_a_simulated_heart():
-    scanner = usjax.simulation.Scanner(frame_rate=30)
-    heart = usjax.simulation.simulate_heart(700, frames=14, scanner=scanner)
+@pytest.fixture(scope="module")
+def heart():
+    return usjax.simulation.simulate_heart(700, frames=14, scanner=usjax.simulation.Scanner(frame_rate=30))
+
+
+def test_the_endocardium_closes_in_as_far_as_the_wall_thickens(heart):
+    border = endocardium(heart)
+    found, true = (
+        np.sum((positions[heart.end_systole] - border) * (border - heart.contour))
+        for positions in (usjax.track(heart.frames, border).positions, heart.positions(border))
+    )
+    assert found / true == pytest.approx(1, abs=0.06)
+
+
+def test_global_strain_of_a_simulated_heart(heart):
     contour = usjax.tracking.midline(heart.myocardium, heart.spacing)
     found, true = (
         usjax.tracking.longitudinal_strain(positions, heart.spacing).overall

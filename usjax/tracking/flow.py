@@ -19,7 +19,7 @@ from usjax.tracking.evidence import MODES, Clip, Step, gather
 from usjax.tracking.fusion import Equations, Tissue, Weights
 from usjax.tracking.kernels import kernel
 from usjax.tracking.looping import over_frames
-from usjax.tracking.outlines import align_outlines
+from usjax.tracking.outlines import align_edges, align_outlines
 from usjax.tracking.registration import sample
 from usjax.tracking.rough import follow_roughly
 
@@ -51,15 +51,18 @@ def follow(
     change = _refine(weights, clip, tissue, system, stiffness)
 
     def read(
-        state: tuple[Values, Values], inputs: tuple[Step, Values]
+        state: tuple[Values, Values], inputs: tuple[Step, Values, Values]
     ) -> tuple[tuple[Values, Values], Array]:
-        (cells, outlines), (step, texture) = state, inputs
+        (cells, outlines), (step, texture, shades) = state, inputs
         maps = _finish(weights, clip, tissue, change, step, stiffness)
-        outlines, maps = _align(rough.first, texture, maps, outlines, stiffness)
+        outlines, maps = _align(
+            (rough.first, texture), (rough.first_shades, shades), maps, outlines, stiffness
+        )
         return (cells, outlines), _read(maps, cells)
 
     cells = canvas.cells(nodes)
-    found = over_frames(read, (cells, np.zeros((2, *GRID), np.float32)), (steps, rough.textures))[1]
+    start = cells, np.zeros((2, *GRID), np.float32)
+    found = over_frames(read, start, (steps, rough.textures, rough.shades))[1]
     xp = namespace(found)
     moved = xp.pad(found[:, :2].swapaxes(1, 2), ((1, 0), (0, 0), (0, 0)))
     confidence = xp.pad(
@@ -88,9 +91,11 @@ def _finish(
 
 
 @kernel
-def _align(first: Array, now: Array, maps: Array, last: Array, smoothness: Array) -> tuple[Array, Array]:
-    fix = align_outlines(first, now, maps[:2], maps[2], last, smoothness)
-    return fix, jnp.concatenate([maps[:2] + fix, maps[2:]])
+def _align(
+    textures: tuple[Array, Array], shades: tuple[Array, Array], maps: Array, last: Array, smoothness: Array
+) -> tuple[Array, Array]:
+    fix, correlation = align_outlines(*textures, maps[:2], maps[2], last, smoothness)
+    return fix, jnp.concatenate([align_edges(*shades, maps[:2] + fix, correlation, smoothness), maps[2:]])
 
 
 @kernel

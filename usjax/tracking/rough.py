@@ -16,6 +16,7 @@ from usjax._core.units import Values
 from usjax.tracking.canvas import GRID, SPAN, Canvas
 from usjax.tracking.kernels import kernel
 from usjax.tracking.looping import over_frames
+from usjax.tracking.outlines import shading
 from usjax.tracking.registration import CELL, blur, compare, enlarge, pool, pyramid, sample, solve, warp
 
 # Penalties on a field's derivatives of order 0 to 3, at half the canvas's size.
@@ -28,6 +29,7 @@ class Rough(NamedTuple):
 
     Attributes:
         first, textures: The local contrast of each frame.
+        first_shades, shades: The `shading` of each frame; for the first, the share in view too.
         still: The mean texture, which holds the clutter that does not move.
         moved: How far the tissue of each cell of the first frame has gone, in the canvas's pixels.
         scene: Where that tissue is: the correlation with the last frame, the share in view, the grey level.
@@ -35,6 +37,8 @@ class Rough(NamedTuple):
 
     first: Float[Values, "canvas_row canvas_column"]
     textures: Float[Values, "step canvas_row canvas_column"]
+    first_shades: Float[Values, "2 block_row block_column"]
+    shades: Float[Values, "step block_row block_column"]
     still: Float[Values, "canvas_row canvas_column"]
     moved: Float[Values, "step 2 row column"]
     scene: Float[Values, "step 3 row column"]
@@ -50,11 +54,11 @@ class _State(NamedTuple):
 def follow_roughly(frames: Shaped[Values, "frame row column"], canvas: Canvas, smoothness: float) -> Rough:
     black, span = canvas.levels(frames[0])
     cover = jnp.asarray(canvas.draw(canvas.mask))
-    first = _pyramid(canvas.draw(frames[0], black, span), cover)[0]
+    first, _, first_shades = _pyramid(canvas.draw(frames[0], black, span), cover)
 
     def forwards(state: _State, frame: Values) -> tuple[_State, tuple]:
-        now, shown = _pyramid(canvas.draw(frame, black, span), cover)
-        return _advance(state, first, now, shown, np.float32(smoothness))
+        now, shown, shades = _pyramid(canvas.draw(frame, black, span), cover)
+        return _advance(state, first, now, shown, shades, np.float32(smoothness))
 
     # As in a Kalman smoother, each correction of drift is spread back over the earlier frames.
     def backwards(later: Values, step: tuple[Values, Values]) -> tuple[Values, Values]:
@@ -63,19 +67,20 @@ def follow_roughly(frames: Shaped[Values, "frame row column"], canvas: Canvas, s
 
     still = np.zeros((2, *GRID), np.float32)
     state = _State(first, *jax.device_put((still, still[0], first[0])))
-    state, (textures, moved, scene, fixes) = over_frames(forwards, state, frames[1:])
+    state, (textures, shades, moved, scene, fixes) = over_frames(forwards, state, frames[1:])
     moved = moved + over_frames(backwards, still, fixes, reverse=True)[1]
-    return Rough(first[0], textures, state.total / len(frames), 2 * moved, scene)
+    return Rough(first[0], textures, first_shades, shades, state.total / len(frames), 2 * moved, scene)
 
 
 @kernel
-def _pyramid(picture: Array, cover: Array) -> tuple[list[Array], Array]:
-    return pyramid(picture, cover), jnp.stack([pool(cover, SPAN), pool(picture, SPAN)])
+def _pyramid(picture: Array, cover: Array) -> tuple[list[Array], Array, Array]:
+    blocks = pool(jnp.stack([cover, picture]), CELL)
+    return pyramid(picture, cover), pool(blocks, SPAN // CELL), jnp.stack([shading(*blocks), blocks[0]])
 
 
 @kernel
 def _advance(
-    state: _State, first: list[Array], now: list[Array], shown: Array, smoothness: Array
+    state: _State, first: list[Array], now: list[Array], shown: Array, shades: Array, smoothness: Array
 ) -> tuple[_State, tuple]:
     flow, correlation = _between(state.last[1:], now[1:], smoothness)
     positions = np.indices(GRID, np.float32) + state.moved / CELL
@@ -85,7 +90,8 @@ def _advance(
     fix, gain = _drift(first[1], now[1], state.moved + stride, smoothness)
     moved = state.moved + stride + fix
     variance = state.variance + (0.1 + jnp.hypot(*stride)) * (1.05 - scene[0])
-    outputs = now[0].astype(jnp.float16), moved, scene, ((state.variance / variance)[None], fix)
+    pictures = now[0].astype(jnp.float16), shades[0].astype(jnp.float16)
+    outputs = *pictures, moved, scene, ((state.variance / variance)[None], fix)
     return _State(now, moved, (1 - gain) * variance, state.total + now[0]), outputs
 
 
