@@ -86,12 +86,12 @@ def test_a_segment_in_noise_is_marked_and_given_no_strain(capsys):
         assert (np.isnan(file["segment_strain"][-1]) == (file["segment_confidence"][:] < 0.75)).all()
 
 
-def test_segments_that_tracking_backwards_contradicts_get_no_strain(monkeypatch, capsys):
+def track_with_a_slip(monkeypatch, slips):
     def slipping(frames, nodes, window, search):
-        """The true tracks, but in reverse the border of the first two segments slips by 1.5 points of 8."""
+        """The true tracks, but in reverse the first three borders of segments slip along the wall."""
         tracks = APEX + np.multiply.outer(sizes, nodes - APEX)
         if len(nodes) == 49:
-            along = np.arange(49) + np.outer(1 - sizes, np.interp(range(49), [0, 8, 16], [0, 10, 0]))
+            along = np.arange(49) + np.outer(1 - sizes, np.interp(range(49), [0, 8, 16], slips))
             pairs = zip(along, tracks, strict=True)
             tracks = np.array([[np.interp(at, range(49), x) for x in wall.T] for at, wall in pairs]).mT[::-1]
         return tracks, np.ones(tracks.shape[:2])
@@ -100,6 +100,17 @@ def test_segments_that_tracking_backwards_contradicts_get_no_strain(monkeypatch,
     write_dicom("a.dcm", beating(sizes := scales(np.arange(13) / 12)))
     np.savetxt("wall.csv", arch()[::10], delimiter=",", header="row,column", comments="")
     track("a.dcm --contour wall.csv --method block-matching")
+
+
+def test_a_segment_that_slips_at_the_walls_end_is_left_out_of_the_global_strain(monkeypatch):
+    track_with_a_slip(monkeypatch, [10, 0, 0])
+    with h5py.File("out/tracks.h5") as file:
+        assert file["segment_lost"][:].tolist() == [True] + 5 * [False]
+        assert file["global_uncertainty"][()] < 0.001
+
+
+def test_segments_that_tracking_backwards_contradicts_get_no_strain(monkeypatch, capsys):
+    track_with_a_slip(monkeypatch, [0, 10, 0])  # By 1.5 of a segment's 8 points.
     printed = capsys.readouterr().out
     assert "The wall runs from 118,57 to 118,119" in printed
     assert "Too uncertain alone, but counted in the global strain: segment" in printed

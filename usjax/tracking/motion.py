@@ -49,7 +49,7 @@ class Motion:
             tracking forwards and backwards in time disagree, and for a segment how far the beats do.
         wall_confidence: The mean over its points at peak strain, and over the beats.
         segment_confidence: The same, or if lower the chance that its strain is within 7 points.
-        segment_lost: Whether its points' confidence is too low for it to count in the global strain.
+        segment_lost: Whether it is left out of the global strain.
         on_moving_tissue: False if the wall is lost nearly everywhere, or is still while other tissue moves.
     """
 
@@ -121,17 +121,26 @@ class Motion:
         confidence, of_segments = confidence_at_peak(beats or [wall], segments.borders)
         followed = (of_segments >= TRACKED) & (confidence >= ON_TISSUE)
 
-        def of_followed(positions: Values) -> LongitudinalStrain:
-            return strain_between(positions, sizes, segments.borders, followed)
+        def deviations_of(counted: Bool[np.ndarray, " segment"]) -> Float[np.ndarray, " global_and_segment"]:
+            def strain(positions: Values) -> LongitudinalStrain:
+                closed = without_drift(positions) if beats else positions
+                return strain_between(closed, sizes, segments.borders, counted)
 
-        forwards = [each.positions for each in beats or [wall]]
-        both = ([of_followed(without_drift(x) if beats else x) for x in way] for way in (forwards, backwards))
-        deviations = uncertainty(*both)
+            forwards = [strain(each.positions) for each in beats or [wall]]
+            return uncertainty(forwards, [strain(each) for each in backwards])
+
+        deviations = deviations_of(followed)
         of_segments = np.fmin(of_segments, chance_within_tolerance(deviations[1:]))
+        # A slip at one of the wall's two ends has no neighbour to cancel it, and spoils the whole length.
+        for end in (0, len(followed) - 1):
+            others = followed & (np.arange(len(followed)) != end)
+            is_suspect = of_segments[end] < TRACKED and others.any()
+            if is_suspect and (without := deviations_of(others)[0]) < deviations[0]:
+                followed, deviations[0] = others, without
 
         def strain(positions: Values) -> LongitudinalStrain:
             # Points that slip along the wall spoil the segments on either side, but not their sum.
-            overall, parts = of_followed(positions)
+            overall, parts = strain_between(positions, sizes, segments.borders, followed)
             return LongitudinalStrain(overall, np.where(of_segments >= TRACKED, parts, np.nan))
 
         whole = strain(contour)
