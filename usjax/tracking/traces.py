@@ -87,9 +87,8 @@ def _heartbeats(pictures: list[Picture], inside: Mask, width: int) -> Bool[np.nd
     # A baseline stays while the speckle moves, so the median may show one that no frame does.
     middle = frames.sum(axis=0, dtype=np.int16) - frames.min(axis=0) - frames.max(axis=0)
     views = [middle // (len(frames) - 2), *frames] if len(frames) > 2 else frames
-    votes = np.zeros(len(inside), int)
     for view in views:
-        votes[:] = 0
+        votes = np.zeros(len(inside), int)
         for baseline in _baselines(view, inside, width):
             for levels in frames:
                 votes[baseline.band][_waves(levels, baseline, width)] += 1
