@@ -37,6 +37,14 @@ def test_the_map_tells_tissue_from_blood():
     assert not chance[~mask].any()
 
 
+def test_the_median_that_patches_pass_hardly_changes_a_probability(heart):
+    frames, mask = heart.frames[:2], np.zeros((240, 300), bool)
+    mask[110, 60:240] = True  # Across both walls and the blood.
+    blanked = usjax.tracking.blank_annotations(frames, showable=np.ones_like(mask))
+    plain, filtered = (trackability_map(each, mask)[mask] for each in (frames, blanked))
+    assert np.ptp(plain) > 0.5 and abs(filtered - plain).mean() < 0.03
+
+
 @pytest.mark.parametrize(("format", "limit"), [("tf32", 0.002), ("bfloat16", 0.02)])
 def test_an_accelerators_rounding_hardly_changes_a_probability(heart, format, limit):
     mask = np.zeros((240, 300), bool)

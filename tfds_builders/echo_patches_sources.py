@@ -121,8 +121,8 @@ class Cines(FromFiles, frozen=True):
         return files + ([table] if (table := self._table()) else [])
 
     def stamps(self) -> list:
-        """With the rule's wording, so that labels which an earlier rule gave are made again."""
-        return super().stamps() + ([] if self._table() else [patches.CONSISTENCY])
+        """With the rules' wording, so that patches which earlier rules blanked or labelled are cut again."""
+        return [*super().stamps(), patches.BLANKING] + ([] if self._table() else [patches.CONSISTENCY])
 
     def subjects(self) -> dict[str, list[dict[Path, list[Row]]]]:
         everyone = cines_by_subject(self.folder("cines"), self._table())

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
+import usjax
 from tests.tracking.scenes import screen, write_dicom
 from tfds_builders import store
 from tfds_builders.echo_patches_sources import Cines, Simulated
@@ -87,7 +88,7 @@ def test_a_table_labels_the_windows_that_it_names(cines, tmp_path):
     (cines / "labels.csv").write_text("\n".join(["cine,frame,row,column,size,label", *rows]))
     data = store.build("echo_patches/cines", tmp_path / "data", source=cines)
     (folder,) = Cines(source=str(cines)).subjects()["train"][0]
-    first, second = (np.asarray(Image.open(folder / f"{index}.png")) for index in (1, 2))
+    first, second = (ndimage.median_filter(Image.open(folder / f"{index}.png"), 3) for index in (1, 2))
     example = data.splits["train"][0]
     np.testing.assert_array_equal(example["target"], first[34:46, 24:36])
     np.testing.assert_array_equal(example["complementary"], second[28:52, 18:42])
@@ -114,6 +115,18 @@ def test_no_patch_holds_writing_or_the_surroundings(tmp_path, two_sizes, labelle
     if labelled:
         with pytest.raises(ValueError, match="outside the sector"):
             list(Cines().examples({path: [rows[0] | {"row": 10, "column": 30}]}))
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_no_patch_holds_a_thin_stroke_even_where_text_is_missed(two_sizes, monkeypatch, labelled):
+    rng = np.random.default_rng(0)
+    tissue = texture(rng, (110, 80)) // 2
+    frames = np.stack([np.hstack([tissue[i : i + 100], texture(rng, (100, 80)) // 2]) for i in range(4)])
+    frames[:, 5::12, 5::12] = frames[:, 6::12, 5::12] = frames[:, 7::12, 5::12] = 160  # Echoes are under 128.
+    monkeypatch.setattr(usjax.Cine, "showable", np.ones((100, 160), bool))
+    rows = [{"frame": 0, "row": 40, "column": 30, "size": 24, "label": 1}] * labelled
+    examples = list(labels.from_cine(usjax.Cine(frames, rf=False), rows, rng, 20))
+    assert 64 < max(each[key].max() for each in examples for key in ("target", "complementary")) < 128
 
 
 def test_a_subjects_cines_stay_together(cines):

@@ -12,7 +12,7 @@ import usjax
 from tests.tracking.scenes import shifted_iq, write_dicom
 from usjax.cli import main
 from usjax.plots.overlays import Screen
-from usjax.tracking import as_bmode, find_sector, find_showable, find_trackable
+from usjax.tracking import as_bmode, blank_annotations, find_sector, find_showable, find_trackable
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.screens import dilated, eroded, median_of_nine
 from usjax.tracking.sector import check_moving
@@ -145,6 +145,22 @@ def test_pictures_keep_no_thin_stroke_even_where_text_is_missed(zoom):
     np.testing.assert_array_equal(picture(marked), picture(frames))
     assert (picture(marked, rf=True) != picture(frames, rf=True)).any()
     assert np.abs(picture(frames) - 255 / 200 * frames[0]).mean() < 1
+    blanked = blank_annotations(marked, showable=np.ones(frames.shape[1:], bool))
+    assert blanked.dtype == np.uint8 and (blanked[:, :, 25 * zoom : -25 * zoom] == 100).all()
+
+
+@pytest.mark.parametrize(("black", "rf"), [(0, None), (-300.0, False), (0, True)])
+def test_blanked_frames_are_black_over_a_name_and_filtered_elsewhere(black, rf):
+    cine = usjax.Cine(clip(name()) + black, rf=rf)
+    blanked, inner = cine.blanked(), eroded(cine.showable, 3)
+    assert (blanked[:, drawn(name()) | ~FAN] == black).all() and inner.sum() > 0.6 * FAN.sum()
+    np.testing.assert_array_equal(blanked[:, inner], ndimage.median_filter(cine.frames, (1, 3, 3))[:, inner])
+    np.testing.assert_array_equal(blank_annotations(cine.frames, rf=rf), blanked)
+
+
+def test_rf_and_iq_images_are_not_blanked():
+    for images in shifted_iq(0.1, 8), shifted_iq(0.1, 8).real:
+        np.testing.assert_array_equal(usjax.Cine(images).blanked(), images)
 
 
 def test_the_median_is_scipys():

@@ -14,6 +14,7 @@ from usjax._core.units import Values
 from usjax.io.cines.cine import Cine
 from usjax.simulation import SimulatedHeart
 from usjax.tracking.blocks import match_blocks
+from usjax.tracking.privacy import blank_annotations
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.sector import check_moving
 from usjax.tracking.trackability import cut_windows, distinct_frames, eight_bit
@@ -29,6 +30,7 @@ CONSISTENCY = (
     f"a rule: how far block matching ends from its start, {STEPS} steps on and back; {_LIMITS}; "
     f"a window that never moves over {TRACKABLE_PX:g} px is left out"
 )
+BLANKING = "black outside the showable pixels, and a 3×3 median"
 
 Example = dict[str, np.ndarray | int]
 
@@ -46,9 +48,10 @@ def from_cine(cine: Cine, rows: Sequence[Record], rng: np.random.Generator, coun
     check_moving(cine.frames[:, *cine.region], rf=False)
     # Names are burned in around the sector and over it, and a window may reach them.
     frames = eight_bit(cine.frames) * cine.showable
-    if not rows:
-        yield from by_consistency(frames, cine.trackable & cine.showable, rng, count)
-    yield from (_labelled(frames, cine.showable, row) for row in rows)
+    blanked = blank_annotations(frames, showable=cine.showable, rf=False)
+    if not rows:  # A label says how the tracker fares, and that sees the frames with no median.
+        yield from by_consistency(frames, cine.trackable & cine.showable, rng, count, stored=blanked)
+    yield from (_labelled(blanked, cine.showable, row) for row in rows)
 
 
 def _labelled(frames: np.ndarray, sector: np.ndarray, row: Record) -> Example:
@@ -91,9 +94,13 @@ def by_true_error(heart: SimulatedHeart, rng: np.random.Generator, count: int) -
 
 
 def by_consistency(
-    frames: np.ndarray, sector: np.ndarray, rng: np.random.Generator, count: int
+    frames: np.ndarray,
+    sector: np.ndarray,
+    rng: np.random.Generator,
+    count: int,
+    stored: np.ndarray | None = None,
 ) -> Iterator[Example]:
-    """Up to `count` examples from clips all through a cine.
+    """Up to `count` examples from clips all through a cine, cut from its `stored` copy if there is one.
 
     A window that never leaves its start is in neither class. It ends there whether it is tissue at rest, or
     stationary clutter that hides moving tissue.
@@ -103,7 +110,7 @@ def by_consistency(
         raise ValueError(f"has {len(distinct)} distinct frames, and labelling needs {STEPS + 1}")
     starts = rng.permutation(len(distinct) - STEPS)[: -(-count // 50)]
     for start, share in zip(starts, np.array_split(np.arange(count // 2), len(starts)), strict=True):
-        clip = frames[distinct[start : start + STEPS + 1]]
+        clip = frames[chosen := distinct[start : start + STEPS + 1]]
         centres, distances = rng.choice(np.argwhere(sector), len(SIZES) * TRIED), []
         for size, origin in zip(SIZES, np.split(centres, len(SIZES)), strict=True):
             path = [np.zeros(origin.shape)]
@@ -112,7 +119,8 @@ def by_consistency(
             distances.append(np.linalg.norm(path, axis=-1))
         away = np.concatenate(distances, axis=1)
         is_still = away.max(axis=0) <= TRACKABLE_PX
-        yield from _balanced(clip, sector, centres, away[-1], rng, 2 * len(share), ~is_still)
+        shown = clip if stored is None else stored[chosen]
+        yield from _balanced(shown, sector, centres, away[-1], rng, 2 * len(share), ~is_still)
 
 
 def _balanced(

@@ -16,9 +16,8 @@ from usjax.plots.movies import encode
 from usjax.plots.saving import save_figure
 from usjax.plots.tracks import segment_colour, segment_style
 from usjax.tracking.motion import Motion
+from usjax.tracking.privacy import blank_frame
 from usjax.tracking.radiofrequency import BMode
-from usjax.tracking.screens import median_of_nine, pooled, reduction
-from usjax.tracking.sector import MARKS_SIDE
 
 OVERLAY_PIXELS = 720
 """Along the longer side, at least."""
@@ -31,11 +30,7 @@ MARGINS = (36, 20, 48, 64)
 
 
 class Screen(NamedTuple):
-    """What pictures show of a cine: its `bmode`, in black outside the cine's `showable` pixels.
-
-    Small faint letters are the hardest to find. So, unless the cine is `rf`, each frame is reduced to about
-    the size at which text was sought, and passes a 3×3 median, which no stroke of one pixel survives.
-    """
+    """What pictures show of a cine: its `bmode`, blanked as by `Cine.blanked`, one frame at a time."""
 
     bmode: BMode
     showable: Bool[np.ndarray, "row column"]
@@ -46,12 +41,10 @@ class Screen(NamedTuple):
         shown = self.bmode.resample(self.showable)
         black, white = np.percentile(self.bmode.frames[0][shown], [0, 99.9]) if shown.any() else (0, 1)
         gains = shown * np.float32(255 / (white - black or 1))
-        factor = 1 if self.rf else reduction(int(shown.any(0).sum() * shown.any(1).sum()), MARKS_SIDE)
-        box = (0, 0, shown.shape[1] / factor, shown.shape[0] / factor)
         for frame in self.bmode.frames:
-            grey = pooled((frame - np.float32(black)) * gains, factor).clip(0, 255).astype(np.uint8)
-            picture = Image.fromarray(grey if self.rf else median_of_nine(grey))
-            yield np.asarray(picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR, box))
+            grey = ((frame - np.float32(black)) * gains).clip(0, 255).astype(np.uint8)
+            picture = Image.fromarray(grey if self.rf else blank_frame(grey, shown))
+            yield np.asarray(picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
 
     def reference(self) -> UInt8[np.ndarray, "row column"]:
         """The first frame, on the cine's own pixels."""

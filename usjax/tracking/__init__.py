@@ -2,7 +2,7 @@
 
 from usjax.tracking.beats import find_beats
 from usjax.tracking.landmarks import fit_wall
-from usjax.tracking.privacy import find_showable
+from usjax.tracking.privacy import blank_annotations, find_showable
 from usjax.tracking.radiofrequency import BMode, as_bmode
 from usjax.tracking.repeats import find_repeats
 from usjax.tracking.sector import find_sector, find_trackable
@@ -24,6 +24,7 @@ __all__ = [
     "LongitudinalStrain",
     "Tracks",
     "as_bmode",
+    "blank_annotations",
     "displacement",
     "find_beats",
     "find_repeats",

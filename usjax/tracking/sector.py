@@ -25,7 +25,7 @@ CHANGING, TEXTURED, BLANK = 1.0, 0.15, -0.1
 def find_sector(frames: ArrayInput, *, rf: bool | None = None) -> Mask:
     """The fan, convex sector, rectangle or disc of each view, less any ECG trace and what is surely text.
 
-    It errs towards keeping tissue, so it may hold text. For pictures, use `find_showable`.
+    It errs towards keeping tissue, so it may hold text. For pictures, use `blank_annotations`.
 
     Args:
         frames: `(frame, row, column)`, or one picture.

@@ -16,6 +16,7 @@ from usjax.plots import overlays
 from usjax.plots import tracks as pictures
 from usjax.tracking.beats import end_diastoles, lattice
 from usjax.tracking.motion import Motion
+from usjax.tracking.privacy import is_surely_rf
 from usjax.tracking.sector import check_moving
 from usjax.workflows.cines import read_cine, scattered_nodes
 from usjax.workflows.declaring import check_option
@@ -74,7 +75,7 @@ def track(
             if not cine.trackable.any():
                 raise ValueError("is covered by colour Doppler: give a clip of the B-mode alone")
             bmode = usjax.tracking.as_bmode(cine.frames, rf=cine.rf)
-            screen = overlays.Screen(bmode, cine.showable, rf=bool(cine.rf))
+            screen = overlays.Screen(bmode, cine.showable, rf=is_surely_rf(cine.frames, cine.rf))
         wall = choose_wall(cine, screen, int(chosen[0]), points)
         with usjax.io.concerning(file):
             nodes = scattered_nodes(cine, int(chosen[0]), points)

@@ -8,7 +8,7 @@ import numpy as np
 
 from usjax._core.limits import MAX_CINE_PIXELS, MAX_FRAMES, MAX_PIXELS
 from usjax._core.pytree import store
-from usjax.tracking import find_sector, find_showable, find_trackable
+from usjax.tracking import blank_annotations, find_sector, find_showable, find_trackable
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,11 +65,15 @@ class Cine:
 
     @functools.cached_property
     def showable(self) -> np.ndarray:
-        """The pixels that a picture may show: those of the sector that no burned-in annotation is near."""
+        """The pixels of the sector that no burned-in annotation is near. To show frames, use `blanked`."""
         frames, sector = self.frames[:, *self.region], self.sector[self.region]
         showable = np.zeros_like(self.sector)
         showable[self.region] = find_showable(frames, sector=sector, rf=self.rf)
         return showable
+
+    def blanked(self) -> np.ndarray:
+        """A copy of `frames` to show or to store: black outside `showable`, and with no thin stroke."""
+        return blank_annotations(self.frames, showable=self.showable, rf=self.rf)
 
 
 def stacked(frames: list[np.ndarray]) -> np.ndarray:
