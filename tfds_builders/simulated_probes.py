@@ -28,7 +28,6 @@ from usjax.pairs import random_tiles, tiles, workers
 from usjax.pairs.devices import HoldDevice, on_devices
 from usjax.pairs.digests import digest
 from usjax.pairs.like import FRAMES, compounded_frames, recording_digest, rig_of, setup_of
-from usjax.pairs.tiles import INPUTS
 from usjax.pairs.work import Made
 
 Scenes = dict[str, list[Example]]
@@ -38,10 +37,10 @@ Scenes = dict[str, list[Example]]
 class Counts(Settings, frozen=True):
     """How many probes each split has, and how many scenes each of them sees."""
 
-    train: PositiveInt = 650
-    validation: NonNegativeInt = 20
-    test: NonNegativeInt = 34
-    scenes: PositiveInt = 2
+    train: PositiveInt = 520
+    validation: NonNegativeInt = 14
+    test: NonNegativeInt = 16
+    scenes: PositiveInt = 1
     held_out_scenes: PositiveInt = 1
     seed: Seed = 0
 
@@ -103,24 +102,29 @@ class SimulatedProbes(Builder):
     def _generate_examples(self, split: str) -> Iterator[tuple[int, Example]]:
         """A task is one probe with all its scenes, or else all the recording's own frames."""
         simulated = self._like_scenes if self._recording else partial(_random_scenes, self.settings.seed)
-        scenes = [
-            partial(simulated, split, n, self._scenes(split)) for n in range(getattr(self.settings, split))
-        ]
-        scenes += [partial(self._recorded)] if split == "train" and self._frames else []
+        makers: dict[int | str, Callable[[], Scenes]] = {
+            n: partial(simulated, split, n, self._scenes(split)) for n in range(getattr(self.settings, split))
+        }
+        makers |= {"recorded": self._recorded} if split == "train" and self._frames else {}
         family = (f"like-{self._like[:8]}/" if self._like else "") + f"v2/seed-{self.settings.seed}"
-        recipe = self.recipe()
-        tasks = {digest(recipe, split, number): (family, make) for number, make in enumerate(scenes)}
+        # A probe does not depend on how many others there are, so a dataset can grow without starting again.
+        recipe = self._digest(without=SPLITS)
+        tasks = {digest(recipe, split, name): (family, make) for name, make in makers.items()}
         return self.generation.examples(split, _named, tasks, self._runner)
 
     def recipe(self) -> str:
         """A hash of the settings and of what the recording holds. Moving its file does not change it."""
-        unset = {"source", "workers"} | ({"processing"} if self._processing == PLAIN else set())
+        return self._digest(without=())
+
+    def _digest(self, without: Sequence[str]) -> str:
+        unset = {"source", "workers", *without} | ({"processing"} if self._processing == PLAIN else set())
         return digest(self.name, str(self.version), self.settings.model_dump(exclude=unset), self._like)
 
     def workload(self) -> tuple[int, int]:
         probes = {split: getattr(self.settings, split) for split in SPLITS}
         scenes = sum(count * self._scenes(split) for split, count in probes.items())
-        each = sum(map(rig_of(self._recording).tiles, range(INPUTS))) if self._recording else INPUTS
+        rig = rig_of(self._recording) if self._recording else None
+        each = sum(map(rig.tiles, range(tiles.INPUTS))) if rig else len(random_tiles.INPUTS)
         return sum(probes.values()) + bool(self._frames), 4 * scenes * each * math.prod(self._tile)
 
     def describe(self, folder: Location) -> Record:

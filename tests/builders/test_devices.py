@@ -62,6 +62,22 @@ def test_simulated_probes(check, monkeypatch):
     check("simulated_probes/random", {"train": 5, "validation": 1, "test": 0, "scenes": 2, "workers": 0})
 
 
+def test_more_probes_add_to_those_already_simulated(tmp_path, monkeypatch):
+    pitches = []
+
+    def scene_tiles(rng, array):
+        pitches.append(array.pitch)
+        tile = np.full(random_tiles.TILE, rng.random(), np.float16)
+        return [{"input": tile, "target": tile, "view": np.full(8, array.pitch, np.float32)}]
+
+    monkeypatch.setattr(random_tiles, "scene_tiles", scene_tiles)
+    for count in 2, 3:
+        dataset = store.build(
+            "simulated_probes/random", tmp_path, {"train": count, "validation": 1, "test": 0}
+        )
+    assert len(dataset.split("train")) == 3 and len(pitches) == len(set(pitches)) == 4
+
+
 def test_echo_patches(check, monkeypatch):
     def examples(settings, subject):
         check.simulating()

@@ -48,7 +48,7 @@ def speckle(tuning, count):
 
 
 def test_a_view_says_where_delay_and_sum_gives_the_same_image_of_a_band_above_the_stated_one(monkeypatch):
-    monkeypatch.setattr(random_tiles, "_choose", lambda rng, which: np.array([14]))
+    monkeypatch.setattr(random_tiles, "_choose", lambda rng, steering: np.array([14]))
     tuning, scatterers = 1.25, speckle(1.25, 300)
     tile = random_tiles.tiles_of(scatterers, ideal(tuning, Aperture()), np.random.default_rng(0))[1]
     view = View(*tile["view"].tolist())

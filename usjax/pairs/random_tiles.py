@@ -18,7 +18,7 @@ from usjax.models.view import View
 from usjax.pairs import migrating
 from usjax.pairs.levels import SPECKLE, apodization_at, as_stored, speckle_level
 from usjax.pairs.migrating import RATE, TANGENTS, Receiver
-from usjax.pairs.tiles import FAN, INPUTS, MOST_WAVES, PIXEL, Example, insonified_share
+from usjax.pairs.tiles import FAN, MOST_WAVES, PIXEL, Example, insonified_share
 from usjax.simulation.rf.any_array import Capacity, channels_of
 from usjax.simulation.rf.conditions import Conditions, random_conditions
 from usjax.simulation.rf.draws import log_uniform
@@ -27,6 +27,11 @@ from usjax.simulation.rf.tissue import Canvas
 
 TILE = (1104, 414)
 CAPACITY = Capacity()
+INPUTS = (0, 2, 6, 16.4, 16.4, None)
+"""Of each scene: single waves steered by at most so many degrees, and then a few waves.
+
+Each puts the artefacts on other tissue, and costs a thirtieth of what a new scene does.
+"""
 _LEEWAY = 8
 """How far the tiles of one scene may differ in depth."""
 
@@ -116,7 +121,7 @@ def random_scan(rng: np.random.Generator, array: LinearArray) -> Scan:
 
 
 def scene_tiles(rng: np.random.Generator, array: LinearArray) -> list[Example]:
-    """A new scene's tiles: of the straight wave, of any one wave, and of a few."""
+    """A new scene's tile for each of `INPUTS`."""
     scan = random_scan(rng, array)
     # Grating lobes come from shallower than where they appear, and from beside the tile.
     side = max(scan.reach + 10, array.aperture / 2 + 25)
@@ -137,8 +142,8 @@ def tiles_of(
     receiver = jax.device_put(receiver_of(scan, rng, speckle, channels.shape[1]))
     fan = np.stack(np.broadcast_arrays(np.arange(len(FAN)), FAN, 0, 0), axis=-1)
     compound, formed = migrating.image_spectrum(channels, receiver, fan), []
-    for which in range(INPUTS):
-        shots = fan[_choose(rng, which)]
+    for steering in INPUTS:
+        shots = fan[_choose(rng, steering)]
         # Moving in depth by up to λ/30 between transmits delays the echoes by twice that.
         shots[:, 2] = (np.arange(len(shots)) - (len(shots) - 1) / 2) * rng.uniform(-1, 1) ** 3 / 15
         shots[:, 3] = (rng.random() > 1 / 3) * 10 ** (rng.triangular(-50, -25, 0) / 20)
@@ -159,11 +164,10 @@ def _axes(view: View) -> list[Float[np.ndarray, " _"]]:
     ]
 
 
-def _choose(rng: np.random.Generator, which: int) -> np.ndarray:
+def _choose(rng: np.random.Generator, steering: float | None) -> np.ndarray:
     middle = len(FAN) // 2
-    if which < 2:
-        is_steered = which and rng.random() < 0.68
-        return np.array([rng.integers(len(FAN)) if is_steered else middle])
+    if steering is not None:
+        return rng.choice(np.flatnonzero(np.abs(FAN) <= np.deg2rad(steering)), size=1)
     count = rng.choice([2, 3, 3, 3, 4, 5, 5, 7, MOST_WAVES])
     step = rng.integers(1, 2 * middle // (count - 1) + 1)
     return middle + step * np.arange(count) - step * (count - 1) // 2

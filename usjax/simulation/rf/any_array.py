@@ -40,6 +40,7 @@ quick_jit = functools.partial(
 """Leaves a GPU's matrix products to cuBLAS. Tuning them would take longer than all their runs."""
 
 _FADE = 0.07  # In the sine of a plane wave's angle.
+_DEAF = 0.15  # An element's directivity, below which the medium's distant copies may be heard.
 _SCATTERERS = 2**18  # At a time.
 _BINS = 256  # That a CPU turns into samples at a time.
 _NEIGHBOURS = 4  # Bins that a CPU sums at a time, since they read nearly the same part of the table.
@@ -51,7 +52,7 @@ class Capacity(NamedTuple):
     """The fixed shapes. A scene that needs more gets its periodic copies closer than is ideal."""
 
     elements: int = 256
-    samples: int = 1792
+    samples: int = 1568
     bins: int = 1792
     waves: tuple[int, ...] = (640, 896, 1152, 1408, 1792, 2432)
     """A frequency takes the fewest plane waves that hold all that propagate. The last is an odd × 128."""
@@ -104,8 +105,9 @@ def channels_of(
     x, z, amplitudes = scatterers.T
     top, bottom, highest = z.min(), z.max(), high / conditions.sound_speed
     # The medium repeats in x and the record in time. Echoes of the copies must fade out or miss the record.
-    secant = 1 / math.sqrt(1 - (steepest - _FADE / 4) ** 2)
-    gap = min(bottom, times[-1] / (1 + secant)) * secant * steepest
+    audible = min(steepest, _steepest_audible(conditions, times[-1]))
+    secant = 1 / math.sqrt(1 - (audible - _FADE / 4) ** 2)
+    gap = min(bottom, times[-1] / (1 + secant)) * secant * audible
     offset = max(x.max() - positions[0], positions[-1] - x.min())
     longest, pitch = (capacity.waves[-1] - 2) / (2 * highest * steepest), positions[1] - positions[0]
     period = min(offset + max(gap, 32), longest)
@@ -156,6 +158,20 @@ def channels_of(
     return _channels_on_accelerator(
         grid, scan, 2 * frequencies[:count] / conditions.sound_speed * steepest * period, capacity
     )
+
+
+def _steepest_audible(conditions: Conditions, time: float) -> float:
+    """The sine, 0.75 at least, beyond which the elements are deaf to echoes that have taken so long.
+
+    A scene's cost grows about as the cube of that angle's secant.
+    """
+    k, sines = np.linspace(*conditions.band, 32), np.linspace(0.75, 1, 26)
+    power = np.abs(conditions.spectrum(k)) ** 2 * np.exp(-2 * conditions.attenuation * k * time)
+    directivity = np.sinc(conditions.width * np.outer(k, sines)) * (1 - sines**2) ** (
+        conditions.obliquity / 2
+    )
+    is_heard = np.average(directivity**2, axis=0, weights=power) > _DEAF**2
+    return float(sines[is_heard].max(initial=sines[0]))
 
 
 def _channels_on_cpu(grid: Float[Array, "z x"], scan: _Scan, count: int, pitches: int, cell: Cell) -> Array:
