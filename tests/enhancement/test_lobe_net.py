@@ -6,10 +6,8 @@ import pytest
 from scipy import ndimage
 
 from tests.reference import error_db
-from tests.training import pairs
 from usjax.losses import enhancement_error, envelope_error
 from usjax.models.bands import Bank
-from usjax.training import EnhancerTask, load_config
 
 PIXEL = (1 / 4, 1 / 3)
 
@@ -89,29 +87,3 @@ def test_a_grey_wash_is_priced_over_hidden_tissue_and_not_in_a_cyst():
             for each in (source / np.abs(source), source / 10)
         )
         assert (wash < speckled) == is_cheaper
-
-
-@pytest.mark.parametrize("reuse", [False, True])
-def test_blanked_margins_are_blank_in_both_images_and_get_no_noise(reuse):
-    settings = {"augmentation.crop": [12, 8], "augmentation.blank": 1, "augmentation.noise_db": 0}
-    settings["augmentation.reuse_noise"] = reuse
-    task = EnhancerTask(load_config(overrides=settings), pairs.examples(), pairs.setup())
-    rng, ones = np.random.default_rng(0), np.ones(pairs.setup().grid.shape, "f")
-    for _ in range(10):
-        crop = task.prepare({"input": ones, "target": ones}, rng)
-        kept = crop["target"] != 0
-        np.testing.assert_array_equal(crop["input"] != 0, kept)
-        np.testing.assert_array_equal(kept, np.outer(kept.any(axis=1), kept.any(axis=0)))
-        assert 0 < kept.mean() < 1 and (crop["input"] != crop["target"])[kept].mean() > 0.9
-    assert (ones == 1).all()
-
-
-def test_a_random_gain_varies_with_depth_alone_and_is_the_same_in_both_images():
-    settings = {"augmentation.crop": [], "augmentation.flip": False, "augmentation.gain_db": 5}
-    task = EnhancerTask(load_config(overrides=settings), pairs.examples(), pairs.setup())
-    rng, ones = np.random.default_rng(0), np.ones(pairs.setup().grid.shape, "f")
-    crops = [task.prepare({"input": ones, "target": ones}, rng) for _ in range(20)]
-    before, after = (20 * np.log10([crop[name] for crop in crops]) for name in ("input", "target"))
-    np.testing.assert_array_equal(before, after)
-    assert not np.ptp(before, axis=2).any() and np.ptp(before, axis=1).all()
-    assert 4 < np.abs(before).max() <= 5

@@ -1,4 +1,4 @@
-"""The default enhancer: a smooth gain for each direction and frequency of the image."""
+"""A small enhancer: a smooth gain for each direction and frequency of the image."""
 
 import flax.linen as nn
 import jax.numpy as jnp

@@ -10,37 +10,35 @@ from jax import Array
 from jaxtyping import Float, Shaped
 
 from usjax._core.numerics import added
+from usjax._core.platforms import isolated
 from usjax._core.sharding import on_each_device
 from usjax.models.bands import CELL, DIRECTIONS, FREQUENCIES, KX, KZ
 from usjax.models.cells import SILENCE, Cells, Samples, blur
-from usjax.models.lobes import twin_of
-from usjax.models.view import View
-
-Blocks = Float[Array, "batch row column _"]
-"""Values for blocks of 2 × 2 cells."""
-_BLOCK = 2 * CELL
-_MIDDLE = DIRECTIONS // 2
-_COLUMNS = [*range(_MIDDLE + 1), *range(_MIDDLE, DIRECTIONS)]
-"""The directions whose twins are looked up. The middle one has a twin to each side."""
-_SIDES = np.repeat([-1.0, 1.0], _MIDDLE + 1)
-_ROWS = slice(0, 3)
-"""The frequencies whose twins are looked up. The highest band holds little."""
+from usjax.models.lobes import Blocks, Twins, twins_of
 
 _LAGS = (0, 1), (0, 2), (1, 0), (2, 0), (1, 1), (1, -1)
 """In frequency and in direction. The echo of a tilted needle lies along a diagonal."""
+_BANDS = FREQUENCIES * DIRECTIONS
+_Part = Float[Array, "batch down across 2 band"]
+"""The real or imaginary part of both rows of each cell. A CPU vectorises these, and not complex numbers."""
 
 
 class Evidence(NamedTuple):
-    """
+    """All but the first two are for blocks of 2 × 2 cells.
+
     Attributes:
         recorded: 1 for a cell inside the image that is not blanked, and otherwise 0.
         focus: How far each cell's bands are in step. See `_focus`.
-        afar: For blocks of 2 × 2 cells, the echoes' band at that depth and the levels at each band's twin.
+        spectrum: The echoes' band at that depth, and where in each band the block's own echo lies.
+        levels: The log power of all bands, and of the middle direction, which grating lobes seldom reach.
+        twins: Where each band's grating lobe would come from.
     """
 
     recorded: Float[Array, "batch down across 1"]
     focus: Cells
-    afar: Blocks
+    spectrum: Blocks
+    levels: Float[Array, "batch row column 2"]
+    twins: Twins
 
 
 @functools.partial(jax.jit, static_argnames="pixel")
@@ -53,19 +51,31 @@ def evidence_of(
     def gather(batch: tuple[Array, Array, Array]) -> Evidence:
         images, views, samples = batch
         recorded = _recorded(images, samples.shape[1:3], pixel)
-        bands = samples.reshape(*samples.shape[:3], 2, FREQUENCIES, DIRECTIONS)
-        power = (bands.real**2 + bands.imag**2).mean(3)
-        unit = jax.lax.stop_gradient(power.max((1, 2, 3, 4), keepdims=True)) + 1e-20
-        power, inside = halved(power / unit), halved(recorded)
-        afar = jnp.concatenate([_echo_band(power, inside), _twins(power, inside, views)], axis=-1)
-        return Evidence(recorded, _focus(bands / jnp.sqrt(unit[..., None])), afar)
+        unit = jax.lax.rsqrt((samples.real**2 + samples.imag**2).max((1, 2, 3), keepdims=True) + 1e-20)
+        shape = (*samples.shape[:3], 2, _BANDS)
+        real, imag = isolated(lambda: [(part * unit).reshape(shape) for part in (samples.real, samples.imag)])
+        power, inside = _block_means(real**2 + imag**2), _halved(recorded)
+        bands = power.reshape(*power.shape[:3], FREQUENCIES, DIRECTIONS)
+        levels = jnp.stack([power.sum(3), 3 * bands[..., DIRECTIONS // 2].sum(3)], axis=-1)
+        Kx, Kz, steps = _wavenumbers(real, imag, power)
+        return Evidence(
+            recorded,
+            _focus(real, imag),
+            jnp.concatenate([_echo_band(bands, inside), steps], axis=-1),
+            jnp.log(_around(levels, inside, (1, 1.3)) + SILENCE),
+            twins_of(views, Kx, Kz, inside),
+        )
 
-    return on_each_device(gather, (images, views, samples), axes=1)
+    return jax.lax.stop_gradient(on_each_device(gather, (images, views, samples), axes=1))
 
 
-def halved(values: Float[Array, "batch down across ..."]) -> Float[Array, "batch row column ..."]:
+def _halved(values: Float[Array, "batch down across ..."]) -> Float[Array, "batch row column ..."]:
     """The mean of each block of 2 × 2."""
     return added(values[:, row::2, column::2] for row in (0, 1) for column in (0, 1)) / 4
+
+
+def _block_means(values: _Part) -> Blocks:
+    return _halved(values[:, :, :, 0] + values[:, :, :, 1]) / 2
 
 
 def _recorded(
@@ -79,19 +89,57 @@ def _recorded(
     return ((some != 0).any(axis=2) & inside[None]).astype(images.real.dtype)[..., None]
 
 
-def _focus(bands: Shaped[Array, "batch down across 2 frequency direction"]) -> Cells:
+def _focus(real: _Part, imag: _Part) -> Cells:
     """The coherence of bands that are `_LAGS` apart, for both rows of each cell.
 
     A focused echo's phase changes by the same step from each band to the next. A smeared lobe's does not.
+    The correlations come from the power of a transform along the bands, which takes only matrix products.
     """
-    flat = bands.reshape(*bands.shape[:4], -1)
-    real, imag = flat.real, flat.imag  # A CPU vectorises these, and not complex numbers.
-    total, found = (real**2 + imag**2).sum(-1) + SILENCE, []
-    for lag in (DIRECTIONS * frequencies + directions for frequencies, directions in _LAGS):
-        a, b, c, d = real[..., lag:], imag[..., lag:], real[..., :-lag], imag[..., :-lag]
-        cosine, sine = (a * c + b * d).sum(-1) / total, (b * c - a * d).sum(-1) / total
-        found.append(4 * jnp.sqrt(cosine**2 + sine**2 + 1e-6) - 1)
-    return jnp.concatenate(found, axis=-1)
+    lags = np.array([0, *(DIRECTIONS * frequencies + directions for frequencies, directions in _LAGS)])
+    count = _BANDS + lags.max()
+    angles = 2 * np.pi * np.arange(count) / count
+
+    def product(values: Array, wave: np.ufunc, steps: np.ndarray, axes: tuple[int, int] = (0, 1)) -> Array:
+        matrix = wave(np.outer(steps, angles)).transpose(axes).astype(np.float32)
+        return jnp.matmul(values, matrix, precision="highest")
+
+    bands = np.arange(_BANDS)
+    power = (product(real, np.cos, bands) + product(imag, np.sin, bands)) ** 2
+    power += (product(imag, np.cos, bands) - product(real, np.sin, bands)) ** 2
+    cosine, sine = (product(power, wave, lags, (1, 0)) / count for wave in (np.cos, np.sin))
+    total = cosine[..., :1] + SILENCE
+    coherence = jnp.sqrt((cosine[..., 1:] / total) ** 2 + (sine[..., 1:] / total) ** 2 + 1e-6)
+    return jax.lax.collapse(4 * coherence - 1, 3)
+
+
+def _wavenumbers(real: _Part, imag: _Part, power: Blocks) -> tuple[Blocks, Blocks, Blocks]:
+    """The mean Kx and Kz in each band about each block, from the step in phase between its samples.
+
+    Third are those steps' correlations. A lobe holds one frequency at each place, and a mirror one angle.
+    """
+
+    def step(before: tuple[slice | int, ...], after: tuple[slice | int, ...]) -> list[Array]:
+        # The middle of a band turns half a cycle from each sample to the next.
+        a, b, c, d = real[after], imag[after], real[before], imag[before]
+        return [-(a * c + b * d), a * d - b * c]
+
+    every = slice(None)
+    across = step((every, every, slice(0, None, 2)), (every, every, slice(1, None, 2)))
+    across = [added(part[:, row::2, :, half] for row in (0, 1) for half in (0, 1)) / 4 for part in across]
+    down = [_halved(part) for part in step((every, every, every, 0), (every, every, every, 1))]
+    *parts, power = isolated(lambda: [_nearby(each) for each in (*across, *down, power)])
+    Kx, Kz = (jnp.arctan2(sine, cosine) / np.pi for cosine, sine in (parts[:2], parts[2:]))
+    floor = power + 0.01 * power.sum(-1, keepdims=True) + SILENCE
+    centres = [jax.lax.broadcast_to_rank(each.ravel().astype(np.float32), 4) for each in (KX, KZ)]
+    steps = jnp.concatenate([2 * part / floor for part in parts], axis=-1)
+    return centres[0] + Kx / (2 * CELL), centres[1] + Kz / CELL, steps
+
+
+def _nearby(values: Blocks) -> Blocks:
+    """The sum over each block and its eight neighbours."""
+    padded = jnp.pad(values, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    rows = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
+    return rows[:, :, :-2] + rows[:, :, 1:-1] + rows[:, :, 2:]
 
 
 def _echo_band(power: Float[Array, "batch row column frequency direction"], inside: Blocks) -> Blocks:
@@ -105,47 +153,6 @@ def _echo_band(power: Float[Array, "batch row column frequency direction"], insi
     level = jnp.log(total)
     references = jnp.log(_around(total, inside, (1, 20)) + SILENCE), _around(level, inside, (24, 24))
     return jnp.concatenate([spectrum, *(jnp.clip(level - each, -14, 14) / 2 for each in references)], axis=-1)
-
-
-def _twins(
-    power: Float[Array, "batch row column frequency direction"],
-    inside: Blocks,
-    views: Float[Array, "batch _"],
-) -> Blocks:
-    """For each band, how bright a grating lobe from its twin would be, relative to the block's own level.
-
-    A lobe holds the same echo as its source, so only the other bands can say which of the two is real. Hence
-    there are two levels of the twin: of all its bands, and of its middle direction, which lobes seldom reach.
-    """
-    total, straight = power.sum((3, 4)), 3 * power[..., _MIDDLE].sum(3)
-    levels = jnp.log(_around(jnp.stack([total, straight], axis=-1), inside, (1.5, 2)) + SILENCE)
-    table = jnp.concatenate([levels, inside], axis=-1)
-
-    def look_up(
-        table: Float[Array, "row column 3"], view: Float[Array, " _"]
-    ) -> Float[Array, "row column _"]:
-        known, shape = View(*view), table.shape[:2]
-        top, left = known.top + 0.75 * CELL, known.left + 0.5 * CELL  # The first block's middle.
-        row, column = np.indices(shape, np.float32)[..., None]
-        Kx, Kz, side = (np.ravel(each)[None, None] for each in _wavenumbers())
-        twin = twin_of(known, left + _BLOCK * column, jnp.maximum(top + _BLOCK * row, 1), Kx, Kz, side)
-        row, column = (twin.z - top) / _BLOCK, (twin.x - left) / _BLOCK
-        nearest = [
-            jnp.clip(jnp.rint(at).astype(int), 0, n - 1) for at, n in zip((row, column), shape, strict=True)
-        ]
-        there = table.reshape(-1, 3).at[nearest[0] * shape[1] + nearest[1]].get(mode="promise_in_bounds")
-        in_sight = (jnp.abs(row - nearest[0]) < 2) & (jnp.abs(column - nearest[1]) < 2) & (there[..., 2] > 0)
-        exists = twin.is_received & (twin.directivity > 0)
-        response = 2 * jnp.log(twin.directivity + 0.03) - table[..., :1]
-        lobes = [(exists & in_sight) * (jnp.clip(there[..., n] + response, -8, 8) + 4) / 3 for n in (0, 1)]
-        return jnp.concatenate([*lobes, exists * jnp.where(in_sight, 1.0, -1.0)], axis=-1)
-
-    return jax.vmap(look_up)(table, jnp.asarray(views))
-
-
-def _wavenumbers() -> list[np.ndarray]:
-    """Kx, Kz and the side of each twin that is looked up."""
-    return list(np.broadcast_arrays(KX[_ROWS, _COLUMNS], KZ[_ROWS, _COLUMNS], _SIDES))
 
 
 def _around(values: Blocks, inside: Blocks, blocks: tuple[float, float]) -> Blocks:

@@ -12,8 +12,9 @@ from jaxtyping import Inexact, Shaped
 from usjax.models.bands import BANDS, Bank
 from usjax.models.cells import Cells, analysed, check_inputs, folded, interpolated, synthesised
 from usjax.models.convolutions import Conv3x3
-from usjax.models.evidence import evidence_of
+from usjax.models.evidence import Evidence, evidence_of
 from usjax.models.layers import Dense
+from usjax.models.lobes import lobe_levels
 
 MOST_GAIN = 4.0
 """Enough to restore tissue's level from the one or two directions that clutter has left clean."""
@@ -30,10 +31,10 @@ class LobeNet(nn.Module):
     Attributes:
         width: Channels at the finest level. The others have twice as many.
         depth: How many times the cells are halved: at least once.
-        blocks: At each level but the finest, which has one, on the way down and again on the way up.
+        blocks: At each level below the finest, which has one, on the way down. About as many lead back up.
     """
 
-    width: int = 64
+    width: int = 48
     depth: int = 3
     blocks: int = 2
 
@@ -52,21 +53,7 @@ class LobeNet(nn.Module):
         real, pixel = not jnp.iscomplexobj(images), (pixel[0], pixel[1])
         bank = Bank.of(images.shape[1:], pixel, real, multiple=2**self.depth, wide=True)
         samples, peak, shape, context = analysed(images, views, bank, pixel)
-        recorded, focus, afar = evidence_of(images, views, samples, pixel)
-
-        x = Dense(self.width)(nn.silu(Dense(2 * self.width)(jnp.concatenate([shape, context, focus], -1))))
-        skips = []
-        for level in range(self.depth):
-            x = self._blocks(x, recorded, self.blocks if level else 1)
-            skips.append((x, recorded))
-            x = Dense(2 * self.width)(folded(x * recorded))
-            recorded = folded(recorded).max(-1, keepdims=True)
-            if not level:
-                x += Dense(2 * self.width)(nn.silu(Dense(2 * self.width)(afar)))
-        x = self._blocks(x, recorded, 2 * self.blocks)
-        for level, (skip, finer) in reversed(list(enumerate(skips))):
-            x, recorded = skip + interpolated(Dense(skip.shape[-1])(_normalized(x)) * recorded), finer
-            x = self._blocks(x, recorded, self.blocks if level else 1)
+        x = self._unet(shape, context, evidence_of(images, views, samples, pixel))
         x = nn.silu(Dense(2 * self.width)(_normalized(x)))
         common, offset, slope, clutter = (
             Dense(count, kernel_init=nn.initializers.zeros)(x) for count in (1, BANDS, BANDS, 1)
@@ -74,6 +61,30 @@ class LobeNet(nn.Module):
         samples *= MOST_GAIN * nn.sigmoid(common + offset + slope * shape / 2 - math.log(MOST_GAIN - 1))
         output = jnp.where(images == 0, 0, synthesised(samples, nn.sigmoid(clutter - 4), bank) * peak)
         return output if analytic or not real else output.real
+
+    @nn.nowrap
+    def _unet(self, shape: Cells, context: Cells, evidence: Evidence) -> Cells:
+        """The evidence for blocks of 2 × 2 cells joins at the second level, on the way down and up."""
+        recorded, focus, spectrum, levels, twins = evidence
+        x, skips = self._blocks(self._read(self.width, shape, context, focus), recorded, 1), []
+        for level in range(self.depth):
+            skips.append((x, recorded))
+            x, recorded = Dense(2 * self.width)(folded(x * recorded)), folded(recorded).max(-1, keepdims=True)
+            if level == 0:
+                seen = twins.is_seen - twins.unseen
+                x += self._read(2 * self.width, spectrum, lobe_levels(levels, twins), seen)
+            x = self._blocks(x, recorded, self.blocks)
+        for level, (skip, finer) in reversed(list(enumerate(skips))):
+            if level == 0:
+                # A twin may be an artefact itself, so it is read again, at the level that now seems true.
+                revised = levels + Dense(2, kernel_init=nn.initializers.zeros)(_normalized(x))
+                x = self._blocks(x + self._read(2 * self.width, lobe_levels(revised, twins)), recorded, 1)
+            x, recorded = skip + interpolated(Dense(skip.shape[-1])(_normalized(x)) * recorded), finer
+            x = self._blocks(x, recorded, self.blocks if level > 1 else 1)
+        return x
+
+    def _read(self, channels: int, *features: Cells) -> Cells:
+        return Dense(channels)(nn.silu(Dense(2 * self.width)(jnp.concatenate(features, -1))))
 
     def _blocks(self, x: Cells, recorded: Cells, count: int) -> Cells:
         """To a convolution, a blank cell is like its own padding, so an image's margins change nothing."""

@@ -7,14 +7,27 @@ scatterer, and in a grating lobe.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
+from usjax._core.numerics import take
+from usjax._core.sharding import on_each_device
+from usjax.models.bands import CELL, DIRECTIONS, FREQUENCIES
 from usjax.models.view import View
 
 Values = Float[Array | np.ndarray, "..."]
+Blocks = Float[Array, "batch row column _"]
+"""Values for blocks of 2 × 2 cells."""
+_BLOCK = 2 * CELL
+_MIDDLE = DIRECTIONS // 2
+_LOOKED_UP = np.add.outer(
+    DIRECTIONS * np.arange(FREQUENCIES), [*range(_MIDDLE + 1), *range(_MIDDLE, DIRECTIONS)]
+).ravel()
+"""The band of each twin. The middle direction has a twin to each side."""
+_SIDES = np.tile(np.repeat(np.float32([-1, 1]), _MIDDLE + 1), FREQUENCIES)
 _GRAZING = 0.97  # The sine beyond which an element hears nothing.
 
 
@@ -53,3 +66,60 @@ def twin_of(view: View, x: Values, z: Values, Kx: Values, Kz: Values, side: Valu
     exists = (cosine > 0.1) & (jnp.abs(other_sine) < _GRAZING)
     place = element + reach * other_sine, reach * other_cosine
     return Twin(*place, jnp.where(exists, directivity, 0), jnp.asarray(is_received))
+
+
+class Twins(NamedTuple):
+    """The twins of each block's bands.
+
+    Attributes:
+        block: The twin's, counted row by row.
+        response: The log power of the element's directivity towards it.
+        is_seen: Whether there is a twin, and the image holds it.
+        unseen: If the image does not, how far the wave insonifies it, from 0 to 1.
+    """
+
+    block: Int[Array, "batch row column twin"]
+    response: Float[Array, "batch row column twin"]
+    is_seen: Bool[Array, "batch row column twin"]
+    unseen: Float[Array, "batch row column twin"]
+
+
+def twins_of(views: Float[Array, "batch _"], Kx: Blocks, Kz: Blocks, inside: Blocks) -> Twins:
+    """From the mean wavenumbers of each band, and the share of each block that is `inside` the image."""
+
+    def find(view: Array, Kx: Array, Kz: Array, inside: Array) -> Twins:
+        known, shape = View(*view), inside.shape[:2]
+        top, left = known.top + 0.75 * CELL, known.left + 0.5 * CELL  # The first block's middle.
+        row, column = np.indices(shape, np.float32)[..., None]
+        x, z = left + _BLOCK * column, jnp.maximum(top + _BLOCK * row, 1)
+        twin = twin_of(known, x, z, Kx[..., _LOOKED_UP], Kz[..., _LOOKED_UP], _SIDES[None, None])
+        row, column = (twin.z - top) / _BLOCK, (twin.x - left) / _BLOCK
+        nearest = [jnp.clip(jnp.rint(at), 0, n - 1) for at, n in zip((row, column), shape, strict=True)]
+        block = (nearest[0] * shape[1] + nearest[1]).astype(jnp.int32)
+        is_inside = (jnp.abs(row - nearest[0]) < 2) & (jnp.abs(column - nearest[1]) < 2)
+        is_inside &= take(inside.ravel(), block) > 0
+        exists = twin.is_received & (twin.directivity > 0)
+        margin = known.aperture / 2 - jnp.abs(twin.x - twin.z * jnp.tan(known.steering))
+        unseen = (exists & ~is_inside) * jnp.clip(0.5 + margin / 12, 0, 1)
+        return Twins(block, 2 * jnp.log(twin.directivity + 0.03), exists & is_inside, unseen)
+
+    return jax.vmap(find)(jnp.asarray(views), Kx, Kz, inside)
+
+
+@jax.jit
+def lobe_levels(levels: Blocks, twins: Twins) -> Blocks:
+    """For each of the log `levels` and each twin, how bright its lobe would be, against the block's own.
+
+    A lobe holds the same echo as its source, so only the other bands can say which of the two is real.
+    """
+
+    def look_up(batch: tuple[Blocks, Twins]) -> Blocks:
+        levels, twins = batch
+
+        def lobes(level: Float[Array, "batch row column"]) -> Blocks:
+            there = jax.vmap(take)(jax.lax.collapse(level, 1), twins.block)
+            return twins.is_seen * (jnp.clip(there + twins.response - level[..., None], -8, 8) + 4) / 3
+
+        return jnp.concatenate([lobes(level) for level in jnp.unstack(levels, axis=-1)], axis=-1)
+
+    return on_each_device(look_up, (levels, twins), axes=1)

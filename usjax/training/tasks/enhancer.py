@@ -1,8 +1,6 @@
 """The task that all enhancers share: turning one plane wave's image into the compound of many."""
 
 import dataclasses
-import functools
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
@@ -10,7 +8,7 @@ from typing import TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Inexact
+from jaxtyping import Complex, Float, Inexact
 
 from usjax._core.records import Record
 from usjax.enhancement import Method, open_enhancer, open_model
@@ -19,15 +17,16 @@ from usjax.io.locations import Location
 from usjax.io.models import TARGET_WAVES, Enhancer, References, Sampling, Setup, save_enhancer
 from usjax.metrics.similarity import RANGE_DB
 from usjax.models.view import View
+from usjax.signal import analytic_signal
 from usjax.training import scoring
 from usjax.training.interface import PICTURE, Arrays, Params, Source
 from usjax.training.scoring import compare, decibels, pair
+from usjax.training.tasks.augmenting import as_scanned, cropped
 from usjax.training.tasks.survey import Survey
 from usjax.training.tasks.unet import Config
 
 LossFunction: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
 """From normalised RF predictions and targets `(batch, z, x)` to one value, or to values for each example."""
-_NOISE_STARTS = 2**20
 
 
 class EnhancerTask:
@@ -134,36 +133,19 @@ class EnhancerTask:
     def prepare(self, example: Arrays, rng: np.random.Generator | None = None) -> Arrays:
         if rng is None:
             return pair(example, self._view, self.references)
-        images = pair(example, self._view, References())  # Only the crop is worth dividing.
-        view, (down, across) = View(*images.pop("view")), self._pixel
-        crop, flip = self.config.augmentation.crop, self.config.augmentation.flip
-        window = [slice(0, full) for full in images["input"].shape]
-        for axis, wanted in enumerate(crop):
-            start = int(rng.integers(max(window[axis].stop - wanted, 0) + 1))
-            window[axis] = slice(start, start + wanted)
-        # A mirrored scene, or one of the opposite polarity, is as likely. One upside down is not.
-        side, polarity = (2 * int(rng.integers(2)) - 1 for _ in range(2)) if flip else (1, 1)
-        images = {
-            name: images[name][tuple(window)][:, ::side] / np.float32(polarity * reference)
-            for name, reference in self.references._asdict().items()
-        }
-        if span := self.config.augmentation.gain_db:  # As a scanner's TGC sliders would.
-            sliders = rng.uniform(-span, span, 3)
-            gain = 10 ** (np.interp(np.linspace(0, 2, len(images["input"])), [0, 1, 2], sliders) / 20)
-            images = {name: image * gain.astype(np.float32)[:, None] for name, image in images.items()}
-        if (most := self.config.augmentation.noise_db) is not None:
-            level = self._loss.reference * 10 ** (rng.uniform(most - 60, most) / 20)
-            draw = _reused_noise if self.config.augmentation.reuse_noise else _new_noise
-            image = images["input"]
-            np.add(image, np.float32(level) * draw(image.shape, rng), out=image, where=image != 0)
-        if (share := self.config.augmentation.blank) and rng.random() < share:
-            _blank_margins(list(images.values()), rng)
-        view = view.moved(window[0].start * down, window[1].start * across)
-        view = view if side > 0 else view.mirrored((images["input"].shape[1] - 1) * across)
+        images = {name: np.asarray(example[name]) for name in References._fields}
+        view, units = View(*np.asarray(example.get("view", self._view))), self.references._asdict()
+        images, view = cropped(images, view, self._pixel, self.config.augmentation, units, rng)
+        as_scanned(images, self.config.augmentation, self._loss.reference, rng)
         return images | {"view": view.array()}
 
     def loss(self, params: Params, batch: Arrays, keys: jax.Array) -> jax.Array:
-        return self.loss_of(self.method.predict(self.network, self._pixel, params, batch), batch)
+        stride = int(self.config.analytic_row / self._pixel[0] + 0.01)
+        if self._own_loss is not None or stride < 2:
+            return self.loss_of(self.method.predict(self.network, self._pixel, params, batch), batch)
+        batch = {**batch, **{name: _thinned(batch[name], stride) for name in References._fields}}
+        pixel = stride * self._pixel[0], self._pixel[1]
+        return self._loss.of(self.method.predict(self.network, pixel, params, batch), batch, pixel)
 
     def loss_of(
         self, prediction: Inexact[jax.Array, "batch z x"], batch: Arrays
@@ -212,29 +194,9 @@ class EnhancerTask:
         return model.params
 
 
-def _new_noise(shape: tuple[int, ...], rng: np.random.Generator) -> Float[np.ndarray, "z x"]:
-    return rng.standard_normal(shape, np.float32)
-
-
-def _reused_noise(shape: tuple[int, ...], rng: np.random.Generator) -> Float[np.ndarray, "z x"]:
-    """A random stretch of one long draw. A GPU can train on images sooner than new noise can be drawn."""
-    first, pixels = rng.integers(_NOISE_STARTS), math.prod(shape)
-    return _white_noise(pixels)[first : first + pixels].reshape(shape)
-
-
-@functools.lru_cache(4)
-def _white_noise(pixels: int) -> Float[np.ndarray, " sample"]:
-    return np.random.default_rng(0).standard_normal(pixels + _NOISE_STARTS, np.float32)
-
-
-def _blank_margins(images: list[np.ndarray], rng: np.random.Generator) -> None:
-    """Set all but one rectangle to 0, as if the user had beamformed only that region."""
-    for axis, length in enumerate(images[0].shape):
-        kept = int(length * rng.uniform(0.25, 1))
-        first = rng.integers(length - kept + 1)
-        for image in images:
-            lines = np.moveaxis(image, axis, 0)
-            lines[:first] = lines[first + kept :] = 0
+def _thinned(images: Float[jax.Array, "batch z x"], stride: int) -> Complex[jax.Array, "batch row x"]:
+    """One row in `stride` of the analytic images. Pixels that are 0 stay 0."""
+    return jnp.where(images[:, ::stride] == 0, 0, analytic_signal(images, axis=-2)[:, ::stride])
 
 
 def _name_of(function: Callable[..., object]) -> str:

@@ -17,7 +17,7 @@ from usjax.training.tasks.bands import BandConfig, EnvelopeLoss
 
 class LobeOptions(Settings, frozen=True):
     name: Literal["lobenet"] = "lobenet"
-    width: PositiveInt = 64
+    width: PositiveInt = 48
     depth: PositiveInt = 3
     blocks: PositiveInt = 2
 
@@ -41,6 +41,7 @@ class LobeConfig(BandConfig, frozen=True):
     """The settings of a run whose `model.name` is `lobenet`."""
 
     preset: ClassVar[str] = "lobenet"
+    analytic_row: ClassVar[float] = 1 / 4
     search_space: ClassVar[Mapping[str, object]] = {**BandConfig.search_space, "loss.level_weight": "0:10"}
 
     model: LobeOptions = LobeOptions()  # type: ignore[assignment]

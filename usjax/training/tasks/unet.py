@@ -29,6 +29,9 @@ class Augmentation(Settings, frozen=True):
     reuse_noise: bool = False
     blank: Annotated[float, Field(ge=0, le=1)] = 0.0
     gain_db: NonNegativeFloat = 0.0
+    stretch: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    pulse_db: NonNegativeFloat = 0.0
+    edges: NonNegativeFloat = 0.0
 
 
 class UNetOptions(Settings, frozen=True):
@@ -65,6 +68,8 @@ class Config(RunSettings, frozen=True):
 
     preset: ClassVar[str] = "unet"
     """The one to start from if only the network is named."""
+    analytic_row: ClassVar[float] = 0.0
+    """In wavelengths. Finer RF images are made analytic and thinned to such rows for a training step."""
     search_space: ClassVar[Mapping[str, object]] = {
         **RunSettings.search_space,
         "model.width": [8, 12, 16, 24],
