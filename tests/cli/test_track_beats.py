@@ -54,6 +54,7 @@ def test_landmarks_give_the_strain_of_each_beat_without_drift(capsys):
     np.testing.assert_allclose(
         strain["beat_global_longitudinal"][[2, 3, 15, 27, 28]], [np.nan, 0, 0, 0, np.nan], atol=1e-6
     )
+    np.testing.assert_allclose(strain["time_s"], 0.05 * strain["frame"])
     assert strain["global_longitudinal"][27] > 0.06  # From the first frame, with its drift.
     with h5py.File("out/tracks.h5") as file:
         assert file["end_diastoles"][:].tolist() == [5, 17, 29]
@@ -66,6 +67,16 @@ def test_landmarks_give_the_strain_of_each_beat_without_drift(capsys):
         shown = next(movie.decode(video=0)).to_ndarray(format="rgb24")
     columns = [np.nonzero(abs(shown / 255 - to_rgb(each)).max(axis=-1) < 0.15)[1] for each in SEGMENT_COLOURS]
     assert [np.median(each) > shown.shape[1] / 2 for each in columns] == 3 * [False] + 3 * [True]
+
+
+@pytest.mark.parametrize(("frames", "expected"), [(np.s_[23:48], [23, 46]), (np.s_[24:46], [24, 45])])
+def test_chosen_frames_of_a_real_cine_have_the_end_diastoles_of_the_file(sample_data, frames, expected):
+    """The mitral valve closes in frames 23 and 46, model-labelled."""
+    reading, points = usjax.workflows.CineOptions(frames), usjax.workflows.NodeOptions(nodes="heart.csv")
+    Path("heart.csv").write_text("row,column\n300,250\n")
+    file = sample_data / "cines/apical_long_axis.mp4"
+    done = usjax.workflows.track(file, "out", reading=reading, points=points)
+    assert done.motion.end_diastoles.tolist() == expected
 
 
 def test_a_segment_in_noise_is_marked_and_given_no_strain(capsys):

@@ -9,7 +9,7 @@ import usjax
 from tests.tracking.scenes import SHAPE, moving
 from tests.tracking.ventricles import APEX, arch, beating, picture, scales
 from usjax.tracking import find_beats, find_repeats, fit_wall, velocity
-from usjax.tracking.beats import _peaks, end_diastoles, lattice
+from usjax.tracking.beats import _peaks, end_diastoles, end_diastoles_of_part, lattice, turns_back
 from usjax.tracking.segments import standard_segments
 from usjax.tracking.strain import LongitudinalStrain, strain_between
 from usjax.tracking.verdicts import uncertainty
@@ -49,6 +49,29 @@ def test_every_end_diastole_is_found_whatever_the_rhythm_start_and_rotation(seed
 )
 def test_a_clips_ends_count_only_at_end_diastole(first, last, expected):
     assert end_diastoles(tracks(scales(np.arange(first, last + 1) / 30))).tolist() == expected
+
+
+def of_part(whole, part, first, wall_length=None):
+    return end_diastoles_of_part(part, whole, first, wall_length, repeated=np.zeros(len(whole), bool))
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [(20, 51, [20, 50]), (19, 82, [20, 50, 80]), (22, 48, [22, 48]), (25, 70, [50]), (25, 45, [])],
+)
+def test_a_part_has_the_end_diastoles_of_the_whole_or_ends_that_all_but_reach_them(first, last, expected):
+    sizes = scales(np.arange(10, 110) / 30)
+    part = sizes[first : last + 1] / sizes[first]
+    assert turns_back(tracks(part)) and not turns_back(tracks(np.linspace(1, 0.8, 30)))
+    assert (first + of_part(tracks(sizes), tracks(part), first)).tolist() == expected
+    assert (first + of_part(tracks(2 - sizes), tracks(2 - part), first, part)).tolist() == expected
+
+
+def test_a_whole_that_lost_the_heart_or_was_jolted_has_no_say():
+    sizes = scales(np.arange(10, 110) / 30)
+    lost, jolted = np.r_[sizes[:45], np.full(55, sizes[45])], np.r_[sizes[:10], 0.5, sizes[11:]]
+    for whole in lost, jolted:
+        assert of_part(tracks(whole), tracks(sizes[50:81]), 50) is None
 
 
 def test_without_an_atrial_kick_diastole_ends_where_emptying_starts():
@@ -245,6 +268,13 @@ def test_the_rhythm_of_a_padded_clip_finds_repeats_that_the_pixels_hide(rate):
     frames, positions = flickering(shown, np.flatnonzero(expected)[::3])
     assert find_repeats(frames).sum() < expected.sum()
     np.testing.assert_array_equal(find_repeats(frames, positions=positions), expected)
+
+
+def test_a_repeat_that_the_pixels_hide_is_never_the_end_diastole(monkeypatch):
+    shown = np.arange(20, 130) // 2
+    frames, positions = flickering(shown, np.flatnonzero(np.diff(shown, prepend=-1) == 0)[::2])
+    monkeypatch.setattr("usjax.tracking.beats.track", lambda *_, **__: usjax.Tracks(positions, None))
+    assert find_beats(frames, sector=np.ones((32, 32))).tolist() == [28, 76]
 
 
 @pytest.mark.parametrize("repeats", [[], [3, 13, 27, 30, 38]])

@@ -36,7 +36,7 @@ def find_beats(
     if len(frames) < 3 or not len(nodes := lattice(echoes)):
         return np.empty(0, int)
     positions = np.asarray(track(frames, nodes, sector=echoes, rf=rf).positions)
-    return end_diastoles(positions, repeated=find_repeats(frames, echoes))
+    return end_diastoles(positions, repeated=find_repeats(frames, echoes, positions=positions))
 
 
 def lattice(sector: Bool[np.ndarray, "row column"]) -> Float[np.ndarray, "node 2"]:
@@ -56,15 +56,61 @@ def end_diastoles(
     The length of the ventricle's wall, where it is known, tells filling from emptying wherever the probe is.
     """
     distinct = np.arange(len(positions)) if repeated is None else np.flatnonzero(~repeated)
-    positions = positions[distinct].astype(float)
-    if min(positions.shape[:2]) < 3 or (filling := _filling(positions)) is None:
+    if (filling := _filling(positions[distinct])) is None:
         return np.empty(0, int)
     if wall_length is not None and np.diff(filling) @ np.diff(wall_length[distinct]) < 0:
         filling = -filling
+    return distinct[_ends(filling)]
+
+
+def turns_back(positions: Float[np.ndarray, "frame node 2"]) -> bool:
+    """Whether the tissue both fills and empties, as it does in a beat and not in a steady motion."""
+    if (filling := _filling(positions)) is None:
+        return False
+    return bool(np.r_[_peaks(filling)[1], _peaks(-filling)[1], 0].max() > 0.15 * np.ptp(filling))
+
+
+def end_diastoles_of_part(
+    part: Float[np.ndarray, "frame node 2"],
+    whole: Float[np.ndarray, "frames nodes 2"],
+    first: int,
+    wall_length: Float[np.ndarray, " frame"] | None = None,
+    *,
+    repeated: Bool[np.ndarray, " frames"],
+) -> Int[np.ndarray, " beat"] | None:
+    """The end-diastoles of a `whole` clip that lie in the `part` from its frame `first`, counted in that.
+
+    The ventricle is full for a few frames, and which of them wins depends on the frame that tracks start
+    from. The whole clip gives every part the same answer, and sees what lies beyond the part's ends. An end
+    stands in for an end-diastole that it misses by up to a tenth of a beat.
+
+    None if the whole clip's tracks do not show the part's own motion, as when the view changes.
+    """
+    filling, own = _filling(whole[~repeated]), _filling(part)
+    if filling is None or own is None:
+        return None
+    shared = filling[np.cumsum(~repeated) - 1][first : first + len(part)]
+    steps, own_steps = np.diff(shared), np.diff(own)
+    is_alike = abs(steps @ own_steps) > 0.8 * np.linalg.norm(steps) * np.linalg.norm(own_steps)
+    if not is_alike or np.ptp(shared) < 0.5 * _stroke(filling):
+        return None
+    if wall_length is not None and steps @ np.diff(wall_length) < 0:
+        filling = -filling
+    ends = np.flatnonzero(~repeated)[_ends(filling)] - first
+    inside, slack = ends.clip(0, len(part) - 1), np.median(np.diff(ends)) / 10 if len(ends) > 1 else 0
+    return inside[abs(inside - ends) <= slack]
+
+
+def _stroke(filling: Float[np.ndarray, " frame"]) -> float:
+    """How far the curve falls in the strongest beat."""
+    return max(_peaks(-filling)[1].max(initial=0), np.ptp(filling) / 2)
+
+
+def _ends(filling: Float[np.ndarray, " frame"]) -> list[int]:
     # The padding lets the first and last frames be peaks.
     padded = np.pad(filling, 1, constant_values=filling.min())
     peaks, prominences = _peaks(padded)
-    stroke = max(_peaks(-filling)[1].max(initial=0), np.ptp(filling) / 2)
+    stroke = _stroke(filling)
     peaks = peaks[prominences > 0.4 * stroke] - 1
 
     beats: list[int] = []
@@ -74,7 +120,7 @@ def end_diastoles(
             beats += [peak] if _completes_a_beat(filling[: peak + 1], beats) else []
         elif peak > 0 or _starts_full(systole, filling[following : following + 1]):
             beats.append(peak + _onset(systole))
-    return distinct[beats]
+    return beats
 
 
 def _peaks(curve: Float[np.ndarray, " frame"]) -> tuple[Int[np.ndarray, " peak"], Float[np.ndarray, " peak"]]:
@@ -90,6 +136,9 @@ def _peaks(curve: Float[np.ndarray, " frame"]) -> tuple[Int[np.ndarray, " peak"]
 
 def _filling(positions: Float[np.ndarray, "frame node 2"]) -> Float[np.ndarray, " frame"] | None:
     """A curve that rises as the ventricles fill, in depths of the sector. None if nothing beats."""
+    if min(positions.shape[:2]) < 3:
+        return None
+    positions = positions.astype(float)
     probe, depth = locate_probe(positions[0])
     positions = (positions - _slide(positions)[:, None] - probe) / depth
     ranges = np.linalg.norm(positions, axis=-1)

@@ -39,6 +39,7 @@ class Motion:
 
     Attributes:
         frames, end_diastoles: Indices in the file.
+        times: Seconds from the file's first frame.
         repeated: Whether each frame only repeats the one before.
         contour, global_strain, segment_strain: The wall as tracked from the first frame, and its strain.
         segment_borders: Fractional indices of the contour's points.

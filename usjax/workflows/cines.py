@@ -23,8 +23,8 @@ ENLARGED = 1000
 """Grey frames of more pixels than this squared were enlarged from the scanner's own picture."""
 
 
-def read_cine(file: PathLike, options: CineOptions) -> tuple[Cine, Int[np.ndarray, " frame"]]:
-    """The chosen frames, and their indices in the file."""
+def read_cine(file: PathLike, options: CineOptions) -> tuple[Cine, Int[np.ndarray, " frame"], Cine]:
+    """The chosen frames, their indices in the file, and all of its frames."""
     with concerning(file):
         cine = usjax.load_cine(file, rf=options.rf)
         chosen = choose("frames", options.frames, len(cine.frames))
@@ -34,17 +34,22 @@ def read_cine(file: PathLike, options: CineOptions) -> tuple[Cine, Int[np.ndarra
         raise OptionError("must run forwards", "frames")
     times = np.arange(len(cine.frames)) / options.frame_rate if options.frame_rate else cine.times
     spacing = (options.pixel_mm[0] / 1e3, options.pixel_mm[1] / 1e3) if options.pixel_mm else cine.spacing
-    frames = cine.frames if options.frames is None else cine.frames[chosen]
     with concerning(file):
-        times = None if times is None else times[chosen]
-        cine = dataclasses.replace(cine, frames=frames, times=times, spacing=spacing)
+        whole = dataclasses.replace(cine, times=times, spacing=spacing)
+        cine = whole if options.frames is None else excerpt(whole, chosen)
         if cine.spacing is not None:
             PIXEL_MM.array("the pixel size (`pixel_mm`)", 1e3 * np.array(cine.spacing))
         if not 1 / 200 < cine.aspect < 200:
             raise ValueError(f"has pixels {cine.aspect:.3g} times as tall as wide: set them with `pixel_mm`")
         if rate := frame_rate(cine.times):
             FRAME_RATE.number("the frame rate (`frame_rate`)", rate)
-    return cine, chosen
+    return cine, chosen, whole
+
+
+def excerpt(cine: Cine, chosen: Int[np.ndarray, " frame"]) -> Cine:
+    """A cine of these frames. Like any other, it counts its times from its own first frame."""
+    times = None if cine.times is None else cine.times[chosen]
+    return dataclasses.replace(cine, frames=cine.frames[chosen], times=times)
 
 
 def wall_contour(cine: Cine, first: int, options: NodeOptions) -> Real[np.ndarray, "point 2"]:

@@ -14,17 +14,19 @@ from usjax.io.locations import Location, PathLike
 from usjax.io.outputs import tracks as tables
 from usjax.plots import overlays
 from usjax.plots import tracks as pictures
-from usjax.tracking.beats import end_diastoles, lattice
+from usjax.tracking.beats import end_diastoles, end_diastoles_of_part, lattice, turns_back
 from usjax.tracking.motion import Motion
 from usjax.tracking.privacy import is_surely_rf
 from usjax.tracking.sector import check_moving
-from usjax.workflows.cines import read_cine, scattered_nodes
+from usjax.workflows.cines import excerpt, read_cine, scattered_nodes
 from usjax.workflows.declaring import check_option
 from usjax.workflows.outputs import playback_rate, results_folder
 from usjax.workflows.tracking_options import CineOptions, NodeOptions, TrackingMethod
 from usjax.workflows.walls import Wall, check_ends, choose_wall
 
 OUTPUTS = ("tracks.h5", "tracks.csv", "strain.csv", "curves.png", "overlay.mp4", "beats.csv", "reference.png")
+CONTEXT = 150
+"""How many frames on either side of the chosen ones help to find their beats."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +69,7 @@ def track(
     folder = results_folder(out, inputs)
     files = [folder / name for name in OUTPUTS]
     with usjax.io.replacing(*files, inputs=inputs) as drafts:
-        cine, chosen = read_cine(file, reading)
+        cine, chosen, whole = read_cine(file, reading)
         with usjax.io.concerning(file):
             check_moving(cine.frames[:, *cine.region], cine.rf)
             if not cine.sector.any():
@@ -81,7 +83,7 @@ def track(
             nodes = scattered_nodes(cine, int(chosen[0]), points)
             # The cine's name is left out of the settings: it may be a patient's.
             settings: dict = {"method": method.replace("-", "_"), "smoothness": smoothness}
-            motion = measure_motion(cine, chosen, nodes, wall, **settings)
+            motion = measure_motion(cine, chosen, nodes, wall, whole=whole, **settings)
         if motion.contour is not None and points.contour is not None:
             check_ends(motion.contour, cine)
         with usjax.io.concerning(file):
@@ -103,8 +105,10 @@ def measure_motion(
     wall: Wall | None,
     method: str = "flow",
     smoothness: float = 1.0,
+    whole: Cine | None = None,
 ) -> Motion:
-    """Track `nodes` and any `wall`, and find the beats. `chosen` are the file's indices of the frames."""
+    """Track `nodes` and any `wall`, and find the beats. `cine` has the `chosen` frames of the `whole`."""
+    whole = cine if whole is None else whole
 
     def follow(frames: np.ndarray, points: np.ndarray, method: str = method) -> usjax.Tracks:
         points = np.clip(points, 0, np.array(frames.shape[1:]) - 1)  # A wall may have left the view.
@@ -123,13 +127,17 @@ def measure_motion(
     is_ventricle = wall is not None and wall.is_ventricle
     length = usjax.tracking.longitudinal_strain(along.positions).overall if is_ventricle else None
     repeated = usjax.tracking.find_repeats(cine.frames, cine.sector, positions=tissue.positions)
-    ends = end_diastoles(np.asarray(tissue.positions), length, repeated=repeated)
+    positions = np.asarray(tissue.positions)
+    ends = end_diastoles(positions, length, repeated=repeated)
+    if len(chosen) < len(whole.frames) and (len(ends) or turns_back(positions)):
+        in_context = _end_diastoles_in_context(whole, chosen, positions, length, smoothness)
+        ends = ends if in_context is None else in_context
     if method != "flow":
         scattered, along = follow_together(nodes, contour, method=method)
     motion = Motion.of(
         scattered,
         frames=chosen,
-        times=cine.times,
+        times=None if whole.times is None else whole.times[chosen],
         spacing=cine.spacing,
         aspect=cine.aspect,
         repeated=repeated,
@@ -142,6 +150,26 @@ def measure_motion(
         frames = cine.frames[first : first + len(forwards.positions)]
         backwards.append(np.asarray(follow(frames[::-1], np.asarray(forwards.positions)[-1]).positions)[::-1])
     return motion.with_wall(along, wall.segments, beats, backwards, tissue)
+
+
+def _end_diastoles_in_context(
+    whole: Cine,
+    chosen: Int[np.ndarray, " frame"],
+    positions: Float[np.ndarray, "frame node 2"],
+    wall_length: Float[np.ndarray, " frame"] | None,
+    smoothness: float,
+) -> Int[np.ndarray, " end"] | None:
+    """Those of the `chosen` frames, as found with the frames around them. None if those are of no help."""
+    steps = np.diff(chosen).min() * np.arange(1, CONTEXT + 1)
+    before, after = chosen[0] - steps[::-1], chosen[-1] + steps
+    before, after = before[before >= 0], after[after < len(whole.frames)]
+    context = excerpt(whole, np.r_[before, chosen, after])
+    if not len(nodes := lattice(context.trackable)):
+        return None
+    tracks = usjax.track(context.frames, nodes, sector=context.trackable, rf=whole.rf, smoothness=smoothness)
+    repeated = usjax.tracking.find_repeats(context.frames, context.sector, positions=tracks.positions)
+    tissue = np.asarray(tracks.positions)
+    return end_diastoles_of_part(positions, tissue, len(before), wall_length, repeated=repeated)
 
 
 def _each_beat(
