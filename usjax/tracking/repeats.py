@@ -18,6 +18,7 @@ _FAINT_CHANGES = {1: 0.6, 2: 0.45, LONGEST_RUN: 0.3}
 Heavy compression makes repeats differ. But tissue slows gradually, so a shorter dip need not be as deep.
 """
 _EXACT = 0.02  # The change of a repeat that compression has hardly touched, over that of its neighbours.
+_PLAIN = 0.15  # Likewise, that of a repeat which needs no other evidence.
 _FEWEST = 3  # Plain repeats that can show a rhythm.
 
 
@@ -29,8 +30,8 @@ def find_repeats(
     Args:
         frames: `(frame, row, column)`.
         sector: If given, only its pixels count, so that a running clock or ECG hides no repeat.
-        positions: The tracks of nodes all over the tissue, `(frame, node, 2)`. In a padded sequence they
-            show repeats that heavy compression hides in the pixels.
+        positions: The tracks of nodes all over the tissue, `(frame, node, 2)`. Under heavy compression
+            they tell repeats from frames that merely lost their detail, and show a padded sequence's rhythm.
     """
     frames = np.asarray(checked_frames(static_array("frames", frames), 1))
     given = checked_mask("sector", sector, frames.shape[1:])
@@ -44,15 +45,26 @@ def find_repeats(
     if len(frames) < 2:
         return np.zeros(1, bool)
     changes = _changes(frames, np.ones(frames.shape[1:], bool) if given is None else given)
-    repeated = np.any([changes < share * _around(changes, run) for run, share in _FAINT_CHANGES.items()], 0)
+    repeated = _dips(changes)
     if tracks is None or not tracks.size:
         return np.r_[False, repeated]
-    if repeated.any() and (changes <= _EXACT * _around(changes, LONGEST_RUN))[repeated].all():
+    usual = _around(changes, LONGEST_RUN)
+    if repeated.any() and (changes <= _EXACT * usual)[repeated].all():
         return np.r_[False, repeated]  # Copies are exact in this clip, so the pixels have hidden none.
     steps = np.diff(tracks, axis=0).reshape(len(changes), -1)
+    speeds = np.linalg.norm(steps, axis=1)
     # A halt counts only towards a rhythm. Alone it proves nothing, since real tissue can falter.
-    rhythm = _rhythm(repeated | _halts(steps), changes, np.linalg.norm(steps, axis=1))
-    return np.r_[False, repeated if rhythm is None else rhythm]
+    if (rhythm := _rhythm(repeated | _halts(steps), changes, speeds)) is not None:
+        return np.r_[False, rhythm]
+    # An encoder drops the changes of slow tissue, so the motion must bear a repeat out. One that is missed
+    # while the tissue rests leaves no dent.
+    stops = _dips(speeds) & (_around(speeds, 2) > 0.3 * np.quantile(speeds, 0.9))
+    return np.r_[False, repeated & (stops | (changes < _PLAIN * usual))]
+
+
+def _dips(changes: Float[np.ndarray, " step"]) -> Bool[np.ndarray, " step"]:
+    """The short runs of steps that change much less than those on either side."""
+    return np.any([changes < share * _around(changes, run) for run, share in _FAINT_CHANGES.items()], 0)
 
 
 def _changes(frames: np.ndarray, sector: Bool[np.ndarray, "row column"]) -> Float[np.ndarray, " step"]:
