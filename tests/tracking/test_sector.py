@@ -241,6 +241,11 @@ def test_sharp_still_speckle_is_trackable_but_a_name_is_not(count, rows):
     assert trackable[patch & eroded(FAN, 5)].all() and trackable[written].mean() < 0.05
 
 
+def test_a_level_line_as_bright_as_the_speckle_is_no_ecg():
+    frames = clip(lambda pen, _: pen.line([75, 130, 205, 130], 140), speed=2, quality=75)
+    assert find_sector(frames)[FAN].mean() > 0.98
+
+
 def test_a_flat_layer_is_no_ecg():
     frames = clip(speed=2, quality=75)
     frames[:, 120:122] = np.where(FAN[120:122], 150 + frames[:, 120:122] // 3, 0)
@@ -310,7 +315,7 @@ def test_an_ecg_below_across_or_within_the_sector_is_left_out(draw, quality):
     assert sector[FAN].mean() > 0.7
 
 
-@pytest.mark.parametrize(("level", "height"), [(170, 14), (170, 7), (230, 7)])
+@pytest.mark.parametrize(("level", "height"), [(80, 14), (140, 14), (140, 7), (170, 14), (170, 7), (230, 7)])
 def test_a_grey_ecg_that_crosses_a_cursor_in_a_lossy_sector_costs_only_its_own_rows(level, height):
     def trace(pen, index):
         phases = (np.arange(75, 205) + 5 * index) % 50

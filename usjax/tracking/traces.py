@@ -9,11 +9,13 @@ from scipy import ndimage
 
 from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, dilated, opened, spanned
 
-TRACED_FRAMES = 4
+TRACED_FRAMES, COUNTED_FRAMES = 4, 8
 INK_ERROR = 16
 """The grey levels by which compression changes most pixels of a thin line."""
 LEVEL_SHARE = 0.6
 """An ECG lies on its baseline for at least this share of its length."""
+LEAST_EXCESS = 0.14
+"""How much more of the sector's width a faint baseline holds at its grey level than the rows beside it."""
 LEAST_CHROMA = 28
 """How far a colour lies from the B-mode's own, out of 255. Compression leaves less on grey pixels."""
 
@@ -43,7 +45,7 @@ def find_traces(clip: ReducedClip, inside: Mask) -> Mask:
     near = ndimage.maximum_filter1d(sure, len(inside) // 4 + 1)
     peaks = ndimage.maximum_filter1d(scrolls.any(axis=1), 5) & near
     rows = connected(((votes > 0) | peaks)[:, None], sure[:, None])
-    return np.broadcast_to(rows | _heartbeats(pictures, inside, width)[:, None], inside.shape)
+    return np.broadcast_to(rows | _heartbeats(clip, pictures, inside, width)[:, None], inside.shape)
 
 
 def _traced_rows(
@@ -78,7 +80,9 @@ def _traced_rows(
     return rows
 
 
-def _heartbeats(pictures: list[Picture], inside: Mask, width: int) -> Bool[np.ndarray, " row"]:
+def _heartbeats(
+    clip: ReducedClip, pictures: list[Picture], inside: Mask, width: int
+) -> Bool[np.ndarray, " row"]:
     """The rows of each ECG that compression has broken up and given many grey levels.
 
     Its baseline is thin, level and about one grey. So may a flat layer's echo be, but no waves leave that.
@@ -87,9 +91,12 @@ def _heartbeats(pictures: list[Picture], inside: Mask, width: int) -> Bool[np.nd
     # A baseline stays while the speckle moves, so the median may show one that no frame does.
     middle = frames.sum(axis=0, dtype=np.int16) - frames.min(axis=0) - frames.max(axis=0)
     views = [middle // (len(frames) - 2), *frames] if len(frames) > 2 else frames
-    for view in views:
+    for baselines in (
+        *(_baselines(view, inside, width) for view in views),
+        _faint_baseline(clip, inside, width),
+    ):
         votes = np.zeros(len(inside), int)
-        for baseline in _baselines(view, inside, width):
+        for baseline in baselines:
             for levels in frames:
                 votes[baseline.band][_waves(levels, baseline, width)] += 1
         if (swept := votes >= min(2, len(frames))).any():
@@ -119,13 +126,41 @@ def _baselines(levels: Int[np.ndarray, "rows columns"], inside: Mask, width: int
     counts = opened(flat, run).sum(axis=1)
     reach, least = len(levels) // 10, 0.2 * inside.sum(axis=1).max()
     for row in np.flatnonzero((counts == ndimage.maximum_filter1d(counts, reach + 1)) & (counts > least / 2)):
-        band, ink = slice(max(int(row) - reach, 0), row + reach + 1), _commonest(levels[row, flat[row]])
+        band, ink = _band(int(row), len(levels)), _commonest(levels[row, flat[row]])
         heights = np.abs(np.arange(len(levels)) - row)[band]
         runs = opened(dilated((np.abs(levels[band] - ink) < INK_ERROR) & flat[band], (3, 1)), (1, 3))
         line, others = runs[heights == 0], runs[(heights > width) & (heights < 4 * width)].sum(axis=1)
         # Speckle that is long across the beam fills one row much as it does the next.
         if len(others) and line.sum() >= max(least, 3 * np.percentile(others, 75)):
             yield _Baseline(band, int(row) - band.start, spanned(line, 1)[0], ink)
+
+
+def _faint_baseline(clip: ReducedClip, inside: Mask, width: int) -> Iterator[_Baseline]:
+    """The row, if any, that keeps to one grey level over many frames, while those beside it vary.
+
+    Ink as bright as the speckle makes no ridge, so this is all that shows it.
+    """
+    if len(clip.frames) < COUNTED_FRAMES:
+        return
+    pictures = clip.pictures(np.linspace(0, len(clip.frames) - 1, COUNTED_FRAMES).astype(int))
+    frames = np.array([np.rint(each).clip(0, 255).astype(np.uint8) for each in pictures])
+    bins = 256 * np.nonzero(inside)[0]
+    counts = sum(np.bincount(bins + frame[inside], minlength=256 * len(inside)) for frame in frames)
+    near = ndimage.convolve1d(np.reshape(counts, (-1, 256)), np.ones(3 * INK_ERROR // 2 + 1), mode="constant")
+    beside = np.pad(np.zeros(width, bool), 3, constant_values=True)
+    excess = near - ndimage.maximum_filter(near, footprint=beside[:, None], mode="nearest")
+    row, ink = map(int, np.unravel_index(excess.argmax(), excess.shape))
+    if excess[row, ink] > LEAST_EXCESS * COUNTED_FRAMES * inside.sum(axis=1).max():
+        inked = (abs(frames[:, row].astype(int) - ink) < INK_ERROR).mean(axis=0) * inside[row]
+        line = ndimage.uniform_filter1d(inked, 4 * width + 1, mode="constant") > 0.5
+        if line.any():
+            band = _band(row, len(inside))
+            yield _Baseline(band, row - band.start, spanned(line[None], 1)[0], ink)
+
+
+def _band(row: int, rows: int) -> slice:
+    """The rows that the waves of a baseline may reach."""
+    return slice(max(row - rows // 10, 0), row + rows // 10 + 1)
 
 
 def _commonest(levels: Int[np.ndarray, " pixel"]) -> int:
