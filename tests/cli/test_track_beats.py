@@ -214,7 +214,12 @@ def refusal(arguments, capfd, tmp_path):
 
 @pytest.mark.parametrize(
     ("count", "first", "where"),
-    [(5, 1, "lies along one side"), (6, 3, "lies at the apex"), (3, 1, "runs across the valve")],
+    [
+        (4, 2, "too few points"),
+        (5, 1, "lies along one side"),
+        (6, 3, "lies at the apex"),
+        (3, 1, "runs across the valve"),
+    ],
 )
 def test_a_contour_that_starts_midway_along_the_wall_is_refused(count, first, where, capfd, tmp_path):
     points = np.roll(usjax.tracking.resample_contour(arch(), count=count), -first, axis=0)

@@ -13,7 +13,7 @@ from usjax.tracking.beats import _peaks, end_diastoles, end_diastoles_of_part, l
 from usjax.tracking.segments import standard_segments
 from usjax.tracking.strain import LongitudinalStrain, strain_between
 from usjax.tracking.verdicts import uncertainty
-from usjax.tracking.walls import crosses_its_valve, opens_at_its_apex, opens_at_its_side
+from usjax.tracking.walls import FEWEST_FOR_SHAPE, crosses_its_valve, opens_at_its_apex, opens_at_its_side
 
 ROWS, COLUMNS = np.indices(SHAPE)
 FAN = lattice((np.hypot(ROWS, COLUMNS - 88) < 155) & (abs(COLUMNS - 88) < 0.7 * ROWS))
@@ -193,12 +193,14 @@ def has_misplaced_ends(points, still=APEX):
     wall = usjax.tracking.resample_contour(points)
     tracked = np.array([wall, still + 0.85 * (wall - still)])
     probe = APEX - [30, 0]
-    return opens_at_its_side(wall) or opens_at_its_apex(tracked, probe) or crosses_its_valve(tracked, probe)
+    crosses = crosses_its_valve(tracked, probe, is_sketch=len(points) < FEWEST_FOR_SHAPE)
+    return opens_at_its_side(wall) or opens_at_its_apex(tracked, probe) or crosses
 
 
 @pytest.mark.parametrize("count", [3, 4, 5, 6, 7, 9])
-def test_a_few_points_are_a_wall_only_if_they_start_at_the_valve(count):
-    points = usjax.tracking.resample_contour(arch(25, 30), count=count)
+@pytest.mark.parametrize("widths", [(25, 30), (32, 32), (42, 40)])
+def test_a_few_points_are_a_wall_only_if_they_start_at_the_valve(count, widths):
+    points = usjax.tracking.resample_contour(arch(*widths), count=count)
     found = [has_misplaced_ends(np.roll(points, first, axis=0)) for first in range(count)]
     assert found == [False] + (count - 1) * [True]
 
@@ -284,6 +286,15 @@ def test_no_rhythm_is_made_up_and_turning_back_is_no_repeat(repeats):
     np.testing.assert_array_equal(find_repeats(frames, positions=positions), np.diff(shown, prepend=-1) == 0)
     with pytest.raises(ValueError, match="positions must be finite and of shape"):
         find_repeats(frames, positions=positions[1:])
+
+
+def test_frames_that_only_lost_their_detail_are_no_repeats():
+    shown = np.sort(np.r_[np.arange(50), 28])
+    changes = np.where(np.diff(shown, prepend=-1) == 0, 0.3, 1)
+    changes[[4, 9, 17, 18, 38]] = 0.3  # While the tissue moves on, turns back and rests.
+    frames = (changes[:, None, None] * np.random.default_rng(0).normal(size=(51, 32, 32))).cumsum(axis=0)
+    assert find_repeats(frames).sum() == 6
+    assert np.flatnonzero(find_repeats(frames, positions=tracks(scales(shown / 24), 0.02))).tolist() == [29]
 
 
 def test_tissue_that_rests_is_not_taken_for_repeats():

@@ -8,6 +8,8 @@ from scipy.sparse import csgraph
 from usjax._core.arguments import ArrayInput, static_array
 from usjax.tracking.strain import pixel_sizes, resample_contour
 
+FEWEST_FOR_SHAPE = 5
+"""Points. Any three lie on a circle, and so do the four corners of a symmetric ventricle."""
 _LONG = 1.3  # The least length of a chamber in a long-axis view, over its width.
 _RING = 0.15  # The widest gap of a ring, over its length.
 
@@ -70,22 +72,27 @@ def opens_at_its_apex(wall: Float[np.ndarray, "frame point 2"], probe: Float[np.
     return bool(is_cup and faces_probe and between > max(1.5 * at_ends, 0.03 * length))
 
 
-def crosses_its_valve(wall: Float[np.ndarray, "frame point 2"], probe: Float[np.ndarray, " 2"]) -> bool:
+def crosses_its_valve(
+    wall: Float[np.ndarray, "frame point 2"], probe: Float[np.ndarray, " 2"], *, is_sketch: bool = False
+) -> bool:
     """Whether a tracked contour turns a corner at a ventricle's base, where a wall would end.
 
     Three or four points make a fair curve in any order. But in an apical view, the base is far from the probe
     and moves much more than the apex. An atrium's far end moves least, and a short-axis wall is round.
+    A sketch, drawn through under `FEWEST_FOR_SHAPE` points, may be round by chance: only its motion counts.
     """
     contour, beam = wall[0], wall[0].mean(axis=0) - probe
     axes, (length, width) = _chamber(contour)
     is_apical = length > 1.05 * width and abs(axes[0] @ beam) > 0.85 * np.linalg.norm(beam)
-    if not is_apical or np.linalg.norm(contour[-1] - contour[0]) < _RING * length or _is_round(contour):
+    is_other_view = not is_sketch and (not is_apical or _is_round(contour))
+    if is_other_view or np.linalg.norm(contour[-1] - contour[0]) < _RING * length:
         return False
     depths = (contour @ beam - (contour @ beam).min()) / np.ptp(contour @ beam)
     stretches, count = ndimage.label(depths > 0.6)
     turns = ndimage.sum_labels(np.pad(np.diff(_headings(contour)), 1), stretches, np.arange(count) + 1)
     moved = _farthest_moves(wall)
-    is_base = moved[stretches > 0].mean() > max(2.5 * moved[depths < 0.15].mean(), 0.03 * length)
+    ratio = 1.8 if is_sketch else 2.5  # A sketch may cut off the apex, which moves least.
+    is_base = moved[stretches > 0].mean() > max(ratio * moved[depths < 0.15].mean(), 0.03 * length)
     return bool(is_base and abs(turns).max() > np.radians(90))
 
 

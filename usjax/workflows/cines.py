@@ -52,10 +52,10 @@ def excerpt(cine: Cine, chosen: Int[np.ndarray, " frame"]) -> Cine:
     return dataclasses.replace(cine, frames=cine.frames[chosen], times=times)
 
 
-def wall_contour(cine: Cine, first: int, options: NodeOptions) -> Real[np.ndarray, "point 2"]:
-    """The contour's points, of which there may be none. `first` is the file's index of the first frame."""
+def wall_contour(cine: Cine, first: int, options: NodeOptions) -> tuple[Real[np.ndarray, "point 2"], int]:
+    """The contour, which may be empty, and how many points gave it. `first` counts in the file."""
     if options.contour is None:
-        return np.empty((0, 2))
+        return np.empty((0, 2)), 0
     with concerning(options.contour):
         if holds_points(options.contour):
             points = load_contour(options.contour, first, cine.aspect)
@@ -63,10 +63,10 @@ def wall_contour(cine: Cine, first: int, options: NodeOptions) -> Real[np.ndarra
         else:
             mask = _mask(options.contour, cine, first, options.label)
             points = usjax.tracking.midline(mask, (cine.aspect, 1))
-        points = usjax.tracking.resample_contour(points, (cine.aspect, 1))
-        points = np.clip(points, 0, np.array(cine.frames.shape[1:]) - 1)
-        _check_on_echoes(points, cine)
-    return points
+        contour = usjax.tracking.resample_contour(points, (cine.aspect, 1))
+        contour = np.clip(contour, 0, np.array(cine.frames.shape[1:]) - 1)
+        _check_on_echoes(contour, cine)
+    return contour, len(np.unique(points, axis=0))
 
 
 def scattered_nodes(cine: Cine, first: int, options: NodeOptions) -> Real[np.ndarray, "node 2"]:

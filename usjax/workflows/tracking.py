@@ -84,8 +84,8 @@ def track(
             # The cine's name is left out of the settings: it may be a patient's.
             settings: dict = {"method": method.replace("-", "_"), "smoothness": smoothness}
             motion = measure_motion(cine, chosen, nodes, wall, whole=whole, **settings)
-        if motion.contour is not None and points.contour is not None:
-            check_ends(motion.contour, cine)
+        if wall is not None and motion.contour is not None and points.contour is not None:
+            check_ends(motion.contour, cine, wall.is_sketch)
         with usjax.io.concerning(file):
             landmarks = None if wall is None else wall.landmarks
             tables.save_motion(drafts[0], motion, settings=settings | {"landmarks": landmarks})

@@ -16,29 +16,35 @@ from usjax.tracking.checks import checked_points
 from usjax.tracking.landmarks import SIDE_POINTS
 from usjax.tracking.radiofrequency import BMode
 from usjax.tracking.segments import Segments, numbered_segments, standard_segments
-from usjax.tracking.walls import crosses_its_valve, opens_at_its_apex, opens_at_its_side
+from usjax.tracking.walls import FEWEST_FOR_SHAPE, crosses_its_valve, opens_at_its_apex, opens_at_its_side
 from usjax.workflows.cines import wall_contour
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.tracking_options import NodeOptions
 
 
 class Wall(NamedTuple):
-    """A contour in the first frame. `is_ventricle` if it is known to run from the valve through the apex."""
+    """A contour in the first frame.
+
+    It `is_ventricle` if it is known to run from the valve through the apex, and `is_sketch` if it was drawn
+    through too few points to show the wall's shape.
+    """
 
     contour: Float[np.ndarray, "point 2"]
     segments: Segments
     is_ventricle: bool
     landmarks: Float[np.ndarray, "3 2"] | None = None
+    is_sketch: bool = False
 
 
 def choose_wall(cine: Cine, screen: Screen, first: int, options: NodeOptions) -> Wall | None:
     """The wall that the options give, if any. `first` is the file's index of the first frame."""
     landmarks, apex = _clicked(cine, screen) if options.draw else options.landmarks, None
+    contour, points = wall_contour(cine, first, options)
     if landmarks is not None:
         with _blaming("landmarks"):
             landmarks = np.asarray(checked_points("landmarks", landmarks, cine.frames.shape[1:]), float)
             contour, apex = _fitted(cine, screen.bmode, landmarks), SIDE_POINTS - 1
-    elif not len(contour := wall_contour(cine, first, options)):
+    elif not points:
         return None
     elif opens_at_its_side(contour * [cine.aspect, 1]):
         raise _out_of_order("the gap between its ends lies along one side of the chamber")
@@ -48,10 +54,11 @@ def choose_wall(cine: Cine, screen: Screen, first: int, options: NodeOptions) ->
     else:
         with _blaming("view"):
             segments = standard_segments(square, options.view, mirrored=options.mirrored, apex=apex)
-    return Wall(contour, segments, landmarks is not None or options.view is not None, landmarks)
+    is_ventricle = landmarks is not None or options.view is not None
+    return Wall(contour, segments, is_ventricle, landmarks, is_sketch=0 < points < FEWEST_FOR_SHAPE)
 
 
-def check_ends(tracked: Float[np.ndarray, "frame point 2"], cine: Cine) -> None:
+def check_ends(tracked: Float[np.ndarray, "frame point 2"], cine: Cine, is_sketch: bool) -> None:
     """Refuse a contour whose motion shows that it runs across the valve."""
     sizes = np.array([cine.aspect, 1])
     wall, probe = tracked * sizes, locate_probe(lattice(cine.trackable))[0] * sizes
@@ -59,6 +66,12 @@ def check_ends(tracked: Float[np.ndarray, "frame point 2"], cine: Cine) -> None:
         raise _out_of_order("the gap between its ends lies at the apex, which moves least")
     if crosses_its_valve(wall, probe):
         raise _out_of_order("it runs across the valve, which is far from the probe and moves most")
+    if is_sketch and crosses_its_valve(wall, probe, is_sketch=True):
+        raise OptionError(
+            "it moves as if it runs across the valve, and has too few points to tell: list "
+            f"{FEWEST_FOR_SHAPE} or more, from one end of the wall to the other",
+            "contour",
+        )
 
 
 def _out_of_order(sign: str) -> OptionError:
