@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 from scipy import ndimage
 
 from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, dilated, opened, spanned
@@ -14,8 +14,11 @@ INK_ERROR = 16
 """The grey levels by which compression changes most pixels of a thin line."""
 LEVEL_SHARE = 0.6
 """An ECG lies on its baseline for at least this share of its length."""
-LEAST_EXCESS = 0.14
-"""How much more of the sector's width a faint baseline holds at its grey level than the rows beside it."""
+BROKEN_SHARE = 0.05
+"""And it leaves a gap in its baseline for at least this share, unlike a level line."""
+LEAST_EXCESS, CHANCE_EXCESS = 0.14, 32
+"""How many more pixels a faint baseline holds at its grey level than the rows beside it: as a share of the
+sector's width, and as a count that speckle does not reach by chance."""
 LEAST_CHROMA = 28
 """How far a colour lies from the B-mode's own, out of 255. Compression leaves less on grey pixels."""
 
@@ -110,7 +113,7 @@ def _waves(frame: Int[np.ndarray, "rows columns"], baseline: _Baseline, width: i
     levels = frame[band, columns]
     errors = np.abs(levels - ink)
     inked, near = errors < 1.5 * INK_ERROR, errors < 2.5 * INK_ERROR
-    if inked[row - 1 : row + 2].any(axis=0).mean() < LEVEL_SHARE:
+    if inked[row - 1 : row + 2].any(axis=0).mean() < LEVEL_SHARE or (~near[row]).mean() < BROKEN_SHARE:
         return slice(0)
     level = _ridges(levels, width // 2) & near
     upright = (_ridges(levels.T, 1) | _ridges(levels.T, 3)).T & near
@@ -132,7 +135,7 @@ def _baselines(levels: Int[np.ndarray, "rows columns"], inside: Mask, width: int
         line, others = runs[heights == 0], runs[(heights > width) & (heights < 4 * width)].sum(axis=1)
         # Speckle that is long across the beam fills one row much as it does the next.
         if len(others) and line.sum() >= max(least, 3 * np.percentile(others, 75)):
-            yield _Baseline(band, int(row) - band.start, spanned(line, 1)[0], ink)
+            yield from _trimmed(int(row), len(levels), line[0].astype(float), ink, width)
 
 
 def _faint_baseline(clip: ReducedClip, inside: Mask, width: int) -> Iterator[_Baseline]:
@@ -150,12 +153,19 @@ def _faint_baseline(clip: ReducedClip, inside: Mask, width: int) -> Iterator[_Ba
     beside = np.pad(np.zeros(width, bool), 3, constant_values=True)
     excess = near - ndimage.maximum_filter(near, footprint=beside[:, None], mode="nearest")
     row, ink = map(int, np.unravel_index(excess.argmax(), excess.shape))
-    if excess[row, ink] > LEAST_EXCESS * COUNTED_FRAMES * inside.sum(axis=1).max():
+    if excess[row, ink] / COUNTED_FRAMES > max(LEAST_EXCESS * inside.sum(axis=1).max(), CHANCE_EXCESS):
         inked = (abs(frames[:, row].astype(int) - ink) < INK_ERROR).mean(axis=0) * inside[row]
-        line = ndimage.uniform_filter1d(inked, 4 * width + 1, mode="constant") > 0.5
-        if line.any():
-            band = _band(row, len(inside))
-            yield _Baseline(band, row - band.start, spanned(line[None], 1)[0], ink)
+        yield from _trimmed(row, len(inside), inked, ink, width)
+
+
+def _trimmed(
+    row: int, rows: int, inked: Float[np.ndarray, " column"], ink: int, width: int
+) -> Iterator[_Baseline]:
+    """The baseline, if any, less the stray speckle beyond its ends. That would pass for a gap and a wave."""
+    line = ndimage.uniform_filter1d(inked, 4 * width + 1, mode="constant") > 0.5
+    if line.any():
+        band = _band(row, rows)
+        yield _Baseline(band, row - band.start, spanned(line[None], 1)[0], ink)
 
 
 def _band(row: int, rows: int) -> slice:
