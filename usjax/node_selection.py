@@ -12,6 +12,7 @@ from scipy import ndimage, special
 
 from usjax._core.arguments import ArrayInput, static_array, static_number, whole
 from usjax._core.limits import MAX_NODES
+from usjax._core.shipped import WEIGHTS
 from usjax.io.locations import PathLike
 from usjax.io.models import Classifier, load_classifier
 from usjax.models import SpeckleDNet
@@ -28,7 +29,7 @@ from usjax.tracking.trackability import (
     spread,
 )
 
-SHIPPED = Path(__file__).parent / "weights" / "speckle.h5"
+SHIPPED = Path(str(WEIGHTS / "speckle.h5"))
 MAPPED_POINTS, MAPPED_STEPS = 1200, 2
 FOLLOWED_STEPS, SCORED_STEPS = 36, 9
 LEAST_SHORTLIST, LEAST_DISTANCE = 128, 8.0

@@ -1,6 +1,7 @@
 """All that is measured from one cine's tracks."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -9,24 +10,9 @@ from jaxtyping import Bool, Float, Int, Real
 
 from usjax._core.units import Values
 from usjax.tracking.segments import Segments
-from usjax.tracking.strain import (
-    LongitudinalStrain,
-    displacement,
-    principal_strains,
-    strain_between,
-    strain_tensor,
-    velocity,
-    without_drift,
-)
+from usjax.tracking.strain import displacement, principal_strains, strain_tensor, velocity, without_drift
 from usjax.tracking.tracks import Tracks
-from usjax.tracking.verdicts import (
-    ON_TISSUE,
-    TRACKED,
-    chance_within_tolerance,
-    confidence_at_peak,
-    stands_still,
-    uncertainty,
-)
+from usjax.tracking.verdicts import judge_wall, stands_still
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,38 +104,16 @@ class Motion:
         `backwards` are its positions as tracked from the end of each beat, or of the clip if there are no
         beats, in the frames' order. `tissue` are the tracks of nodes all over the sector.
         """
-        contour, sizes = np.asarray(wall.positions), (self.aspect, 1)
-        confidence, of_segments = confidence_at_peak(beats or [wall], segments.borders)
-        followed = (of_segments >= TRACKED) & (confidence >= ON_TISSUE)
-
-        def deviations_of(counted: Bool[np.ndarray, " segment"]) -> Float[np.ndarray, " global_and_segment"]:
-            def strain(positions: Values) -> LongitudinalStrain:
-                closed = without_drift(positions) if beats else positions
-                return strain_between(closed, sizes, segments.borders, counted)
-
-            forwards = [strain(each.positions) for each in beats or [wall]]
-            return uncertainty(forwards, [strain(each) for each in backwards])
-
-        deviations = deviations_of(followed)
-        of_segments = np.fmin(of_segments, chance_within_tolerance(deviations[1:]))
-        # A slip at one of the wall's two ends has no neighbour to cancel it, and spoils the whole length.
-        for end in (0, len(followed) - 1):
-            others = followed & (np.arange(len(followed)) != end)
-            is_suspect = of_segments[end] < TRACKED and others.any()
-            if is_suspect and (without := deviations_of(others)[0]) < deviations[0]:
-                followed, deviations[0] = others, without
-
-        def strain(positions: Values) -> LongitudinalStrain:
-            # Points that slip along the wall spoil the segments on either side, but not their sum.
-            overall, parts = strain_between(positions, sizes, segments.borders, followed)
-            return LongitudinalStrain(overall, np.where(of_segments >= TRACKED, parts, np.nan))
-
+        contour = np.asarray(wall.positions)
+        verdict = judge_wall(beats or [wall], backwards, self.aspect, segments.borders, are_beats=bool(beats))
+        strain = functools.partial(verdict.strain, aspect=self.aspect, borders=segments.borders)
         whole = strain(contour)
         closed, overall, parts = (np.full_like(each, np.nan) for each in (contour, *whole))
         for span, beat in zip(self._spans(), beats, strict=True):
             closed[span] = without_drift(beat.positions)
             overall[span], parts[span] = strain(closed[span])
         drift = np.array([strain(beat.positions).overall[-1] for beat in beats])
+        is_still = stands_still(contour, np.asarray(tissue.positions))
         return dataclasses.replace(
             self,
             contour=contour,
@@ -162,12 +126,12 @@ class Motion:
             beat_global_strain=overall,
             beat_segment_strain=parts,
             beat_drift=drift,
-            global_uncertainty=float(deviations[0]),
-            segment_uncertainty=deviations[1:],
-            wall_confidence=confidence,
-            segment_confidence=of_segments,
-            segment_lost=~followed,
-            on_moving_tissue=bool(followed.any()) and not stands_still(contour, np.asarray(tissue.positions)),
+            global_uncertainty=verdict.global_uncertainty,
+            segment_uncertainty=verdict.segment_uncertainty,
+            wall_confidence=verdict.wall_confidence,
+            segment_confidence=verdict.segment_confidence,
+            segment_lost=~verdict.counted,
+            on_moving_tissue=bool(verdict.counted.any()) and not is_still,
         )
 
     def untracked(self) -> tuple[str, ...]:

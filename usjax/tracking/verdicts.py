@@ -1,12 +1,14 @@
 """Whether a tracked wall, and each of its segments, can be given a strain."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy import special
 
-from usjax.tracking.strain import LongitudinalStrain, longitudinal_strain
+from usjax._core.units import Values
+from usjax.tracking.strain import LongitudinalStrain, longitudinal_strain, strain_between, without_drift
 from usjax.tracking.tracks import Tracks
 
 TRACKED = 0.75
@@ -16,6 +18,55 @@ ON_TISSUE = 0.25
 TOLERANCE = 0.07
 """How near the truth a segment's strain must be: about the gap between a normal and a weak segment."""
 _STILL = 0.12  # Of the motion of the tissue that moves most.
+
+
+class Verdict(NamedTuple):
+    """How far a wall's strain can be trusted. `counted` are the segments that make up its global strain."""
+
+    wall_confidence: float
+    segment_confidence: Float[np.ndarray, " segment"]
+    global_uncertainty: float
+    segment_uncertainty: Float[np.ndarray, " segment"]
+    counted: Bool[np.ndarray, " segment"]
+
+    def strain(
+        self, positions: Values, aspect: float, borders: Float[np.ndarray, " border"]
+    ) -> LongitudinalStrain:
+        """The strain that may be reported: NaN for each segment that was not tracked."""
+        # Points that slip along the wall spoil the segments on either side, but not their sum.
+        overall, parts = strain_between(positions, (aspect, 1), borders, self.counted)
+        return LongitudinalStrain(overall, np.where(self.segment_confidence >= TRACKED, parts, np.nan))
+
+
+def judge_wall(
+    forwards: Sequence[Tracks],
+    backwards: Sequence[Values],
+    aspect: float,
+    borders: Float[np.ndarray, " border"],
+    *,
+    are_beats: bool,
+) -> Verdict:
+    """From a wall's tracks through each beat, or through a clip that has none, in both directions of time."""
+    confidence, of_segments = confidence_at_peak(forwards, borders)
+    counted = (of_segments >= TRACKED) & (confidence >= ON_TISSUE)
+    ways = [[each.positions for each in forwards], backwards]
+    if are_beats:
+        ways = [[without_drift(each) for each in way] for way in ways]
+
+    def deviations_of(counted: Bool[np.ndarray, " segment"]) -> Float[np.ndarray, " global_and_segment"]:
+        return uncertainty(
+            *([strain_between(each, (aspect, 1), borders, counted) for each in way] for way in ways)
+        )
+
+    deviations = deviations_of(counted)
+    of_segments = np.fmin(of_segments, chance_within_tolerance(deviations[1:]))
+    # A slip at one of the wall's two ends has no neighbour to cancel it, and spoils the whole length.
+    for end in (0, len(counted) - 1):
+        others = counted & (np.arange(len(counted)) != end)
+        is_suspect = of_segments[end] < TRACKED and others.any()
+        if is_suspect and (without := deviations_of(others)[0]) < deviations[0]:
+            counted, deviations[0] = others, without
+    return Verdict(confidence, of_segments, float(deviations[0]), deviations[1:], counted)
 
 
 def confidence_at_peak(
