@@ -1,6 +1,7 @@
 """What is drawn on a scanner's screen stays out of the sector, and slow echoes stay in."""
 
 import io
+from unittest import mock
 
 import av
 import numpy as np
@@ -15,7 +16,6 @@ from usjax.plots.overlays import Screen
 from usjax.tracking import as_bmode, blank_annotations, find_sector, find_showable, find_trackable
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.screens import dilated, eroded, median_of_nine
-from usjax.tracking.sector import check_moving
 from usjax.workflows.cines import scattered_nodes
 from usjax.workflows.tracking_options import NodeOptions
 
@@ -163,6 +163,17 @@ def test_rf_and_iq_images_are_not_blanked():
         np.testing.assert_array_equal(usjax.Cine(images).blanked(), images)
 
 
+def test_a_cines_masks_share_their_work_and_equal_those_of_its_frames(monkeypatch):
+    frames, names = clip(name(size=18), speed=2), ("_evidence", "find_edges", "lettering_logits")
+    expected = [find(frames) for find in (find_sector, find_trackable, find_showable)]
+    spies = [mock.Mock(wraps=getattr(usjax.tracking.sector, each)) for each in names]
+    for each, spy in zip(names, spies, strict=True):
+        monkeypatch.setattr(usjax.tracking.sector, each, spy)
+    cine = usjax.Cine(frames)
+    np.testing.assert_array_equal([cine.sector, cine.trackable, cine.showable], expected)
+    assert not cine.sector[drawn(name(size=18))].all() and [spy.call_count for spy in spies] == [1, 1, 1]
+
+
 def test_the_median_is_scipys():
     picture = np.random.default_rng(0).random((17, 23))
     np.testing.assert_array_equal(median_of_nine(picture), ndimage.median_filter(picture, 3))
@@ -241,8 +252,9 @@ def test_sharp_still_speckle_is_trackable_but_a_name_is_not(count, rows):
     assert trackable[patch & eroded(FAN, 5)].all() and trackable[written].mean() < 0.05
 
 
-def test_a_level_line_as_bright_as_the_speckle_is_no_ecg():
-    frames = clip(lambda pen, _: pen.line([75, 130, 205, 130], 140), speed=2, quality=75)
+@pytest.mark.parametrize(("level", "quality"), [(110, 50), (140, 75)])
+def test_a_level_line_as_bright_as_the_speckle_is_no_ecg(level, quality):
+    frames = clip(lambda pen, _: pen.line([75, 130, 205, 130], level), speed=2, quality=quality)
     assert find_sector(frames)[FAN].mean() > 0.98
 
 
@@ -341,7 +353,7 @@ def test_slow_speckle_has_no_holes_and_the_notch_is_left_out(speed, quality):
 
 def test_a_clean_clip_that_barely_moves_is_neither_writing_nor_frozen():
     frames = clip(speed=0.02, noise=0)
-    check_moving(frames)
+    usjax.Cine(frames).check_moving()
     assert find_sector(frames)[FAN].mean() > 0.95
 
 

@@ -16,7 +16,6 @@ from usjax.simulation import SimulatedHeart
 from usjax.tracking.blocks import match_blocks
 from usjax.tracking.privacy import blank_annotations
 from usjax.tracking.radiofrequency import is_radiofrequency
-from usjax.tracking.sector import check_moving
 from usjax.tracking.trackability import cut_windows, distinct_frames, eight_bit
 
 SIZES = (12, 16, 20, 24, 32, 40, 48)
@@ -45,7 +44,7 @@ def from_cine(cine: Cine, rows: Sequence[Record], rng: np.random.Generator, coun
     """The examples that the `rows` of a table label. With no rows, up to `count` labelled by consistency."""
     if is_radiofrequency(cine.frames, cine.rf):
         raise ValueError("holds RF images, and patches are cut from B-mode cines")
-    check_moving(cine.frames[:, *cine.region], rf=False)
+    cine.check_moving()
     # Names are burned in around the sector and over it, and a window may reach them.
     frames = eight_bit(cine.frames) * cine.showable
     blanked = blank_annotations(frames, showable=cine.showable, rf=False)

@@ -1,23 +1,37 @@
 """Finding opaque burned-in annotations, for the tracker to leave out. It errs towards keeping tissue."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from scipy import ndimage
 
-from usjax.tracking.lettering import lettering_logits
-from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, dilated, eroded, moments, spanned
+from usjax.tracking.screens import Mask, Picture, ReducedClip, dilated, eroded, moments, spanned
 
-CERTAIN = 7.0
-"""The lettering network's logit that confirms a row of strokes as text."""
 _REACH = 19
 """The pixels over which a drawn line is about straight."""
 
 
-def find_text(clip: ReducedClip, inside: Mask) -> Mask:
+class Edges(NamedTuple):
+    """A clip's mean and standard deviation, and the `height` of the step that lasts at each pixel."""
+
+    mean: Picture
+    spread: Picture
+    height: Picture
+
+
+def find_edges(clip: ReducedClip) -> Edges:
+    mean, spread = moments(map(_with_steps, clip.pictures()))
+    return Edges(mean[0], spread[0], np.maximum(np.abs(mean[1:]) - 1.5 * spread[1:], 0).max(axis=0))
+
+
+def find_text(edges: Edges, inside: Mask, find_letters: Callable[[], Mask]) -> Mask:
     """Boxes over rows of sharp strokes that would hold the flow still, and that look like letters.
 
-    Fine speckle in tissue that does not move passes the first test, but not the second.
+    Fine speckle in tissue that does not move passes the first test, but not the second. That is the costly
+    one, so `find_letters` is called only if there are such rows.
     """
-    ink, mean, sharp = _find_ink(clip, inside)
+    (ink, sharp), mean = _find_ink(edges, inside), edges.mean
     gap = max(5, round(np.sqrt(inside.size) / 30))
     labels, boxes = ndimage.label(dilated(ink, (3, gap)))[0] * ink, []
     for label, box in enumerate(ndimage.find_objects(labels), 1):
@@ -31,17 +45,14 @@ def find_text(clip: ReducedClip, inside: Mask) -> Mask:
         if np.median([np.count_nonzero(np.diff(row)) for row in signs]) >= 4:
             boxes.append(box)
     text = np.zeros_like(inside)
-    if boxes:
-        logits = lettering_logits(clip)
-        certain = connected(logits > 0, logits > CERTAIN)
-        for box in boxes:
-            text[box] |= certain[box]
-    return dilated(text, 5)
+    for box in boxes:
+        text[box] = True
+    return dilated(text & find_letters(), 5) if boxes else text
 
 
-def find_lines(clip: ReducedClip, inside: Mask) -> Mask:
+def find_lines(edges: Edges, inside: Mask) -> Mask:
     """The pixels of long thin lines that stand still, such as a cursor or a Doppler box."""
-    ink, lines = _find_ink(clip, inside)[0], np.zeros_like(inside)
+    ink, lines = _find_ink(edges, inside)[0], np.zeros_like(inside)
     labels = ndimage.label(dilated(ink, 5))[0] * ink
     for label, box in enumerate(ndimage.find_objects(labels), 1):
         strokes = labels[box] == label
@@ -64,14 +75,12 @@ def _straight(strokes: Mask) -> Mask:
     return straight
 
 
-def _find_ink(clip: ReducedClip, inside: Mask) -> tuple[Mask, Picture, Picture]:
-    """Still pixels by a lasting edge sharper than an echo's, the mean picture, and the edges' heights."""
-    mean, spread = moments(map(_with_steps, clip.pictures()))
-    edge = np.maximum(np.abs(mean[1:]) - 1.5 * spread[1:], 0).max(axis=0)
+def _find_ink(edges: Edges, inside: Mask) -> tuple[Mask, Picture]:
+    """Still pixels by a lasting edge sharper than an echo's, and the height of the edge by each pixel."""
     core = _interior(inside)
-    sharp, usual = dilated(edge * core, 3), np.percentile(edge[core], 80) if core.any() else 0
-    ink = (sharp > max(30, 2 * usual)) & (spread[0] < 0.06 * sharp)
-    return ink & (spread[0] <= 0.4 * dilated(spread[0], 7)), mean[0], sharp
+    sharp, usual = dilated(edges.height * core, 3), np.percentile(edges.height[core], 80) if core.any() else 0
+    ink = (sharp > max(30, 2 * usual)) & (edges.spread < 0.06 * sharp)
+    return ink & (edges.spread <= 0.4 * dilated(edges.spread, 7)), sharp
 
 
 def _with_steps(picture: Picture) -> np.ndarray:

@@ -37,15 +37,21 @@ LEVELS = 5
 """How often the network halves its pictures."""
 SURE, PROBABLE, POSSIBLE = 2.5, -0.5, -2.3
 """The logits that hide a patch of any shape, a line of cells, and whatever adjoins either."""
+CERTAIN = 7.0
+"""The logit that confirms a row of strokes as text, for the tracker to leave out."""
 _UNIT = 40
 """The features are stored in 8 bits, with this for 1."""
 
 Maps = Float[Values, "batch _row _column _channel"]
 
 
-def find_lettering(clip: ReducedClip) -> Mask:
-    """A patch over each likely word, on the frames' own pixels. Blanked strokes alone could be read."""
-    logits = lettering_logits(clip)
+def find_certain_letters(clip: ReducedClip, logits: Picture) -> Mask:
+    """The words that a clip's `lettering_logits` leave in no doubt, on the frames' own pixels."""
+    return clip.enlarge(connected(logits > 0, logits > CERTAIN))
+
+
+def find_lettering(clip: ReducedClip, logits: Picture) -> Mask:
+    """Likewise, a patch over each likely word. Blanked strokes alone could be read."""
     found = clip.enlarge(dilated(connected(logits > POSSIBLE, _words(logits)), 2 * CELL + 1))
     # At half the size speckle averages out, and a large faint watermark stands clear of it.
     logits = lettering_logits(half := clip.halved())

@@ -3,14 +3,13 @@
 import numpy as np
 from jaxtyping import Real, Shaped
 from PIL import Image
-from scipy import ndimage
 
 from usjax._core.arguments import ArrayInput
 from usjax.tracking.checks import checked_mask, checked_screen
 from usjax.tracking.lettering import find_lettering
 from usjax.tracking.radiofrequency import is_radiofrequency
-from usjax.tracking.screens import Mask, ReducedClip, dilated, eroded, median_of_nine, pooled, reduction
-from usjax.tracking.sector import MARKS_SIDE, find_sector, is_frozen
+from usjax.tracking.screens import Mask, eroded, median_of_nine, pooled, reduction
+from usjax.tracking.sector import MARKS_SIDE, Survey, surroundings
 
 
 def blank_annotations(
@@ -70,16 +69,16 @@ def find_showable(frames: ArrayInput, *, sector: ArrayInput | None = None, rf: b
         rf: Whether they are RF or IQ images. Those are shown whole, if their values bear it out.
     """
     frames = checked_screen(frames)
-    if is_surely_rf(frames, rf):
-        return np.ones(frames.shape[1:], bool)
-    given = checked_mask("sector", sector, frames.shape[1:], empty=True)
-    sector = find_sector(frames, rf=False) if given is None or rf else given
-    showable = np.zeros_like(sector)
-    if not sector.any() or is_frozen(frames):
-        return showable
-    # Words that cross the sector's edge are told by their part outside it too.
-    (box,) = ndimage.find_objects(dilated(sector, 2 * (min(sector.shape) // 32) + 1).astype(np.uint8))
-    clip = ReducedClip(frames[:, *box], MARKS_SIDE)
-    core = eroded(sector, 4 * clip.factor + 1)  # The outline may run a pixel or two into the surround.
-    showable[box] = core[box] & ~find_lettering(clip)
-    return showable
+    return showable_of(Survey(frames, rf), checked_mask("sector", sector, frames.shape[1:], empty=True))
+
+
+def showable_of(survey: Survey, sector: Mask | None = None) -> Mask:
+    """`find_showable`, from what the other masks have found already."""
+    if is_surely_rf(survey.frames, survey.rf):
+        return survey.sector
+    sector = survey.grey_sector if sector is None or survey.rf else sector
+    if not sector.any() or survey.is_frozen():
+        return np.zeros_like(sector)
+    # The outline may run a pixel or two into the surround.
+    core = eroded(sector, 4 * reduction(sector[surroundings(sector)].size, MARKS_SIDE) + 1)
+    return core & ~survey.letters(sector, find_lettering)

@@ -1,14 +1,28 @@
 """Finding the imaged sector among a scanner's text, rulers and traces."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 from jaxtyping import Shaped, UInt8
 from scipy import ndimage
 
 from usjax._core.arguments import ArrayInput
-from usjax.tracking.annotations import find_lines, find_text
+from usjax.tracking.annotations import Edges, find_edges, find_lines, find_text
 from usjax.tracking.checks import checked_mask, checked_screen
+from usjax.tracking.lettering import find_certain_letters, lettering_logits
 from usjax.tracking.radiofrequency import is_radiofrequency
-from usjax.tracking.screens import Mask, Picture, ReducedClip, connected, dilated, eroded, moments, opened
+from usjax.tracking.screens import (
+    Mask,
+    Picture,
+    ReducedClip,
+    connected,
+    dilated,
+    eroded,
+    moments,
+    opened,
+    reduction,
+)
 from usjax.tracking.shapes import fit_shape
 from usjax.tracking.traces import find_colour, find_traces
 
@@ -31,15 +45,7 @@ def find_sector(frames: ArrayInput, *, rf: bool | None = None) -> Mask:
         frames: `(frame, row, column)`, or one picture.
         rf: Whether they are RF or IQ images, which are kept whole. By default their values tell.
     """
-    frames = checked_screen(frames)
-    if is_radiofrequency(frames, rf):
-        return np.ones(frames.shape[1:], bool)
-    clip = ReducedClip(frames, SHAPE_SIDE)
-    shape = fit_shape(_evidence(clip)[0], clip.factor)[: frames.shape[1], : frames.shape[2]]
-    clip = ReducedClip(frames, MARKS_SIDE)
-    if len(frames) < 2 or not (inside := clip.reduce(shape)).any():
-        return shape
-    return shape & ~clip.enlarge(find_text(clip, inside) | find_traces(clip, inside))
+    return Survey(checked_screen(frames), rf).sector
 
 
 def find_trackable(
@@ -57,30 +63,81 @@ def find_trackable(
         colours: Some of the frames in RGB, at any size, as in `cine.colours`.
         rf: As for `find_sector`.
     """
-    frames = checked_screen(frames)
-    rf = is_radiofrequency(frames, rf)
-    given = checked_mask("sector", sector, frames.shape[1:], empty=True)
-    tissue = find_sector(frames, rf=rf) if given is None else given
-    if colours is not None:
-        tissue = tissue & ~find_colour(colours, tissue)
-    if rf or len(frames) < 2:
-        return tissue
-    clip = ReducedClip(frames, MARKS_SIDE)
-    return tissue & ~clip.enlarge(find_lines(clip, clip.reduce(tissue)))
+    survey = Survey(checked_screen(frames), rf)
+    given = checked_mask("sector", sector, survey.frames.shape[1:], empty=True)
+    return survey.without_lines(without_colour(survey.sector if given is None else given, colours))
 
 
-def is_frozen(frames: Shaped[np.ndarray, "frame row column"]) -> bool:
-    """Whether the echoes stand as still as the annotations."""
-    evidence, change = _evidence(ReducedClip(frames, SHAPE_SIDE))
-    echoes = evidence > 0
-    # The slightest motion changes most pixels.
-    return bool((evidence < CHANGING).all() and (change[echoes] > 0).sum() <= 0.3 * echoes.sum())
+def without_colour(sector: Mask, colours: UInt8[np.ndarray, "sample rows columns 3"] | None) -> Mask:
+    """The sector, less what is coloured in these RGB frames of the whole screen."""
+    return sector if colours is None else sector & ~find_colour(colours, sector)
 
 
-def check_moving(frames: Shaped[np.ndarray, "frame row column"], rf: bool | None = None) -> None:
-    """Refuse a frozen clip. It has nothing to track, and its annotations look like its echoes."""
-    if not is_radiofrequency(frames, rf) and is_frozen(frames):
-        raise ValueError("shows no echoes that move: give a clip that is not frozen")
+class Survey:
+    """What the masks of one clip have in common. Each part is worked out once, when it is first needed."""
+
+    def __init__(self, frames: Shaped[np.ndarray, "frame row column"], rf: bool | None) -> None:
+        self.frames, self.rf = frames, is_radiofrequency(frames, rf)
+        self._lettering: dict[str, tuple[ReducedClip, Picture]] = {}
+
+    @property
+    def sector(self) -> Mask:
+        """As `find_sector`."""
+        return np.ones(self.frames.shape[1:], bool) if self.rf else self.grey_sector
+
+    @functools.cached_property
+    def grey_sector(self) -> Mask:
+        """The sector, if the frames are taken as grey levels."""
+        (rows, columns), factor = self.frames.shape[1:], reduction(self.frames[0].size, SHAPE_SIDE)
+        shape, clip = fit_shape(self._echoes[0], factor)[:rows, :columns], self._clip
+        if len(self.frames) < 2 or not (inside := clip.reduce(shape)).any():
+            return shape
+        text = find_text(self._edges, inside, lambda: clip.reduce(self.letters(shape, find_certain_letters)))
+        return shape & ~clip.enlarge(text | find_traces(clip, inside))
+
+    def without_lines(self, tissue: Mask) -> Mask:
+        """The `tissue`, less any cursor or outline."""
+        if self.rf or len(self.frames) < 2:
+            return tissue
+        return tissue & ~self._clip.enlarge(find_lines(self._edges, self._clip.reduce(tissue)))
+
+    def letters(self, area: Mask, find: Callable[[ReducedClip, Picture], Mask]) -> Mask:
+        """What `find` makes of the lettering network's logits, in the `surroundings` of an area."""
+        box, found = surroundings(area), np.zeros_like(area)
+        if (key := repr(box)) not in self._lettering:
+            clip = ReducedClip(self.frames[:, *box], MARKS_SIDE)
+            self._lettering[key] = clip, lettering_logits(clip)
+        found[box] = find(*self._lettering[key])
+        return found
+
+    def is_frozen(self) -> bool:
+        """Whether the echoes stand as still as the annotations."""
+        evidence, change = self._echoes
+        echoes = evidence > 0
+        # The slightest motion changes most pixels.
+        return bool((evidence < CHANGING).all() and (change[echoes] > 0).sum() <= 0.3 * echoes.sum())
+
+    def check_moving(self) -> None:
+        """Refuse a frozen clip. It has nothing to track, and its annotations look like its echoes."""
+        if not self.rf and self.is_frozen():
+            raise ValueError("shows no echoes that move: give a clip that is not frozen")
+
+    @functools.cached_property
+    def _echoes(self) -> tuple[Picture, Picture]:
+        return _evidence(ReducedClip(self.frames, SHAPE_SIDE))
+
+    @functools.cached_property
+    def _clip(self) -> ReducedClip:
+        return ReducedClip(self.frames, MARKS_SIDE)
+
+    @functools.cached_property
+    def _edges(self) -> Edges:
+        return find_edges(self._clip)
+
+
+def surroundings(area: Mask) -> tuple[slice, slice]:
+    """A box about an area. Words that cross the sector's edge are told by their part outside it too."""
+    return ndimage.find_objects(dilated(area, 2 * (min(area.shape) // 32) + 1).astype(np.uint8))[0]
 
 
 def _evidence(clip: ReducedClip) -> tuple[Picture, Picture]:

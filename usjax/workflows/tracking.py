@@ -17,7 +17,6 @@ from usjax.plots import tracks as pictures
 from usjax.tracking.beats import end_diastoles, end_diastoles_of_part, lattice, turns_back
 from usjax.tracking.motion import Motion
 from usjax.tracking.privacy import is_surely_rf
-from usjax.tracking.sector import check_moving
 from usjax.workflows.cines import excerpt, read_cine, scattered_nodes
 from usjax.workflows.declaring import check_option
 from usjax.workflows.outputs import playback_rate, results_folder
@@ -71,7 +70,7 @@ def track(
     with usjax.io.replacing(*files, inputs=inputs) as drafts:
         cine, chosen, whole = read_cine(file, reading)
         with usjax.io.concerning(file):
-            check_moving(cine.frames[:, *cine.region], cine.rf)
+            cine.check_moving()
             if not cine.sector.any():
                 raise ValueError("shows no sector of echoes")
             if not cine.trackable.any():

@@ -8,7 +8,9 @@ import numpy as np
 
 from usjax._core.limits import MAX_CINE_PIXELS, MAX_FRAMES, MAX_PIXELS
 from usjax._core.pytree import store
-from usjax.tracking import blank_annotations, find_sector, find_showable, find_trackable
+from usjax.tracking.checks import checked_screen
+from usjax.tracking.privacy import blank_annotations, showable_of
+from usjax.tracking.sector import Survey, without_colour
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,26 +56,36 @@ class Cine:
     @functools.cached_property
     def sector(self) -> np.ndarray:
         """The fan, convex sector or rectangle of echoes within `region`."""
-        sector = np.zeros(self.frames.shape[1:], bool)
-        sector[self.region] = find_sector(self.frames[:, *self.region], rf=self.rf)
-        return sector
+        return self._on_screen(self._survey.sector)
 
     @functools.cached_property
     def trackable(self) -> np.ndarray:
         """The pixels of the sector to track: those with no colour Doppler, cursor or outline over them."""
-        return find_trackable(self.frames, sector=self.sector, colours=self.colours, rf=self.rf)
+        tissue = without_colour(self.sector, self.colours)
+        return self._on_screen(self._survey.without_lines(tissue[self.region]))
 
     @functools.cached_property
     def showable(self) -> np.ndarray:
         """The pixels of the sector that no burned-in annotation is near. To show frames, use `blanked`."""
-        frames, sector = self.frames[:, *self.region], self.sector[self.region]
-        showable = np.zeros_like(self.sector)
-        showable[self.region] = find_showable(frames, sector=sector, rf=self.rf)
-        return showable
+        return self._on_screen(showable_of(self._survey))
 
     def blanked(self) -> np.ndarray:
         """A copy of `frames` to show or to store: black outside `showable`, and with no thin stroke."""
         return blank_annotations(self.frames, showable=self.showable, rf=self.rf)
+
+    def check_moving(self) -> None:
+        """Raise `ValueError` for a frozen clip, which has nothing to track and nothing showable."""
+        self._survey.check_moving()
+
+    @functools.cached_property
+    def _survey(self) -> Survey:
+        return Survey(checked_screen(self.frames[:, *self.region]), self.rf)
+
+    def _on_screen(self, mask: np.ndarray) -> np.ndarray:
+        """A mask of `region`, as one of the whole frame."""
+        whole = np.zeros(self.frames.shape[1:], bool)
+        whole[self.region] = mask
+        return whole
 
 
 def stacked(frames: list[np.ndarray]) -> np.ndarray:
