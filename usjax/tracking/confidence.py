@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from usjax._core.pytree import is_concrete, namespace
 from usjax._core.units import Values
@@ -36,6 +36,20 @@ def has_lasting_echoes(steps: Step) -> ArrayLike:
     )
     best = ((correlation * in_view).sum(axis=(1, 2)) / (in_view.sum(axis=(1, 2)) + 1e-3)).max()
     return namespace(best).clip((best - 0.15) / 0.2, 0, 1)
+
+
+def chance_from_retracing(
+    forwards: Float[np.ndarray, "frame node 2"],
+    backwards: Float[np.ndarray, "frame node 2"],
+    view: Bool[np.ndarray, "row column"],
+) -> Float[np.ndarray, "frame node"]:
+    """The chance that a node is within 1% of the view's size, from its tracks in both directions of time.
+
+    They are two measurements of one displacement, so each has half the squared error of their difference.
+    """
+    tolerance = 0.01 * max(np.ptp(np.flatnonzero(view.any(axis))) + 1 for axis in (0, 1))
+    apart = (forwards - forwards[0]) - (backwards - backwards[0])
+    return -np.expm1(-2 * tolerance**2 / ((apart**2).sum(axis=-1) + 1e-12))
 
 
 def shows_echoes(frames: Values, canvas: Canvas, cells: Values) -> Float[Values, " node"]:

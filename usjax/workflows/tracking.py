@@ -9,12 +9,14 @@ import numpy as np
 from jaxtyping import Float, Int
 
 import usjax
+from usjax._core.units import Values
 from usjax.io.cines.cine import Cine
 from usjax.io.locations import Location, PathLike
 from usjax.io.outputs import tracks as tables
 from usjax.plots import overlays
 from usjax.plots import tracks as pictures
 from usjax.tracking.beats import end_diastoles, end_diastoles_of_part, lattice, turns_back
+from usjax.tracking.confidence import chance_from_retracing
 from usjax.tracking.motion import Motion
 from usjax.tracking.privacy import is_surely_rf
 from usjax.workflows.cines import excerpt, read_cine, scattered_nodes
@@ -115,6 +117,9 @@ def measure_motion(
             frames, points, sector=cine.trackable, rf=cine.rf, method=method, smoothness=smoothness
         )
 
+    def follow_back(frames: np.ndarray, positions: Values) -> np.ndarray:
+        return np.asarray(follow(frames[::-1], np.asarray(positions)[-1]).positions)[::-1]
+
     def follow_together(*groups: np.ndarray, method: str) -> list[usjax.Tracks]:
         borders = np.cumsum([len(group) for group in groups[:-1]])
         tracks = follow(cine.frames, np.concatenate(groups), method)
@@ -133,6 +138,10 @@ def measure_motion(
         ends = ends if in_context is None else in_context
     if method != "flow":
         scattered, along = follow_together(nodes, contour, method=method)
+    else:  # The flow's own confidence was learned from simulations, and is optimistic in real tissue.
+        forwards = np.asarray(scattered.positions)
+        chance = chance_from_retracing(forwards, follow_back(cine.frames, forwards), cine.trackable)
+        scattered = usjax.Tracks(forwards, np.minimum(scattered.confidence, chance.astype(np.float32)))
     motion = Motion.of(
         scattered,
         frames=chosen,
@@ -144,10 +153,11 @@ def measure_motion(
     )
     if wall is None:
         return motion
-    beats, backwards = _each_beat(follow, cine.frames, along, ends), []
-    for first, forwards in zip(ends[:-1] if beats else [0], beats or [along], strict=True):
-        frames = cine.frames[first : first + len(forwards.positions)]
-        backwards.append(np.asarray(follow(frames[::-1], np.asarray(forwards.positions)[-1]).positions)[::-1])
+    beats = _each_beat(follow, cine.frames, along, ends)
+    backwards = [
+        follow_back(cine.frames[first : first + len(each.positions)], each.positions)
+        for first, each in zip(ends[:-1] if beats else [0], beats or [along], strict=True)
+    ]
     return motion.with_wall(along, wall.segments, beats, backwards, tissue)
 
 
