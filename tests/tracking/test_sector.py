@@ -15,7 +15,7 @@ from usjax.cli import main
 from usjax.plots.overlays import Screen
 from usjax.tracking import as_bmode, blank_annotations, find_sector, find_showable, find_trackable
 from usjax.tracking.radiofrequency import is_radiofrequency
-from usjax.tracking.screens import dilated, eroded, median_of_nine
+from usjax.tracking.screens import dilated, eroded, interpolated, median_of_nine
 from usjax.workflows.cines import scattered_nodes
 from usjax.workflows.tracking_options import NodeOptions
 
@@ -172,6 +172,13 @@ def test_a_cines_masks_share_their_work_and_equal_those_of_its_frames(monkeypatc
     cine = usjax.Cine(frames)
     np.testing.assert_array_equal([cine.sector, cine.trackable, cine.showable], expected)
     assert not cine.sector[drawn(name(size=18))].all() and [spy.call_count for spy in spies] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("factor", [2, 3])
+def test_interpolation_is_scipys(factor):
+    picture = np.random.default_rng(0).random((7, 9))
+    expected = ndimage.zoom(picture, factor, order=1, mode="nearest", grid_mode=True)[:-1]
+    np.testing.assert_allclose(interpolated(picture, factor, expected.shape), expected, atol=1e-5)
 
 
 def test_the_median_is_scipys():

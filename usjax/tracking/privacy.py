@@ -2,13 +2,12 @@
 
 import numpy as np
 from jaxtyping import Real, Shaped
-from PIL import Image
 
 from usjax._core.arguments import ArrayInput
 from usjax.tracking.checks import checked_mask, checked_screen
 from usjax.tracking.lettering import find_lettering
 from usjax.tracking.radiofrequency import is_radiofrequency
-from usjax.tracking.screens import Mask, eroded, median_of_nine, pooled, reduction
+from usjax.tracking.screens import Mask, eroded, interpolated, median_of_nine, pooled, reduction
 from usjax.tracking.sector import MARKS_SIDE, Survey, surroundings
 
 
@@ -44,9 +43,7 @@ def blank_frame(
     factor = reduction(int(showable.any(axis=0).sum() * showable.any(axis=1).sum()), MARKS_SIDE)
     if factor == 1:
         return np.where(showable, median_of_nine(shown), ground)
-    (rows, columns), small = frame.shape, Image.fromarray(median_of_nine(pooled(shown, factor)))
-    box = (0, 0, columns / factor, rows / factor)
-    levels = np.asarray(small.resize((columns, rows), Image.Resampling.BILINEAR, box))
+    levels = interpolated(median_of_nine(pooled(shown, factor)), factor, frame.shape)
     return np.where(showable, levels if frame.dtype.kind == "f" else levels.round(), ground).astype(
         frame.dtype
     )

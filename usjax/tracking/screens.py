@@ -68,6 +68,15 @@ def pooled(picture: Shaped[np.ndarray, "rows columns"], factor: int) -> Picture:
     return functools.reduce(np.add, (rows[:, start::factor] for start in range(factor))) / factor**2
 
 
+def interpolated(picture: Picture, factor: int, shape: tuple[int, ...]) -> Picture:
+    """A `pooled` picture back at its `shape`, bilinearly. An axis at a time, it is far faster than `zoom`."""
+    for axis in 1, 0:
+        places = ((np.arange(shape[axis], dtype=np.float32) + 0.5) / factor - 0.5).clip(0)
+        below, above = (picture.take(places.astype(int) + step, axis, mode="clip") for step in (0, 1))
+        picture = below + np.expand_dims(places % 1, 1 - axis) * (above - below)
+    return picture
+
+
 def filled_out(picture: Picture, factor: int) -> Picture:
     """The picture in C order, with its last row and column repeated until `factor` divides its sides."""
     rows, columns = picture.shape
