@@ -20,6 +20,7 @@ def in_blocks(
     channels: Channels | Num[np.ndarray | jax.Array, "frame transmit element sample"],
     pixels: int,
     *,
+    most_frames: int | None = None,
     label: str = "Processing",
     on_progress: OnProgress = ignore,
 ) -> Iterator[np.ndarray]:
@@ -30,11 +31,13 @@ def in_blocks(
             padded to the length of the others, so it compiles once.
         channels: A recording's.
         pixels: The size of one frame's result, which with the size of a frame sets the length of a block.
+        most_frames: A further bound on that length.
         label: The job's name, for `on_progress`.
         on_progress: Called after each block, if there are several.
     """
     frames = len(channels)
-    blocks = math.ceil(frames / max(1, BLOCK_VALUES // (pixels + math.prod(channels.shape[1:]))))
+    fitting = max(1, BLOCK_VALUES // (pixels + math.prod(channels.shape[1:])))
+    blocks = math.ceil(frames / min(fitting, most_frames or fitting))
     size = math.ceil(frames / blocks)
     for index, start in enumerate(range(0, frames, size), 1):
         block = np.asarray(channels[start : start + size])
