@@ -95,6 +95,29 @@ def random_vessel(seed):
     return vessel(rng, frames, peak, tissue_db, speed, rng.uniform(-40, -5), reflector, rng.random() < 0.25)
 
 
+def hard_vessel(seed):
+    """8 to 64 frames of fast flow, under tissue at up to 0.3 of the Nyquist limit or a still reflector."""
+    rng = np.random.default_rng(seed)
+    frames, tissue_db, noise_db = (
+        (8, 12, 16, 24, 32, 64)[seed // 2 % 6],
+        rng.choice([20, 30, 40]),
+        rng.uniform(-40, -10),
+    )
+    if seed % 2:
+        return vessel(rng, frames, rng.uniform(0.6, 0.9), tissue_db, rng.uniform(0.1, 0.3), noise_db)
+    peak, speed = rng.uniform(0.4, 0.85), rng.uniform(0.03, 0.14)
+    return vessel(rng, frames, peak, tissue_db, speed, noise_db, rng.uniform(15, 35))
+
+
+def rank_losses(scene):
+    """For each rank, the tissue and noise that remain plus the blood that is lost, in dB above the least."""
+    images, blood = (each.reshape(len(each), -1) for each in (scene.images, scene.blood))
+    vectors = np.linalg.svd(images, full_matrices=False)[0].conj().T
+    kept, lost = (np.linalg.norm(vectors @ each, axis=1) ** 2 for each in (images - blood, blood))
+    errors = np.cumsum(kept[::-1])[::-1] + np.cumsum(lost) - lost + 0.05 * lost.sum()
+    return 10 * np.log10(errors / errors.min())
+
+
 def cluttered(rng, frames, side, rank, clutter_db=60.0):
     """White blood under clutter of this rank, whose components fall by 30 dB, in complex64."""
     courses = np.linalg.qr(speckle(rng, frames, rank))[0] * np.logspace(0, -1.5, rank)

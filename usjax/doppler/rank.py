@@ -5,6 +5,9 @@ noise. The rank is at the first of these knees. An ensemble with no tissue start
 
 Slow blood, or a short ensemble, has too few components to level off. Then the blood is known by its Doppler
 shift, since all the components of the tissue keep about the tissue's own.
+
+Fast tissue, or tissue under a still reflector, can pass for blood by both signs. But its shift changes little
+from one component to the next, and then jumps to the blood's. The rank reaches at least to such a jump.
 """
 
 from typing import NamedTuple
@@ -33,6 +36,7 @@ class _Components(NamedTuple):
     Attributes:
         level, above_noise: Relative to the first component, and to the noise's.
         shift, apart: The size of the mean Doppler shift, and its distance from the first component's.
+        step: The distance of that shift from the one before.
         speed: The RMS frequency, which counts a swing to and fro as well.
     """
 
@@ -40,6 +44,7 @@ class _Components(NamedTuple):
     above_noise: Float[Array, " component"]
     shift: Float[Array, " component"]
     apart: Float[Array, " component"]
+    step: Float[Array, " component"]
     speed: Float[Array, " component"]
 
 
@@ -65,15 +70,19 @@ def choose_rank(
     knee = jnp.argmin(jnp.where(index <= last, level + steep * index, jnp.inf))
     has_tissue = (level[knee] < -_LEAST_CLUTTER_DB) & ~_is_lone_flow(parts)
     is_stray = _is_stray_tissue(parts, knee) & (signals >= knee + 10)  # The blood has many to spare.
-    return jnp.where(has_tissue, jnp.max(jnp.where(is_stray, index + 1, knee)), 0)
+    rank = jnp.where(has_tissue, jnp.max(jnp.where(is_stray, index + 1, knee)), 0)
+    return jnp.maximum(rank, _jump_to_blood(parts, rank, steep))
 
 
 def _described(values: Float[Array, " component"], vectors: Complex[Array, "frame component"]) -> _Components:
     level = 20 * jnp.log10(jnp.maximum(values / jnp.where(values[0] > 0, values[0], 1), _FLOOR))
     lagged = jnp.sum(vectors[1:] * vectors[:-1].conj(), axis=0)
-    shift, apart = (abs(jnp.angle(each)) / jnp.pi for each in (lagged, lagged * lagged[0].conj()))
+    before = jnp.concatenate([lagged[:1], lagged[:-1]])
+    shift, apart, step = (
+        abs(jnp.angle(lagged * each.conj())) / jnp.pi for each in (jnp.ones(()), lagged[0], before)
+    )
     speed = jnp.arccos(jnp.clip(lagged.real, -1, 1)) / jnp.pi
-    return _Components(level, level - level[-1 - len(level) // 8], shift, apart, speed)
+    return _Components(level, level - level[-1 - len(level) // 8], shift, apart, step, speed)
 
 
 def _is_too_fast(parts: _Components, limit: Float[Array, ""]) -> Bool[Array, " component"]:
@@ -108,3 +117,19 @@ def _is_stray_tissue(parts: _Components, knee: Int[Array, ""]) -> Bool[Array, " 
     is_among_blood = jnp.sum((past >= 0) & (past < 5) & (parts.apart > _TISSUE_SHIFT)) >= 4
     is_near = (past >= 0) & (past < 2) & (parts.level > parts.level[knee] - _NOISE_SPREAD_DB)
     return is_among_blood & is_near & (parts.apart < _OTHER_MOTION) & (parts.speed < 2 * _OTHER_MOTION)
+
+
+def _jump_to_blood(parts: _Components, rank: Int[Array, ""], steep: float) -> Int[Array, ""]:
+    """Where a chain of components that could all be tissue gives way to much faster, fainter ones, or 0."""
+    index, level, shift = jnp.arange(len(parts.level)), parts.level, parts.shift
+    fall, is_faint = -jnp.diff(level, append=level[-1:]), level < -_BLOOD_BELOW_DB
+    # A level run past the rank is slow blood, whatever lies beneath it.
+    is_link = (parts.step <= _OTHER_MOTION) & ~jnp.roll(is_faint & (fall < steep) & (index >= rank), 1).at[
+        0
+    ].set(False)
+    is_link &= (shift <= _FASTEST_TISSUE) & (parts.speed <= _FASTEST_TISSUE + 0.05)
+    is_chained = jnp.cumsum(~is_link) == 0
+    # Two components must agree, and stand above the noise, whose shifts are fast too.
+    is_jump = jnp.minimum(shift, jnp.roll(shift, -1)) > jnp.roll(shift, 1) + _OTHER_MOTION
+    is_jump &= is_faint & (fall < 2 * steep) & (jnp.roll(parts.above_noise, -1) > _BLOOD_ABOVE_NOISE_DB)
+    return jnp.argmax(is_jump & jnp.roll(is_chained, 1) & (index > rank) & (2 * index <= len(index)))

@@ -50,7 +50,8 @@ def clutter_rank(images: ArrayInput) -> Int[Array, "*batch"]:
 
     It is the knee at which the singular values, in decibels, stop falling steeply. The knee is sought no
     further than the blood's plateau, or the first component that is too fast for tissue or has another mean
-    Doppler shift, or half the frames.
+    Doppler shift, or half the frames. If the shifts then change only gradually until they jump to those of
+    much faster blood, the rank reaches to that jump.
     """
     array = ensembles.checked(images, "the SVD filter")
     ensembles.check_filterable(array.shape[-3])
