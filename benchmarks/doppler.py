@@ -1,6 +1,7 @@
 """Doppler: a real rotating disc and the speed beside PyMUST and ultraspy, the SVD filter beside NumPy's,
 simulated vessels, the choice of rank, and long recordings. Name some of those parts to run only them."""
 
+import dataclasses
 import functools
 import subprocess
 import sys
@@ -203,7 +204,7 @@ DESIGN_SETUPS = [
     ("L7-4", 5, 20, -50, 64, 0.5, 0.05),
     ("L11-5v", 3, 20, 165, 96, 0.2, 0.01),
 ]
-HELD_OUT_SETUPS = [
+LATER_DESIGN_SETUPS = [
     ("L11-4v", 1, 0, -40, 12, 0.3, 0.01),
     ("L12-3v", 3, 24, 20, 64, 0.25, 0.02),
     ("L11-4v", 2, 24, -145, 48, 0.45, 0.02),
@@ -212,6 +213,14 @@ HELD_OUT_SETUPS = [
     ("L7-4", 3, 30, 150, 32, 0.35, 0.02),
     ("9L-D", 3, 14, -170, 96, 0.15, 0.015),
     ("L11-5v", 3, 16, 125, 64, 0.5, 0.03),
+]
+HELD_OUT_SETUPS = [
+    ("L7-4", 1, 0, -25, 24, 0.45, 0.015),
+    ("L11-4v", 3, 18, 12, 48, 0.2, 0.01),
+    ("L22-14v", 3, 20, -125, 48, 0.5, 0.03),
+    ("L11-5v", 3, 22, -160, 48, 0.25, 0.015),
+    ("9L-D", 2, 20, 40, 32, 0.4, 0.02),
+    ("L12-3v", 4, 18, 145, 32, 0.35, 0.02),
 ]
 
 
@@ -241,6 +250,9 @@ def vessel_row(
         100 * vessel.tissue_velocity,
         100 * (flow.velocity[0][axis].mean() / -truth[axis].imag.mean() - 1),
     ]
+    beyond = dataclasses.replace(vessel, radius=vessel.radius + 5 * wavelength)
+    outside = np.quantile(flow.power[0][~beyond.contains(points)], 0.99)
+    row.insert(-1, 10 * np.log10(outside / np.quantile(flow.power, 0.999)))
     if flow.vx is None:
         return [*row, "", "", ""]
     ratios = (flow.vx[0] + 1j * flow.vz[0])[core] / truth[core]
@@ -251,34 +263,36 @@ def vessel_row(
 def report_vessels(title: str, setups: list[tuple], first_seed: int) -> None:
     """The command's defaults, on parabolic flow under moving tissue that is 40 dB brighter."""
     header = ["Probe, waves × frames", "Pitch (λ)", "Span (°)", "Angle (°)", "Peak (cm/s)", "Tissue (cm/s)"]
-    header += ["Peak's error (%)", "vx's (%)", "Direction's (°)", "Median pixel's (°)"]
+    header += ["False flow (dB)", "Peak's error (%)", "vx's (%)", "Direction's (°)", "Median pixel's (°)"]
     report(title, header, (vessel_row(seed, *setup) for seed, setup in enumerate(setups, first_seed)))
 
 
 def vessels() -> None:
     report_vessels("Simulated vessels that guided the design", DESIGN_SETUPS, 400)
+    report_vessels("Those that guided its revision", LATER_DESIGN_SETUPS, 800)
 
 
 def held_out() -> None:
-    report_vessels("Simulated vessels that did not", HELD_OUT_SETUPS, 800)
+    report_vessels("Simulated vessels that did not", HELD_OUT_SETUPS, 1200)
 
 
 def ranks() -> None:
     """How much more error the chosen rank leaves than the best one, on scenes it was not tuned on."""
-    losses: dict[str, list[float]] = {"Chosen from the data": [], "A tenth of the frames": []}
-    for seed in range(3000, 3080):
-        scene = scenes.random_vessel(seed)
-        frames = len(scene.images)
-        images, blood = (each.reshape(frames, -1) for each in (scene.images, scene.blood))
-        vectors = np.linalg.svd(images, full_matrices=False)[0].conj().T
-        kept, lost = (np.linalg.norm(vectors @ each, axis=1) ** 2 for each in (images - blood, blood))
-        errors = np.cumsum(kept[::-1])[::-1] + np.cumsum(lost) - lost + 0.05 * lost.sum()
-        for found, rank in zip(
-            losses.values(), (doppler.clutter_rank(scene.images), round(frames / 10)), strict=True
+    rows = []
+    for name, make, seeds in (
+        ("Usual", scenes.random_vessel, range(3000, 3080)),
+        ("Hard", scenes.hard_vessel, range(60000, 60180)),
+    ):
+        losses = []
+        for scene in map(make, seeds):
+            chosen, tenth = int(doppler.clutter_rank(scene.images)), round(len(scene.images) / 10)
+            losses.append(scenes.rank_losses(scene)[[chosen, tenth]])
+        for rule, found in zip(
+            ("Chosen from the data", "A tenth of the frames"), np.transpose(losses), strict=True
         ):
-            found.append(10 * np.log10(errors[rank] / errors.min()))
-    rows = [[name, *np.quantile(found, [0.5, 0.9, 1]).tolist()] for name, found in losses.items()]
-    report("Error above the best rank's, in dB", ["Rank", "Median", "90th percentile", "Worst"], rows)
+            rows.append([name, rule, *np.quantile(found, [0.5, 0.9, 1]).tolist(), int(np.sum(found > 3))])
+    header = ["Scenes", "Rank", "Median", "90th percentile", "Worst", "Scenes above 3 dB"]
+    report("Error above the best rank's, in dB", header, rows)
 
 
 MEASURED_COMMAND = """

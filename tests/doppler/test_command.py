@@ -1,5 +1,6 @@
 """From files to files: a simulated vessel, echoes in closed form, and a real rotating disc."""
 
+import dataclasses
 import json
 import shutil
 
@@ -14,6 +15,7 @@ from tests.reference import error_db
 from usjax import cli, workflows
 from usjax.simulation import Vessel, simulate_vessel
 from usjax.workflows import DopplerOptions, RecordingOptions, flow_ensembles
+from usjax.workflows.blocks import in_blocks
 
 RATE, SPEED, FRAMES = 4e3, 0.1, 24
 PROBE = usjax.Probe.linear(elements=16, pitch=3e-4, center_frequency=scenes.FREQUENCY)
@@ -85,6 +87,7 @@ def test_a_vessel_under_moving_tissue(tmp_path, capsys):
     assert np.median(flow.power[0][core]) > 30 * np.median(
         flow.power[0][~vessel.contains(flow.grid.points())]
     )
+    assert flow.vx[0][core].mean() == pytest.approx(truth[core].real.mean(), rel=0.06)
     spectrum = flow.spectra.power.mean(axis=0)
     assert flow.spectra.velocities @ spectrum / spectrum.sum() == pytest.approx(
         0.3 * np.sin(vessel.angle), rel=0.15
@@ -92,6 +95,21 @@ def test_a_vessel_under_moving_tissue(tmp_path, capsys):
 
     run("info", out)
     assert "vx, vz" in capsys.readouterr().out
+
+
+def test_grating_lobes_draw_no_flow_at_a_pitch_of_a_wavelength(tmp_path, no_picture):
+    probe = usjax.Probe.linear(elements=96, pitch=3e-4, center_frequency=5e6)
+    acquisition = usjax.Acquisition(probe, usjax.PlaneWaves([0.0]), 20e6)
+    vessel = Vessel(depth=8e-3, radius=1.8e-3, peak_velocity=0.6, tissue_db=None)
+    rf = simulate_vessel(vessel, acquisition, 500, frames=16, frame_rate=RATE, noise_db=None)
+    usjax.io.save(file := tmp_path / "rf.h5", usjax.Recording(rf, acquisition, np.arange(16) / RATE))
+    grid = workflows.GridOptions(x_mm=(-9, 9), z_mm=(2, 16))
+    flow, kept = (maps(file, tmp_path / "flow.h5", grid=grid, keep_lobes=each) for each in (False, True))
+    beyond = ~dataclasses.replace(vessel, radius=3.3e-3).contains(points := flow.grid.points())
+    is_drawn, was_drawn = (each.power[0] > 0.01 * np.quantile(each.power, 0.999) for each in (flow, kept))
+    assert is_drawn[beyond].mean() < 0.01 and was_drawn[beyond].mean() > 0.05
+    core = dataclasses.replace(vessel, radius=1.4e-3).contains(points)
+    np.testing.assert_allclose(flow.power[0][core], kept.power[0][core], rtol=1e-3)
 
 
 def test_simulated_tissue_has_no_fast_echoes():
@@ -140,6 +158,13 @@ def test_sliding_ensembles_are_those_of_their_own_frames(point, tmp_path, no_pic
     apart = maps(point, tmp_path / "apart.h5", ensemble=8, step=15)
     assert error_db(apart.power, flow.power[::3]) < -100
     assert error_db(usjax.io.load_flow(tmp_path / "all.h5", ensembles=3).power, apart.power[1:]) < -100
+
+
+def test_blocks_keep_to_their_most_frames():
+    channels = np.arange(10.0).reshape(10, 1, 1, 1)
+    blocks = list(in_blocks(lambda block: block, channels, 1, most_frames=4))
+    assert [len(block) for block in blocks] == [4, 4, 2]
+    np.testing.assert_array_equal(np.concatenate(blocks), channels)
 
 
 def test_a_long_recording_is_averaged_over_runs(point, tmp_path, monkeypatch, no_picture):

@@ -11,7 +11,9 @@ from tests import sharded
 from tests.doppler import scenes
 from tests.reference import error_db
 from usjax import doppler
-from usjax.doppler import clutter, response
+from usjax.doppler import clutter, records, response
+from usjax.doppler.autocorrelation import autocorrelation
+from usjax.doppler.lobes import LowBand, tilted_low
 from usjax.doppler.rank import choose_rank
 
 SHAPE = 32, 43, 32
@@ -110,6 +112,14 @@ def test_tissue_that_moves_under_a_still_reflector_is_not_taken_for_slow_blood()
     assert np.mean(abs(doppler.svd_filter(scene.images)) ** 2) < 1.3 * np.mean(abs(scene.blood) ** 2)
 
 
+@pytest.mark.parametrize("seed", [60001, 60004, 60052, 60060, 60135])
+def test_the_rank_reaches_the_jump_from_fast_tissue_to_faster_blood(seed):
+    """The knee alone leaves 8 to 45 dB more error than the best rank does."""
+    scene = scenes.hard_vessel(seed)
+    vectors, values, _ = np.linalg.svd(scene.images.reshape(len(scene.images), -1), full_matrices=False)
+    assert scenes.rank_losses(scene)[int(jax.jit(choose_rank)(values, vectors))] < 1
+
+
 def test_a_term_of_the_tissue_among_the_bloods_is_removed():
     levels = np.concatenate([[0, -15, -32], np.linspace(-51, -60, 13), np.linspace(-80, -81, 16)])
     shifts = np.concatenate([[0.03, 0.03, 0.03, 0.4, 0.05], np.full(27, 0.4)])
@@ -186,7 +196,7 @@ def test_vectors_come_back_even_if_one_wave_aliases():
 def test_vectors_come_back_when_a_filter_has_taken_the_slow_side_of_each_aperture():
     """Each image is a sum of plane waves, one for each direction on receive, and all move as one."""
     rng, angles, velocity = np.random.default_rng(0), np.radians([-10, 0, 10]), np.array([0.6, -0.1])
-    grid, images = usjax.Grid(1e-4 * np.arange(32), 1e-4 * np.arange(1, 44)), []
+    grid, images = usjax.Grid(1e-4 * np.arange(128), 1e-4 * np.arange(1, 44)), []
     for angle in angles:
         back = np.arcsin(np.linspace(-0.3, 0.3, 200))
         beams = np.stack([np.sin(angle) + np.sin(back), np.cos(angle) + np.cos(back)], axis=-1) / 2
@@ -198,6 +208,58 @@ def test_vectors_come_back_when_a_filter_has_taken_the_slow_side_of_each_apertur
     found = doppler.vector_flow(np.array(images), directions, 1.0, smoothing=16, grid=grid, wavelength=2e-4)
     assert abs(np.median(plain[..., 0]) / velocity[0] - 1) > 0.15
     np.testing.assert_allclose(np.median(found, axis=(0, 1)), velocity, rtol=0.05)
+
+
+def test_vectors_come_back_when_each_wave_has_its_own_mean_frequency():
+    """As after attenuation and a clutter filter. The image is large, since XLA compiles those differently."""
+    rng, angles, velocity = np.random.default_rng(0), np.radians([-8, 0, 8]), np.array([0.3, -0.5])
+    grid = usjax.Grid(1e-4 * np.arange(378), 0.5e-4 * np.arange(1, 196))
+    directions = np.stack([np.sin(angles), 1 + np.cos(angles)], axis=-1) / 2
+    beams = directions * [[0.88], [0.85], [0.82]]
+    maps = np.exp(4j * np.pi * np.moveaxis(grid.points() @ beams.T, -1, 0) / 2e-4)
+    images = np.stack([tone(-beam @ velocity, 4) * each for beam, each in zip(beams, maps, strict=True)])
+    images += 0.5 * scenes.speckle(rng, *images.shape)
+    found = doppler.vector_flow(images, directions, 1.0, smoothing=16, grid=grid, wavelength=2e-4)
+    np.testing.assert_allclose(np.median(found, axis=(0, 1)), velocity, rtol=0.03)
+
+
+@pytest.mark.parametrize("rows", [2, 8])
+def test_the_tilt_keeps_the_low_band_and_nulls_the_lobes(rows):
+    tones = np.exp(4j * np.pi * np.outer(np.arange(24) / rows, [0.75, 1, 1.25]))[None]
+    found = tilted_low(jnp.asarray(tones), rows)
+    np.testing.assert_allclose(found[:, 4:-4], (tones * [2, 1, 0])[:, 4:-4], atol=1e-5)
+
+
+@jax.jit
+def true_share(images, cutoff):
+    band = LowBand((2.0, 2.0))
+    return band.true_share(autocorrelation(images), autocorrelation(band.of(images)).power, cutoff)
+
+
+@pytest.mark.parametrize(
+    ("spread", "weak_gain", "cutoff", "is_lobe"),
+    [
+        pytest.param(0.25, lambda f: f > 1, 0.1, True, id="grating lobe"),
+        pytest.param(0.25, lambda f: 1, 0.1, False, id="weak blood"),
+        pytest.param(0.25, lambda f: np.exp(2 - 2 * f), 0.1, False, id="attenuated blood"),
+        pytest.param(0.05, lambda f: 1, 0.1, False, id="narrow band"),
+        pytest.param(0.25, lambda f: f > 1, 0.35, False, id="low band under the cut-off"),
+    ],
+)
+def test_only_weak_flow_that_lacks_the_low_band_is_a_grating_lobe(spread, weak_gain, cutoff, is_lobe):
+    """Flow at 0.4 of the Nyquist limit fills the image, and is 15 dB weaker in its lower part."""
+    rng, frequencies = np.random.default_rng(0), (np.fft.fftfreq(128) + 0.5) % 1 + 0.5
+
+    def flow(gains):
+        spectra = np.exp(-0.5 * ((frequencies - 1) / spread) ** 2) * gains
+        images = drifting(rng, 16, 0.4, 0.1, 128 * 48).reshape(16, 128, 48)
+        return np.fft.ifft(images * spectra[:, None] * 128 / np.linalg.norm(spectra), axis=1)
+
+    weak = np.clip(np.arange(128)[:, None] / 8 - 4, 0, 1)
+    images = (1 - weak) * flow(1) + 0.18 * weak * flow(weak_gain(frequencies))
+    share = true_share(images + 0.02 * scenes.speckle(rng, *images.shape), cutoff)
+    assert (share[:32] == 1).all()
+    assert share[64:].max() < 0.2 if is_lobe else (share == 1).all()
 
 
 def test_the_spectrogram_is_scipys():
@@ -235,6 +297,19 @@ def test_preemphasis_has_the_root_of_the_frequency_as_its_gain():
     tones = np.cos(2 * np.pi * np.outer([0.16, 0.36], np.arange(400)))[None]
     emphasized = usjax.signal.preemphasize(tones, acquisition)
     np.testing.assert_allclose(emphasized[0, :, 150:250], (tones[0] * [[0.8], [1.2]])[:, 150:250], atol=5e-3)
+
+
+def test_the_commands_records_are_preemphasized_banded_and_faded():
+    probe = usjax.Probe.linear(elements=2, pitch=3e-4, center_frequency=5e6)
+    acquisition = usjax.Acquisition(probe, usjax.PlaneWaves([0.0]), 20e6)
+    noise = np.random.default_rng(0).normal(size=(1, 1, 2, 400))
+    shares = 4 * np.fft.rfftfreq(400)
+    apart = np.fft.irfft(
+        np.fft.rfft(noise) * np.sqrt(shares) * np.exp(-np.log(2) * ((shares - 1) / 0.4) ** 2)
+    )
+    found = records.prepared(noise, acquisition)
+    assert error_db(found[..., 100:300], apart[..., 100:300]) < -50
+    assert abs(found[..., [0, -1]]).max() < 0.05
 
 
 @pytest.mark.parametrize(

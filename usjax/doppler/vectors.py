@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float
 
@@ -18,19 +19,23 @@ from usjax.geometry import AnyGrid
 
 _DAMPING = 1e-6
 """It leaves no flow across the beam where all the waves come from one direction."""
-_WIDEST_STEP = 0.75
-"""In wavelengths. Columns that are further apart share too little speckle to show its direction."""
+_WIDEST_STEPS = 0.6, 0.75
+"""In wavelengths. Rows and columns that are further apart share too little speckle to show its phase."""
+_LOCAL = 0.25
+"""The share of the smoothing's width over which each wave's phases are first measured."""
 
 
 class WaveCorrelations(NamedTuple):
-    """Means over the frames of each pixel's conjugate times its neighbour.
+    """Means of each pixel's conjugate times a neighbour in another frame, with which it shares no noise.
 
     Attributes:
-        lagged, across: The neighbour is in the next frame, and in the next column.
+        lagged: The neighbour is the same pixel in the next frame.
+        later, earlier: It is in the next row (side 0) or column (side 1), of the next frame or the last.
     """
 
     lagged: Complex[Array, "*transmit z x"]
-    across: Complex[Array, "*transmit z x"]
+    later: Complex[Array, "*transmit side z x"]
+    earlier: Complex[Array, "*transmit side z x"]
 
 
 def vector_flow(
@@ -47,8 +52,9 @@ def vector_flow(
     `vz` is positive away from the probe, as `z` is. The fit is by least squares, with each wave weighted by
     its `|R(1)|`. Shifts are unwrapped about their mean, so one wave may alias as long as the mean does not.
 
-    A clutter filter takes the slow side of each wave's aperture, which turns the beam. So with a `grid`, each
-    direction is corrected by the phase that the blood's image shows from one column to the next.
+    A clutter filter takes the slow side of each wave's aperture and the low end of its band, and more from
+    some waves than from others. So with a `grid`, each direction is corrected to the mean wavenumber of that
+    wave's blood, which its phase shows from one pixel to the next. That allows for attenuation too.
 
     Args:
         images: `(..., transmit, frame, z, x)`: each wave's own analytic images, with their clutter removed
@@ -60,7 +66,7 @@ def vector_flow(
         smoothing: As in `color_doppler`. Flow across the beam is a small difference of shifts, so it needs
             a few wavelengths.
         grid, wavelength: Of analytic images. Leave both out for IQ images, which have lost that phase.
-            Columns more than 0.75 λ apart get no correction.
+            Rows more than 0.6 λ apart get no correction, nor do columns more than 0.75 λ apart.
     """
     check_array("images", images, "transmit", "frame", "z", "x")
     array = ensembles.checked(images, "vector flow", 2)
@@ -79,40 +85,62 @@ def vector_flow(
     if grid is not None and wavelength is not None:
         if grid.shape != tuple(shape):
             raise ValueError(f"the grid has shape {grid.shape}, and the images {tuple(shape)}")
-        steps = column_steps(
+        steps = pixel_steps(
             grid, positive("wavelength", wavelength) if is_concrete(wavelength) else wavelength
         )
     return _vector_flow(array, beams, steps, checked_nyquist(nyquist), checked_widths(smoothing))
 
 
-def column_steps(grid: AnyGrid, wavelength: Number) -> Float[Array, "z x 2"]:
-    """From each pixel to the next column's, in wavelengths. It is 0 in the last column."""
+def pixel_steps(grid: AnyGrid, wavelength: Number) -> Float[Array, "side z x 2"]:
+    """From each pixel to the next row's and to the next column's, in wavelengths."""
     points = jnp.asarray(grid.points())
-    return jnp.diff(points, axis=1, append=points[:, -1:]) / wavelength
+    down = jnp.diff(points, axis=0, append=2 * points[-1:] - points[-2:][:1])
+    across = jnp.diff(points, axis=1, append=2 * points[:, -1:] - points[:, -2:][:, :1])
+    return jnp.stack([down, across]) / wavelength
+
+
+def shows_wavenumbers(steps: Float[Array, "side z x 2"]) -> bool:
+    """Whether `fitted_vectors` measures both parts of each direction, at every pixel."""
+    lengths = np.linalg.norm(steps, axis=-1)
+    return all(
+        each.min() > 0 and each.max() <= most for each, most in zip(lengths, _WIDEST_STEPS, strict=True)
+    )
 
 
 def wave_correlations(frames: Complex[Array, "frame z x"], scale: Number = 1.0) -> WaveCorrelations:
     """Those of `frames / scale`."""
 
-    def add(total: Array, frame: Array) -> tuple[Array, None]:
-        frame = frame / scale
-        return total + jnp.pad(frame[:, 1:] * frame[:, :-1].conj(), [(0, 0), (0, 1)]), None
+    def times_neighbours(own: Array, other: Array) -> Array:
+        padded = jnp.pad(other, [(0, 1), (0, 1)])
+        return own.conj()[None] * jnp.stack([padded[1:, :-1], padded[:-1, 1:]])
 
-    across = jax.lax.scan(add, varying_like(jnp.zeros_like(frames[0]), frames), frames)[0]
-    return WaveCorrelations(autocorrelation(frames, scale).lagged, across / len(frames))
+    def add(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        before, after = frames[index - 1] / scale, frames[index] / scale
+        return sums[0] + times_neighbours(before, after), sums[1] + times_neighbours(after, before)
+
+    blank, pairs = jnp.zeros((2, *frames.shape[1:]), frames.dtype), len(frames) - 1
+    later, earlier = jax.lax.fori_loop(1, len(frames), add, varying_like((blank, blank), frames))
+    return WaveCorrelations(autocorrelation(frames, scale).lagged, later / pairs, earlier / pairs)
 
 
 def fitted_vectors(
     correlations: WaveCorrelations,
     directions: Float[Array, "transmit #z #x 2"],
-    steps: Float[Array, "z x 2"] | None,
+    steps: Float[Array, "side z x 2"] | None,
     nyquist: Number,
     widths: Widths,
 ) -> Float[Array, "z x 2"]:
-    """`vector_flow`, from each wave's correlations and the `column_steps`."""
+    """`vector_flow`, from each wave's correlations and the `pixel_steps`."""
+    local = jax.tree.map(lambda each: smoothed(each, (_LOCAL * widths[0], _LOCAL * widths[1])), correlations)
+    # The filter leaves more of the slow flow at a wall in some waves than in others. With their own weights,
+    # the waves would average different parts of the profile, and the difference would pass for vx.
+    shared = abs(local.lagged).mean(axis=0, keepdims=True)
     if steps is not None:
-        directions = _as_seen(directions, correlations.across, steps[None], widths)
-    lagged = smoothed(correlations.lagged, widths)
+        turn = _unit(local.lagged)[:, None]
+        spatial = _unit(local.later * turn.conj() + local.earlier * turn)
+        for side, widest in enumerate(_WIDEST_STEPS):
+            directions = _as_seen(directions, shared * spatial[:, side], steps[None, side], widest, widths)
+    lagged = smoothed(abs(local.lagged), widths) * _unit(smoothed(shared * _unit(local.lagged), widths))
     total = abs(lagged).sum(axis=0, keepdims=True)
     lagged = lagged / jnp.where(total > 0, total, 1)
     weights, mean = abs(lagged), lagged.sum(axis=0, keepdims=True)
@@ -128,18 +156,28 @@ def fitted_vectors(
     return solved / (xx * zz - xz**2)[..., None]
 
 
+def _unit(values: Complex[Array, "*shape"]) -> Complex[Array, "*shape"]:
+    return values / abs(jnp.where(values == 0, 1, values))
+
+
 def _as_seen(
     directions: Float[Array, "transmit #z #x 2"],
-    across: Complex[Array, "transmit z x"],
+    spatial: Complex[Array, "transmit z x"],
     steps: Float[Array, "1 z x 2"],
+    widest: float,
     widths: Widths,
 ) -> Float[Array, "transmit z x 2"]:
-    """The directions that give the phase `4π direction · step` which is seen between columns."""
-    expected = 4 * jnp.pi * jnp.sum(directions * steps, axis=-1)
-    excess = phase(smoothed(across * jnp.exp(-1j * expected), widths))[..., None] / (4 * jnp.pi)
-    squares = jnp.sum(steps**2, axis=-1, keepdims=True)
-    is_usable = (squares > 0) & (squares <= _WIDEST_STEP**2)
-    return directions + excess * steps / jnp.where(is_usable, squares, jnp.inf)
+    """The directions that give the phase `4π direction · step`, which `spatial` has between neighbours."""
+    expected = 4 * jnp.pi * _dot(directions, steps)
+    excess = phase(smoothed(spatial * jnp.exp(-1j * expected), widths)) / (4 * jnp.pi)
+    squares = _dot(steps, steps)
+    is_usable = (squares > 0) & (squares <= widest**2)
+    return directions + (excess / jnp.where(is_usable, squares, jnp.inf))[..., None] * steps
+
+
+def _dot(first: Float[Array, "*#shape 2"], second: Float[Array, "*#shape 2"]) -> Float[Array, "*shape"]:
+    """Written out: on a CPU, JAX 0.10.2 can get a large sum wrong when it fuses it with what follows."""
+    return first[..., 0] * second[..., 0] + first[..., 1] * second[..., 1]
 
 
 @functools.partial(jax.jit, static_argnames="widths")

@@ -10,6 +10,7 @@ from jaxtyping import Complex, Float
 
 import usjax
 from usjax._core.units import FRAME_RATE, FREQUENCY, SPEED
+from usjax.doppler.records import prepared
 from usjax.geometry import Grid, PolarGrid
 from usjax.io.analytic_images import open_rf_images
 from usjax.io.channels.stored_samples import choose
@@ -17,7 +18,7 @@ from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, 
 from usjax.io.locations import PathLike, locate
 from usjax.io.outputs import hdf5
 from usjax.workflows.beamforming import check_overflow, for_one_run, form_images
-from usjax.workflows.blocks import BLOCK_VALUES, in_blocks
+from usjax.workflows.blocks import in_blocks
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.grids import choose_grid
 from usjax.workflows.options import BeamformerOptions, GridOptions, RecordingOptions
@@ -46,6 +47,7 @@ class Frames:
         count: How many frames.
         images: Yields each as `(view, z, x)`. The views are each transmit's own image for vector flow, and
             otherwise only their compound.
+        shows_lobes: Whether they have grating lobes that the spectrum down their columns gives away.
         directions: For vector flow, the `beam_directions` of the views.
     """
 
@@ -58,6 +60,7 @@ class Frames:
     settings: Mapping[str, object]
     assumed: list[Parameter]
     notes: list[str]
+    shows_lobes: bool
     directions: Float[jax.Array, "view z x 2"] | None = None
 
 
@@ -89,9 +92,9 @@ def _from_channels(
     _check_beamformer(processing.beamformer)
     recording = read_recording(file, reading)
     acquisition, shape = recording.acquisition, recording.channels.shape
+    pitch = acquisition.probe.pitch / float(acquisition.wavelength)
     if processing.f_number is None and processing.beamformer != "least-squares":
-        f_number = _default_f_number(acquisition.probe.pitch / float(acquisition.wavelength))
-        processing = dataclasses.replace(processing, f_number=f_number)
+        processing = dataclasses.replace(processing, f_number=_default_f_number(pitch))
     stated = {each.name: each for each in parameters(recording)}
     _check_stated(stated.get("center frequency"), "center_frequency")
     if recording.times is not None and len(recording.times) > 1:
@@ -111,7 +114,7 @@ def _from_channels(
     acquisitions = [acquisition.select(view) for view in views]
 
     def form(block: np.ndarray) -> np.ndarray:
-        channels = usjax.signal.preemphasize(block, acquisition)
+        channels = prepared(block, acquisition)
         pairs = zip(views, acquisitions, strict=True)
         images = np.stack(
             [form_images(channels[:, view], each, grid, options) for view, each in pairs], axis=1
@@ -120,8 +123,8 @@ def _from_channels(
         return images
 
     def images() -> Iterator[np.ndarray]:
-        pixels = max(len(views) * math.prod(grid.shape), BLOCK_VALUES // _BLOCK_FRAMES)
-        for block in in_blocks(form, recording.channels, pixels):
+        pixels = len(views) * math.prod(grid.shape)
+        for block in in_blocks(form, recording.channels, pixels, most_frames=_BLOCK_FRAMES):
             yield from block
 
     return Frames(
@@ -134,6 +137,7 @@ def _from_channels(
         provenance_settings(file, recording, reading) | vars(processing),
         assumptions(recording),
         reading_notes(recording),
+        _shows_lobes(stated, pitch, grid),
         directions,
     )
 
@@ -153,7 +157,8 @@ def _from_images(file: PathLike, reading: RecordingOptions) -> Frames:
     if (speed := reading.sound_speed or stored.settings.get("sound_speed")) is None:
         raise ValueError("does not give the sound speed: give `sound_speed`")
     frequency, speed = FREQUENCY.number("center_frequency", frequency), SPEED.number("sound_speed", speed)
-    _check_aperture(stored.settings, _stored_number(stored.settings, stated, "pitch"), speed / frequency)
+    pitch = (_stored_number(stored.settings, stated, "pitch") or 0) * frequency / speed
+    _check_aperture(stored.settings, pitch)
     chosen = choose("frames", reading.frames, count)
     stored.check_phase(int(chosen[0]), speed / frequency)
     given = {name: value for name, value in as_written(reading).items() if value is not None}
@@ -170,6 +175,7 @@ def _from_images(file: PathLike, reading: RecordingOptions) -> Frames:
         {**stored.settings, "file": locate(file).name, **given},
         assumed,
         assumption_notes(assumed),
+        _shows_lobes(stated, pitch, stored.grid),
     )
 
 
@@ -177,6 +183,20 @@ def _default_f_number(pitch: float) -> float:
     """For a `pitch` in wavelengths. The array aliases past `sin φ = 1 / (2 · pitch)`, and this stays within
     two thirds of that."""
     return round(_F_NUMBER * max(1.0, pitch), 1)
+
+
+def _shows_lobes(stated: Mapping[str, Parameter], pitch: float, grid: Grid | PolarGrid) -> bool:
+    """The beams must meet all columns at one angle, or the spectrum would change across the image anyway."""
+    array, waves = (stated[name].value if name in stated else "" for name in ("array", "waves"))
+    if (
+        pitch <= _WIDEST_PITCH
+        or array != "flat"
+        or not waves.startswith("plane")
+        or not isinstance(grid, Grid)
+    ):
+        return False
+    steps = np.diff(grid.z)
+    return bool(len(steps) and np.ptp(steps) < 0.01 * steps.mean())
 
 
 def _stored_number(
@@ -203,15 +223,15 @@ def _check_beamformer(name: object) -> None:
         raise ValueError("the `beamformer` dmas doubles the echoes' phase, and so every velocity: use das")
 
 
-def _check_aperture(settings: Mapping[str, object], pitch: float | None, wavelength: float) -> None:
+def _check_aperture(settings: Mapping[str, object], pitch: float) -> None:
     """Refuse images from the whole aperture of an array with grating lobes. Least squares models those."""
-    if pitch is None or settings.get("f_number") is not None or settings.get("beamformer") == "least-squares":
+    if settings.get("f_number") is not None or settings.get("beamformer") == "least-squares":
         return
-    if "f_number" in settings and (share := pitch / wavelength) > _WIDEST_PITCH:
+    if "f_number" in settings and pitch > _WIDEST_PITCH:
         raise ValueError(
             "its images are from the whole aperture, whose grating lobes show as flow "
-            f"at a pitch of {share:.2f} λ: give the channel data, "
-            f"or beamform with `f_number` {_default_f_number(share)}"
+            f"at a pitch of {pitch:.2f} λ: give the channel data, "
+            f"or beamform with `f_number` {_default_f_number(pitch)}"
         )
 
 

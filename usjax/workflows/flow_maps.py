@@ -15,8 +15,15 @@ from usjax._core.arguments import Number
 from usjax.doppler import clutter, ensembles, response, spectra, svd
 from usjax.doppler.autocorrelation import Autocorrelation, Widths, autocorrelation
 from usjax.doppler.color import moments
+from usjax.doppler.lobes import LowBand, tilted_low
 from usjax.doppler.threads import on_one_thread
-from usjax.doppler.vectors import WaveCorrelations, column_steps, fitted_vectors, wave_correlations
+from usjax.doppler.vectors import (
+    WaveCorrelations,
+    fitted_vectors,
+    pixel_steps,
+    shows_wavenumbers,
+    wave_correlations,
+)
 from usjax.geometry import Grid, PolarGrid
 from usjax.io.flow import Flow, Spectra
 from usjax.workflows.flow_ensembles import Schedule, runs_of
@@ -64,10 +71,12 @@ class _Means(NamedTuple):
     tones: Autocorrelation
     unfiltered_power: Float[Array, "z x"]
     by_view: WaveCorrelations | None
+    low_power: Float[Array, "row column"] | None
 
 
 class _Estimates(NamedTuple):
     color: doppler.ColorDoppler
+    power: Float[Array, "z x"]
     vectors: Float[Array, "z x 2"] | None
     cutoff: Float[Array, ""]
     has_flow: Bool[Array, ""]
@@ -84,7 +93,10 @@ def flow_maps(
     ]
     rows, columns = _widths(grid, wavelength * _REGION_WAVELENGTHS)
     widths.append((max(rows, _REGION_PIXELS), max(columns, _REGION_PIXELS)))
-    steps = None if frames.directions is None else column_steps(grid, wavelength)
+    steps = None if frames.directions is None else pixel_steps(grid, wavelength)
+    low = LowBand(_widths(grid, wavelength))
+    band = low if frames.shows_lobes and low.fits(grid.shape[0]) and not options.keep_lobes else None
+    tilt = low.wavelength[0] if steps is not None and shows_wavenumbers(steps) else None
     remove, gate = _chosen_filter(options, plan), None
     if options.gate_mm is not None:
         ensembles.check_frames(plan.length, "a spectrogram", spectra.LEAST_FRAMES)
@@ -98,17 +110,19 @@ def flow_maps(
                 scale = float(max(abs(frame.view(frame.real.dtype)).max() for frame in run[0])) or 1.0
             # It must finish before the next run takes this one's array.
             means, rank, gated = jax.device_get(
-                on_one_thread(_measured, run, scale, remove, gate and gate.pixels)
+                on_one_thread(_measured, run, scale, remove, gate and gate.pixels, band, tilt)
             )
             sums = means if sums is None else jax.tree.map(np.add, sums, means)
             ranks += [] if rank is None else [int(rank)]
             if gate is not None:
                 pieces.append(gate.new_spectra(gated, scale, plan.times[start : start + plan.length]))
         assert sums is not None
-        found = _estimated(sums, frames.directions, steps, nyquist, len(starts), plan.length, tuple(widths))
+        found = _estimated(
+            sums, frames.directions, steps, nyquist, len(starts), plan.length, tuple(widths), band
+        )
         blood, whole = (
             scale**2 / len(starts) * np.asarray(each, float)[None]
-            for each in (sums.blood.power, sums.unfiltered_power)
+            for each in (found.power, sums.unfiltered_power)
         )
         if not np.isfinite(blood).all():
             raise ValueError("its frames differ too much in level to be averaged: give an `ensemble`")
@@ -180,35 +194,44 @@ def _counted(images: Iterator[np.ndarray], total: int, on_progress: OnProgress) 
         yield image
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames=("band", "tilt"))
 def _measured(
-    run: Complex[Array, "view frame z x"], scale: Number, remove: _Filter, gate: Int[Array, " pixel"] | None
+    run: Complex[Array, "view frame z x"],
+    scale: Number,
+    remove: _Filter,
+    gate: Int[Array, " pixel"] | None,
+    band: LowBand | None,
+    tilt: float | None,
 ) -> tuple[_Means, Array | None, Array | None]:
-    """The means of one run over `scale`, the SVD filter's rank, and the blood's signal in the gate."""
+    """The means of one run over `scale`, the SVD filter's rank, and the blood's signal in the gate.
+
+    With a `tilt`, the wavelength in rows, vector flow leans on the frequencies that have no grating lobes.
+    """
     views, frames, *shape = run.shape
     compound = run.reshape(frames, *shape) if views == 1 else run.sum(axis=0)
     (matrix, rank), ensemble = remove.fitted(compound), compound.reshape(frames, -1)
-    blood = ensembles.of_transformed(autocorrelation, matrix / scale, ensemble)
-    by_view = None
+
+    def of_blood(images: Array) -> Autocorrelation:
+        flat = ensembles.of_transformed(autocorrelation, matrix / scale, images.reshape(frames, -1))
+        return jax.tree.map(lambda each: each.reshape(images.shape[1:]), flat)
+
+    by_view, low_power = None, None if band is None else of_blood(band.of(compound)).power
     if views > 1:
         shared = remove.fitted(run)[0] / scale
 
         def correlations(view: Array) -> WaveCorrelations:
+            view = view if tilt is None else tilted_low(view, tilt)
             return wave_correlations(
                 ensembles.transformed(shared, view.reshape(frames, -1)).reshape(view.shape)
             )
 
         by_view = jax.lax.map(correlations, run)
     gated = None if gate is None else ensembles.transformed(matrix / scale, ensemble[:, gate])[:, None]
-    blood = jax.tree.map(lambda each: each.reshape(shape), blood)
-    return (
-        _Means(blood, response.response(matrix), autocorrelation(compound, scale).power, by_view),
-        rank,
-        gated,
-    )
+    whole = autocorrelation(compound, scale).power
+    return _Means(of_blood(compound), response.response(matrix), whole, by_view, low_power), rank, gated
 
 
-@functools.partial(jax.jit, static_argnames="widths")
+@functools.partial(jax.jit, static_argnames=("widths", "band"))
 def _estimated(
     sums: _Means,
     directions: Array | None,
@@ -217,15 +240,21 @@ def _estimated(
     runs: Number,
     frames: Number,
     widths: tuple[Widths, ...],
+    band: LowBand | None,
 ) -> _Estimates:
     """`widths` are those for colour, for vectors, and for telling flow from noise."""
-    velocity, variance = moments(sums.blood, nyquist, widths[0])
+    blood, cutoff = sums.blood, response.cutoff(sums.tones, runs)
+    if band is not None and sums.low_power is not None:
+        # `paired` stays, so a lobe's velocity gets the variance of noise.
+        share = band.true_share(blood, sums.low_power, cutoff)
+        blood = blood._replace(power=share * blood.power, lagged=share * blood.lagged)
+    velocity, variance = moments(blood, nyquist, widths[0])
     color = doppler.ColorDoppler(response.unbiased(velocity / nyquist, sums.tones) * nyquist, variance)
     vectors = None
     if directions is not None and sums.by_view is not None:
         vectors = fitted_vectors(sums.by_view, directions, steps, nyquist, widths[1])
     has_flow = response.has_flow(sums.blood, sums.tones, frames, widths[2])
-    return _Estimates(color, vectors, response.cutoff(sums.tones, runs) * nyquist, has_flow)
+    return _Estimates(color, blood.power, vectors, cutoff * nyquist, has_flow)
 
 
 def _widths(grid: Grid | PolarGrid, metres: float) -> Widths:

@@ -1,0 +1,126 @@
+"""Telling blood from the grating lobes of blood elsewhere, by its lowest frequencies.
+
+An array aliases an echo from the angle ψ only above the frequency `c / (pitch · sin ψ)`. So a narrower
+aperture hardly weakens a grating lobe. But the lobe lacks the low end of the pulse's band, which blood has.
+"""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Complex, Float
+
+from usjax.doppler.autocorrelation import Autocorrelation, Widths, smoothed
+from usjax.doppler.color import phase
+
+_CENTRE, _SPREAD = 0.7, 0.09
+"""The low band's Gaussian gain, in centre frequencies."""
+_COARSEST_ROWS = 0.6
+"""In wavelengths. Rows that are further apart fold the high frequencies onto the low band."""
+_NEAR, _AROUND = 3.0, 8.0
+"""In wavelengths. A lobe lacks the band over both widths: the first spares thin vessels, and the second
+spares the chance nulls of speckle."""
+_SURELY_LOBE, _SURELY_BLOOD = 0.35, 0.5
+"""How much of the low band a place has, as a share of what blood of its power would have."""
+_STRONGEST_LOBE = 0.1
+"""As a share of the strongest flow's power."""
+
+
+@dataclasses.dataclass(frozen=True)
+class LowBand:
+    """A filter down the columns of analytic images, which is sampled about once in a wavelength.
+
+    Attributes:
+        wavelength: In rows and in columns.
+    """
+
+    wavelength: Widths
+
+    def fits(self, rows: int) -> bool:
+        return self.wavelength[0] * _COARSEST_ROWS >= 1 and rows > 2 * self._reach
+
+    def of(self, images: Complex[Array, "frame z x"]) -> Complex[Array, "frame row column"]:
+        depths = np.arange(-self._reach, self._reach + 1) / self.wavelength[0]
+        taps = np.exp(-0.5 * (4 * np.pi * _SPREAD * depths) ** 2 - 4j * np.pi * _CENTRE * depths)
+        taps, (down, across) = taps / abs(taps).sum(), self._strides
+        columns, rows = images[:, :, ::across], images.shape[1] - 2 * self._reach
+        first, *others = (tap * columns[:, row : row + rows : down] for row, tap in enumerate(taps.tolist()))
+        return sum(others, first)
+
+    def true_share(
+        self, blood: Autocorrelation, low_power: Float[Array, "row column"], cutoff: Float[Array, ""]
+    ) -> Float[Array, "z x"]:
+        """How much of each pixel's power is its own. It is exactly 1 unless most is a grating lobe's.
+
+        Args:
+            blood: After the clutter filter.
+            low_power: Of the low band, after the same filter.
+            cutoff: That filter's, in Nyquist limits.
+        """
+        (down, across), (rows, columns) = self._strides, blood.power.shape
+        near, around = (
+            (width * self.wavelength[0] / down, width * self.wavelength[1] / across)
+            for width in (_NEAR, _AROUND)
+        )
+
+        def sampled(image: Array) -> Array:
+            return smoothed(image[self._reach : rows - self._reach : down, ::across], near)
+
+        blood, low = jax.tree.map(sampled, blood), smoothed(low_power, near)
+        content = low / jnp.where(blood.power > 0, blood.power, 1)
+        mean = smoothed(content, around) / smoothed(jnp.ones_like(content), around)
+        expected = _content_of_blood(content, blood.power)
+        found = jnp.where(expected > 0, jnp.maximum(content, mean) / jnp.where(expected > 0, expected, 1), 1)
+        share = jnp.interp(
+            found, jnp.array([0, _SURELY_LOBE, _SURELY_BLOOD]), jnp.array([0, _SURELY_LOBE, 1])
+        )
+        is_spared = _is_slow(blood, cutoff) | (blood.power > _STRONGEST_LOBE * blood.power.max())
+        lost = jnp.where(is_spared, 0, 1 - share)
+        places = np.meshgrid(
+            (np.arange(rows) - self._reach) / down, np.arange(columns) / across, indexing="ij"
+        )
+        return 1 - jax.scipy.ndimage.map_coordinates(lost, list(places), order=1, mode="nearest")
+
+    @property
+    def _reach(self) -> int:
+        """Of the filter, in rows each way: 2.5 standard deviations."""
+        return math.ceil(2.5 * self.wavelength[0] / (4 * math.pi * _SPREAD))
+
+    @property
+    def _strides(self) -> tuple[int, int]:
+        return max(1, round(self.wavelength[0])), max(1, round(self.wavelength[1]))
+
+
+def tilted_low(images: Complex[Array, "frame z x"], wavelength: float) -> Complex[Array, "frame z x"]:
+    """Under a raised cosine that peaks at 3/4 of the centre frequency, and nulls the lobes' at 5/4.
+
+    It lowers every Doppler shift, so it is only for estimators that measure the frequency too. The
+    `wavelength` is in rows.
+    """
+    apart = max(1, round(wavelength / 2))
+    padded = jnp.pad(images, [(0, 0), (apart, apart), (0, 0)])
+    tap = complex(np.exp(-3j * np.pi * apart / wavelength)) / 2
+    return images + tap * padded[:, 2 * apart :] + tap.conjugate() * padded[:, : -2 * apart]
+
+
+def _content_of_blood(
+    content: Float[Array, "row column"], power: Float[Array, "row column"]
+) -> Float[Array, "row 1"]:
+    """The low band's share in the strongest flow down to each row, or in the strongest of all if less.
+
+    A lobe lies deeper than its source, and is weaker. Attenuation and noise both add to the low band's share,
+    so neither makes blood that is deeper or weaker than this look like a lobe. Nor does a narrow-band pulse.
+    """
+    rows, strongest = jnp.arange(len(power)), power.max(axis=1)
+    in_row = content[rows, power.argmax(axis=1)]
+    so_far = in_row[jax.lax.cummax(jnp.where(strongest >= jax.lax.cummax(strongest), rows, 0))]
+    return jnp.minimum(so_far, so_far[-1])[:, None]
+
+
+def _is_slow(blood: Autocorrelation, cutoff: Float[Array, ""]) -> Bool[Array, "row column"]:
+    """Whether the clutter filter itself may have taken the low band, whose Doppler shift is the least."""
+    shift = abs(phase(blood.lagged)) / jnp.pi
+    return (shift * (_CENTRE - _SPREAD) < cutoff) & (2 * abs(blood.lagged) > blood.paired)
