@@ -92,7 +92,7 @@ def test_a_cpu_and_a_gpu_make_the_same_tiles():
 
 def test_random_scenes_give_finite_tiles_that_are_not_blank():
     tiles = random_tiles.scene_tiles(np.random.default_rng(2), ARRAY)
-    assert [View(*tile["view"]).waves > 1 for tile in tiles] == [False, False, True]
+    assert [View(*tile["view"]).waves > 1 for tile in tiles] == [False] * 5 + [True]
     assert all(
         np.isfinite(tile[key]).all() and tile[key].any() for tile in tiles for key in ("input", "target")
     )

@@ -311,8 +311,6 @@ def test_enhance_takes_beamforms_options_and_each_command_says_what_it_assumed(r
         assert re.search(r"center frequency [\d.]+ MHz \(estimate\).* sound speed 1540 m/s \(default\)", said)
     with h5py.File("formed.h5") as formed, h5py.File("enhanced.h5") as enhanced:
         np.testing.assert_array_equal(enhanced["input"], formed["image"])
-    narrow = run(f"enhance {options.replace('2e6 6e6', '3.5e6 4.5e6')} -o narrow.png")
-    assert re.search(r"dims tissue with .* a --band that cuts into", narrow)
     assert ">Enhanced</text>" in (tmp_path / "enhanced.svg").read_text()
     plain, both = (
         json.loads(run(f"measure {name}.h5 --point-mm 2.1,12 --json")) for name in ("formed", "enhanced")

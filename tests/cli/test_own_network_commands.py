@@ -93,7 +93,7 @@ def test_its_fields_can_be_tuned(folder):
         ("train --workdir=again --config=run/config.toml", "give --network my_own_nets:Net"),
         (f"train {TRAIN} --workdir=run", "give --network my_own_nets:Net"),
         ("evaluate --workdir=run --network=unet", "is my_own_nets:Net, not unet"),
-        ("enhance scan.h5 --network=unet --out=no.h5", "is bands, not unet"),
+        ("enhance scan.h5 --network=unet --out=no.h5", "is lobenet, not unet"),
     ],
 )
 def test_a_stored_name_is_never_imported(folder, line, message, capsys, monkeypatch):

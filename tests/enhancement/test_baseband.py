@@ -66,3 +66,20 @@ def test_neither_a_shifted_band_nor_a_bright_offset_nor_blank_rows_decide(echo):
     analytic, _ = Modulation.of(iq, given, None, 1 / 3).to_analytic(images)
     np.testing.assert_array_equal(analytic[0], image)
     assert error_db(analytic[1, 30:], image[30:]) < -80
+
+
+@pytest.mark.parametrize(
+    ("spoil", "stated", "message"),
+    [
+        (lambda image: image.real.astype("F"), None, "no imaginary part"),
+        (lambda image: np.abs(image).astype("F"), None, "no imaginary part"),
+        (lambda image: image, CENTER, r"1\.9 times the centre frequency.*`demodulation_frequency`"),
+        (lambda image: image * carrier(grid(8)), 0, "give their `demodulation_frequency`"),
+        (lambda image: (image * carrier(grid(8)).conj()).real, None, r"1\.9 times the centre frequency"),
+    ],
+)
+def test_images_that_are_not_what_they_are_said_to_be_are_refused(spoil, stated, message):
+    with pytest.raises(ValueError, match=message):
+        usjax.enhance(
+            spoil(speckle(grid(8))), ACQUISITION, grid(8), pairs.model(), demodulation_frequency=stated
+        )

@@ -147,10 +147,10 @@ def test_enhance_leaves_sharded_images_on_their_devices_and_sends_the_weights_on
 def test_images_are_measured_alike_on_the_devices_and_on_the_host(kind, scale):
     images = kind(scale * np.cumsum(IMAGES + 1j * IMAGES[::-1], axis=1))
     analytic = images.astype("D") if kind is np.asarray else hilbert(images.astype(float), axis=1)
-    above, below = analytic[:, :-8], analytic[:, 8:]
+    above, below = analytic[:, :-1], analytic[:, 1:]
     expected = np.vdot(above, below) / np.linalg.norm(above) / np.linalg.norm(below)
     for given in images, *sharded.split("explicit", images):
-        assert requirements._measured(given, 8, analytic=True) == (True, pytest.approx(expected, abs=1e-5))
+        assert requirements._measured(given) == (True, pytest.approx(expected, abs=1e-5))
 
 
 @pytest.mark.parametrize(("spoil", "message"), [(lambda x: 9 + x, "not an envelope"), (np.log, "NaN")])

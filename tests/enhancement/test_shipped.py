@@ -130,14 +130,49 @@ def test_what_it_was_not_trained_for_is_refused_with_the_command(changes, messag
         usjax.enhance(np.zeros(GRID.shape), ONE.replace(**changes), GRID)
 
 
-def test_a_long_pulse_is_refused_but_not_a_file_that_only_says_so(scene):
-    narrow = ONE.replace(probe=dataclasses.replace(PROBE, bandwidth=0.15))
-    assert error_db(usjax.enhance(scene[0], narrow, GRID), scene[1]) < -100  # Threads vary the last digit.
+def level_error(image, target):
+    return float(metrics.level_error(image, target, pixel=(1 / 8, 1 / 3), fit_gain=True))
+
+
+def test_the_level_is_nearer_the_compounds_and_nothing_is_blacked_out(scene):
+    before, after, target = scene
+    assert level_error(after, target) < 0.6 * level_error(before, target)
+    difference = metrics.level_difference(after, target, pixel=(1 / 8, 1 / 3), fit_gain=True)
+    assert metrics.level_tails(difference).darkest > -4
+
+
+def test_a_long_pulse_is_enhanced_and_not_dimmed(scene):
     burst = np.exp(-((np.arange(-48, 49) / 20) ** 2) + 0.5j * np.pi * np.arange(97))
-    long = ndimage.convolve1d(scene[0], burst, axis=0)
-    for image in long, long.real:
-        with pytest.raises(ValueError, match=r"bandwidth of 15%.*usjax train --like"):
-            usjax.enhance(image, narrow, GRID)
+    before, target = ndimage.convolve1d(scene[::2], burst, axis=1)
+    narrow = ONE.replace(probe=dataclasses.replace(PROBE, bandwidth=0.15))
+    after = np.asarray(usjax.enhance(before, narrow, GRID))
+    assert level_error(after, target) < 0.9 * level_error(before, target)
+    assert abs(20 * np.log10(after[EVEN.mask(GRID)].std() / target[EVEN.mask(GRID)].std())) < 2
+
+
+@pytest.mark.parametrize("ratio", [0.75, 1.25])
+def test_a_wrong_centre_frequency_hardly_moves_the_levels(scene, ratio):
+    misstated = ONE.replace(probe=dataclasses.replace(PROBE, center_frequency=5e6 * ratio))
+    moved = metrics.level_error(usjax.enhance(scene[0], misstated, GRID), scene[1], pixel=(1 / 8, 1 / 3))
+    assert moved < 2
+
+
+def test_a_tilted_needle_and_tissue_beside_a_bright_mass_stay():
+    canvas = Canvas(jax.random.key(2**30 + 1), usjax.Grid([-11e-3, 11e-3], [1e-3, 23e-3]), UNIT)
+    canvas.decibels[np.hypot(canvas.x + 8, canvas.z - 48) < 6] = 30
+    along, tilt = np.array([-10, 10]), np.deg2rad(25)
+    canvas.add_sheet(along * np.cos(tilt) - 10, 18 + along * np.sin(tilt), 26, roughness=0)
+    channels = usjax.simulate(canvas.phantom(), MANY, 660, physics=Physics(pulse=Pulse.of(PROBE, 1, 4)))
+    before = np.asarray(usjax.beamform(channels[16:17], ONE, GRID, analytic=True))
+    compound = np.asarray(usjax.beamform(channels, MANY, GRID, analytic=True))
+    images = np.stack([before, usjax.enhance(before, ONE, GRID), as_insonified_by(compound, MANY, ONE, GRID)])
+    x, z = np.moveaxis(GRID.points() / UNIT, -1, 0)
+    needle = (np.abs(z - 18 - (x + 10) * np.tan(tilt)) < 0.5) & (np.abs(x + 10) < 7)
+    beside, below = (np.abs(x - 12) < 10) & (np.abs(z - 48) < 6), (np.abs(x + 8) < 6) & (np.abs(z - 62) < 5)
+    for region in needle, beside, below:
+        before, after, target = 20 * np.log10(images[:, region].std(axis=1))
+        assert after > min(before, target) - 3
+    assert images[2, needle].std() > 2 * images[2, below].std()
 
 
 def test_real_wires_are_no_wider_and_their_background_is_darker(sample_data, tmp_path, capsys):

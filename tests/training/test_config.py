@@ -16,6 +16,9 @@ def test_the_paper_preset_is_the_papers():
         "reuse_noise": False,
         "blank": 0.0,
         "gain_db": 0.0,
+        "stretch": 0.0,
+        "pulse_db": 0.0,
+        "edges": 0.0,
     }
     assert config.model.model_dump(exclude={"remat"}) == {
         "name": "unet",

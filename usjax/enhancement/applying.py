@@ -18,9 +18,17 @@ from usjax.enhancement.baseband import FEWEST_ROWS, Modulation
 from usjax.enhancement.interface import Method, Params
 from usjax.enhancement.networks import Network
 from usjax.enhancement.opening import Model, open_enhancer
-from usjax.enhancement.requirements import GRID_FIX, TOLERANCE, Images, checked_grid
+from usjax.enhancement.requirements import (
+    GRID_FIX,
+    TOLERANCE,
+    Images,
+    check_complex,
+    check_images,
+    checked_grid,
+)
 from usjax.geometry import AnyGrid, Grid
 from usjax.io.models import Enhancer
+from usjax.models.view import pixel_size
 from usjax.signal import as_float
 
 _placed: weakref.WeakKeyDictionary[Enhancer, dict[tuple[Sharding, bool], Params]] = (
@@ -108,6 +116,8 @@ def _apply(
         if demodulation_frequency:
             raise ValueError("a demodulation_frequency is for IQ images, and these are real: give I + 1j * Q")
         return _enhanced(method, params, rf, acquisition, grid)
+    if is_concrete(rf):
+        check_complex(rf)
     modulation = Modulation.of(acquisition, grid, demodulation_frequency, (1 + TOLERANCE) / rows)
     analytic, at_baseband = modulation.to_analytic(images := as_float(rf))
     enhanced = _enhanced(method, params, analytic, acquisition, modulation.fine(grid))
@@ -116,7 +126,7 @@ def _apply(
 
 def _enhanced(method: Method, params: Params, rf: Images, acquisition: Acquisition, grid: Grid) -> jax.Array:
     if is_concrete(rf):
-        method.check_images(rf, acquisition, grid)
+        check_images(rf, pixel_size(grid, acquisition.wavelength)[0])
     try:
         with on_platform_of(rf, params):
             return method.enhance(params, as_float(rf), acquisition, grid)

@@ -12,10 +12,8 @@ from usjax.acquisition import Acquisition
 from usjax.enhancement.domains import Pixel
 from usjax.enhancement.frames import map_frames
 from usjax.enhancement.interface import Batch, Method, Params
-from usjax.enhancement.requirements import Images, check_pulse
 from usjax.geometry import Grid
 from usjax.models import BandGains, LobeNet
-from usjax.models.view import pixel_size
 
 GainNetwork: TypeAlias = BandGains | LobeNet
 
@@ -43,12 +41,6 @@ class BandMethod(Method[GainNetwork]):
 
     def fewest_pixels(self, analytic: bool) -> tuple[float, float]:
         return self.domain.fewest_pixels((3 if analytic else 6, 2))
-
-    def check_images(self, images: Images, acquisition: Acquisition, grid: Grid) -> None:
-        super().check_images(images, acquisition, grid)
-        # Files often state a narrower bandwidth than their echoes have, so the images decide.
-        if acquisition.probe.bandwidth < self.domain.bandwidth / 2:
-            check_pulse(images, pixel_size(grid, acquisition.wavelength)[0], acquisition.probe.bandwidth)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -41,12 +41,10 @@ class Domain(abc.ABC):
 
     Attributes:
         pixel: The training pairs' pixel size.
-        bandwidth: The training probe's, as a share of its centre frequency, or 0 if it is unknown.
         takes_sums: Whether the image may be the sum of several waves.
     """
 
     pixel: Pixel
-    bandwidth: float
     takes_sums: bool
 
     @abc.abstractmethod
@@ -81,7 +79,7 @@ class OneProbe(Domain):
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.pixel, self.bandwidth = setup.pixel, setup.probe.bandwidth
+        self.pixel = setup.pixel
 
     def training_view(self) -> View:
         return self.setup.view()
@@ -129,7 +127,7 @@ class RangeOfProbes(Domain):
 
     def __init__(self, setup: Setup, scope: Scope) -> None:
         self.setup, self.scope = setup, scope
-        self.pixel, self.bandwidth = setup.pixel, setup.probe.bandwidth
+        self.pixel = setup.pixel
 
     def training_view(self) -> View:
         return self.setup.view()
@@ -151,7 +149,7 @@ class UnknownProbe(Domain):
     They were divided by one constant, and so is a new image. Band gains get one view for all.
     """
 
-    takes_sums, bandwidth = True, 0.0
+    takes_sums = True
 
     def __init__(self, sampling: Sampling) -> None:
         self.pixel, self.is_stated = sampling.pixel, sampling.is_stated

@@ -9,10 +9,9 @@ from jaxtyping import Inexact, PyTree
 
 from usjax.acquisition import Acquisition
 from usjax.enhancement.domains import Pixel, domain_of
-from usjax.enhancement.requirements import GRID_FIX, Images, check_images, checked_grid
+from usjax.enhancement.requirements import GRID_FIX, Images, checked_grid
 from usjax.geometry import AnyGrid, Grid
 from usjax.io.models import Enhancer
-from usjax.models.view import pixel_size
 
 Params: TypeAlias = Mapping[str, PyTree]
 """A network's Flax variables: its `params`, and any state such as `batch_stats`."""
@@ -57,10 +56,6 @@ class Method(abc.ABC, Generic[N]):
     ) -> Grid:
         """`grid`, if it is Cartesian, even and fine enough. Otherwise the error ends with `fix`."""
         return checked_grid(grid, float(acquisition.wavelength), self.fewest_pixels(analytic), fix)
-
-    def check_images(self, images: Images, acquisition: Acquisition, grid: Grid) -> None:
-        """Refuse images that would give a wrong result."""
-        check_images(images, pixel_size(grid, acquisition.wavelength)[0])
 
     def preferred_grid(self, acquisition: Acquisition, grid: Grid) -> Grid:
         """The grid to beamform the region of `grid` on, if the user asks for no pixel size."""

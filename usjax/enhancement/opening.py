@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from usjax._core.arguments import instance
+from usjax._core.shipped import WEIGHTS
 from usjax.enhancement import networks
 from usjax.enhancement.bands import BandMethod
 from usjax.enhancement.interface import Method
@@ -17,7 +18,7 @@ from usjax.io.locations import Url, locate
 from usjax.io.models import Enhancer
 from usjax.models import BandGains, LobeNet, UNet
 
-SHIPPED = Path(__file__).parents[1] / "weights" / "enhancer.h5"
+SHIPPED = Path(str(WEIGHTS / "enhancer.h5"))
 Model: TypeAlias = Enhancer | PathLike | None
 """A stored record, a run's folder or its `model.h5`, or None for the weights that ship."""
 METHODS: dict[str, tuple[type[Method], type]] = {

@@ -22,8 +22,8 @@ MANY_WAVES = 15
 TOLERANCE = 0.02
 """Sizes this close count as the same: the speed of sound in tissue varies by more."""
 GRID_FIX = "beamform on usjax.default_grid(acquisition, samples)"
-LONGEST_PULSE = 0.68
-"""As an image's correlation over a wavelength in depth. Past it, the shipped weights dim speckle by 8 dB."""
+_MOST_TURNS = 3.3
+"""Of an image's phase, in a wavelength of depth. The enhancer's bands end there."""
 TRAIN = "usjax train --like FILE --workdir runs/mine"
 
 
@@ -79,38 +79,41 @@ def checked_grid(grid: AnyGrid, wavelength: float, coarsest: tuple[float, float]
 
 def check_images(images: Images, row: float) -> None:
     """Refuse what does not oscillate in depth as RF does, on rows that are `row` wavelengths apart."""
-    finite, step = _measured(images, 1, analytic=False)
+    finite, step = _measured(images)
     if not finite:
         raise ValueError("the images hold NaN or infinity: set such pixels to 0")
-    # An echo turns about twice a wavelength. Noise turns any way, so that its steps cancel.
-    turns = np.angle(step) / (2 * np.pi) % 1 / row
-    is_slow = step.real > np.cos(np.pi * row)
-    if images.shape[-2] * row > 4 and (is_slow or (step.imag and abs(step) > 0.7 and turns > 4.5)):
+    if images.shape[-2] * row <= 4:
+        return
+    if step.real > np.cos(np.pi * row):
         raise ValueError(
             "the images do not oscillate in depth as RF does: give what beamform gives, not an envelope "
-            "or a B-mode. If the phase of complex images falls with depth, give their conjugate"
+            "or a B-mode. For baseband IQ images, give their `demodulation_frequency`"
         )
-
-
-def check_pulse(images: Images, row: float, bandwidth: float) -> None:
-    """Refuse a pulse far longer than in training: it fills few bands, so tissue would pass for clutter."""
-    if (
-        images.shape[-2] * row > 4
-        and abs(_measured(images, round(1 / row), analytic=True)[1]) > LONGEST_PULSE
-    ):
+    # An echo turns about twice a wavelength. Noise turns any way, so that its steps cancel.
+    if abs(step) > 0.7 and (turns := np.angle(step) / (2 * np.pi) % 1 / row) > _MOST_TURNS:
         raise ValueError(
-            f"the enhancer was trained for short pulses, not a bandwidth of {bandwidth:.0%}. Train for this "
-            f"acquisition with: {TRAIN}"
+            f"the images do not oscillate in depth as RF does: they seem to hold {turns / 2:.1f} times the "
+            "centre frequency. Check that, and any `demodulation_frequency`. If the phase of complex images "
+            "falls with depth, give their conjugate"
         )
+
+
+def check_complex(images: Images) -> None:
+    """Refuse real images of a complex type, which are neither analytic nor IQ."""
+    with jax.core.eval_context():  # At once, even within a `jit`.
+        if not images.imag.any() and images.real.any():
+            raise ValueError(
+                "the images are complex, but have no imaginary part: give real RF as a real array"
+            )
 
 
 def cycles_per_row(image: Images) -> float:
     """The mean axial frequency of an RF image, from the phase of its autocorrelation (Kasai's estimator)."""
-    return float(np.angle(_measured(image, 1, analytic=True)[1]) / (2 * np.pi) % 1)
+    return float(np.angle(_measured(image)[1]) / (2 * np.pi) % 1)
 
 
-def _measured(images: Images, rows: int, analytic: bool) -> tuple[bool, complex]:
-    """Whether the images are finite, and their correlation at an axial lag of `rows`.
+def _measured(images: Images) -> tuple[bool, complex]:
+    """Whether the images are finite, and the correlation of each row with the next.
 
     On an accelerator both are computed there, so the images are not copied to the host.
     """
@@ -119,22 +122,22 @@ def _measured(images: Images, rows: int, analytic: bool) -> tuple[bool, complex]
     )
     with jax.core.eval_context(), np.errstate(invalid="ignore"):  # At once, even within a `jit`.
         measure = _statistics if on_host else _compiled_statistics
-        finite, correlation = measure(np.asarray(images) if on_host else images, rows, analytic)
+        finite, correlation = measure(np.asarray(images) if on_host else images)
     return bool(finite), complex(np.asarray(correlation))
 
 
-def _statistics(images: Images, rows: int, analytic: bool) -> tuple[ArrayLike, ArrayLike]:
-    """The work of `_measured`, in NumPy or in JAX. With `analytic`, real images are made analytic first."""
+def _statistics(images: Images) -> tuple[ArrayLike, ArrayLike]:
+    """The work of `_measured`, in NumPy or in JAX. Real images are made analytic first."""
     xp, count = namespace(images), images.shape[-2]
     # Positive frequencies count twice, and negative ones not at all.
     gain = 1 + np.sign(np.arange(count) * (count - 2 * np.arange(count)))
 
     def pairs(images: Images) -> tuple[Images, Images]:
         some = images[..., :: max(1, images.shape[-1] // 32)].astype(xp.result_type(images, 1j))
-        if analytic and not np.iscomplexobj(images):
+        if not np.iscomplexobj(images):
             spectrum = xp.fft.fft(some, axis=-2)
             some = xp.fft.ifft(spectrum * xp.broadcast_to(gain[:, None], some.shape), axis=-2)
-        return some[..., :-rows, :], some[..., rows:, :]
+        return some[..., :-1, :], some[..., 1:, :]
 
     pair = pairs(images) if xp is np else on_each_device(pairs, images, axes=images.ndim - 2)
     peaks = [xp.abs(each).max(initial=0) for each in pair]  # Squares of a scanner's units could overflow.
@@ -143,4 +146,4 @@ def _statistics(images: Images, rows: int, analytic: bool) -> tuple[ArrayLike, A
     return xp.isfinite(images).all(), (above.conj() * below).sum() / xp.maximum(norms, 1)
 
 
-_compiled_statistics = jax.jit(_statistics, static_argnums=(1, 2))
+_compiled_statistics = jax.jit(_statistics)

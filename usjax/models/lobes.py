@@ -23,11 +23,7 @@ Blocks = Float[Array, "batch row column _"]
 """Values for blocks of 2 × 2 cells."""
 _BLOCK = 2 * CELL
 _MIDDLE = DIRECTIONS // 2
-_LOOKED_UP = np.add.outer(
-    DIRECTIONS * np.arange(FREQUENCIES), [*range(_MIDDLE + 1), *range(_MIDDLE, DIRECTIONS)]
-).ravel()
-"""The band of each twin. The middle direction has a twin to each side."""
-_SIDES = np.tile(np.repeat(np.float32([-1, 1]), _MIDDLE + 1), FREQUENCIES)
+_SIDES = np.tile(np.repeat(np.array([-1, 1], np.float32), _MIDDLE + 1), FREQUENCIES)
 _GRAZING = 0.97  # The sine beyond which an element hears nothing.
 
 
@@ -92,7 +88,7 @@ def twins_of(views: Float[Array, "batch _"], Kx: Blocks, Kz: Blocks, inside: Blo
         top, left = known.top + 0.75 * CELL, known.left + 0.5 * CELL  # The first block's middle.
         row, column = np.indices(shape, np.float32)[..., None]
         x, z = left + _BLOCK * column, jnp.maximum(top + _BLOCK * row, 1)
-        twin = twin_of(known, x, z, Kx[..., _LOOKED_UP], Kz[..., _LOOKED_UP], _SIDES[None, None])
+        twin = twin_of(known, x, z, _for_each_twin(Kx), _for_each_twin(Kz), _SIDES[None, None])
         row, column = (twin.z - top) / _BLOCK, (twin.x - left) / _BLOCK
         nearest = [jnp.clip(jnp.rint(at), 0, n - 1) for at, n in zip((row, column), shape, strict=True)]
         block = (nearest[0] * shape[1] + nearest[1]).astype(jnp.int32)
@@ -104,6 +100,12 @@ def twins_of(views: Float[Array, "batch _"], Kx: Blocks, Kz: Blocks, inside: Blo
         return Twins(block, 2 * jnp.log(twin.directivity + 0.03), exists & is_inside, unseen)
 
     return jax.vmap(find)(jnp.asarray(views), Kx, Kz, inside)
+
+
+def _for_each_twin(values: Float[Array, "row column band"]) -> Float[Array, "row column twin"]:
+    """Repeat the middle direction, which has a twin to each side."""
+    bands = values.reshape(*values.shape[:2], FREQUENCIES, DIRECTIONS)
+    return jax.lax.collapse(jnp.concatenate([bands[..., : _MIDDLE + 1], bands[..., _MIDDLE:]], axis=-1), 2)
 
 
 @jax.jit

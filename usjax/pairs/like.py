@@ -15,7 +15,6 @@ from usjax.models.scope import Scope
 from usjax.pairs import random_tiles
 from usjax.pairs.digests import digest
 from usjax.pairs.tiles import FAN, INPUTS, MOST_WAVES, PIXEL, TILE, Rig
-from usjax.simulation.rf.conditions import NARROWEST
 
 RANDOM_SCOPE = Scope((0.4, 2), (64, 256), (2, 25), tuple(np.rad2deg(FAN[[0, -1]]).tolist()), (1, MOST_WAVES))
 LEAST_SPAN_DEG = 10
@@ -93,12 +92,12 @@ def setup_of(rig: Rig | None) -> Setup:
     """The set-up of a dataset of tiles: of `rig`, or with None, of random probes.
 
     Tiles have no maps, so those are 1. Random probes share no wavelength, so reports draw their tiles in an
-    L7-4's, which states the least bandwidth among them.
+    L7-4's.
     """
     scope, tile = RANDOM_SCOPE, TILE if rig else random_tiles.TILE
     if rig:
         most = len(rig.choose(np.random.default_rng(0), INPUTS - 1))
         scope = Scope.of(rig.acquisition().select(slice(len(FAN), None)))._replace(waves=(1, most))
-    rig = rig or Rig(dataclasses.replace(Probe.preset("L7-4"), bandwidth=NARROWEST), 0)
+    rig = rig or Rig(Probe.preset("L7-4"), 0)
     z, x = (rig.wavelength * size * np.arange(count) for size, count in zip(PIXEL, tile, strict=True))
     return Setup(rig.probe, rig.sound_speed, Grid(x, z), np.ones((1, 1)), np.ones((1, 1)), scope)

@@ -1,53 +1,50 @@
 """The settings that a run starts from, as changes to the defaults of `config`."""
 
 from usjax._core.records import Record
-from usjax.losses import envelopes, objectives
+from usjax.losses import objectives
 
 SHIPPED = "shipped"
 """As `start_from`: the weights that come with usjax."""
 
 _ENHANCER: Record = {
-    "steps": 20_000,
+    "steps": 12_000,
+    "microbatch": 1,
     "validate_every": 2000,
     "checkpoint_every": 1000,
     "data": {"name": "simulated_probes/random"},
-    "augmentation": {"crop": [528, 198], "noise_db": -12},
-    "model": {"name": "bands", "depth": 3},
-    "loss": {"texture_weight": envelopes.TEXTURE_WEIGHT},
-    "optimizer": {"learning_rate": 3e-3, "decay_steps": 20_000, "average": 0.998},
+    "augmentation": {
+        "crop": [912, 342],
+        "edges": 0.4,
+        "noise_db": -12,
+        "reuse_noise": True,
+        "blank": 0.12,
+        "gain_db": 5,
+        "stretch": 0.14,
+        "pulse_db": 5,
+    },
+    "model": {"name": "lobenet"},
+    "optimizer": {
+        "learning_rate": 2e-3,
+        "warmup": 100,
+        "weight_decay": 0.12,
+        "decay_steps": 12_000,
+        "average": 0.998,
+    },
 }
 PRESETS: dict[str, Record] = {
     "demo": {"model": {"name": "bands"}},
     "unet": {"model": {"name": "unet"}},
+    "lobenet": {"model": {"name": "lobenet"}},
     "enhancer": _ENHANCER,
-    "lobenet": {
-        **_ENHANCER,
-        "batch": 16,
-        "augmentation": {
-            "crop": [1056, 378],
-            "noise_db": -12,
-            "reuse_noise": True,
-            "blank": 0.25,
-            "gain_db": 5,
-        },
-        "model": {"name": "lobenet"},
-        "loss": {},
-        "optimizer": {
-            "learning_rate": 2e-3,
-            "warmup": 200,
-            "weight_decay": 0.08,
-            "decay_steps": 20_000,
-            "average": 0.998,
-        },
-    },
     "like": {
-        **_ENHANCER,
-        "steps": 800,
+        "steps": 400,
         "start_from": SHIPPED,
-        "validate_every": 200,
-        "checkpoint_every": 200,
+        "validate_every": 100,
+        "checkpoint_every": 100,
         "data": {"name": "simulated_probes/like"},
-        "optimizer": {"learning_rate": 5e-4},
+        "augmentation": {"crop": [528, 198], "noise_db": -12},
+        "model": {"name": "lobenet"},
+        "optimizer": {"learning_rate": 2e-4},
     },
     "paper": {
         "epochs": 20,

@@ -94,7 +94,8 @@ def check_same_run(path: Location, config: Config, fingerprint: str | None = Non
     if before["model.name"] != now["model.name"]:
         raise ValueError(
             f"{path} holds a different run, whose model.name is {before['model.name']}, not "
-            f"{now['model.name']}. Choose another workdir, or give `network` {before['model.name']}"
+            f"{now['model.name']}. Choose another workdir, or give `network` {before['model.name']} "
+            f"and that run's settings, {path / CONFIG}"
         )
     if fingerprint == record["data"]:  # They are the same examples, by whatever name.
         del now["data.name"]

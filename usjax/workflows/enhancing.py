@@ -38,10 +38,7 @@ from usjax.workflows.recordings import (
 )
 from usjax.workflows.reporting import OnProgress, ignore
 
-_GRID_FIX = "give a smaller `pixel_mm` or a larger `shape`, or neither, and no sector"
-_MOST_F_NUMBER = {"tukey": 2.5, "rectangular": 2.5, "hann": 1.75, "hamming": 1.75}
-_LEAST_BAND = (0.7, 1.3)
-"""In centre frequencies. docs/enhancing.md has the measurements behind both limits."""
+_GRID_FIX = "give a smaller `pixel_mm` or a larger `shape`, on a Cartesian grid. The default grid suits it"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,9 +107,6 @@ def enhance(
         waves = list(range(len(angles))) if several else [int(np.abs(angles).argmin())]
         acquisition = recording.acquisition.select(waves)
         enhancer.domain.check(acquisition, _like_command(file, reading, processing))
-        cautions = []
-        if model is None and (narrowed := _narrowed(processing, acquisition.probe.center_frequency)):
-            cautions = [f"The shipped enhancer dims tissue with {narrowed}, and may make the image worse"]
         chosen: Grid | PolarGrid
         if isinstance(grid, GridOptions):
             chosen = choose_grid(acquisition, recording.channels.shape[-1], grid)
@@ -168,18 +162,8 @@ def enhance(
         transmits_in_file=recording.transmits_in_file,
         normalization=enhancer.normalization(acquisition, grid),
         assumed=assumptions(recording),
-        notes=reading_notes(recording) + ([inherited] if processing != given else []) + cautions,
+        notes=reading_notes(recording) + ([inherited] if processing != given else []),
     )
-
-
-def _narrowed(processing: ProcessingOptions, center_frequency: float) -> str:
-    """What leaves tissue's spectrum narrower than the shipped weights know, so that it passes for clutter."""
-    most = _MOST_F_NUMBER[processing.window]
-    low, high = (share * center_frequency for share in _LEAST_BAND)
-    causes = [f"an `f_number` above {most:g}"] if (processing.f_number or 0) > most else []
-    if processing.band and (processing.band[0] > low or processing.band[1] < high):
-        causes.append(f"a `band` that cuts into {low / 1e6:.3g} to {high / 1e6:.3g} MHz")
-    return " or ".join(causes)
 
 
 def _like_command(file: PathLike, reading: RecordingOptions, processing: ProcessingOptions) -> str:

@@ -320,8 +320,8 @@ class Recipe(Options):
     preset: Annotated[
         Literal["demo", "enhancer", "like", "lobenet", "unet", "paper", "speckle", "speckle-paper"] | None,
         Help(
-            "The settings to start from: by default demo. demo, enhancer and like train band gains, "
-            "lobenet LobeNet, unet and paper the U-Net, and speckle and speckle-paper SpeckleDNet."
+            "The settings to start from: by default demo. demo trains band gains, lobenet, enhancer and "
+            "like LobeNet, unet and paper the U-Net, and speckle and speckle-paper SpeckleDNet."
         ),
     ] = None
     config_file: ConfigFile = None

@@ -12,7 +12,7 @@ from jaxtyping import Complex, Float
 
 from usjax.simulation.rf.draws import log_uniform
 
-NARROWEST = 0.1
+_NARROWEST = 0.1
 """The least fractional bandwidth of a random pulse."""
 _REPEATS = 20
 
@@ -81,7 +81,7 @@ def random_conditions(
     if (length := rng.random()) < 0.11:  # A long burst, as for Doppler.
         cycles = log_uniform(rng, 3, 12)
     elif length < 0.17:
-        bandwidth, order = log_uniform(rng, NARROWEST, 0.42), rng.uniform(2, 3)
+        bandwidth, order = log_uniform(rng, _NARROWEST, 0.42), rng.uniform(2, 3)
     elif length < 0.23:  # A band-pass filter with sharp edges.
         bandwidth, order = log_uniform(rng, 0.15, 0.6), rng.uniform(6, 16)
     reach = bandwidth / 2 * 6.6 ** (1 / order)  # To −40 dB.
