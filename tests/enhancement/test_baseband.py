@@ -73,9 +73,8 @@ def test_neither_a_shifted_band_nor_a_bright_offset_nor_blank_rows_decide(echo):
     [
         (lambda image: image.real.astype("F"), None, "no imaginary part"),
         (lambda image: np.abs(image).astype("F"), None, "no imaginary part"),
-        (lambda image: image, CENTER, r"1\.9 times the centre frequency.*`demodulation_frequency`"),
+        (lambda image: image, CENTER, "still have their carrier"),
         (lambda image: image * carrier(grid(8)), 0, "give their `demodulation_frequency`"),
-        (lambda image: (image * carrier(grid(8)).conj()).real, None, r"1\.9 times the centre frequency"),
     ],
 )
 def test_images_that_are_not_what_they_are_said_to_be_are_refused(spoil, stated, message):

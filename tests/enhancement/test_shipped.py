@@ -13,7 +13,7 @@ from scipy import ndimage
 import usjax
 from tests.reference import error_db
 from tests.rounding import rounded
-from usjax import metrics
+from usjax import metrics, workflows
 from usjax.cli import main
 from usjax.enhancement import bands
 from usjax.pairs.tiles import as_insonified_by
@@ -173,6 +173,20 @@ def test_a_tilted_needle_and_tissue_beside_a_bright_mass_stay():
         before, after, target = 20 * np.log10(images[:, region].std(axis=1))
         assert after > min(before, target) - 3
     assert images[2, needle].std() > 2 * images[2, below].std()
+
+
+def test_a_lone_point_in_silence_keeps_its_peak_and_length_as_analytic_and_as_baseband(tmp_path):
+    scanner = workflows.ScannerOptions(probe="L11-5v", waves=1, depth_mm=15)
+    workflows.simulate(tmp_path / "point.h5", scanner=scanner, point_mm=[(0, 10)])
+    recording = usjax.load(tmp_path / "point.h5")
+    acquisition, unit = recording.acquisition, recording.acquisition.wavelength
+    grid = usjax.Grid(np.arange(-3e-3, 3e-3, unit / 4), np.arange(7e-3, 13e-3, unit / 8))
+    before = np.asarray(usjax.beamform(recording.channels[0], acquisition, grid, analytic=True))
+    baseband = before * np.exp(-4j * np.pi * grid.z[:, None] / unit).astype("F")
+    for after in np.abs(usjax.enhance(np.stack([before, baseband]), acquisition, grid)):
+        assert abs(20 * np.log10(after.max() / np.abs(before).max())) < 3
+        widths = metrics.point_fwhm(np.stack([np.abs(before), after]), grid, (0, 10e-3))
+        assert (np.divide(*np.transpose(widths)[::-1]) < 1.15).all()
 
 
 def test_real_wires_are_no_wider_and_their_background_is_darker(sample_data, tmp_path, capsys):

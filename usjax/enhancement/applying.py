@@ -120,13 +120,22 @@ def _apply(
         check_complex(rf)
     modulation = Modulation.of(acquisition, grid, demodulation_frequency, (1 + TOLERANCE) / rows)
     analytic, at_baseband = modulation.to_analytic(images := as_float(rf))
-    enhanced = _enhanced(method, params, analytic, acquisition, modulation.fine(grid))
+    enhanced = _enhanced(
+        method, params, analytic, acquisition, modulation.fine(grid), bool(demodulation_frequency)
+    )
     return modulation.like(enhanced, images, at_baseband)
 
 
-def _enhanced(method: Method, params: Params, rf: Images, acquisition: Acquisition, grid: Grid) -> jax.Array:
+def _enhanced(
+    method: Method,
+    params: Params,
+    rf: Images,
+    acquisition: Acquisition,
+    grid: Grid,
+    was_demodulated: bool = False,
+) -> jax.Array:
     if is_concrete(rf):
-        check_images(rf, pixel_size(grid, acquisition.wavelength)[0])
+        check_images(rf, pixel_size(grid, acquisition.wavelength)[0], was_demodulated)
     try:
         with on_platform_of(rf, params):
             return method.enhance(params, as_float(rf), acquisition, grid)

@@ -87,17 +87,24 @@ class Modulation:
         return on_each_device(convert, (analytic, images, at_baseband), axes=images.ndim - 2)
 
     def _at_baseband(self, images: Frames) -> jax.Array:
-        """Each pixel votes by how its phase turns with depth, so that no bright artefact can decide."""
+        """Pixels vote by how their phase turns with depth. Baseband must win by count and by amplitude.
+
+        A bright offset would decide the second alone, and the silence around a few points the first.
+        """
         some = jax.lax.stop_gradient(images[..., :: max(1, images.shape[-1] // 32)])
         if self.is_stated:
             return jnp.ones_like(some[..., :1, :1], bool)
         turns, heard = jnp.diff(jnp.angle(some), axis=-2), (some[..., 1:, :] != 0) & (some[..., :-1, :] != 0)
 
-        def votes(frequency: float) -> jax.Array:
+        def are_near(frequency: float) -> jax.Array:
             near = jnp.cos(turns - 2 * np.pi * self.row * frequency) > np.cos(2 * np.pi * self.row * _REACH)
-            return (near & heard).sum((-2, -1), keepdims=True)
+            return (near & heard).astype(turns.dtype)
 
-        return votes(ECHO - self.carrier) > votes(ECHO)
+        votes = are_near(ECHO - self.carrier) - are_near(ECHO)
+        by_count, by_amplitude = (
+            each.sum((-2, -1), keepdims=True) for each in (votes, votes * jnp.abs(some[..., 1:, :]))
+        )
+        return (by_count > 0) & (by_amplitude > 0)
 
     def _wave(self, frequency: float, images: jax.Array) -> Complex[np.ndarray, "*one z 1"]:
         depths = self.top + np.arange(images.shape[-2])[:, None] * self.row

@@ -22,8 +22,6 @@ MANY_WAVES = 15
 TOLERANCE = 0.02
 """Sizes this close count as the same: the speed of sound in tissue varies by more."""
 GRID_FIX = "beamform on usjax.default_grid(acquisition, samples)"
-_MOST_TURNS = 3.3
-"""Of an image's phase, in a wavelength of depth. The enhancer's bands end there."""
 TRAIN = "usjax train --like FILE --workdir runs/mine"
 
 
@@ -77,8 +75,11 @@ def checked_grid(grid: AnyGrid, wavelength: float, coarsest: tuple[float, float]
     return grid
 
 
-def check_images(images: Images, row: float) -> None:
-    """Refuse what does not oscillate in depth as RF does, on rows that are `row` wavelengths apart."""
+def check_images(images: Images, row: float, was_demodulated: bool = False) -> None:
+    """Refuse what does not oscillate in depth as RF does, on rows that are `row` wavelengths apart.
+
+    With `was_demodulated`, the images have had a carrier put back on the caller's word.
+    """
     finite, step = _measured(images)
     if not finite:
         raise ValueError("the images hold NaN or infinity: set such pixels to 0")
@@ -90,12 +91,14 @@ def check_images(images: Images, row: float) -> None:
             "or a B-mode. For baseband IQ images, give their `demodulation_frequency`"
         )
     # An echo turns about twice a wavelength. Noise turns any way, so that its steps cancel.
-    if abs(step) > 0.7 and (turns := np.angle(step) / (2 * np.pi) % 1 / row) > _MOST_TURNS:
+    turns = np.angle(step) / (2 * np.pi) % 1 / row if np.iscomplexobj(images) and abs(step) > 0.7 else 0
+    if turns > 4.5:
         raise ValueError(
-            f"the images do not oscillate in depth as RF does: they seem to hold {turns / 2:.1f} times the "
-            "centre frequency. Check that, and any `demodulation_frequency`. If the phase of complex images "
-            "falls with depth, give their conjugate"
+            "the images do not oscillate in depth as RF does: if their phase falls with depth, give their "
+            "conjugate"
         )
+    if was_demodulated and turns > 3.3:
+        raise ValueError("the images still have their carrier: give a `demodulation_frequency` of 0")
 
 
 def check_complex(images: Images) -> None:

@@ -120,7 +120,8 @@ def enhance(
 
         def before_and_after(block: np.ndarray) -> np.ndarray:
             before = form_images(block[:, waves], acquisition, grid, forming)
-            return np.stack([before, usjax.enhance(before, acquisition, grid, enhancer)], axis=1)
+            after = usjax.enhance(before, acquisition, grid, enhancer, demodulation_frequency=0)
+            return np.stack([before, after], axis=1)
 
         assert recording.transmit_numbers and recording.transmits_in_file
         used = [recording.transmit_numbers[wave] for wave in waves]
