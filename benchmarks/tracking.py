@@ -153,6 +153,8 @@ class Trial(NamedTuple):
     found: list[np.ndarray]
     in_view: np.ndarray
     confidence: np.ndarray
+    wall_confidence: np.ndarray
+    """Without drift, as a wall's strain is judged."""
     border: list[float]
     """How far each tracker leaves the endocardium from the true one at end-systole."""
 
@@ -173,9 +175,10 @@ def trials() -> dict[str, list[Trial]]:
         for size, frames in ("full size", heart.frames), ("112 × 112", small(heart.frames)):
             scale = np.divide(frames.shape[1:], heart.frames.shape[1:])
             nodes = np.clip((truth[0] + 0.5) * scale - 0.5, 0, np.array(frames.shape[1:]) - 1)
-            ours = usjax.track(frames, nodes)
+            twice = np.vstack([nodes, nodes[:wall]])
+            ours = usjax.track(frames, twice, count_drift=np.arange(len(twice)) < len(nodes))
             found = [
-                np.asarray(ours.positions),
+                np.asarray(ours.positions)[:, : len(nodes)],
                 *(follow(frames, nodes) for follow in list(TRACKERS.values())[1:]),
             ]
             millimetres = 1e3 * heart.spacing[0]
@@ -184,14 +187,15 @@ def trials() -> dict[str, list[Trial]]:
                 resample_contour(millimetres * truth[heart.end_systole, wall:], count=999)
             )
             border = [outline.query(x[heart.end_systole, wall:][in_view[wall:]])[0].mean() for x in found]
-            found, trust = [each[:, :wall] for each in found], np.asarray(ours.confidence)[:, :wall]
-            trial = Trial(millimetres * truth[:, :wall], found, in_view[:wall], trust, border)
+            found, trust = [each[:, :wall] for each in found], np.asarray(ours.confidence)
+            trusts = trust[:, :wall], trust[:, -wall:]
+            trial = Trial(millimetres * truth[:, :wall], found, in_view[:wall], *trusts, border)
             groups.setdefault(f"{kind}, {size}", []).append(trial)
     return groups
 
 
 def segment_confidence(trial: Trial) -> np.ndarray:
-    return confidence_at_peak([usjax.Tracks(trial.found[0], trial.confidence)], np.linspace(0, 48, 7))[1]
+    return confidence_at_peak([usjax.Tracks(trial.found[0], trial.wall_confidence)], np.linspace(0, 48, 7))[1]
 
 
 def hearts() -> Iterator[list]:
@@ -210,7 +214,26 @@ def hearts() -> Iterator[list]:
     yield [f"The same, in the {sum(whole)} clips with no segment lost", *misses[whole].max(axis=0).tolist()]
 
 
+def retraced(name: str) -> tuple[float, float]:
+    """In a cine's beats: the mean confidence, and the share of positions that retracing puts within 1%."""
+    cine, confidences, errors = usjax.load_cine(CINES / name), [], []
+    for start, _, end in BEATS[name][0]:
+        frames = cine.frames[start : end + 1]
+        forwards, trust = map(np.asarray, usjax.track(frames, on_tissue(frames[0], cine.trackable)))
+        ends = forwards[-1].clip(0, np.array(frames.shape[1:]) - 1)
+        backwards = np.asarray(usjax.track(frames[::-1], ends).positions)[::-1]
+        # Each direction has half the squared error of their difference.
+        errors += [np.linalg.norm(forwards - forwards[0] - backwards + backwards[0], axis=-1)[1:] / 2**0.5]
+        confidences += [trust[1:]]
+    tolerance = 0.01 * np.ptp(np.argwhere(cine.trackable), axis=0).max()
+    return float(np.concatenate(confidences).mean()), float((np.concatenate(errors) < tolerance).mean())
+
+
 def confidence() -> Iterator[list]:
+    for name in BEATS:
+        mean, share = retraced(name)
+        yield [f"{name}: mean confidence", mean]
+        yield [f"{name}: share that retraces its track", share]
     every = list(itertools.chain(*trials().values()))
     lost = np.concatenate([np.linalg.norm(t.found[0] - t.truth, axis=-1)[1:] > 2 for t in every])
     scores = np.concatenate([t.confidence[1:] for t in every])

@@ -97,20 +97,6 @@ def test_a_segment_in_noise_is_marked_and_given_no_strain(capsys):
         assert (np.isnan(file["segment_strain"][-1]) == (file["segment_confidence"][:] < 0.75)).all()
 
 
-def test_a_nodes_confidence_falls_where_tracking_backwards_contradicts_it(monkeypatch):
-    def straying(frames, nodes, **_):
-        """Sure of every node. But in reverse the first one strays by 1% of the view in each frame."""
-        positions = np.repeat(nodes[None], len(frames), axis=0).astype(float)
-        positions[:, 0, 1] += 1.6 * np.arange(len(frames)) * (len(nodes) == len(NODES))
-        return usjax.Tracks(positions, np.full(positions.shape[:2], 0.95))
-
-    monkeypatch.setattr(usjax, "track", straying)
-    track("short.dcm")
-    with h5py.File("out/tracks.h5") as file:
-        np.testing.assert_allclose(file["confidence"][:, 0], [0.95, *(1 - np.exp([-2, -0.5]))], atol=0.02)
-        np.testing.assert_allclose(file["confidence"][:, 1:], 0.95)
-
-
 def track_with_a_slip(monkeypatch, slips):
     def slipping(frames, nodes, window, search):
         """The true tracks, but in reverse the first three borders of segments slip along the wall."""

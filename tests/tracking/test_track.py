@@ -10,6 +10,9 @@ from skimage.feature import match_template
 import usjax
 from tests.rounding import rounded
 from tests.tracking.scenes import NODES, endocardium, moving, screen, shifted_iq, speckle
+from usjax.tracking.beats import lattice
+from usjax.tracking.canvas import Canvas
+from usjax.tracking.confidence import chance_despite_drift
 
 
 def errors(tracks, truth):
@@ -230,3 +233,27 @@ def test_new_data_of_the_same_shape_compiles_nothing(caplog):
         run(moving(3, seed=1)[0][[0, 0, 2]], np.pad(everywhere[:40, :56], 60), wider)
         jax.jit(lambda x: x + 1)(0)  # To show that a compilation would be seen.
     assert caplog.text.count("Compiling") == 1, caplog.text
+
+
+def test_confidence_falls_with_the_distance_that_fading_speckle_has_travelled():
+    """Steps of 2 px at a correlation of 0.75 make a walk of √n px, and the view's 1% is 3.6 px."""
+    canvas, steps = Canvas.around(np.ones((360, 100), bool)), np.arange(65.0)
+    moved = np.stack([np.c_[2 * steps, 0 * steps]] * 2 + [np.zeros((65, 2))], axis=1)
+    chance = chance_despite_drift(
+        moved / canvas.step, np.full((64, 3), 0.75), np.tile([0.0, 1, 0], (64, 1)), canvas
+    )
+    np.testing.assert_allclose(chance[[3, 15, 63], 0], [8 / 9, 1 / 2, 1 / 9], rtol=1e-5)
+    assert (chance[:, 1:] == 1).all()  # One still matches the first frame, and the other has not moved.
+
+
+def test_confidence_in_a_real_beat_is_the_share_of_nodes_that_retrace_their_tracks(sample_data):
+    cine = usjax.load_cine(sample_data / "cines/apical_long_axis.mp4")
+    frames, nodes = cine.frames[23:47], lattice(cine.trackable)
+    nodes = nodes[ndimage.gaussian_filter(frames[0], 4)[tuple(nodes.T.astype(int))] > 40]
+    forwards, confidence = map(np.asarray, usjax.track(frames, nodes, sector=cine.trackable))
+    ends = forwards[-1].clip(0, np.array(frames.shape[1:]) - 1)
+    backwards = np.asarray(usjax.track(frames[::-1], ends, sector=cine.trackable).positions)[::-1]
+    # Each direction has half the squared error of their difference.
+    error = np.linalg.norm((forwards - forwards[0]) - (backwards - backwards[0]), axis=-1) / 2**0.5
+    is_near = error < 0.01 * np.ptp(np.argwhere(cine.trackable), axis=0).max()
+    assert is_near.mean() < 0.8 and confidence.mean() == pytest.approx(is_near.mean(), abs=0.08)

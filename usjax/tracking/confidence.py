@@ -1,10 +1,10 @@
-"""Factors from 1 to 0 that lower the network's confidence where there is no tissue to be right about."""
+"""What lowers the network's confidence: drift, and places with no tissue to be right about."""
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from usjax._core.pytree import is_concrete, namespace
 from usjax._core.units import Values
@@ -15,6 +15,7 @@ from usjax.tracking.registration import sample
 
 _FAINTEST = 0.003  # Local contrast, over the grey range, below which confidence is scaled down.
 _FROZEN = 0.03  # Likewise local change, over the mean change.
+_DRIFT = 0.9  # Fitted to true errors in simulation, and to how far real tracks fail to retrace themselves.
 _PERSISTENCE = 10  # In frames. No scanner's averaging makes noise last longer.
 
 
@@ -38,18 +39,30 @@ def has_lasting_echoes(steps: Step) -> ArrayLike:
     return namespace(best).clip((best - 0.15) / 0.2, 0, 1)
 
 
-def chance_from_retracing(
-    forwards: Float[np.ndarray, "frame node 2"],
-    backwards: Float[np.ndarray, "frame node 2"],
-    view: Bool[np.ndarray, "row column"],
-) -> Float[np.ndarray, "frame node"]:
-    """The chance that a node is within 1% of the view's size, from its tracks in both directions of time.
+def correlations(step: Step) -> Float[Array, "2 row column"]:
+    """Of each cell's speckle with that of the frame before, and with that of the first."""
+    indices = np.array([correlation_feature(MEDIUM, against) for against in (LAST, FIRST)])
+    return (step.features[indices].astype(jnp.float32) + 1) / 2
 
-    They are two measurements of one displacement, so each has half the squared error of their difference.
+
+def chance_despite_drift(
+    moved: Float[Values, "frame node 2"],
+    with_last: Float[Values, "step node"],
+    with_first: Float[Values, "step node"],
+    canvas: Canvas,
+) -> Float[Values, "step node"]:
+    """The chance that a node has drifted by under 1% of the view's size. `moved` is in the canvas's pixels.
+
+    Speckle that decorrelates does not quite move with its tissue. So each step adds an error in proportion to
+    its length, and these add up as a random walk, except as far as the first frame still matches. The network
+    has not learned this, because simulated speckle follows its tissue better than real speckle does.
     """
-    tolerance = 0.01 * max(np.ptp(np.flatnonzero(view.any(axis))) + 1 for axis in (0, 1))
-    apart = (forwards - forwards[0]) - (backwards - backwards[0])
-    return -np.expm1(-2 * tolerance**2 / ((apart**2).sum(axis=-1) + 1e-12))
+    xp = namespace(moved)
+    squares = (xp.diff(moved, axis=0) ** 2).sum(axis=-1)
+    walk = xp.sqrt((squares * xp.clip(1 - with_last, 0, 1)).cumsum(axis=0))
+    median = _DRIFT * walk * xp.clip(1 - with_first, 0, 1)
+    tolerance = 0.01 * max(np.ptp(np.flatnonzero(canvas.mask.any(axis))) + 1 for axis in (0, 1)) / canvas.step
+    return 1 / (1 + (median / np.float32(tolerance)) ** 3)
 
 
 def shows_echoes(frames: Values, canvas: Canvas, cells: Values) -> Float[Values, " node"]:

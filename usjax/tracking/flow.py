@@ -14,7 +14,13 @@ from usjax._core.shipped import shipped_arrays
 from usjax._core.units import Values
 from usjax.tracking import fusion
 from usjax.tracking.canvas import GRID, Canvas
-from usjax.tracking.confidence import has_lasting_echoes, shows_echoes, support
+from usjax.tracking.confidence import (
+    chance_despite_drift,
+    correlations,
+    has_lasting_echoes,
+    shows_echoes,
+    support,
+)
 from usjax.tracking.evidence import MODES, Clip, Step, gather
 from usjax.tracking.fusion import Equations, Tissue, Weights
 from usjax.tracking.kernels import kernel
@@ -33,6 +39,7 @@ def follow(
     nodes: Shaped[Values, "node 2"],
     mask: Bool[np.ndarray, "row column"],
     smoothness: float,
+    count_drift: Bool[np.ndarray, " node"],
     *,
     on_host: bool = False,
 ) -> tuple[Float[Array, "frame node 2"], Float[Array, "frame node"]]:
@@ -65,8 +72,10 @@ def follow(
     found = over_frames(read, start, (steps, rough.textures, rough.shades))[1]
     xp = namespace(found)
     moved = xp.pad(found[:, :2].swapaxes(1, 2), ((1, 0), (0, 0), (0, 0)))
+    undrifted = chance_despite_drift(moved, found[:, 3], found[:, 4], canvas)
+    chance = xp.minimum(found[:, 2], xp.where(count_drift[None], undrifted, 1))
     confidence = xp.pad(
-        found[:, 2] * (shows_echoes(frames, canvas, cells) * has_lasting_echoes(steps))[None],
+        chance * (shows_echoes(frames, canvas, cells) * has_lasting_echoes(steps))[None],
         ((1, 0), (0, 0)),
         constant_values=1,
     )
@@ -87,7 +96,8 @@ def _finish(
     weights: Weights, clip: Clip, tissue: Tissue, change: Array, step: Step, smoothness: Array
 ) -> Array:
     moved, odds = fusion.finish(weights, clip, tissue, change, step, _LAST_MATCH * smoothness)
-    return jnp.concatenate([moved, (jax.nn.sigmoid(odds) * support(clip, step, moved))[None]])
+    confidence = jax.nn.sigmoid(odds) * support(clip, step, moved)
+    return jnp.concatenate([moved, confidence[None], correlations(step)])
 
 
 @kernel

@@ -47,6 +47,7 @@ def track(
     window: int = 25,
     search: int = 12,
     wavelength: float | None = None,
+    count_drift: bool | ArrayInput = True,
 ) -> Tracks:
     """Follow points of the first frame through the rest. The clip need not end where it began.
 
@@ -62,6 +63,8 @@ def track(
         window: The side of a block, in pixels, for block matching.
         search: How far a block may move in one frame, in pixels.
         wavelength: In rows, for IQ images at baseband. Otherwise it is measured from the images.
+        count_drift: Whether drift lowers the flow's confidence, for all nodes or for each. To judge a wall's
+            strain, leave it out: neighbouring points share their drift, so it hardly changes their distance.
     """
     frames = checked_frames(frames, SMALLEST)
     if len(frames) < 2:
@@ -75,6 +78,10 @@ def track(
     smoothness = positive("smoothness", smoothness)
     wavelength = None if wavelength is None else positive("wavelength", wavelength)
     window, search = whole("window", window, 3, MAX_BLOCK), whole("search", search, 1, MAX_BLOCK)
+    drifting = np.asarray(count_drift, bool)
+    if drifting.shape not in {(), (len(nodes),)}:
+        raise ValueError(f"count_drift must be one flag, or one for each node, not of shape {drifting.shape}")
+    drifting = np.broadcast_to(drifting, len(nodes))
 
     def in_grey(
         frames: Values, nodes: Values, mask: np.ndarray | None, on_host: bool = False
@@ -83,7 +90,7 @@ def track(
             positions, scores = match_blocks(frames, nodes.astype(np.float32), window, search)
             return jnp.asarray(positions), jnp.asarray(scores)
         mask, outside = _view(frames, nodes, sector) if mask is None else (mask, None)
-        positions, confidence = follow(frames, nodes, mask, smoothness, on_host=on_host)
+        positions, confidence = follow(frames, nodes, mask, smoothness, drifting, on_host=on_host)
         if outside is not None and outside.any():  # There, what stands still is taken for a menu.
             xp = np if is_concrete(positions) else jnp
             moved = xp.linalg.norm(xp.asarray(positions) - nodes[None], axis=-1).max(axis=0)

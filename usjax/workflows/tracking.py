@@ -16,7 +16,6 @@ from usjax.io.outputs import tracks as tables
 from usjax.plots import overlays
 from usjax.plots import tracks as pictures
 from usjax.tracking.beats import end_diastoles, end_diastoles_of_part, lattice, turns_back
-from usjax.tracking.confidence import chance_from_retracing
 from usjax.tracking.motion import Motion
 from usjax.tracking.privacy import is_surely_rf
 from usjax.workflows.cines import excerpt, read_cine, scattered_nodes
@@ -111,10 +110,17 @@ def measure_motion(
     """Track `nodes` and any `wall`, and find the beats. `cine` has the `chosen` frames of the `whole`."""
     whole = cine if whole is None else whole
 
-    def follow(frames: np.ndarray, points: np.ndarray, method: str = method) -> usjax.Tracks:
+    def follow(frames: np.ndarray, points: np.ndarray, method: str = method, free: int = 0) -> usjax.Tracks:
+        """Drift lowers the confidence of the first `free` points. A wall is judged by retracing instead."""
         points = np.clip(points, 0, np.array(frames.shape[1:]) - 1)  # A wall may have left the view.
         return usjax.track(
-            frames, points, sector=cine.trackable, rf=cine.rf, method=method, smoothness=smoothness
+            frames,
+            points,
+            sector=cine.trackable,
+            rf=cine.rf,
+            method=method,
+            smoothness=smoothness,
+            count_drift=np.arange(len(points)) < free,
         )
 
     def follow_back(frames: np.ndarray, positions: Values) -> np.ndarray:
@@ -122,7 +128,7 @@ def measure_motion(
 
     def follow_together(*groups: np.ndarray, method: str) -> list[usjax.Tracks]:
         borders = np.cumsum([len(group) for group in groups[:-1]])
-        tracks = follow(cine.frames, np.concatenate(groups), method)
+        tracks = follow(cine.frames, np.concatenate(groups), method, free=len(groups[0]))
         return list(map(usjax.Tracks, *(np.split(np.asarray(each), borders, axis=1) for each in tracks)))
 
     # The flow always finds the beats. It follows all the tissue anyway, so the lattice costs it little.
@@ -138,10 +144,6 @@ def measure_motion(
         ends = ends if in_context is None else in_context
     if method != "flow":
         scattered, along = follow_together(nodes, contour, method=method)
-    else:  # The flow's own confidence was learned from simulations, and is optimistic in real tissue.
-        forwards = np.asarray(scattered.positions)
-        chance = chance_from_retracing(forwards, follow_back(cine.frames, forwards), cine.trackable)
-        scattered = usjax.Tracks(forwards, np.minimum(scattered.confidence, chance.astype(np.float32)))
     motion = Motion.of(
         scattered,
         frames=chosen,
