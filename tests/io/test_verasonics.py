@@ -11,6 +11,7 @@ from tests.io.workspaces import MHZ, POINTS, WAVELENGTH, Script
 from usjax import workflows
 from usjax.io import FileError
 from usjax.io.channels.readers.verasonics.wiring import share_in_order
+from usjax.workflows.flow_ensembles import schedule
 from usjax.workflows.options import RecordingOptions
 from usjax.workflows.recordings import reading_notes
 
@@ -196,6 +197,18 @@ def test_each_line_may_repeat_before_the_next_and_the_last_wait_be_missing(load)
     assert_hears(recording.channels[4], script, [1, 2])
     np.testing.assert_allclose(recording.times, 1e-4 * np.r_[0:3, 6:9])
     assert "pause between ensembles" in recording.notes
+
+
+def test_doppler_never_filters_across_a_pause_of_unknown_length(tmp_path):
+    script = Script()
+    tx = script.transmit(0)
+    for wait in [250.0] * 7 + [None]:
+        script.acquire(tx, wait=wait)
+    path = writers.save_mat(tmp_path / "a.mat", script.run(pages=2), "5")
+    with pytest.raises(FileError, match="an `ensemble` that fits between the pauses"):
+        workflows.doppler(path, tmp_path / "flow.h5")
+    plan = schedule(16, usjax.load(path).times, workflows.DopplerOptions(ensemble=8))
+    assert plan.starts.tolist() == [[0], [8]] and plan.frame_rate == pytest.approx(4000)
 
 
 def test_buffers_are_parts_and_share_one_clock(load):

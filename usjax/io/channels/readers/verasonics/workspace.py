@@ -43,9 +43,11 @@ class Part:
         if untimed or not period:
             if len(starts) == 1:
                 return None, {}
-            # An ensemble's own rate is still known, and Doppler needs it.
-            period = max(period + untimed * np.diff(within).min(), within[-1] + np.diff(within).min())
-            notes = {"pause between ensembles": "none, where no timeToNextAcq sets one"}
+            # An ensemble's own rate is still known, and Doppler needs it. The times must show a pause, or a
+            # clutter filter would run across it.
+            step = np.diff(within).min()
+            period = max(period + untimed * step, within[-1] + 2 * step)
+            notes = {"pause between ensembles": "the shortest that shows, since no timeToNextAcq sets it"}
         return (period * np.arange(pages)[:, None] + within).ravel(), notes
 
 
