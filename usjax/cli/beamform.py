@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from usjax import workflows
-from usjax.cli.forms import LOCATION, File
+from usjax.cli.forms import LOCATION, File, out_help
 from usjax.cli.progress import progress
 from usjax.cli.text import say, say_note
 from usjax.workflows.options import BeamformerOptions, DynamicRange, GridOptions, RecordingOptions
@@ -19,8 +19,7 @@ def beamform(
             "--out",
             "-o",
             metavar=LOCATION,
-            help="The file to write: .h5, .uff, .png, .pdf, .svg, .mp4 or .gif. Repeat it for several. "
-            "If none is a picture, a PNG of the first frame is written too.",
+            help=out_help(".h5, .uff, .png, .pdf, .svg, .mp4 or .gif"),
         ),
     ],
     reading: RecordingOptions,

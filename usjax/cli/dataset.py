@@ -13,7 +13,7 @@ from usjax.cli.progress import progress
 from usjax.cli.text import print_table, say
 from usjax.workflows.options import DataDir, DatasetFormat, ProcessingOptions, Settings
 
-Name = Annotated[str, Argument(help="Such as simulated_rf/demo. `usjax dataset list` gives the names.")]
+Name = Annotated[str, Argument(help="A dataset, such as simulated_rf/demo. See `usjax dataset list`.")]
 
 app = Typer(help="Build training data, and look at it.", rich_markup_mode=None)
 

@@ -5,13 +5,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from usjax import workflows
-from usjax.cli.forms import LOCATION
+from usjax.cli.forms import LOCATION, out_help
 from usjax.cli.progress import progress
 from usjax.cli.text import say, say_note
 from usjax.workflows.flow_options import DopplerOptions
 from usjax.workflows.options import BeamformerOptions, DynamicRange, GridOptions, RecordingOptions
 
-_OUT = "A .h5, .png, .pdf, .svg, .mp4 or .gif. Repeat it. With no picture, a PNG is added."
+_OUT = out_help(".h5, .png, .pdf, .svg, .mp4 or .gif")
 
 
 def doppler(

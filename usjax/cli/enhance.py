@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from usjax import workflows
-from usjax.cli.forms import LOCATION, NETWORK, File
+from usjax.cli.forms import LOCATION, NETWORK, File, out_help
 from usjax.cli.progress import progress
 from usjax.cli.text import say, say_note
 from usjax.workflows.options import DynamicRange, GridOptions, ProcessingOptions, RecordingOptions
@@ -19,7 +19,7 @@ def enhance(
             "--out",
             "-o",
             metavar=LOCATION,
-            help="A .h5, .png, .pdf or .svg. Repeat it. With no picture, a PNG is added.",
+            help=out_help(".h5, .png, .pdf or .svg"),
         ),
     ],
     reading: RecordingOptions,
@@ -30,11 +30,14 @@ def enhance(
         Option(metavar="DIR", help="A trained run, or its model.h5, in place of the shipped weights."),
     ] = None,
     network: Annotated[
-        str | None, Option(metavar=NETWORK, help="The model's network, if it is your own.")
+        str | None, Option(metavar=NETWORK, help="The network of --model, if it is your own.")
     ] = None,
     dynamic_range: DynamicRange = 60.0,
 ) -> None:
-    """Form the image of the plane wave nearest 0°, or the sum of those in --transmits, and enhance it."""
+    """Make the image of one plane wave look like the compound of many.
+
+    It beamforms the wave nearest 0°, or the sum of those in --transmits, and enhances that image.
+    """
     with progress() as show:
         done = workflows.enhance(
             file,

@@ -12,8 +12,12 @@ File = Annotated[str, Argument(metavar="FILE", help="A file of channel data.")]
 LOCATION, NETWORK = "PATH|URL", "NAME|MODULE:CLASS"
 NetworkToTrain = Annotated[
     str | None,
-    Option(metavar=NETWORK, help="bands, lobenet, unet, specklednet, or your Flax module, as mynets:Net."),
+    Option(metavar=NETWORK, help="bands, lobenet, unet, specklednet, or your own Flax module: mynets:Net."),
 ]
+
+
+def out_help(suffixes: str) -> str:
+    return f"The file to write: {suffixes}. Repeat it for several. If none is a picture, a PNG is added."
 
 
 class Form(NamedTuple):

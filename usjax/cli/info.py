@@ -1,9 +1,14 @@
 """`usjax info`."""
 
+from typing import Annotated
+
+from typer import Argument
+
 from usjax import workflows
-from usjax.cli.forms import File
 from usjax.cli.text import print_table, say
 from usjax.workflows.options import RecordingOptions
+
+File = Annotated[str, Argument(metavar="FILE", help="Channel data, a cine, or the .h5 of `usjax doppler`.")]
 
 
 def info(file: File, reading: RecordingOptions) -> None:

@@ -22,7 +22,10 @@ def search(
     recipe: SpeckleRecipe,
     workdir: Annotated[str, Option(metavar="DIR", help="The search's folder.")] = "runs/search",
     main: Annotated[
-        list[str] | None, Option(help="A main path to try. By default three, four and five.")
+        list[str] | None,
+        Option(
+            help="A layout of the main path, from the paper's Table 2: three, four or five. By default, all."
+        ),
     ] = None,
     width: Annotated[
         Numbers,
@@ -35,7 +38,9 @@ def search(
         Numbers, Option(min=2, help="A number of layers for the complementary path. By default 2, 4 and 6.")
     ] = None,
 ) -> None:
-    """Search for SpeckleDNet's layers in stages, by AUPRC, as Shiri et al. do. Run it again to resume.
+    """Search in stages for SpeckleDNet's best layers.
+
+    As in Shiri et al. (2022), networks are compared by their validation AUPRC. Run it again to resume.
 
     Repeat --main, --width, --size and --layers to replace the paper's candidates.
     """
@@ -78,7 +83,9 @@ def nodes(
         Option(min=1, help="A number of nodes to try. May be repeated. By default 10, 15, 20, 25 and 30."),
     ] = None,
     hearts: Annotated[int, Option(min=1, help="The number of hearts to simulate.")] = 12,
-    difficulty: Annotated[float, Option(min=0, max=1, help="From 0, a clear view, to 1, a poor one.")] = 1.0,
+    difficulty: Annotated[
+        float, Option(min=0, max=1, help="The hearts' image quality: 0 is clear, and 1 is poor.")
+    ] = 1.0,
     distance: Annotated[float, Option(min=1, help="The least distance between nodes, in pixels.")] = 8.0,
     model: Annotated[
         str | None, Option(metavar="DIR", help="A SpeckleDNet run, to use in place of the shipped weights.")

@@ -21,7 +21,8 @@ def track(
     points: NodeOptions,
     method: TrackingMethod = "flow",
     smoothness: Annotated[
-        float, Option(min=0.001, max=1000, help="Of the flow. Lower it for small, sharp motion.")
+        float,
+        Option(min=0.001, max=1000, help="How smooth the optical flow is. Lower it for small, sharp motion."),
     ] = 1.0,
 ) -> None:
     """Track speckle through a cine, and measure strain. For research: not a medical device."""

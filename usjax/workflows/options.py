@@ -31,24 +31,36 @@ Settings = Annotated[
 Steps = Annotated[int | None, Help("Train up to this step.", min=1)]
 StartFrom = Annotated[
     PathLike | None,
-    Help("Start from the best weights of this run, or with `shipped`, from those in usjax.", form="location"),
+    Help(
+        "A run whose best weights to start from, or `shipped` for those that come with usjax.",
+        form="location",
+    ),
 ]
 DataDir = Annotated[
     PathLike | None,
     Help("Where datasets are kept: $TFDS_DATA_DIR or ~/tensorflow_datasets by default.", form="location"),
 ]
-DemoNetwork = Annotated[Literal["bands", "unet"], Help("The default band-gain network, or a small U-Net.")]
+DemoNetwork = Annotated[
+    Literal["bands", "unet"], Help("The enhancer to train: a small band-gain network, or a small U-Net.")
+]
 DynamicRange = Annotated[float, Help("The dynamic range of the pictures.", "DB", min=1)]
 PhantomKind = Annotated[
     Literal["random", "tissue", "uniform", "points", "vessel"] | None,
-    Help("Random inclusions (the default), layers and vessels, plain speckle, points, or blood flow."),
+    Help(
+        "random (the default) has inclusions, tissue has layers and vessels, uniform is plain speckle, "
+        "points has point targets, and vessel has flowing blood."
+    ),
 ]
 PhysicsKind = Annotated[
     Literal["ideal", "waves", "random"],
-    Help("waves adds spreading and edge waves. random also adds aberration, reverberation and noise."),
+    Help(
+        "ideal is the transpose of beamforming. waves adds geometric spreading and the array's edge waves. "
+        "random also adds aberration, reverberation and noise."
+    ),
 ]
 DatasetFormat = Annotated[
-    Literal["array_record", "tfrecord"], Help("tfrecord adds a copy for tfds.load.", flag="--format")
+    Literal["array_record", "tfrecord"],
+    Help("tfrecord also writes a TFRecord copy, for tfds.load.", flag="--format"),
 ]
 
 
@@ -69,7 +81,9 @@ class RecordingOptions(Options):
         PathLike | None,
         Help("A TOML descriptor that says where the data is in a file of unknown layout.", form="location"),
     ] = None
-    part: Annotated[str | None, Help("Which recording, if the file holds several.")] = None
+    part: Annotated[
+        str | None, Help("Which recording to read, if the file holds several. `usjax info` lists them.")
+    ] = None
     frames: Annotated[Selection | None, Help(f"The frames to use, {SELECTION}", form="selection")] = None
     transmits: Annotated[
         Selection | None, Help("The transmits to use, written as for --frames.", form="selection")
@@ -94,7 +108,10 @@ class RecordingOptions(Options):
             "S",
         ),
     ] = None
-    pulse_delay: Annotated[float | None, Help("How long after its travel time an echo peaks.", "S")] = None
+    pulse_delay: Annotated[
+        float | None,
+        Help("How long after its geometric travel time an echo peaks, owing to the pulse and the lens.", "S"),
+    ] = None
     pitch: Annotated[float | None, Help("The distance between elements.", "M")] = None
     angles_deg: Annotated[
         Sequence[float] | None, Help("The steering angle of each plane wave.", "A,B,...", "numbers")
@@ -230,10 +247,17 @@ class BeamformerOptions(ProcessingOptions):
 
     beamformer: Annotated[
         Literal["das", "coherence-factor", "dmas", "minimum-variance", "least-squares"],
-        Help("Delay-and-sum, an adaptive method, or the regularised inverse."),
+        Help(
+            "das is delay-and-sum, and least-squares is the regularised inverse. The other three are "
+            "adaptive: dmas is delay-multiply-and-sum."
+        ),
     ] = "das"
     method: Annotated[
-        Literal["auto", "das", "spectral"], Help("How to compute delay-and-sum. spectral is f-k migration.")
+        Literal["auto", "das", "spectral"],
+        Help(
+            "How to compute the delay-and-sum image: das directly, spectral by f-k (Stolt) migration, "
+            "and auto by whichever is faster."
+        ),
     ] = "auto"
 
     def __post_init__(self) -> None:
@@ -258,7 +282,7 @@ class ROIOptions(Options):
     """
 
     phantom: Annotated[
-        PathLike | None, Help("A PICMUS phantom file, for all its targets.", form="location")
+        PathLike | None, Help("A PICMUS phantom file. All its targets are measured.", form="location")
     ] = None
     lesion_mm: Annotated[
         Rows | None, Help("A circular ROI for contrast, CNR and gCNR. May be repeated.", "X,Z,RADIUS", "rows")
@@ -320,17 +344,21 @@ class Recipe(Options):
     preset: Annotated[
         Literal["demo", "enhancer", "like", "lobenet", "unet", "paper", "speckle", "speckle-paper"] | None,
         Help(
-            "The settings to start from: by default demo. demo trains band gains, lobenet, enhancer and "
-            "like LobeNet, unet and paper the U-Net, and speckle and speckle-paper SpeckleDNet."
+            "The settings to start from. Each trains one network. Band gains: demo (the default). LobeNet: "
+            "lobenet, enhancer, like. The U-Net: unet, paper. SpeckleDNet: speckle, speckle-paper."
         ),
     ] = None
     config_file: ConfigFile = None
     settings: Settings = None
     steps: Steps = None
-    seed: Annotated[int | None, Help("For the initial weights, the shuffling and the crops.", min=0)] = None
+    seed: Annotated[
+        int | None, Help("The random seed for the initial weights, the shuffling and the crops.", min=0)
+    ] = None
     checkpoint_every: Annotated[int | None, Help("The number of steps between checkpoints.", min=1)] = None
     start_from: StartFrom = None
-    dataset: Annotated[str | None, Help("Such as simulated_rf/demo. It is built if it is missing.")] = None
+    dataset: Annotated[
+        str | None, Help("The dataset to train on, such as simulated_rf/demo. It is built if it is missing.")
+    ] = None
     data_dir: DataDir = None
 
 
@@ -355,7 +383,7 @@ class Cluster(Options):
 
     distributed: Annotated[bool, Help("Join the other hosts of a Slurm, MPI, Kubernetes or TPU job.")] = False
     coordinator: Annotated[
-        str | None, Help("Without such a job: the address at which host 0 listens.", "ADDRESS:PORT")
+        str | None, Help("In place of --distributed: the address at which host 0 listens.", "ADDRESS:PORT")
     ] = None
     hosts: Annotated[int | None, Help("With --coordinator: how many processes train.", min=1)] = None
     host: Annotated[int | None, Help("With --coordinator: this process's number, from 0.", min=0)] = None
