@@ -13,7 +13,7 @@ from tests.rounding import rounded
 from usjax.cli import main
 from usjax.evaluation.nodes import summarize_nodes
 from usjax.node_selection import SHIPPED, trackability_map
-from usjax.simulation import Scanner, Ventricle, simulate_heart
+from usjax.simulation import Scanner, Ventricle, hazy_heart, simulate_heart
 from usjax.tracking.trackability import spread
 
 
@@ -65,10 +65,27 @@ def test_nodes_are_spread_in_the_mask_and_repeated_frames_change_nothing(heart):
     )
 
 
+def test_nodes_avoid_stationary_clutter_that_lies_over_a_moving_wall():
+    """Ranked by the network and the way back alone, 11 of these 30 stay behind on the clutter."""
+    heart = hazy_heart(9002)
+    nodes = usjax.select_nodes(heart.frames, 30, heart.myocardium)
+    tracks = heart.positions(nodes), usjax.track(heart.frames, nodes, method="block_matching").positions
+    true, found = (np.linalg.norm(each[1:] - nodes[None], axis=-1).mean(axis=0) for each in tracks)
+    assert np.sum((true * heart.spacing[0] > 1e-3) & (found < true / 3)) <= 2
+
+
 def test_one_frame_falls_back_on_corners_and_a_small_mask_gives_what_fits(heart):
     mask = np.zeros((240, 300), bool)
     mask[100, 100:112] = True
     assert 1 <= len(usjax.select_nodes(heart.frames[:1], 5, mask)) <= 2
+
+
+@pytest.mark.parametrize("shape", [(2, 12, 12), (3, 40, 200)])
+def test_a_mask_needs_no_sector_around_it(shape):
+    frames = np.zeros(shape, np.uint8)
+    frames[:, 3:9, 3:9] = np.random.default_rng(0).integers(1, 256, (shape[0], 6, 6))
+    nodes = usjax.select_nodes(frames, 1, frames[0] > 0)
+    assert frames[0][*nodes.astype(int).T].all() and len(nodes) == 1
 
 
 def test_nodes_in_iq_images_keep_to_the_speckle_that_lasts():

@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import Bool, Float, PyTree, UInt8
 from scipy import ndimage, special
 
 from usjax._core.arguments import ArrayInput, static_array, static_number, whole
@@ -16,7 +16,7 @@ from usjax._core.shipped import WEIGHTS
 from usjax.io.locations import PathLike
 from usjax.io.models import Classifier, load_classifier
 from usjax.models import SpeckleDNet
-from usjax.tracking import find_trackable
+from usjax.tracking import find_trackable, track
 from usjax.tracking.blocks import match_blocks
 from usjax.tracking.checks import checked_frames, checked_mask
 from usjax.tracking.radiofrequency import as_bmode, is_radiofrequency
@@ -50,7 +50,7 @@ def trackability_map(
     frames, mask, window = _checked(frames, mask, window)
     if is_radiofrequency(frames):
         raise ValueError("these are RF or IQ images: map their B-mode, from `usjax.bmode`")
-    classifier, (clip, mask) = _classifier(model), _prepared(frames, mask, window)
+    classifier, (clip, mask, _) = _classifier(model), _prepared(frames, mask, window)
     if len(clip) < 2:
         raise ValueError("trackability needs two frames that differ: for one, use corner strength")
     return np.where(mask, special.expit(_logit_map(classifier, clip, mask, window)), 0)
@@ -69,8 +69,8 @@ def select_nodes(
 ) -> Float[np.ndarray, "node 2"]:
     """The `(row, column)` points of frame 0 whose speckle is best to track, best first.
 
-    The peaks of the trackability map make a shortlist. Each is followed through about a beat and back, and
-    ranked by the network's scores along its way and by how well the way back retraces it.
+    The peaks of the trackability map make a shortlist. Block matching follows each through about a beat, and
+    they are ranked by the network's scores along the way and by how far that track can be trusted.
     If no frame differs from the first, corner strength stands in.
 
     Args:
@@ -97,10 +97,12 @@ def select_nodes(
         inner = np.pad(np.ones(shape - 2 * margin, bool), margin)
         distance = _spacing(inner, count) if mask is None and distance is None else distance
         mask = inner if mask is None else bmode.resample(mask)
-        grey = bmode.frames
-        nodes = select_nodes(grey, count, mask, rf=False, distance=distance, window=window, model=model)
+        grey, view = bmode.frames, np.ones(shape, bool)
+        nodes = select_nodes(
+            grey, count, mask, sector=view, rf=False, distance=distance, window=window, model=model
+        )
         return bmode.to_images(nodes).astype(np.float32)
-    classifier, (clip, area) = _classifier(model), _prepared(frames, mask, window, sector)
+    classifier, (clip, area, sector) = _classifier(model), _prepared(frames, mask, window, sector)
     if distance is None:
         distance = _spacing(area, count) if mask is None else LEAST_DISTANCE
     points = np.argwhere(area)
@@ -110,13 +112,33 @@ def select_nodes(
     shortlist = spread(points, mapped, max(3 * count, LEAST_SHORTLIST), distance)
     nodes = points[shortlist].astype(np.float32)
     paths = np.asarray(match_blocks(clip, nodes, window + 1, window // 2)[0])
-    back = match_blocks(clip[::-1], paths[-1], window + 1, window // 2)[0]
-    stray = np.linalg.norm(paths - back[::-1], axis=-1).mean(axis=0)
     steps = np.unique(np.linspace(0, len(clip) - 2, SCORED_STEPS).round().astype(int))
     logits = [_logits(classifier, clip[step], clip[step + 1], paths[step], window) for step in steps]
     # One bad step loses a node, however good the rest. Below 2% a step, the risk tells little more.
     risk = 0.02 - special.log_expit([mapped[shortlist], *logits]).mean(axis=0)
-    return nodes[np.argsort(risk * (1 + stray) ** 2, kind="stable")[:count]]
+    return nodes[np.argsort(risk * _distrust(clip, paths, window, sector), kind="stable")[:count]]
+
+
+def _distrust(
+    clip: UInt8[np.ndarray, "frame row column"],
+    paths: Float[np.ndarray, "frame node 2"],
+    window: int,
+    sector: Bool[np.ndarray, "row column"] | None,
+) -> Float[np.ndarray, " node"]:
+    """1 for a track of blocks that the way back retraces and the optical flow confirms, and otherwise more.
+
+    A block on stationary clutter matches itself in every frame and in both directions. The flow also compares
+    frames with the clip's mean picture removed, so it shows that the tissue there has moved on. The powers
+    were chosen on simulated hearts with seeds from 100 to 111.
+    """
+
+    def apart(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(one - other, axis=-1).mean(axis=0)
+
+    back = np.asarray(match_blocks(clip[::-1], paths[-1], window + 1, window // 2)[0])[::-1]
+    flow = np.asarray(track(clip, paths[0], sector=sector, rf=False).positions)
+    lag = np.maximum((1 + apart(flow, paths[:1])) / (1 + apart(paths, paths[:1])), 1)
+    return (1 + apart(paths, back)) ** 2 * (1 + apart(paths, flow)) ** 3 * lag**4
 
 
 def _checked(
@@ -128,8 +150,8 @@ def _checked(
 
 def _prepared(
     frames: np.ndarray, mask: np.ndarray | None, window: int, sector: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The first distinct frames in 8 bits, and the mask."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """The first distinct frames in 8 bits, the mask, and the sector if it was given or had to be found."""
     clip = eight_bit(frames[: 2 * FOLLOWED_STEPS])
     if mask is None:
         # The sector's edge, and text, match themselves perfectly. Keep them out of the window.
@@ -137,7 +159,7 @@ def _prepared(
         mask = ndimage.minimum_filter(sector, window + 1, mode="constant")
         if not mask.any():
             raise ValueError("found no sector of echoes that is wider than the window: give a mask")
-    return clip[distinct_frames(clip, mask)[: FOLLOWED_STEPS + 1]], mask
+    return clip[distinct_frames(clip, mask)[: FOLLOWED_STEPS + 1]], mask, sector
 
 
 def _spacing(area: np.ndarray, count: int) -> float:
