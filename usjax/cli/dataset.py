@@ -66,7 +66,7 @@ def build(
 @app.command("list")
 @command
 def list_datasets(data_dir: DataDir = None) -> None:
-    """List the datasets that can be built, and each version that is stored."""
+    """List the datasets that can be built, and those that are stored."""
     found = workflows.list_datasets(data_dir)
     rows = [("Dataset", "Version", "Stored", "")]
     for entry in found.entries:
@@ -87,7 +87,10 @@ def show(
     ] = None,
     count: Annotated[int, Option(min=1, max=48, help="How many pairs to draw.")] = 9,
 ) -> None:
-    """Draw a contact sheet of a dataset of RF pairs, and print their number and echogenicity."""
+    """Draw a contact sheet of a dataset of RF pairs.
+
+    It also prints their number and echogenicity.
+    """
     found = workflows.show_dataset(name, data_dir=data_dir, out=out, count=count)
     say(f"{found.dataset.folder}: {_contents(found.dataset)}")
     if found.maps is not None:

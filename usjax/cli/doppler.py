@@ -23,7 +23,7 @@ def doppler(
     processing: BeamformerOptions,
     dynamic_range: DynamicRange = 60.0,
 ) -> None:
-    """Map blood flow: colour and power Doppler, vector flow and spectrograms."""
+    """Map blood flow: colour, power, vector and spectral Doppler."""
     with progress() as show:
         done = workflows.doppler(
             file,

@@ -34,7 +34,7 @@ def enhance(
     ] = None,
     dynamic_range: DynamicRange = 60.0,
 ) -> None:
-    """Make the image of one plane wave look like the compound of many.
+    """Make one plane wave's image look like a compound of many.
 
     It beamforms the wave nearest 0°, or the sum of those in --transmits, and enhances that image.
     """

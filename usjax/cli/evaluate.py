@@ -58,7 +58,10 @@ def evaluate(
     ] = None,
     baselines: Annotated[bool, Option(help="For SpeckleDNet: score the texture baselines too.")] = True,
 ) -> None:
-    """Score each run's best model on data that it did not train on, and write a report."""
+    """Score trained models, and write a report.
+
+    Each run's best model is scored on data that it did not train on.
+    """
     with progress() as show:
         scored = workflows.evaluate(
             workdir or DEFAULT_WORKDIR,

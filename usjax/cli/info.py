@@ -12,7 +12,7 @@ File = Annotated[str, Argument(metavar="FILE", help="Channel data, a cine, or th
 
 
 def info(file: File, reading: RecordingOptions) -> None:
-    """Show the parameters of a recording, a cine or Doppler maps, and where each came from.
+    """Show a file's parameters, and where each came from.
 
     For an unknown layout, list what the file holds and print a descriptor to fill in.
     """

@@ -24,7 +24,10 @@ def measure(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON rather than tables.")] = False,
 ) -> None:
-    """Measure contrast, resolution and speckle in regions of interest (ROIs) of images."""
+    """Measure contrast, resolution and speckle in images.
+
+    Give the regions of interest (ROIs) in millimetres, or a PICMUS phantom's file.
+    """
     measured = workflows.measure(file, rois, frames=frames)
     if as_json:
         assumed = {"assumed": [each._asdict() for each in measured.assumed]} if measured.assumed else {}

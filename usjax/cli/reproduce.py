@@ -26,8 +26,9 @@ def reproduce(
     start_from: StartFrom = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Run the four trainings of Viñals and Thiran, and print their figures beside ours.
+    """Rerun the four trainings of Viñals and Thiran (2023).
 
+    It prints their figures beside ours.
     Run the same command again to resume. The regions of interest (ROIs) are measured in the phantom's image.
     """
     with progress() as show:

@@ -91,7 +91,7 @@ def nodes(
         str | None, Option(metavar="DIR", help="A SpeckleDNet run, to use in place of the shipped weights.")
     ] = None,
 ) -> None:
-    """Compare the tracking error of SpeckleDNet's nodes with that of corners and of random points."""
+    """Compare the tracking error of selected, corner and random nodes."""
     from usjax.plots.curves import LABELS
 
     with progress() as show:

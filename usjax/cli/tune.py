@@ -28,7 +28,10 @@ def tune(
         ),
     ] = None,
 ) -> None:
-    """Search for the training settings with the best validation score. Run it again to resume."""
+    """Search for the best training settings.
+
+    Trials are compared by their validation score. Run it again to resume.
+    """
     with progress() as show:
         found = workflows.tune(
             workdir,
