@@ -25,11 +25,12 @@ from scipy import ndimage
 
 import usjax
 from benchmarks.harness import report
-from usjax import beamforming, losses, metrics, signal, simulation, tracking
+from usjax import beamforming, doppler, losses, metrics, signal, simulation, tracking
 from usjax.plots.movies import encode
 
 PROBE = usjax.Probe.linear(elements=191, pitch=230e-6, width=207e-6, center_frequency=5.208e6)
 WAVELENGTH = 1540 / PROBE.center_frequency
+DIRECTIONS = np.array([[-0.1, 1], [0, 1], [0.1, 1]])
 COMMAND = "import sys, usjax.cli; usjax.cli.main(sys.argv[1:]); print(open('/proc/self/status').read())"
 
 
@@ -110,6 +111,10 @@ class Inputs:
     def tracks(self) -> np.ndarray:
         frames, nodes = self.odd(121, 301)
         return 100 * self.noise(1, nodes, 2, stream=1) + self.noise(frames, nodes, 2)
+
+    def ensemble(self, *waves: int) -> jax.Array:
+        real, imaginary = self.noise(2, *waves, *self.odd(65, 251, 251, axes=3))
+        return jax.device_put(real + 1j * imaginary)
 
     def recording(self, waves: int = 1, frames: int = 1, samples: int | None = None) -> usjax.Recording:
         channels = self.noise(frames, waves, PROBE.elements, samples or self.odd(2141)[0])
@@ -199,18 +204,29 @@ JOBS = [
     function(metrics.psnr, Inputs.pair),
     function(metrics.ssim, Inputs.pair),
     function(metrics.histogram_kl, Inputs.pair),
+    function(metrics.level_error, Inputs.pair, pixel=(1 / 8, 1 / 4)),
     function(metrics.contrast, lambda s: (*s.envelope(), *s.regions())),
     function(metrics.cnr, lambda s: (*s.envelope(), *s.regions())),
     function(metrics.gcnr, lambda s: (*s.envelope(), *s.regions())),
     function(metrics.speckle_snr, lambda s: (*s.envelope(), s.regions()[0])),
     function(metrics.speckle_resolution, lambda s: (*s.envelope(), s.regions()[0])),
     function(metrics.point_fwhm, lambda s: (*s.envelope(), s.regions()[0].center)),
+    function(doppler.svd_filter, lambda s: [s.ensemble()]),
+    function(doppler.polynomial_filter, lambda s: [s.ensemble()]),
+    function(doppler.highpass_filter, lambda s: (s.ensemble(), 200, 4000)),
+    function(doppler.color_doppler, lambda s: (s.ensemble(), 0.3), smoothing=2),
+    function(doppler.power_doppler, lambda s: [s.ensemble()]),
+    function(doppler.vector_flow, lambda s: (s.ensemble(3), DIRECTIONS, 0.3), 3, "3 waves", smoothing=8),
+    function(doppler.spectrogram, lambda s: (s.ensemble(), 0.3), 100),
     function(usjax.io.save, lambda s: (s.folder / "saved.h5", s.recording(*s.odd(87))), 10),
     Job("load", lambda s: partial(read_channels, s.channel_file(*s.odd(87))), 10),
     function(usjax.load_cine, lambda s: [s.video()], 5, "MP4"),
     function(usjax.select_nodes, lambda s: (s.cine(), len(s.nodes()))),
     function(usjax.track, lambda s: (s.cine(), s.nodes())),
     function(usjax.track, lambda s: (s.cine(), s.nodes()), 1, "blocks", method="block_matching"),
+    function(tracking.find_sector, lambda s: [s.cine()]),
+    function(tracking.blank_annotations, lambda s: [s.cine()]),
+    function(tracking.find_beats, lambda s: [s.cine()]),
     function(tracking.longitudinal_strain, lambda s: [s.tracks()]),
     function(tracking.strain_tensor, lambda s: [s.tracks()]),
     command("--help", lambda s: []),
@@ -224,6 +240,9 @@ JOBS = [
         "simulate", lambda s: ["--waves", max(1, round(50 * s.scale)), "--seed", s.seed, "-o", "out.h5"], 10
     ),
     command("enhance", lambda s: [s.channel_file(), *s.grid_options(), "-o", "out.h5"], 2),
+    command(
+        "doppler", lambda s: [s.loop_file(), "--frame-rate", 4000, "--shape", 131, 127, "-o", "out.h5"], 3
+    ),
     command("track", lambda s: [s.video(), "--count", len(s.nodes()), "-o", "out"], 5),
 ]
 
@@ -313,7 +332,8 @@ def main() -> None:
     title = (
         f"At {' / '.join(f'{size:g}' for size in sizes)} times the work of 191 × 2141 samples a wave "
         "(87 waves for signals and files), 1477 × 1193 pixels, 101 nodes in 41 × 473 × 631, "
-        "121 frames of 301 tracks, or a movie of 301 frames. Losses include their gradients"
+        "121 frames of 301 tracks, an ensemble of 65 × 251 × 251, or a recording of 301 frames. "
+        "Losses include their gradients"
     )
     header = ["", "Cold (s)", "Warm (s)", "Growth (×)", "Warm CPU (s)", "Peak (MB)", "Recompiled"]
     report(title, header, rows)
