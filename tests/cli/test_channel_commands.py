@@ -364,6 +364,18 @@ def test_train_like_says_what_it_assumed_and_builds_for_the_options(capsys, tmp_
     assert built[0][0] != built[1][0]
 
 
+def test_a_like_run_keeps_no_echoes_that_it_does_not_train_on(tmp_path, monkeypatch):
+    def stop(name, folder, *, source, **options):
+        raise KeyboardInterrupt(source)
+
+    monkeypatch.setattr("usjax.workflows.training.open_dataset", stop)
+    path = writers.must(tmp_path / "a.mat", Scene())
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        usjax.workflows.train(tmp_path / "run", like=path)
+    kept, given = usjax.load(*stopped.value.args), usjax.load(path)
+    assert kept.channels.shape[1:] == given.channels.shape[1:] and not kept.channels[:].any()
+
+
 def test_a_like_run_goes_on_from_its_copy_though_offsets_and_estimates_have_changed(tmp_path, monkeypatch):
     def stop(name, folder, *, source, **options):
         raise KeyboardInterrupt(source)

@@ -2,12 +2,14 @@
 
 import dataclasses
 
+import numpy as np
+
 import usjax
 from usjax.enhancement import Network
 from usjax.enhancement.requirements import plane_angles
 from usjax.io.locations import Location, PathLike, locate
 from usjax.pairs.digests import digest
-from usjax.pairs.like import read_earlier, recording_digest, spread_frames
+from usjax.pairs.like import FRAMES, compounded_frames, read_earlier, recording_digest, spread_frames
 from usjax.training.choosing import check_start
 from usjax.training.interface import Dataset
 from usjax.training.runs import has_run
@@ -117,6 +119,8 @@ def _copy_recording(
         )
     source = folder / _COPY
     if not source.exists():
+        if not compounded_frames(copy, FRAMES):  # Only the geometry is used, and a run may be shared.
+            copy = usjax.Recording(np.zeros_like(copy.channels[:1]), copy.acquisition)
         usjax.io.save(source, copy)
     return source
 
