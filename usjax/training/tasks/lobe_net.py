@@ -42,7 +42,7 @@ class LobeConfig(BandConfig, frozen=True):
 
     preset: ClassVar[str] = "lobenet"
     analytic_row: ClassVar[float] = 1 / 4
-    search_space: ClassVar[Mapping[str, object]] = {**BandConfig.search_space, "loss.level_weight": "0:10"}
+    search_space: ClassVar[Mapping[str, object]] = {**BandConfig.search_space, "loss.level_weight": "0:30"}
 
     model: LobeOptions = LobeOptions()  # type: ignore[assignment]
     loss: EnhancementLoss = EnhancementLoss()
