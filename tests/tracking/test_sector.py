@@ -16,6 +16,8 @@ from usjax.plots.overlays import Screen
 from usjax.tracking import as_bmode, blank_annotations, find_sector, find_showable, find_trackable
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.screens import dilated, eroded, interpolated, median_of_nine
+from usjax.training.lettering.copies import compressed
+from usjax.training.lettering.inscriptions import Ink, Inscription
 from usjax.workflows.cines import scattered_nodes
 from usjax.workflows.tracking_options import NodeOptions
 
@@ -81,6 +83,28 @@ def test_ink_of_any_level_is_hidden_after_compression_and_costs_the_sector_only_
     sector = find_sector(frames)
     assert not find_showable(frames, sector=sector)[ink].any()
     assert sector[FAN & ~ndimage.maximum_filter(ink, 15)].mean() > 0.98
+
+
+@pytest.mark.parametrize("lossy", [False, True])
+@pytest.mark.parametrize(
+    ("size", "opacity", "speed", "shown"),
+    [(20, 1, 0, 8), (56, 1, 0, 8), (20, 0.6, 0, 8), (36, 0.6, 0, 8), (36, 1, 3, 8), (36, 1, 0, 1)],
+    ids=["opaque", "large", "translucent", "large and translucent", "moving", "brief"],
+)
+def test_bold_letters_as_bright_as_the_speckle_are_hidden(size, opacity, speed, shown, lossy):
+    frames, words = clip(speed=2), Inscription("JANE", "DejaVuSans-Bold", size, (135, 115), speed=(speed, 0))
+    words.burn(frames[:shown], Ink(frames[:, FAN].mean(), opacity))
+    showable = find_showable(compressed(frames, "mpeg4", 5) if lossy else frames)
+    ink = words.cover(FAN.shape, frames=shown) > 0.5
+    assert showable[ink].mean() < 0.05
+    assert showable[eroded(FAN, 5) & ~dilated(ink, 41)].mean() > (0.85 if size < 50 else 0.5)
+
+
+@pytest.mark.parametrize("text", ["ЖУКОВА", "Ξενάκης", "כהן לוי"], ids=["Cyrillic", "Greek", "Hebrew"])
+def test_names_in_other_scripts_are_hidden(text):
+    frames, words = clip(speed=2), Inscription(text, "DejaVuSans", 16, (140, 110))
+    words.burn(frames, Ink(200, 0.7))
+    assert not find_showable(compressed(frames, "jpeg", 75))[words.cover(FAN.shape) > 0].any()
 
 
 def test_a_name_in_one_frame_of_a_long_clip_is_hidden():

@@ -2,20 +2,21 @@
 
 import jax
 import numpy as np
+import pytest
 from scipy import ndimage
 
-from usjax._core.shipped import shipped_arrays
 from usjax.tracking import lettering
 from usjax.training.lettering import fitting
 from usjax.training.lettering.inscriptions import Ink, Inscription
 from usjax.training.lettering.scenes import scene
 
 
-def test_training_and_the_product_run_one_network_at_any_size():
-    rng, shipped = np.random.default_rng(0), shipped_arrays("lettering")
-    weights = fitting.initial_weights(11, rng)
+@pytest.mark.parametrize("network", lettering.CHANNELS)
+def test_training_and_the_product_run_one_network_at_any_size(network):
+    rng, shipped = np.random.default_rng(0), lettering.shipped_weights(network)
+    weights = fitting.initial_weights(channels := len(lettering.CHANNELS[network]), rng)
     assert jax.tree.map(np.shape, weights) == jax.tree.map(np.shape, shipped)
-    features = rng.integers(-80, 80, (1, 64, 96, 11), np.int8)
+    features = rng.integers(-80, 80, (1, 64, 96, channels), np.int8)
     in_jax = jax.jit(lettering.judge, static_argnums=2)(weights, features, fitting.convolve)
     in_numpy = lettering.judge(jax.device_get(weights), features)
     np.testing.assert_allclose(in_numpy, in_jax, atol=1e-3)
@@ -34,5 +35,5 @@ def test_the_shipped_network_agrees_with_the_labels_of_new_scenes():
     heart = 400 * ndimage.gaussian_filter(np.random.default_rng(0).random((20, 240, 300)), (0.5, 1, 2)) - 120
     scenes = [scene(heart.astype(np.uint8), np.random.default_rng([1, seed])) for seed in range(16)]
     features, words, weights = map(np.stack, zip(*scenes, strict=True))
-    found = lettering.judge(shipped_arrays("lettering"), features) > lettering.PROBABLE
+    found = lettering.judge(lettering.shipped_weights("contrast"), features) > lettering.PROBABLE
     assert found[words].mean() > 0.75 and found[~words & (weights > 0)].mean() < 0.03

@@ -1,16 +1,21 @@
 """Finding whatever might be text among echoes, for hiding.
 
-A small U-Net looks for words in these pictures of a clip:
+Two small U-Nets look for words in these pictures of a clip:
 
 - its mean, which keeps ink of any level or opacity while moving speckle and the errors of compression fade;
 - its standard deviation, which dips under ink even where that is as bright as the tissue;
-- each pixel's extremes, and a mosaic of the sharpest frames, for text that moves or is shown only briefly.
+- its mean roughness, which dips likewise: ink has no speckle, and damps that behind it by its opacity;
+- each pixel's extremes, and mosaics of the sharpest and the smoothest frames, for text that moves or is
+  shown only briefly.
 
-It runs in NumPy, in less time than JAX would take to compile it. `usjax.training.lettering` trains it.
+The `contrast` network finds ink that is brighter or darker than the echoes. The `texture` network also learns
+ink that is not, at some cost in thin, faint strokes. They run in NumPy, in less time than JAX would take to
+compile them. `usjax.training.lettering` trains them.
 """
 
 import itertools
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int8
@@ -32,31 +37,50 @@ from usjax.tracking.screens import (
 )
 
 CELL, TILE = 4, 8
-"""In pixels at the working size: the side of what the network judges, and of the mosaic's pieces."""
+"""In pixels at the working size: the side of what a network judges, and of the mosaic's pieces."""
 LEVELS = 5
-"""How often the network halves its pictures."""
+"""How often a network halves its pictures."""
 SURE, PROBABLE, POSSIBLE = 2.5, -0.5, -2.3
 """The logits that hide a patch of any shape, a line of cells, and whatever adjoins either."""
+POSSIBLE_BY_TEXTURE = -1.2
+"""Likewise for the `texture` network, which is less sure that tissue is no text."""
 CERTAIN = 7.0
 """The logit that confirms a row of strokes as text, for the tracker to leave out."""
+CHANNELS = {"contrast": np.r_[:2, 5:14], "texture": np.r_[:14]}
+"""Which of the `features` each network sees."""
 _UNIT = 40
 """The features are stored in 8 bits, with this for 1."""
 
 Maps = Float[Values, "batch _row _column _channel"]
 
 
-def find_certain_letters(clip: ReducedClip, logits: Picture) -> Mask:
+class Logits(NamedTuple):
+    """Each network's logit that a pixel lies on a word, at the working size."""
+
+    contrast: Picture
+    texture: Picture
+
+
+def find_certain_letters(clip: ReducedClip, logits: Logits) -> Mask:
     """The words that a clip's `lettering_logits` leave in no doubt, on the frames' own pixels."""
-    return clip.enlarge(connected(logits > 0, logits > CERTAIN))
+    return clip.enlarge(connected(logits.contrast > 0, logits.contrast > CERTAIN))
 
 
-def find_lettering(clip: ReducedClip, logits: Picture) -> Mask:
+def find_lettering(clip: ReducedClip, logits: Logits) -> Mask:
     """Likewise, a patch over each likely word. Blanked strokes alone could be read."""
-    found = clip.enlarge(dilated(connected(logits > POSSIBLE, _words(logits)), 2 * CELL + 1))
     # At half the size speckle averages out, and a large faint watermark stands clear of it.
-    logits = lettering_logits(half := clip.halved())
-    large = connected(logits > POSSIBLE, opened((logits > 0) & ~half.reduce(found), 4 * CELL - 1))
-    return found | half.enlarge(dilated(large, 3 * CELL + 1))
+    halves = lettering_logits(half := clip.halved())
+
+    def patches(clip: ReducedClip, possible: Mask, seeds: Mask, cells: int = 2) -> Mask:
+        return clip.enlarge(dilated(connected(possible, seeds), cells * CELL + 1))
+
+    def large(logits: Picture, found: Mask) -> Mask:
+        return opened((logits > 0) & ~half.reduce(found), 4 * CELL - 1)
+
+    found = patches(clip, logits.contrast > POSSIBLE, _words(logits.contrast))
+    found |= patches(half, halves.contrast > POSSIBLE, large(halves.contrast, found), cells=3)
+    found |= patches(clip, logits.texture > POSSIBLE_BY_TEXTURE, _words(logits.texture) & ~clip.reduce(found))
+    return found | patches(half, halves.texture > POSSIBLE_BY_TEXTURE, large(halves.texture, found))
 
 
 def _words(logits: Picture) -> Mask:
@@ -67,14 +91,19 @@ def _words(logits: Picture) -> Mask:
     return lines[labels] | (logits > SURE)
 
 
-def lettering_logits(clip: ReducedClip) -> Picture:
-    """The logit that each pixel lies on a word, at the working size."""
-    (rows, columns), logits = clip.shape, judge(shipped_arrays("lettering"), features(clip)[None])[0]
-    return np.asarray(logits).repeat(CELL, 0).repeat(CELL, 1)[:rows, :columns]
+def lettering_logits(clip: ReducedClip) -> Logits:
+    (rows, columns), seen = clip.shape, features(clip)[None]
+    cells = (judge(shipped_weights(name), seen.take(CHANNELS[name], -1))[0] for name in Logits._fields)
+    return Logits(*(np.asarray(each).repeat(CELL, 0).repeat(CELL, 1)[:rows, :columns] for each in cells))
+
+
+def shipped_weights(network: str) -> dict[str, Values]:
+    stored, prefix = shipped_arrays("lettering"), f"{network}."
+    return {name.removeprefix(prefix): each for name, each in stored.items() if name.startswith(prefix)}
 
 
 def features(clip: ReducedClip) -> Int8[np.ndarray, "row column channel"]:
-    """The network's input, at the working size."""
+    """The networks' input, at the working size."""
     extremes = _Extremes()
 
     def seen(picture: Picture) -> Picture:
@@ -84,17 +113,29 @@ def features(clip: ReducedClip) -> Int8[np.ndarray, "row column channel"]:
     for picture in clip.pictures(np.setdiff1d(np.arange(len(clip.frames)), clip.sampled)):
         seen(picture)
     mean, spread = moments(map(seen, clip.pictures()))
+    usual = extremes.total_roughness / len(clip.frames)
     detail = mean - ndimage.uniform_filter(mean, 15)
     contrasts = detail, _strokes(mean), _strokes(mean.T).T, extremes.across, extremes.down
     ranges = 2 * spread, extremes.peak, extremes.brightest - mean, mean - extremes.darkest
     views = itertools.chain(
         [mean / 128 - 0.5, 2 * np.log((spread + 2) / (ndimage.uniform_filter(spread, 7) + 2))],
+        [_dips(spread), _dips(usual), np.log((extremes.smoothest + 1) / (_around(usual) + 1))],
         map(_compressed, contrasts),
         (_compressed(each) - 1 for each in ranges),
     )
     planes = np.stack([np.rint(_UNIT * np.clip(each, -3, 3)).astype(np.int8) for each in views])
     rows, columns = clip.shape
     return np.ascontiguousarray(np.moveaxis(planes[:, :rows, :columns], 0, -1))
+
+
+def roughness(picture: Picture) -> Picture:
+    """The mean size of the steps from each pixel to its four neighbours."""
+    sizes = np.zeros_like(picture)
+    for total, levels in (sizes, picture), (sizes.T, picture.T):
+        steps = np.abs(levels[1:] - levels[:-1])
+        total[1:] += steps
+        total[:-1] += steps
+    return sizes / 4
 
 
 def convolve(x: np.ndarray, kernel: np.ndarray, stride: int) -> np.ndarray:
@@ -135,26 +176,48 @@ class _Extremes:
 
     `darkest`, `brightest` and `peak` are each pixel's least level, greatest level and greatest stroke.
     `across` and `down` are mosaics of the strokes of whichever frame has the most in each tile.
+    `smoothest` is one of the `roughness` of whichever has the least, as a geometric mean about the tile.
     """
 
     def __init__(self) -> None:
         self.darkest = self.brightest = self.peak = self.across = self.down = self.most = np.zeros(0)
+        self.total_roughness = self.smoothest = self.least = np.zeros(0)
 
     def add(self, picture: Picture) -> None:
         across, down = _strokes(picture), _strokes(picture.T).T
         sizes = np.abs(across)
         energy = pooled(sizes * sizes, TILE)
+        rough = roughness(picture)
+        texture = ndimage.uniform_filter(pooled(np.log(rough + 0.5), TILE), 3)
         if not self.most.size:
             self.darkest, self.brightest, self.peak = picture.copy(), picture.copy(), sizes
             self.across, self.down, self.most = across, down, energy
+            self.total_roughness, self.smoothest, self.least = rough.copy(), rough, texture
             return
-        rows, columns = np.nonzero(energy > self.most)
-        for pair in (self.across, across), (self.down, down):
-            mosaic, tiles = (each.reshape(len(energy), TILE, -1, TILE) for each in pair)
-            mosaic[rows, :, columns] = tiles[rows, :, columns]
-        np.minimum(self.darkest, picture, out=self.darkest)
+        _copy_tiles(self.across, across, sharper := energy > self.most)
+        _copy_tiles(self.down, down, sharper)
+        _copy_tiles(self.smoothest, rough, texture < self.least)
+        self.total_roughness += rough
+        for kept, new in (self.darkest, picture), (self.least, texture):
+            np.minimum(kept, new, out=kept)
         for kept, new in (self.brightest, picture), (self.peak, sizes), (self.most, energy):
             np.maximum(kept, new, out=kept)
+
+
+def _copy_tiles(mosaic: Picture, picture: Picture, chosen: Mask) -> None:
+    rows, columns = np.nonzero(chosen)
+    old, new = (each.reshape(len(chosen), TILE, -1, TILE) for each in (mosaic, picture))
+    old[rows, :, columns] = new[rows, :, columns]
+
+
+def _dips(variation: Picture) -> Picture:
+    """A measure of the speckle against its mean nearby, on a logarithmic scale."""
+    return 2 * np.log((variation + 1) / (_around(variation) + 1))
+
+
+def _around(picture: Picture) -> Picture:
+    """The mean over a square that is wider than a bold stroke."""
+    return ndimage.uniform_filter(picture, 25)
 
 
 def _compressed(levels: Picture) -> Picture:

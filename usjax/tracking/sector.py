@@ -10,7 +10,7 @@ from scipy import ndimage
 from usjax._core.arguments import ArrayInput
 from usjax.tracking.annotations import Edges, find_edges, find_lines, find_text
 from usjax.tracking.checks import checked_mask, checked_screen
-from usjax.tracking.lettering import find_certain_letters, lettering_logits
+from usjax.tracking.lettering import Logits, find_certain_letters, lettering_logits
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.screens import (
     Mask,
@@ -78,7 +78,7 @@ class Survey:
 
     def __init__(self, frames: Shaped[np.ndarray, "frame row column"], rf: bool | None) -> None:
         self.frames, self.rf = frames, is_radiofrequency(frames, rf)
-        self._lettering: dict[str, tuple[ReducedClip, Picture]] = {}
+        self._lettering: dict[str, tuple[ReducedClip, Logits]] = {}
 
     @property
     def sector(self) -> Mask:
@@ -101,8 +101,8 @@ class Survey:
             return tissue
         return tissue & ~self._clip.enlarge(find_lines(self._edges, self._clip.reduce(tissue)))
 
-    def letters(self, area: Mask, find: Callable[[ReducedClip, Picture], Mask]) -> Mask:
-        """What `find` makes of the lettering network's logits, in the `surroundings` of an area."""
+    def letters(self, area: Mask, find: Callable[[ReducedClip, Logits], Mask]) -> Mask:
+        """What `find` makes of the lettering networks' logits, in the `surroundings` of an area."""
         box, found = surroundings(area), np.zeros_like(area)
         if (key := repr(box)) not in self._lettering:
             clip = ReducedClip(self.frames[:, *box], MARKS_SIDE)

@@ -1,1 +1,1 @@
-"""Training the network that finds burned-in text: `python -m usjax.training.lettering FOLDER`."""
+"""Training the networks that find burned-in text: `python -m usjax.training.lettering FOLDER`."""

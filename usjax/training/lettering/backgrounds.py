@@ -18,9 +18,8 @@ def training_heart(seed: int) -> Frames:
     return random_heart(seed, frames=FRAMES, difficulty=seed // 2 % 4 / 3).frames
 
 
-def background(heart: Frames, rng: Generator) -> Frames:
-    """Part of this heart or of a phantom, on a random scanner, `SIDE` pixels square."""
-    count = int(rng.choice([2, 3, 3, 4, 6, 6, 8, 8, 12, FRAMES]))
+def background(heart: Frames, count: int, rng: Generator) -> Frames:
+    """`count` frames of part of this heart or of a phantom, on a random scanner, `SIDE` pixels square."""
     frames = _phantom(count, rng) if rng.random() < 0.3 else _part_of(heart, count, rng)
     if rng.random() < 0.6:  # The chest wall and its reverberations stand still.
         still = (_field(3, rng) - rng.uniform(0.1, 0.7)) * rng.choice([3, 3, 40])

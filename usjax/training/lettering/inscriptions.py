@@ -8,7 +8,9 @@ import matplotlib
 import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
 
+from usjax.tracking.screens import Picture
 from usjax.training.lettering.copies import Frames
 
 Cover = Float[np.ndarray, "_row _column"]
@@ -16,16 +18,16 @@ Cover = Float[np.ndarray, "_row _column"]
 
 
 class Ink(NamedTuple):
-    """A grey level, and what is drawn behind the letters to set them off, in a level of its own."""
+    """A grey level, or one for each pixel, and what is drawn behind the letters in a level of its own."""
 
-    level: float
+    level: float | Picture
     opacity: float = 1
     backing: Literal["outline", "box"] | None = None
     backing_level: float = 0
 
 
 class Inscription(NamedTuple):
-    """Text in one of Matplotlib's fonts.
+    """Text in one of Matplotlib's fonts, or in a font file of the system's.
 
     Attributes:
         size: The font's, in pixels.
@@ -49,6 +51,10 @@ class Inscription(NamedTuple):
         moments = range(frames if any(self.speed) else 1)
         return functools.reduce(np.maximum, (self._placed(stamp, shape, index) for index in moments))
 
+    def levels_behind(self, frames: Frames) -> Picture:
+        """The mean grey level of these frames, over half a letter about each pixel. Such ink shows least."""
+        return ndimage.uniform_filter(frames.mean(axis=0, dtype=np.float32), self.size // 4 * 2 + 3)
+
     def burn(self, frames: Frames, ink: Ink) -> float:
         """Draw it in each of `frames`, and give the letters' mean contrast with what lies behind them."""
         layers = [(self._stamp(0, False), ink.level)]
@@ -59,7 +65,8 @@ class Inscription(NamedTuple):
             for stamp, level in layers:
                 cover = self._placed(stamp, frames.shape[1:], index)
                 rows, columns = np.nonzero(cover)
-                change = ink.opacity * cover[rows, columns] * (np.float32(level) - alike[:, rows, columns])
+                levels = np.broadcast_to(np.asarray(level, np.float32), cover.shape)[rows, columns]
+                change = ink.opacity * cover[rows, columns] * (levels - alike[:, rows, columns])
                 alike[:, rows, columns] = np.rint(alike[:, rows, columns] + change)
             contrasts.append(np.abs(change * cover[rows, columns]).sum() / len(alike) / max(cover.sum(), 1))
         return float(np.mean(contrasts))
@@ -85,4 +92,4 @@ class Inscription(NamedTuple):
 @functools.cache
 def _font(name: str, size: int) -> ImageFont.FreeTypeFont:
     path = Path(matplotlib.get_data_path(), "fonts/ttf", f"{name}.ttf")
-    return ImageFont.truetype(path, size, layout_engine=ImageFont.Layout.BASIC)
+    return ImageFont.truetype(path if path.exists() else name, size, layout_engine=ImageFont.Layout.BASIC)
