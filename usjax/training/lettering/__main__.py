@@ -48,7 +48,7 @@ def main() -> None:
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     hearts = [heart_of(FIRST_SEED + index, options.folder) for index in range(options.hearts)]
-    stored = {}
+    stored: dict[str, np.ndarray] = {}
     for network in CHANNELS:
         stored |= trained(network, hearts, options.scenes, options.steps or STEPS[network])
     np.savez(options.folder / "lettering.npz", allow_pickle=False, **stored)
