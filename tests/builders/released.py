@@ -37,7 +37,7 @@ def write_sources(folder):
     for name in ("mine/ann", "mine/bo", "mine/cy", "gel"):
         usjax.io.save(folder / name / "a.h5", usjax.Recording(next(frames)[None], acquisition))
     patches = [[np.full((side, side), side + n, np.uint8) for n in range(2)] for side in (12, 24)]
-    (folder / "train.pickle").write_bytes(pickle.dumps([*patches, [0, 1]]))
+    (folder / "train.pickle").write_bytes(pickle.dumps([*patches, [0, 1]], protocol=4))
     for path in folder.rglob("*"):
         os.utime(path, (1e9, 1e9))
 
