@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -78,6 +79,30 @@ def _mixed_down(channels: Array, gain: ArrayLike, mixer: Array, step: int) -> Ar
     return _filter(channels, gain, real=False, step=step) * jax.lax.broadcast_to_rank(mixer, channels.ndim)
 
 
+def zero_phase_filter(
+    channels: ArrayInput,
+    acquisition: Acquisition,
+    gain: Callable[[Float[np.ndarray, " bin"]], Float[np.ndarray, " bin"]],
+) -> Inexact[Array, "*frame transmit element sample"]:
+    """Apply any real gain, with no delay.
+
+    Args:
+        channels: RF, band-pass sampled or IQ data. The result is of the same kind.
+        acquisition: How they were recorded.
+        gain: A function of a NumPy array of acoustic frequencies, in hertz.
+    """
+    channels = as_float(check_traces(channels, acquisition))
+    gains = gain(_acoustic_frequencies(acquisition, channels.shape[-1]))
+    return _filter(channels, gains, real=not jnp.iscomplexobj(channels))
+
+
+def band_gain(
+    frequencies: Float[np.ndarray, " bin"], low: float, high: float, order: int = 5
+) -> Float[np.ndarray, " bin"]:
+    """The gain of `bandpass`, which is a half at `low` and at `high`."""
+    return 1 / (1 + ((2 * frequencies - low - high) / (high - low)) ** (2 * order))
+
+
 def bandpass(
     channels: ArrayInput, acquisition: Acquisition, band: ArrayInput | None = None, *, order: int = 5
 ) -> Inexact[Array, "*frame transmit element sample"]:
@@ -90,7 +115,7 @@ def bandpass(
             frequency times 1 ± the probe's bandwidth, which leaves the pulse intact.
         order: The order of the Butterworth filter.
     """
-    channels, probe = as_float(check_traces(channels, acquisition)), acquisition.probe
+    channels, probe = check_traces(channels, acquisition), acquisition.probe
     order = whole("order", order, 1)
     spared = probe.center_frequency * (1 + np.array([-1, 1]) * min(probe.bandwidth, 0.9))
     edges = numbers("band", spared if band is None else band, real=True)
@@ -102,8 +127,7 @@ def bandpass(
             f"a band of {low:g} to {high:g} Hz leaves nothing of data that spans {acquisition.band[0]:g} to "
             f"{acquisition.band[1]:g} Hz. Give the lower edge first, in hertz"
         )
-    distance = (2 * _acoustic_frequencies(acquisition, channels.shape[-1]) - low - high) / (high - low)
-    return _filter(channels, 1 / (1 + distance ** (2 * order)), real=not jnp.iscomplexobj(channels))
+    return zero_phase_filter(channels, acquisition, lambda each: band_gain(each, low, high, order))
 
 
 def pulse_filter(
@@ -126,9 +150,9 @@ def preemphasize(
     Delay-and-sum has a wider beam at low frequencies, so those gather more speckle. With a bandwidth of 70%
     and no pre-emphasis, the image's mean frequency is 5% too low, and so is every Doppler velocity.
     """
-    channels = as_float(check_traces(channels, acquisition))
-    shares = _acoustic_frequencies(acquisition, channels.shape[-1]) / acquisition.probe.center_frequency
-    return _filter(channels, np.sqrt(np.maximum(shares, 0)), real=not jnp.iscomplexobj(channels))
+    return zero_phase_filter(
+        channels, acquisition, lambda each: np.sqrt(np.maximum(each / acquisition.probe.center_frequency, 0))
+    )
 
 
 def time_gain(

@@ -160,6 +160,25 @@ def test_sliding_ensembles_are_those_of_their_own_frames(point, tmp_path, no_pic
     assert error_db(usjax.io.load_flow(tmp_path / "all.h5", ensembles=3).power, apart.power[1:]) < -100
 
 
+@pytest.mark.parametrize("band", [(3.2e6, 4.2e6), (6e6, 7e6)])
+def test_a_band_off_centre_keeps_its_echoes_and_their_velocity(tmp_path, monkeypatch, no_picture, band):
+    monkeypatch.setattr(usjax.plots, "save_bmode", lambda *_, **__: None)
+    recording = usjax.load(write_point(tmp_path / "point.h5", np.arange(FRAMES) / RATE))
+    bandwidth = 2 * np.sqrt(np.log(2)) / (1.5 * np.pi)  # That of `scenes.echoes`.
+    probe = usjax.Probe.linear(elements=16, pitch=3e-4, center_frequency=5e6, bandwidth=bandwidth)
+    recording = dataclasses.replace(recording, acquisition=recording.acquisition.replace(probe=probe))
+    usjax.io.save(file := tmp_path / "rf.h5", recording)
+    processing, found = workflows.BeamformerOptions(band=band, f_number=1.5), []
+    workflows.beamform(file, images := tmp_path / "images.h5", grid=GRID, processing=processing)
+    for source, options in (file, {"grid": GRID, "processing": processing}), (images, {}):
+        done = workflows.doppler(source, tmp_path / "flow.h5", flow=DopplerOptions("none"), **options)
+        found.append(usjax.io.load_flow(tmp_path / "flow.h5"))
+        assert brightest(found[-1]) == pytest.approx(SPEED, rel=0.03)
+        assert "Velocities are scaled for" in done.notes[-1]
+    emphasis = done.center_frequency / scenes.FREQUENCY
+    assert found[0].power.max() == pytest.approx(emphasis * found[1].power.max(), rel=0.05)
+
+
 def test_blocks_keep_to_their_most_frames():
     channels = np.arange(10.0).reshape(10, 1, 1, 1)
     blocks = list(in_blocks(lambda block: block, channels, 1, most_frames=4))

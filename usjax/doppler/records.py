@@ -1,9 +1,8 @@
 """Preparing channel data, so that its images hold only what a clutter filter can part from the blood."""
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Inexact, Num
+from jaxtyping import Float, Inexact, Num
 
 from usjax import signal
 from usjax.acquisition import Acquisition
@@ -14,7 +13,10 @@ _HALF_BAND = 0.4
 
 
 def prepared(
-    channels: Num[np.ndarray, "frame transmit element sample"], acquisition: Acquisition
+    channels: Num[np.ndarray, "frame transmit element sample"],
+    acquisition: Acquisition,
+    *,
+    banded: bool = True,
 ) -> Inexact[Array, "frame transmit element sample"]:
     """`preemphasize` and a Gaussian band-pass filter in one pass, on records that fade in and out.
 
@@ -24,11 +26,30 @@ def prepared(
 
     Where a record breaks off, the aperture no longer rejects the tissue beside the pixel. Those echoes have
     shifts of their own, which pass the clutter filter or raise its rank.
+
+    Args:
+        banded: False leaves the Gaussian out, for records that get a band-pass filter of the user's.
     """
     samples, frequency = channels.shape[-1], acquisition.probe.center_frequency
     to_end = np.minimum(np.arange(samples), np.arange(samples)[::-1]) + 0.5
     length = min(_FADED_PERIODS * acquisition.sampling_frequency / frequency, samples / 8)
     fade = np.sin(np.pi / 2 * np.minimum(to_end / length, 1), dtype=np.float32) ** 2
-    shares = signal._acoustic_frequencies(acquisition, samples) / frequency
-    gain = np.sqrt(np.maximum(shares, 0)) * 0.5 ** ((shares - 1) / _HALF_BAND) ** 2
-    return signal._filter(signal.as_float(channels * fade), gain, real=not jnp.iscomplexobj(channels))
+
+    def gain(frequencies: Float[np.ndarray, " bin"]) -> Float[np.ndarray, " bin"]:
+        shares = np.maximum(frequencies / frequency, 0)
+        return np.sqrt(shares) * (_gaussian(shares, _HALF_BAND) if banded else 1)
+
+    return signal.zero_phase_filter(channels * fade, acquisition, gain)
+
+
+def mean_frequency(center_frequency: float, bandwidth: float, low: float, high: float) -> float:
+    """That of a Gaussian pulse's echoes after `signal.bandpass`. Doppler shifts are in proportion to it."""
+    frequencies = np.linspace(max(2 * low - high, 0), 2 * high - low, 1001)
+    pulse = _gaussian(frequencies / center_frequency, bandwidth / 2)
+    power = (pulse * signal.band_gain(frequencies, low, high)) ** 2 + np.finfo(float).tiny
+    return float(np.average(frequencies, weights=power))
+
+
+def _gaussian(shares: Float[np.ndarray, " bin"], half_width: float) -> Float[np.ndarray, " bin"]:
+    """Of frequencies over the centre frequency. It is a half at `1 ± half_width`."""
+    return 0.5 ** ((shares - 1) / half_width) ** 2

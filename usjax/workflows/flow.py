@@ -31,7 +31,8 @@ class Doppler:
         files: Those written, with the picture.
         grid: Where the maps are.
         ensembles: How many.
-        frame_rate, center_frequency: In hertz, from the file or the options.
+        frame_rate, center_frequency: In hertz, from the file or the options. With a `band`, the frequency
+            is the pulse's mean within it.
         nyquist: The velocity at which the maps alias, in m/s.
         ranks: What the SVD filter removed from each ensemble. It is empty for the other filters.
         cutoff: The clutter filter took over half the power of flow slower than this, in m/s along the beam.

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import cast
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ from jaxtyping import Complex, Float
 
 import usjax
 from usjax._core.units import FRAME_RATE, FREQUENCY, SPEED
-from usjax.doppler.records import prepared
+from usjax.doppler.records import mean_frequency, prepared
 from usjax.geometry import Grid, PolarGrid
 from usjax.io.analytic_images import open_rf_images
 from usjax.io.channels.stored_samples import choose
@@ -47,6 +48,7 @@ class Frames:
         count: How many frames.
         images: Yields each as `(view, z, x)`. The views are each transmit's own image for vector flow, and
             otherwise only their compound.
+        center_frequency: Of the echoes: the probe's, unless a `band` has moved it.
         shows_lobes: Whether they have grating lobes that the spectrum down their columns gives away.
         directions: For vector flow, the `beam_directions` of the views.
     """
@@ -112,9 +114,11 @@ def _from_channels(
         options = dataclasses.replace(options, method="das") if options.method == "auto" else options
     views = [slice(wave, wave + 1) for wave in range(shape[1])] if vector else [slice(None)]
     acquisitions = [acquisition.select(view) for view in views]
+    probe = acquisition.probe
+    frequency, band_notes = _echo_frequency(probe.center_frequency, probe.bandwidth, processing.band)
 
     def form(block: np.ndarray) -> np.ndarray:
-        channels = prepared(block, acquisition)
+        channels = prepared(block, acquisition, banded=not processing.band)
         pairs = zip(views, acquisitions, strict=True)
         images = np.stack(
             [form_images(channels[:, view], each, grid, options) for view, each in pairs], axis=1
@@ -132,11 +136,11 @@ def _from_channels(
         images,
         grid,
         recording.times,
-        acquisition.probe.center_frequency,
+        frequency,
         float(acquisition.sound_speed),
         provenance_settings(file, recording, reading) | vars(processing),
         assumptions(recording),
-        reading_notes(recording),
+        reading_notes(recording) + band_notes,
         _shows_lobes(stated, pitch, grid),
         directions,
     )
@@ -161,6 +165,9 @@ def _from_images(file: PathLike, reading: RecordingOptions) -> Frames:
     _check_aperture(stored.settings, pitch)
     chosen = choose("frames", reading.frames, count)
     stored.check_phase(int(chosen[0]), speed / frequency)
+    bandwidth = _stored_number(stored.settings, stated, "bandwidth")
+    band = cast(list[float] | None, stored.settings.get("band"))
+    echoes, band_notes = _echo_frequency(frequency, bandwidth, band)
     given = {name: value for name, value in as_written(reading).items() if value is not None}
     assumed = [
         each for each in stated.values() if each.is_assumed and each.name.replace(" ", "_") not in given
@@ -170,13 +177,27 @@ def _from_images(file: PathLike, reading: RecordingOptions) -> Frames:
         lambda: (stored.analytic(frame, speed / frequency)[None] for frame in chosen.tolist()),
         stored.grid,
         None if times is None else times[chosen],
-        frequency,
+        echoes,
         speed,
         {**stored.settings, "file": locate(file).name, **given},
         assumed,
-        assumption_notes(assumed),
+        assumption_notes(assumed) + band_notes,
         _shows_lobes(stated, pitch, stored.grid),
     )
+
+
+def _echo_frequency(
+    center: float, bandwidth: float | None, band: Sequence[float] | None
+) -> tuple[float, list[str]]:
+    """The frequency that scales velocities, and a note if the `band` has moved it from the `center`."""
+    if not band or not bandwidth or not 0 <= band[0] < band[1] < math.inf:  # `bandpass` refuses a bad band.
+        return center, []
+    mean = mean_frequency(center, bandwidth, *band)
+    note = (
+        f"Velocities are scaled for {mean / 1e6:.3g} MHz, the mean frequency within `band` of a pulse at "
+        f"{center / 1e6:.3g} MHz with a bandwidth of {bandwidth:.0%}"
+    )
+    return mean, [note] * (abs(mean / center - 1) > 0.005)
 
 
 def _default_f_number(pitch: float) -> float:
@@ -208,7 +229,7 @@ def _stored_number(
     if (printed := stated.get(name.replace("_", " "))) is None:
         return None
     number, unit = printed.value.split()
-    return float(number) * {"MHz": 1e6, "mm": 1e-3}[unit]
+    return float(number) * {"MHz": 1e6, "mm": 1e-3, "%": 0.01}[unit]
 
 
 def _check_stated(parameter: Parameter | None, option: str) -> None:
