@@ -196,7 +196,7 @@ def svd() -> None:
 
 
 # Probe, waves, their span and the flow's angle in degrees, frames, and in Nyquist limits the peak along z and
-# the tissue's speed.
+# the tissue's speed. Then, in wavelengths, any other depth, and how far back a diverging wave's source is.
 DESIGN_SETUPS = [
     ("L7-4", 1, 0, 45, 32, 0.6, 0.02),
     ("L11-5v", 1, 0, 30, 128, 0.15, 0.015),
@@ -221,21 +221,38 @@ HELD_OUT_SETUPS = [
     ("L11-5v", 3, 22, -160, 48, 0.25, 0.015),
     ("9L-D", 2, 20, 40, 32, 0.4, 0.02),
     ("L12-3v", 4, 18, 145, 32, 0.35, 0.02),
+    ("L12-3v", 1, 0, 18, 96, 0.2, 0.02),
+    ("L11-4v", 3, 38, -30, 32, 0.5, 0.02, 22),
+    ("L7-4", 2, 34, 140, 24, 0.55, 0.03, 25),
+    ("C5-2v", 1, 0, 150, 40, 0.55, 0.02, 60, 115),
+    ("C5-2v", 3, 16, -30, 24, 0.6, 0.02),
+    ("L12-3v", 1, 0, -35, 32, 0.5, 0.02, 50, 250),
 ]
 
 
 def vessel_row(
-    seed: int, name: str, waves: int, span: float, angle: float, frames: int, peak: float, tissue: float
+    seed: int,
+    name: str,
+    waves: int,
+    span: float,
+    angle: float,
+    frames: int,
+    peak: float,
+    tissue: float,
+    depth: float = 50,
+    source: float | None = None,
 ) -> list[object]:
     probe, rate = usjax.Probe.preset(name), 10e3 / waves
     transmits = usjax.PlaneWaves(np.radians(np.linspace(-span / 2, span / 2, waves)))
     acquisition = usjax.Acquisition(probe, transmits, 4 * probe.center_frequency)
     nyquist, wavelength = doppler.nyquist_velocity(rate, probe.center_frequency), acquisition.wavelength
+    if source is not None:
+        acquisition = acquisition.replace(transmits=usjax.DivergingWaves([[0, -source * wavelength]]))
     top = peak * nyquist / abs(np.sin(np.radians(angle)))
     vessel = Vessel(
-        50 * wavelength, 10 * wavelength, np.radians(angle), top, tissue_velocity=tissue * nyquist
+        depth * wavelength, 10 * wavelength, np.radians(angle), top, tissue_velocity=tissue * nyquist
     )
-    rf = simulate_vessel(vessel, acquisition, 800, frames=frames, frame_rate=rate, seed=seed)
+    rf = simulate_vessel(vessel, acquisition, round(16 * depth), frames=frames, frame_rate=rate, seed=seed)
     with tempfile.TemporaryDirectory() as folder:
         file, out = Path(folder, "rf.h5"), Path(folder, "flow.h5")
         usjax.io.save(file, usjax.Recording(rf, acquisition, np.arange(frames) / rate))
@@ -245,7 +262,8 @@ def vessel_row(
     is_central = np.linalg.norm(points - [0, vessel.depth], axis=-1) < 25 * wavelength
     truth = vessel.velocity(points) @ [1, 1j] * is_central
     axis, core = (abs(truth) > share * top for share in (0.98, 0.5))
-    row = [f"{name}, {waves} × {frames}", probe.pitch / wavelength, span, angle, 100 * top]
+    kind = ", diverging" * (source is not None) + f", {depth} λ deep" * (depth != 50)
+    row = [f"{name}, {waves} × {frames}{kind}", probe.pitch / wavelength, span, angle, 100 * top]
     row += [
         100 * vessel.tissue_velocity,
         100 * (flow.velocity[0][axis].mean() / -truth[axis].imag.mean() - 1),
@@ -281,7 +299,8 @@ def ranks() -> None:
     rows = []
     for name, make, seeds in (
         ("Usual", scenes.random_vessel, range(3000, 3080)),
-        ("Hard", scenes.hard_vessel, range(60000, 60180)),
+        ("Hard", scenes.hard_vessel, range(70000, 70180)),
+        ("Two vessels", scenes.two_vessels, range(80000, 80120)),
     ):
         losses = []
         for scene in map(make, seeds):

@@ -30,6 +30,7 @@ class Scene(NamedTuple):
     blood: np.ndarray
     """The images with no tissue and no noise."""
     lumen: np.ndarray
+    """Of the last vessel, as is `peak`."""
     peak: float
     """The axial velocity on the vessel's axis, as a share of the Nyquist limit."""
 
@@ -44,11 +45,15 @@ def vessel(
     reflector_db=None,
     two_ways=False,
     blood_db=0.0,
+    beside=None,
+    is_resolved=True,
 ):
     """Parabolic flow under tissue that is compressed and sheared, seen through a Gaussian point spread.
 
     Lengths are in wavelengths, and speeds are axial and in Nyquist limits, which are a quarter of a
-    wavelength in a frame. `reflector_db` adds a still layer, that much above the tissue.
+    wavelength in a frame. `reflector_db` adds a still layer, that much above the tissue. `beside` adds a
+    second vessel with that peak. Unless it `is_resolved`, tissue fills the last vessel too, as it does one
+    that is thinner than the slice.
     """
     x, z = np.arange(-12, 12, 0.75), np.arange(-16, 16, 0.75)
     tilt, radius, turn = rng.uniform(0.3, 0.9), rng.uniform(4, 8), rng.uniform(0, np.pi)
@@ -67,7 +72,14 @@ def vessel(
         else speeds
     )
     cells, tissue = rng.normal(size=n) * 10 ** (blood_db / 20), rng.uniform([-15, -19], [15, 19], (1140, 2))
-    tissue = tissue[abs(tissue @ normal) > radius]
+    middles = [0.0]
+    if beside is not None:
+        middles, radius = [-radius / 2 - 1.5, radius / 2 + 1.5], radius / 2
+        across = abs(offset) / radius - 1
+        speeds = np.where(offset < 0, peak, beside) / 4 / np.sin(tilt) * (1 - across**2)
+        offset = offset + 1.5 * np.sign(offset)
+    for middle in middles if is_resolved else middles[:-1]:
+        tissue = tissue[abs(tissue @ normal - middle) > radius]
     strengths = rng.normal(size=len(tissue)) * (0 if tissue_db is None else 10 ** (tissue_db / 20))
     pattern = np.stack([rng.uniform(-1, 1) + 0 * tissue[:, 0], 1 + tissue @ rng.uniform(-0.03, 0.03, 2)], 1)
     shifts = tissue_speed / 4 * np.cumsum(np.cos(turn + np.arange(frames) * rng.uniform(0, 0.02)))
@@ -81,7 +93,8 @@ def vessel(
     images += 10 ** (noise_db / 20) * 1.3 * speckle(rng, *images.shape)  # The blood's RMS is 1.3.
     if reflector_db is not None:
         images[:, :4] += 10 ** ((tissue_db + reflector_db) / 20) * speckle(rng, 4, len(x))
-    return Scene(images, blood, abs(x * normal[0] + z[:, None] * normal[1]) < 0.85 * radius, peak)
+    lumen = abs(x * normal[0] + z[:, None] * normal[1] - middles[-1]) < 0.85 * radius
+    return Scene(images, blood, lumen, peak if beside is None else beside)
 
 
 def random_vessel(seed):
@@ -107,6 +120,15 @@ def hard_vessel(seed):
         return vessel(rng, frames, rng.uniform(0.6, 0.9), tissue_db, rng.uniform(0.1, 0.3), noise_db)
     peak, speed = rng.uniform(0.4, 0.85), rng.uniform(0.03, 0.14)
     return vessel(rng, frames, peak, tissue_db, speed, noise_db, rng.uniform(15, 35))
+
+
+def two_vessels(seed):
+    """12 to 128 frames of a slow vessel beside a fast one. Tissue fills every fifth slow vessel."""
+    rng = np.random.default_rng(seed)
+    frames, slow = (12, 16, 24, 32, 64, 128)[seed % 6], rng.uniform(0.06, 0.25)
+    peak, tissue_db, noise_db = rng.uniform(0.6, 0.9), rng.choice([20, 30, 40, 50]), rng.uniform(-40, -10)
+    speed, slow = slow * rng.uniform(0.03, 0.25), slow * rng.choice([-1, 1])
+    return vessel(rng, frames, peak, tissue_db, speed, noise_db, beside=slow, is_resolved=seed % 5 > 0)
 
 
 def rank_losses(scene):

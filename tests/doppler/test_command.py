@@ -97,9 +97,10 @@ def test_a_vessel_under_moving_tissue(tmp_path, capsys):
     assert "vx, vz" in capsys.readouterr().out
 
 
-def test_grating_lobes_draw_no_flow_at_a_pitch_of_a_wavelength(tmp_path, no_picture):
+@pytest.mark.parametrize("waves", [usjax.PlaneWaves([0.0]), usjax.DivergingWaves([[0, -0.05]])])
+def test_grating_lobes_draw_no_flow_at_a_pitch_of_a_wavelength(tmp_path, no_picture, waves):
     probe = usjax.Probe.linear(elements=96, pitch=3e-4, center_frequency=5e6)
-    acquisition = usjax.Acquisition(probe, usjax.PlaneWaves([0.0]), 20e6)
+    acquisition = usjax.Acquisition(probe, waves, 20e6)
     vessel = Vessel(depth=8e-3, radius=1.8e-3, peak_velocity=0.6, tissue_db=None)
     rf = simulate_vessel(vessel, acquisition, 500, frames=16, frame_rate=RATE, noise_db=None)
     usjax.io.save(file := tmp_path / "rf.h5", usjax.Recording(rf, acquisition, np.arange(16) / RATE))
@@ -175,8 +176,20 @@ def test_a_band_off_centre_keeps_its_echoes_and_their_velocity(tmp_path, monkeyp
         found.append(usjax.io.load_flow(tmp_path / "flow.h5"))
         assert brightest(found[-1]) == pytest.approx(SPEED, rel=0.03)
         assert "Velocities are scaled for" in done.notes[-1]
-    emphasis = done.center_frequency / scenes.FREQUENCY
-    assert found[0].power.max() == pytest.approx(emphasis * found[1].power.max(), rel=0.05)
+    assert found[0].power.max() == pytest.approx(found[1].power.max(), rel=0.1)
+
+
+def test_widely_steered_waves_read_the_true_velocity(tmp_path, no_picture):
+    """Each wave's Doppler shift is 7% below that of an echo straight down and back."""
+    angles, elements = np.radians([-30, 30]), PROBE.positions[:, 0]
+    points = [np.array([[0, 3.5e-3 - SPEED * frame / RATE]]) for frame in range(8)]
+    rf = [
+        [scenes.echoes(at, np.ones(1), elements, each, np.arange(220) / 20e6) for each in angles]
+        for at in points
+    ]
+    acquisition = usjax.Acquisition(PROBE, usjax.PlaneWaves(angles), 20e6)
+    usjax.io.save(file := tmp_path / "rf.h5", usjax.Recording(np.real(rf), acquisition, np.arange(8) / RATE))
+    assert brightest(maps(file, tmp_path / "flow.h5")) == pytest.approx(SPEED, rel=0.025)
 
 
 def test_blocks_keep_to_their_most_frames():

@@ -11,7 +11,7 @@ from tests import sharded
 from tests.doppler import scenes
 from tests.reference import error_db
 from usjax import doppler
-from usjax.doppler import clutter, records, response
+from usjax.doppler import clutter, records, remnant, response, svd
 from usjax.doppler.autocorrelation import autocorrelation
 from usjax.doppler.lobes import LowBand, tilted_low
 from usjax.doppler.rank import choose_rank
@@ -118,6 +118,57 @@ def test_the_rank_reaches_the_jump_from_fast_tissue_to_faster_blood(seed):
     scene = scenes.hard_vessel(seed)
     vectors, values, _ = np.linalg.svd(scene.images.reshape(len(scene.images), -1), full_matrices=False)
     assert scenes.rank_losses(scene)[int(jax.jit(choose_rank)(values, vectors))] < 1
+
+
+@pytest.mark.parametrize(
+    ("make", "seed"),
+    [(scenes.hard_vessel, seed) for seed in (60025, 60073, 60099)]
+    + [(scenes.two_vessels, seed) for seed in (3, 13, 87, 129)],
+)
+def test_the_rank_ends_where_the_components_enter_a_lumen(make, seed):
+    """From slow time alone, the fast tissue would stay, and the slow vessel would go."""
+    scene = make(seed)
+    vectors, values, maps = np.linalg.svd(scene.images.reshape(len(scene.images), -1), full_matrices=False)
+    losses, choose = scenes.rank_losses(scene), jax.jit(choose_rank)
+    assert losses[int(choose(values, vectors, values[:, None] * maps))] < 1
+    assert losses[int(choose(values, vectors))] > 3
+
+
+def test_a_slow_vessel_that_tissue_fills_is_kept_beside_a_fast_one():
+    scene = scenes.two_vessels(15)
+    assert scenes.rank_losses(scene)[int(doppler.clutter_rank(scene.images))] < 1
+
+
+@jax.jit
+def with_and_without_remnant(images):
+    parts, ensemble = svd.decompose(images, None), images.reshape(len(images), -1)
+    left, blood = (
+        remnant.find(parts, images, autocorrelation(images).power, 1.0, (8.0, 8.0)),
+        parts.matrix @ ensemble,
+    )
+    kept, removed = (
+        autocorrelation(each).power.reshape(left.share.shape) for each in (blood, left.removed_from(blood))
+    )
+    return kept, kept + left.share * (removed - kept)
+
+
+def test_the_tissues_last_term_goes_and_the_same_term_of_slow_blood_stays():
+    """The tissue's terms are polynomials, each 15 dB below the last, and the fourth is the blood's equal."""
+    rng, times = np.random.default_rng(0), np.linspace(-1, 1, 32)
+    courses = np.linalg.qr(np.vander(times, 4, increasing=True))[0] * 32**0.5 * 10 ** (-0.75 * np.arange(4))
+    tissue, blood = 50 * courses @ scenes.speckle(rng, 4, 43 * 32), drifting(rng, 32, 0.15, 0.1, 43 * 32)
+    lumen = np.broadcast_to(np.arange(43)[:, None] > 21, SHAPE[1:])
+    images = np.where(lumen.ravel(), blood, tissue).reshape(SHAPE) + 0.03 * scenes.speckle(rng, *SHAPE)
+    before, after = with_and_without_remnant(images)
+    assert before[:12].mean() > 0.05 and after[:12].mean() < 0.005
+    np.testing.assert_allclose(after[26:], before[26:], rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", [49, 169, 175])
+def test_a_slow_vessels_component_is_not_taken_for_the_tissues_last_term(seed):
+    scene = scenes.two_vessels(seed)
+    before, after = with_and_without_remnant(scene.images)
+    assert after[scene.lumen].sum() > 0.95 * before[scene.lumen].sum()
 
 
 def test_a_term_of_the_tissue_among_the_bloods_is_removed():
@@ -260,6 +311,16 @@ def test_only_weak_flow_that_lacks_the_low_band_is_a_grating_lobe(spread, weak_g
     share = true_share(images + 0.02 * scenes.speckle(rng, *images.shape), cutoff)
     assert (share[:32] == 1).all()
     assert share[64:].max() < 0.2 if is_lobe else (share == 1).all()
+
+
+@pytest.mark.parametrize("angle", [0, 20, 30, -45])
+@pytest.mark.parametrize(("frequency", "gain"), [(0.7, 1), (0.79, np.exp(-0.5)), (1.1, 0)])
+def test_the_low_band_has_one_gain_along_any_beam(angle, frequency, gain):
+    points = np.stack(np.meshgrid(np.arange(32) / 2, np.arange(43) / 2), axis=-1)
+    beam, band = np.array([np.sin(np.radians(angle)), np.cos(np.radians(angle))]), LowBand((2.0, 2.0))
+    wave = jnp.asarray(np.exp(4j * np.pi * frequency * points @ beam)[None])
+    low = band.of(wave, band.along(np.broadcast_to(beam, points.shape), points))
+    np.testing.assert_allclose(abs(low[..., 3:-3]), gain, atol=0.02 if gain else 0.1)
 
 
 def test_the_spectrogram_is_scipys():

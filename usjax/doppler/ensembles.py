@@ -71,13 +71,13 @@ def for_each(function: Callable[..., T], batch: tuple, *shared: object, axes: in
     return on_each_device(mapped, batch, *shared, axes=axes)
 
 
-def transformed(matrix: Inexact[Array, "frame frame"], ensemble: Ensemble) -> Ensemble:
+def transformed(matrix: Inexact[Array, "row frame"], ensemble: Ensemble) -> Complex[Array, "row pixel"]:
     """`matrix @ ensemble`."""
     return of_transformed(lambda strip: strip, matrix, ensemble)
 
 
 def of_transformed(
-    function: Callable[[Ensemble], T], matrix: Inexact[Array, "frame frame"], ensemble: Ensemble
+    function: Callable[[Ensemble], T], matrix: Inexact[Array, "row frame"], ensemble: Ensemble
 ) -> T:
     """`function(matrix @ ensemble)`, a strip at a time, so the whole product is never held.
 
@@ -134,7 +134,7 @@ def peak(images: Complex[Array, "*frame row column"]) -> Float[Array, ""]:
     return jnp.where(largest > 0, largest, 1)
 
 
-def _times(matrix: Inexact[Array, "frame frame"], strip: Ensemble) -> tuple[Array, Array]:
+def _times(matrix: Inexact[Array, "row frame"], strip: Ensemble) -> tuple[Array, Array]:
     """The real and imaginary parts of `matrix @ strip`. A complex matrix takes Gauss's three products."""
     if not jnp.iscomplexobj(matrix):
         return product(matrix, strip.real), product(matrix, strip.imag)

@@ -6,15 +6,18 @@ aperture hardly weakens a grating lobe. But the lobe lacks the low end of the pu
 
 import dataclasses
 import math
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Bool, Complex, Float, Int
 
 from usjax.doppler.autocorrelation import Autocorrelation, Widths, smoothed
 from usjax.doppler.color import phase
+
+Image = TypeVar("Image", np.ndarray, Array)
 
 _CENTRE, _SPREAD = 0.7, 0.09
 """The low band's Gaussian gain, in centre frequencies."""
@@ -29,9 +32,16 @@ _STRONGEST_LOBE = 0.1
 """As a share of the strongest flow's power."""
 
 
+class Taps(NamedTuple):
+    """The pixels along each beam, as indices into a flattened image, and their weights."""
+
+    pixels: Int[np.ndarray | Array, "tap row column"]
+    weights: Complex[np.ndarray | Array, "tap row column"]
+
+
 @dataclasses.dataclass(frozen=True)
 class LowBand:
-    """A filter down the columns of analytic images, which is sampled about once in a wavelength.
+    """A filter along the beams of analytic images, which is sampled about once in a wavelength.
 
     Attributes:
         wavelength: In rows and in columns.
@@ -42,13 +52,49 @@ class LowBand:
     def fits(self, rows: int) -> bool:
         return self.wavelength[0] * _COARSEST_ROWS >= 1 and rows > 2 * self._reach
 
-    def of(self, images: Complex[Array, "frame z x"]) -> Complex[Array, "frame row column"]:
-        depths = np.arange(-self._reach, self._reach + 1) / self.wavelength[0]
-        taps = np.exp(-0.5 * (4 * np.pi * _SPREAD * depths) ** 2 - 4j * np.pi * _CENTRE * depths)
-        taps, (down, across) = taps / abs(taps).sum(), self._strides
+    def along(self, beams: Float[np.ndarray, "z x 2"], points: Float[np.ndarray, "z x 2"]) -> Taps:
+        """For beams that cross the columns. It takes two pixels of each row, each at its own phase.
+
+        The pixels' `points` are in wavelengths.
+        """
+        rows, columns = (self.sampled(each) for each in np.indices(points.shape[:2]))
+        beams, last = beams[rows, columns], points.shape[1] - 1
+        sideways = beams[..., ::-1] * [1, -1]
+        down, across = (
+            np.sum(np.gradient(points, axis=axis)[rows, columns] * sideways, -1) for axis in (0, 1)
+        )
+        slopes = np.clip(-down / np.where(across == 0, np.inf, across), -last, last)
+        offsets = np.arange(-self._reach, self._reach + 1).repeat(2)[:, None, None]
+        crossings = columns + offsets * slopes
+        beside = np.floor(crossings).astype(int) + np.arange(len(offsets))[:, None, None] % 2
+        near = rows + offsets, np.clip(beside, 0, last)
+        depths = np.sum((points[near] - points[rows, columns]) * beams, axis=-1)
+        weights = _weights(depths, 1 - abs(beside - crossings)).astype(np.complex64)
+        return Taps(np.ravel_multi_index(near, points.shape[:2]), weights)
+
+    def of(
+        self, images: Complex[Array, "frame z x"], along: Taps | None = None
+    ) -> Complex[Array, "frame row column"]:
+        """Down the columns, unless it is to run `along` other beams."""
+        if along is not None:
+
+            def one(image: Array) -> Array:
+                first, *others = (
+                    weight * image.ravel()[pixels] for pixels, weight in zip(*along, strict=True)
+                )
+                return sum(others, first)
+
+            return jax.lax.map(one, images)
+        taps = _weights(np.arange(-self._reach, self._reach + 1) / self.wavelength[0])
+        down, across = self._strides
         columns, rows = images[:, :, ::across], images.shape[1] - 2 * self._reach
         first, *others = (tap * columns[:, row : row + rows : down] for row, tap in enumerate(taps.tolist()))
         return sum(others, first)
+
+    def sampled(self, image: Image) -> Image:
+        """At the places where the band is."""
+        down, across = self._strides
+        return image[self._reach : len(image) - self._reach : down, ::across]
 
     def true_share(
         self, blood: Autocorrelation, low_power: Float[Array, "row column"], cutoff: Float[Array, ""]
@@ -65,11 +111,8 @@ class LowBand:
             (width * self.wavelength[0] / down, width * self.wavelength[1] / across)
             for width in (_NEAR, _AROUND)
         )
-
-        def sampled(image: Array) -> Array:
-            return smoothed(image[self._reach : rows - self._reach : down, ::across], near)
-
-        blood, low = jax.tree.map(sampled, blood), smoothed(low_power, near)
+        blood = jax.tree.map(lambda each: smoothed(self.sampled(each), near), blood)
+        low = smoothed(low_power, near)
         content = low / jnp.where(blood.power > 0, blood.power, 1)
         mean = smoothed(content, around) / smoothed(jnp.ones_like(content), around)
         expected = _content_of_blood(content, blood.power)
@@ -104,6 +147,14 @@ def tilted_low(images: Complex[Array, "frame z x"], wavelength: float) -> Comple
     padded = jnp.pad(images, [(0, 0), (apart, apart), (0, 0)])
     tap = complex(np.exp(-3j * np.pi * apart / wavelength)) / 2
     return images + tap * padded[:, 2 * apart :] + tap.conjugate() * padded[:, : -2 * apart]
+
+
+def _weights(
+    depths: Float[np.ndarray, "tap *place"], shares: Float[np.ndarray, "tap *place"] | float = 1.0
+) -> Complex[np.ndarray, "tap *place"]:
+    """The low band's filter, for taps at these distances along the beam, in wavelengths."""
+    taps = shares * np.exp(-0.5 * (4 * np.pi * _SPREAD * depths) ** 2 - 4j * np.pi * _CENTRE * depths)
+    return np.asarray(taps / abs(taps).sum(axis=0))
 
 
 def _content_of_blood(

@@ -8,13 +8,19 @@ shift, since all the components of the tissue keep about the tissue's own.
 
 Fast tissue, or tissue under a still reflector, can pass for blood by both signs. But its shift changes little
 from one component to the next, and then jumps to the blood's. The rank reaches at least to such a jump.
+
+Where the components lie has the last word. The tissue's are in bright pixels. Those of a vessel that the
+image resolves are in its dark lumen, however slow its flow is.
 """
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Complex, Float, Int
+
+from usjax.doppler.ensembles import product
 
 _TISSUE_SHIFT, _FASTEST_TISSUE = 0.2, 0.45
 """In Nyquist limits: what tissue is taken to stay below, and the same where blood shows beneath it."""
@@ -26,6 +32,9 @@ _SLOWEST_LONE_FLOW = 0.1
 _BLOOD_BELOW_DB, _LEAST_CLUTTER_DB = 18.0, 6.0
 """How far the blood lies below the tissue's first component, and the least drop that a knee must make."""
 _NOISE_SPREAD_DB, _BLOOD_ABOVE_NOISE_DB = 3.0, 10.0
+_LUMEN_BELOW_TISSUE_DB, _LUMEN_BELOW_MEAN_DB = 8.0, 3.0
+_BLOOD_SPREAD_DB = 10.0
+"""The strongest components of two vessels lie this close."""
 _FLOOR = 1e-6
 """Singular values below this share of the first are float32's rounding."""
 
@@ -49,9 +58,11 @@ class _Components(NamedTuple):
 
 
 def choose_rank(
-    values: Float[Array, " component"], vectors: Complex[Array, "frame component"]
+    values: Float[Array, " component"],
+    vectors: Complex[Array, "frame component"],
+    sample: Complex[Array, "component pixel"] | None = None,
 ) -> Int[Array, ""]:
-    """The rank, from the falling singular values and their vectors along slow time."""
+    """The rank, from the falling singular values, their vectors along slow time, and some pixels' shares."""
     frames, parts = len(values), _described(values, vectors)
     index, level = jnp.arange(frames), parts.level
     steep = 2 + 16 / frames  # In decibels from one component to the next.
@@ -71,7 +82,8 @@ def choose_rank(
     has_tissue = (level[knee] < -_LEAST_CLUTTER_DB) & ~_is_lone_flow(parts)
     is_stray = _is_stray_tissue(parts, knee) & (signals >= knee + 10)  # The blood has many to spare.
     rank = jnp.where(has_tissue, jnp.max(jnp.where(is_stray, index + 1, knee)), 0)
-    return jnp.maximum(rank, _jump_to_blood(parts, rank, steep))
+    rank = jnp.maximum(rank, _jump_to_blood(parts, rank, steep))
+    return rank if sample is None else _first_in_lumen(parts, _brightness(sample), rank)
 
 
 def _described(values: Float[Array, " component"], vectors: Complex[Array, "frame component"]) -> _Components:
@@ -133,3 +145,34 @@ def _jump_to_blood(parts: _Components, rank: Int[Array, ""], steep: float) -> In
     is_jump = jnp.minimum(shift, jnp.roll(shift, -1)) > jnp.roll(shift, 1) + _OTHER_MOTION
     is_jump &= is_faint & (fall < 2 * steep) & (jnp.roll(parts.above_noise, -1) > _BLOOD_ABOVE_NOISE_DB)
     return jnp.argmax(is_jump & jnp.roll(is_chained, 1) & (index > rank) & (2 * index <= len(index)))
+
+
+def _brightness(sample: Complex[Array, "component pixel"]) -> Float[Array, " component"]:
+    """The mean level of the pixels that each component lies in, in decibels above that of all pixels."""
+    powers = sample.real**2 + sample.imag**2
+    total = powers.sum(axis=0)
+    levels = 10 * jnp.log10(jnp.where(total > 0, total, 1))
+    mean = levels.sum() / jnp.maximum(jnp.sum(total > 0), 1)  # Pixels outside the field of view are blank.
+    return product(powers, levels - mean) / jnp.maximum(powers.sum(axis=1), 1e-30)
+
+
+def _first_in_lumen(
+    parts: _Components, brightness: Float[Array, " component"], rank: Int[Array, ""]
+) -> Int[Array, ""]:
+    """Where the components pass from the tissue into a lumen, if that shows the `rank` wrong."""
+    index, level = jnp.arange(len(brightness)), parts.level
+    is_dark = (brightness < -_LUMEN_BELOW_MEAN_DB) & (level < -_BLOOD_BELOW_DB)
+
+    # A slow vessel is about as strong as the blood past the rank. Tissue under a reflector is far stronger.
+    before = jnp.maximum(*(brightness[jnp.maximum(index - back, 0)] for back in (1, 2)))
+    is_earlier = (index < rank) & (brightness < before - _LUMEN_BELOW_TISSUE_DB)
+    is_earlier &= level < level[rank] + _BLOOD_SPREAD_DB
+
+    # Likewise, what lies in bright pixels is a vessel too thin to resolve, unless it is far stronger.
+    dimmest = jnp.roll(jax.lax.cummin(jnp.where(index >= rank, brightness, jnp.inf)), 1)
+    is_one_motion = jnp.cumsum((parts.step > _OTHER_MOTION) | (parts.shift > _FASTEST_TISSUE)) == 0
+    is_later = (index > rank) & (2 * index <= len(index)) & (brightness < dimmest - _LUMEN_BELOW_TISSUE_DB)
+    is_later &= jnp.roll(is_one_motion, 1) & (level < level[rank] - _BLOOD_SPREAD_DB)
+
+    is_found = is_dark & (is_earlier | is_later)
+    return jnp.where(jnp.any(is_found), jnp.argmax(is_found), rank)

@@ -7,9 +7,11 @@ then accurate for its own size, and so is its square root, which has the ensembl
 """
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float, Int
 
@@ -19,6 +21,29 @@ from usjax.doppler import ensembles
 from usjax.doppler.ensembles import Ensemble, product
 from usjax.doppler.rank import choose_rank
 from usjax.doppler.threads import on_one_thread
+
+_FEWEST_SAMPLED, _MOST_SAMPLED = 2**10, 2**12
+"""Pixels that show where the components lie. Between these counts, a sixteenth of all are taken."""
+
+
+class Decomposition(NamedTuple):
+    """An ensemble's singular components.
+
+    Attributes:
+        vectors: Along slow time, the strongest first.
+        rank: How many are clutter.
+        sample: Their amplitudes in a fixed, random choice of pixels, to a common scale.
+    """
+
+    vectors: Complex[Array, "frame component"]
+    rank: Int[Array, ""]
+    sample: Complex[Array, "component pixel"]
+
+    @property
+    def matrix(self) -> Complex[Array, "frame frame"]:
+        """The filter, `I − U Uᴴ`."""
+        kept = jnp.where(jnp.arange(len(self.vectors))[None] >= self.rank, self.vectors, 0)
+        return product(kept, kept.conj().T)
 
 
 def svd_filter(
@@ -51,7 +76,8 @@ def clutter_rank(images: ArrayInput) -> Int[Array, "*batch"]:
     It is the knee at which the singular values, in decibels, stop falling steeply. The knee is sought no
     further than the blood's plateau, or the first component that is too fast for tissue or has another mean
     Doppler shift, or half the frames. If the shifts then change only gradually until they jump to those of
-    much faster blood, the rank reaches to that jump.
+    much faster blood, the rank reaches to that jump. Last, if the components pass from bright pixels into a
+    vessel's dark lumen at another place, the rank moves there.
     """
     array = ensembles.checked(images, "the SVD filter")
     ensembles.check_filterable(array.shape[-3])
@@ -63,20 +89,19 @@ def checked_rank(frames: int, rank: Number | None) -> Number | None:
     return whole("rank", rank, 0, frames - 1) if rank is not None and is_concrete(rank) else rank
 
 
-def svd_matrix(
-    images: Complex[Array, "*transmit frame z x"], rank: Number | None
-) -> tuple[Complex[Array, "frame frame"], Int[Array, ""]]:
-    """The filter that all these images share, `I − U Uᴴ`, and the rank of `U`."""
-    values, vectors = _decomposed(jax.lax.stop_gradient(_casorati(images)))
-    chosen = choose_rank(values, vectors) if rank is None else jnp.asarray(rank, int)
-    kept = jnp.where(jnp.arange(len(values))[None] >= chosen, vectors, 0)
-    return product(kept, kept.conj().T), chosen
+def decompose(images: Complex[Array, "*transmit frame z x"], rank: Number | None) -> Decomposition:
+    """The one that all these images share."""
+    ensemble = jax.lax.stop_gradient(_casorati(images))
+    values, vectors, scale = _singular(ensemble)
+    sample = ensembles.transformed(vectors.conj().T / scale, ensemble[:, _sampled(ensemble.shape[1])])
+    chosen = choose_rank(values, vectors, sample) if rank is None else jnp.asarray(rank, int)
+    return Decomposition(vectors, chosen, sample)
 
 
 @functools.partial(jax.jit, static_argnames="jointly")
 def _filtered(images: Array, rank: Number | None, jointly: bool) -> Array:
     def one(images: Array, rank: Number | None) -> Array:
-        blood = ensembles.transformed(svd_matrix(images, rank)[0], _casorati(images))
+        blood = ensembles.transformed(decompose(images, rank).matrix, _casorati(images))
         return jnp.moveaxis(blood.reshape(len(blood), *images.shape[:-3], *images.shape[-2:]), 0, -3)
 
     return ensembles.for_each(one, (images,), rank, axes=images.ndim - 3 - jointly)
@@ -84,15 +109,22 @@ def _filtered(images: Array, rank: Number | None, jointly: bool) -> Array:
 
 @jax.jit
 def _ranks(images: Array) -> Array:
-    return ensembles.for_each(lambda frames: svd_matrix(frames, None)[1], (images,), axes=images.ndim - 3)
+    return ensembles.for_each(lambda frames: decompose(frames, None).rank, (images,), axes=images.ndim - 3)
 
 
 def _casorati(images: Complex[Array, "*transmit frame z x"]) -> Ensemble:
     return jnp.moveaxis(images, -3, 0).reshape(images.shape[-3], -1)
 
 
-def _decomposed(ensemble: Ensemble) -> tuple[Float[Array, " component"], Complex[Array, "frame component"]]:
-    """The singular values, falling and to a common scale, and their vectors along slow time."""
+def _sampled(pixels: int) -> Int[np.ndarray, " pixel"]:
+    count = min(max(pixels // 16, _FEWEST_SAMPLED), _MOST_SAMPLED, pixels)
+    return np.sort(np.random.default_rng(0).choice(pixels, count, replace=False))
+
+
+def _singular(
+    ensemble: Ensemble,
+) -> tuple[Float[Array, " component"], Complex[Array, "frame component"], Float[Array, ""]]:
+    """The falling singular values of `ensemble / scale`, their vectors along slow time, and that `scale`."""
     sketch, scale = ensembles.sketch(ensemble)
     rough = jnp.linalg.eigh(sketch)[1][:, ::-1]
     gram = ensembles.gram(rough.conj().T / scale, ensemble)
@@ -100,4 +132,4 @@ def _decomposed(ensemble: Ensemble) -> tuple[Float[Array, " component"], Complex
     shares, axes = jnp.linalg.eigh(gram / lengths[:, None] / lengths[None])
     root = lengths[:, None] * axes * jnp.sqrt(jnp.maximum(shares, 0))[None]
     turn, values, _ = jnp.linalg.svd(root)
-    return values, product(rough, turn)
+    return values, product(rough, turn), scale

@@ -11,8 +11,10 @@ from jaxtyping import Complex, Float
 
 import usjax
 from usjax._core.units import FRAME_RATE, FREQUENCY, SPEED
+from usjax.doppler.beams import compound_beams
 from usjax.doppler.records import mean_frequency, prepared
 from usjax.geometry import Grid, PolarGrid
+from usjax.geometry.transmits import Transmits
 from usjax.io.analytic_images import open_rf_images
 from usjax.io.channels.stored_samples import choose
 from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, parameters
@@ -49,7 +51,9 @@ class Frames:
         images: Yields each as `(view, z, x)`. The views are each transmit's own image for vector flow, and
             otherwise only their compound.
         center_frequency: Of the echoes: the probe's, unless a `band` has moved it.
-        shows_lobes: Whether they have grating lobes that the spectrum down their columns gives away.
+        shows_lobes: Whether they have grating lobes that the spectrum along their beams gives away.
+        is_upright: Whether those beams run down the columns.
+        beams: The direction along which the compound measures velocity, where the waves give one.
         directions: For vector flow, the `beam_directions` of the views.
     """
 
@@ -63,6 +67,8 @@ class Frames:
     assumed: list[Parameter]
     notes: list[str]
     shows_lobes: bool
+    is_upright: bool
+    beams: Float[np.ndarray, "z x 2"] | None = None
     directions: Float[jax.Array, "view z x 2"] | None = None
 
 
@@ -114,7 +120,9 @@ def _from_channels(
         options = dataclasses.replace(options, method="das") if options.method == "auto" else options
     views = [slice(wave, wave + 1) for wave in range(shape[1])] if vector else [slice(None)]
     acquisitions = [acquisition.select(view) for view in views]
-    probe = acquisition.probe
+    probe, is_upright, beams = acquisition.probe, _is_upright(stated, grid), None
+    if _reach_each_pixel(acquisition.transmits):
+        beams = compound_beams(acquisition, grid, options.f_number, options.window)
     frequency, band_notes = _echo_frequency(probe.center_frequency, probe.bandwidth, processing.band)
 
     def form(block: np.ndarray) -> np.ndarray:
@@ -141,7 +149,9 @@ def _from_channels(
         provenance_settings(file, recording, reading) | vars(processing),
         assumptions(recording),
         reading_notes(recording) + band_notes,
-        _shows_lobes(stated, pitch, grid),
+        _shows_lobes(pitch, grid) and (is_upright or beams is not None),
+        is_upright,
+        beams,
         directions,
     )
 
@@ -168,6 +178,7 @@ def _from_images(file: PathLike, reading: RecordingOptions) -> Frames:
     bandwidth = _stored_number(stored.settings, stated, "bandwidth")
     band = cast(list[float] | None, stored.settings.get("band"))
     echoes, band_notes = _echo_frequency(frequency, bandwidth, band)
+    is_upright = _is_upright(stated, stored.grid)
     given = {name: value for name, value in as_written(reading).items() if value is not None}
     assumed = [
         each for each in stated.values() if each.is_assumed and each.name.replace(" ", "_") not in given
@@ -182,7 +193,8 @@ def _from_images(file: PathLike, reading: RecordingOptions) -> Frames:
         {**stored.settings, "file": locate(file).name, **given},
         assumed,
         assumption_notes(assumed) + band_notes,
-        _shows_lobes(stated, pitch, stored.grid),
+        _shows_lobes(pitch, stored.grid) and is_upright,
+        is_upright,
     )
 
 
@@ -206,18 +218,19 @@ def _default_f_number(pitch: float) -> float:
     return round(_F_NUMBER * max(1.0, pitch), 1)
 
 
-def _shows_lobes(stated: Mapping[str, Parameter], pitch: float, grid: Grid | PolarGrid) -> bool:
-    """The beams must meet all columns at one angle, or the spectrum would change across the image anyway."""
+def _shows_lobes(pitch: float, grid: Grid | PolarGrid) -> bool:
+    """The rows must be even, for one filter to fit them all."""
+    steps = np.diff(grid.z if isinstance(grid, Grid) else grid.radii)
+    return bool(pitch > _WIDEST_PITCH and len(steps) and np.ptp(steps) < 0.01 * steps.mean())
+
+
+def _is_upright(stated: Mapping[str, Parameter], grid: Grid | PolarGrid) -> bool:
     array, waves = (stated[name].value if name in stated else "" for name in ("array", "waves"))
-    if (
-        pitch <= _WIDEST_PITCH
-        or array != "flat"
-        or not waves.startswith("plane")
-        or not isinstance(grid, Grid)
-    ):
-        return False
-    steps = np.diff(grid.z)
-    return bool(len(steps) and np.ptp(steps) < 0.01 * steps.mean())
+    return array == "flat" and waves.startswith("plane") and isinstance(grid, Grid)
+
+
+def _reach_each_pixel(waves: Transmits) -> bool:
+    return waves.count_everywhere or isinstance(waves, usjax.DelayedWaves)
 
 
 def _stored_number(
@@ -258,7 +271,7 @@ def _check_aperture(settings: Mapping[str, object], pitch: float) -> None:
 
 def _check_steering(acquisition: usjax.Acquisition) -> None:
     waves = acquisition.transmits
-    if not waves.count_everywhere and not isinstance(waves, usjax.DelayedWaves):
+    if not _reach_each_pixel(waves):
         raise ValueError("`vector` needs plane or diverging waves, which all reach each pixel")
     if len(waves) < 2 or np.ptp(waves.arrival(acquisition.probe.positions), axis=0).max() < 1e-7:
         raise ValueError(

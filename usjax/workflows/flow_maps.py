@@ -1,21 +1,21 @@
 """From runs of analytic frames to each ensemble's maps."""
 
 import functools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Complex, Float, Int
+from jaxtyping import Bool, Complex, Float, Inexact, Int
 
 from usjax import doppler
 from usjax._core.arguments import Number
-from usjax.doppler import clutter, ensembles, response, spectra, svd
+from usjax.doppler import clutter, ensembles, remnant, response, spectra, svd
 from usjax.doppler.autocorrelation import Autocorrelation, Widths, autocorrelation
 from usjax.doppler.color import moments
-from usjax.doppler.lobes import LowBand, tilted_low
+from usjax.doppler.lobes import LowBand, Taps, tilted_low
 from usjax.doppler.threads import on_one_thread
 from usjax.doppler.vectors import (
     WaveCorrelations,
@@ -31,12 +31,14 @@ from usjax.workflows.flow_frames import Frames
 from usjax.workflows.flow_options import DopplerOptions
 from usjax.workflows.reporting import OnProgress, Progress
 
+T = TypeVar("T")
 _SMOOTHING, _VECTOR_SMOOTHING = 1.0, 4.0
 """The defaults, in wavelengths."""
 _REGION_WAVELENGTHS, _REGION_PIXELS = 4.0, 8.0
 """The least width of a region in which flow is told from noise."""
 _ROUNDING = 1e-9
 """Of the strongest echo's power. Data with no noise leaves less than this in place of noise."""
+_SHORTEST_BEAM = 0.8
 _QUICK_FRAMES = 64
 """No progress is shown for so few."""
 
@@ -60,8 +62,11 @@ class _Filter(NamedTuple):
     matrix: Float[np.ndarray | Array, "frame frame"] | None
     rank: Number | None = None
 
-    def fitted(self, images: Complex[Array, "*view frame z x"]) -> tuple[Array, Array | None]:
-        return svd.svd_matrix(images, self.rank) if self.matrix is None else (jnp.asarray(self.matrix), None)
+    def fitted(self, images: Complex[Array, "*view frame z x"]) -> tuple[Array, svd.Decomposition | None]:
+        if self.matrix is not None:
+            return jnp.asarray(self.matrix), None
+        parts = svd.decompose(images, self.rank)
+        return parts.matrix, parts
 
 
 class _Means(NamedTuple):
@@ -96,11 +101,16 @@ def flow_maps(
     steps = None if frames.directions is None else pixel_steps(grid, wavelength)
     low = LowBand(_widths(grid, wavelength))
     band = low if frames.shows_lobes and low.fits(grid.shape[0]) and not options.keep_lobes else None
+    taps = None
+    if band is not None and frames.beams is not None and not frames.is_upright and grid.shape[1] > 1:
+        taps = band.along(frames.beams, np.asarray(grid.points()) / wavelength)
+    # Steering and the receive aperture lower each Doppler shift by this factor.
+    obliquity = np.ones(grid.shape, np.float32) if frames.beams is None else _lengths(frames.beams)
     tilt = low.wavelength[0] if steps is not None and shows_wavenumbers(steps) else None
     remove, gate = _chosen_filter(options, plan), None
     if options.gate_mm is not None:
         ensembles.check_frames(plan.length, "a spectrogram", spectra.LEAST_FRAMES)
-        gate = _Gate(options.gate_mm, options.gate_size_mm, grid, nyquist)
+        gate = _Gate(options.gate_mm, options.gate_size_mm, grid, nyquist, obliquity)
     runs = runs_of(_counted(frames.images(), plan.end, on_progress), plan)
     for starts in plan.starts.tolist():
         sums, scale, ranks, pieces = None, 1.0, [], []
@@ -110,7 +120,9 @@ def flow_maps(
                 scale = float(max(abs(frame.view(frame.real.dtype)).max() for frame in run[0])) or 1.0
             # It must finish before the next run takes this one's array.
             means, rank, gated = jax.device_get(
-                on_one_thread(_measured, run, scale, remove, gate and gate.pixels, band, tilt)
+                on_one_thread(
+                    _measured, run, scale, remove, gate and gate.pixels, widths[2], band, taps, tilt
+                )
             )
             sums = means if sums is None else jax.tree.map(np.add, sums, means)
             ranks += [] if rank is None else [int(rank)]
@@ -133,7 +145,7 @@ def flow_maps(
             grid,
             nyquist,
             times=np.array([plan.times[starts[0] : starts[-1] + plan.length].mean()]),
-            velocity=np.asarray(found.color.velocity)[None],
+            velocity=np.clip(np.asarray(found.color.velocity) / obliquity, -nyquist, nyquist)[None],
             variance=np.asarray(found.color.variance)[None],
             power=blood,
             envelope=np.sqrt(whole).astype(np.float32),
@@ -162,9 +174,14 @@ class _Gate:
     """The pixels within a square, or else the nearest one, and how far their spectrogram has come."""
 
     def __init__(
-        self, centre_mm: Sequence[float], size_mm: float, grid: Grid | PolarGrid, nyquist: float
+        self,
+        centre_mm: Sequence[float],
+        size_mm: float,
+        grid: Grid | PolarGrid,
+        nyquist: float,
+        obliquity: Float[np.ndarray, "z x"],
     ) -> None:
-        self.place, self.nyquist, self.latest = 1e-3 * np.array([*centre_mm, size_mm]), nyquist, -np.inf
+        self.place, self.latest = 1e-3 * np.array([*centre_mm, size_mm]), -np.inf
         points = np.asarray(grid.points()).reshape(-1, 2)
         distances = abs(points - self.place[:2]).max(axis=1)
         pixel = max((1 / count for count in _widths(grid, 1.0) if count), default=0)
@@ -176,6 +193,7 @@ class _Gate:
                 f"x from {left:.1f} to {right:.1f} mm and z from {top:.1f} to {bottom:.1f} mm"
             )
         self.pixels = np.flatnonzero(distances <= max(self.place[2] / 2, distances.min()))
+        self.nyquist = nyquist / float(obliquity.flat[self.pixels].mean())
 
     def new_spectra(
         self, blood: Complex[np.ndarray, "frame 1 pixel"], scale: float, times: Float[np.ndarray, " frame"]
@@ -194,13 +212,15 @@ def _counted(images: Iterator[np.ndarray], total: int, on_progress: OnProgress) 
         yield image
 
 
-@functools.partial(jax.jit, static_argnames=("band", "tilt"))
+@functools.partial(jax.jit, static_argnames=("region", "band", "tilt"))
 def _measured(
     run: Complex[Array, "view frame z x"],
     scale: Number,
     remove: _Filter,
     gate: Int[Array, " pixel"] | None,
+    region: Widths,
     band: LowBand | None,
+    taps: Taps | None,
     tilt: float | None,
 ) -> tuple[_Means, Array | None, Array | None]:
     """The means of one run over `scale`, the SVD filter's rank, and the blood's signal in the gate.
@@ -209,13 +229,14 @@ def _measured(
     """
     views, frames, *shape = run.shape
     compound = run.reshape(frames, *shape) if views == 1 else run.sum(axis=0)
-    (matrix, rank), ensemble = remove.fitted(compound), compound.reshape(frames, -1)
-
-    def of_blood(images: Array) -> Autocorrelation:
-        flat = ensembles.of_transformed(autocorrelation, matrix / scale, images.reshape(frames, -1))
-        return jax.tree.map(lambda each: each.reshape(images.shape[1:]), flat)
-
-    by_view, low_power = None, None if band is None else of_blood(band.of(compound)).power
+    (matrix, parts), ensemble = remove.fitted(compound), compound.reshape(frames, -1)
+    whole, left = autocorrelation(compound, scale).power, None
+    if parts is not None and remove.rank is None:  # A rank that the user gives is kept to.
+        left = remnant.find(parts, compound, whole, scale, region)
+    blood, by_view, low_power = _of_blood(compound, matrix / scale, left), None, None
+    if band is not None:
+        low_left = None if left is None else left._replace(share=band.sampled(left.share))
+        low_power = _of_blood(band.of(compound, taps), matrix / scale, low_left).power
     if views > 1:
         shared = remove.fitted(run)[0] / scale
 
@@ -227,8 +248,23 @@ def _measured(
 
         by_view = jax.lax.map(correlations, run)
     gated = None if gate is None else ensembles.transformed(matrix / scale, ensemble[:, gate])[:, None]
-    whole = autocorrelation(compound, scale).power
-    return _Means(of_blood(compound), response.response(matrix), whole, by_view, low_power), rank, gated
+    rank = None if parts is None else parts.rank
+    return _Means(blood, response.response(matrix), whole, by_view, low_power), rank, gated
+
+
+def _of_blood(
+    images: Complex[Array, "frame z x"], matrix: Inexact[Array, "frame frame"], left: remnant.Remnant | None
+) -> Autocorrelation:
+    """After the filter's `matrix`, and less what it has `left` of the tissue."""
+
+    def mapped(function: Callable[[ensembles.Ensemble], T]) -> T:
+        flat = ensembles.of_transformed(function, matrix, images.reshape(len(images), -1))
+        return jax.tree.map(lambda each: each.reshape(images.shape[1:]), flat)
+
+    if left is None:
+        return mapped(autocorrelation)
+    both = mapped(lambda strip: (autocorrelation(strip), autocorrelation(left.removed_from(strip))))
+    return jax.tree.map(lambda kept, removed: kept + left.share * (removed - kept), *both)
 
 
 @functools.partial(jax.jit, static_argnames=("widths", "band"))
@@ -255,6 +291,11 @@ def _estimated(
         vectors = fitted_vectors(sums.by_view, directions, steps, nyquist, widths[1])
     has_flow = response.has_flow(sums.blood, sums.tones, frames, widths[2])
     return _Estimates(color, blood.power, vectors, cutoff * nyquist, has_flow)
+
+
+def _lengths(beams: Float[np.ndarray, "z x 2"]) -> Float[np.ndarray, "z x"]:
+    """Where no element listens, a beam is only its transmit half, and must not double the noise's speed."""
+    return np.asarray(np.maximum(np.linalg.norm(beams, axis=-1), _SHORTEST_BEAM))
 
 
 def _widths(grid: Grid | PolarGrid, metres: float) -> Widths:
