@@ -299,8 +299,8 @@ def ranks() -> None:
     rows = []
     for name, make, seeds in (
         ("Usual", scenes.random_vessel, range(3000, 3080)),
-        ("Hard", scenes.hard_vessel, range(70000, 70180)),
-        ("Two vessels", scenes.two_vessels, range(80000, 80120)),
+        ("Hard", scenes.hard_vessel, range(90000, 90180)),
+        ("Two vessels", scenes.two_vessels, range(95000, 95120)),
     ):
         losses = []
         for scene in map(make, seeds):

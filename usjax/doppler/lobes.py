@@ -57,7 +57,7 @@ class LowBand:
 
         The pixels' `points` are in wavelengths.
         """
-        rows, columns = (self.sampled(each) for each in np.indices(points.shape[:2]))
+        rows, columns = (self.sampled(np.asarray(each)) for each in np.indices(points.shape[:2]))
         beams, last = beams[rows, columns], points.shape[1] - 1
         sideways = beams[..., ::-1] * [1, -1]
         down, across = (

@@ -24,6 +24,8 @@ from usjax.doppler.ensembles import product
 
 _TISSUE_SHIFT, _FASTEST_TISSUE = 0.2, 0.45
 """In Nyquist limits: what tissue is taken to stay below, and the same where blood shows beneath it."""
+_FASTEST_WALL = 0.55
+"""The same where that blood is seen to lie in a lumen."""
 _SAME_MOTION, _OTHER_MOTION = 0.07, 0.15
 """In Nyquist limits: shifts this near belong to one motion, and shifts this far apart to two."""
 _SHORT = 24
@@ -170,7 +172,7 @@ def _first_in_lumen(
 
     # Likewise, what lies in bright pixels is a vessel too thin to resolve, unless it is far stronger.
     dimmest = jnp.roll(jax.lax.cummin(jnp.where(index >= rank, brightness, jnp.inf)), 1)
-    is_one_motion = jnp.cumsum((parts.step > _OTHER_MOTION) | (parts.shift > _FASTEST_TISSUE)) == 0
+    is_one_motion = jnp.cumsum((parts.step > 2 * _OTHER_MOTION) | (parts.shift > _FASTEST_WALL)) == 0
     is_later = (index > rank) & (2 * index <= len(index)) & (brightness < dimmest - _LUMEN_BELOW_TISSUE_DB)
     is_later &= jnp.roll(is_one_motion, 1) & (level < level[rank] - _BLOOD_SPREAD_DB)
 

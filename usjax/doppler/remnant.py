@@ -21,6 +21,8 @@ from usjax.doppler.svd import Decomposition
 _ITERATIONS = 12
 _GENTLEST_FALL = 0.15
 """Of the tissue's power, from one component to the next. Blood's falls less."""
+_LEVEL = 0.2
+"""Above this ratio over the whole image, the components have stopped falling."""
 _SAME_MOTION = 0.1
 """In Nyquist limits, between the mean Doppler shifts of the tissue's terms."""
 _MARGIN = 2.0
@@ -70,7 +72,7 @@ def find(
     near, whole = smoothed(jnp.stack([powers[2], power]), (widths[0] / 4, widths[1] / 4))
     share = jnp.minimum(_within(found, _MARGIN * expected), _within(near, _STRONGEST_TERM * whole))
     # If the components have stopped falling, the last that was removed is the blood's already.
-    return Remnant(terms[:, 2], share * _within(found.sum(), _GENTLEST_FALL * last.sum()))
+    return Remnant(terms[:, 2], share * (found.sum() < _LEVEL * last.sum()))
 
 
 def _within(power: Float[Array, "*place"], limit: Float[Array, "*place"]) -> Float[Array, "*place"]:
