@@ -269,6 +269,16 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.optimized
+def test_a_command_that_reuses_compiled_code_logs_nothing(tmp_path):
+    command = [sys.executable, "-c", "import usjax.cli; usjax.cli.main()", "beamform", UFF, *NEAR.split()]
+    environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    environment["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path / "compiled")
+    for _ in range(2):
+        done = subprocess.run([*command, "-o", "a.h5"], capture_output=True, check=True, env=environment)
+    assert any((tmp_path / "compiled").iterdir()) and b"XLA" not in done.stderr
+
+
+@pytest.mark.optimized
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_memory_does_not_grow_with_the_frames(tmp_path):
     """Read whole, the longer file or its images would each double the peak."""

@@ -41,9 +41,9 @@ def test_a_node_depends_on_neither_the_others_nor_the_grey_scale(clip):
     np.testing.assert_allclose(alone.positions, tracks.positions[:, :1], atol=0.02)
 
 
-def test_a_clip_of_another_shape_compiles_only_its_resampling(clip, caplog):
+def test_another_shape_of_clip_and_number_of_nodes_compiles_only_its_resampling(clip, caplog):
     with jax.log_compiles():
-        usjax.track(clip[0][:3, :140, :150], NODES)
+        usjax.track(clip[0][:3, :140, :150], NODES[:17])
     assert set(re.findall(r"Compiling jit\((\w+)", caplog.text)) - {"stage"} == {"_resample"}
 
 

@@ -8,6 +8,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import metadata
 from io import TextIOWrapper
 from pathlib import Path
 
@@ -108,6 +109,9 @@ def _keep_compiled_code() -> None:
     """Turn on JAX's compilation cache, unless the user has set it up or there is nowhere to keep it."""
     # An entry that a full disk cut short only costs a compilation.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    # On a CPU, JAX 0.10 logs each entry that it loads as an error, for features that are only preferences.
+    if metadata.version("jaxlib").startswith("0.10."):
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with contextlib.suppress(OSError, RuntimeError):
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "usjax" / "jax"
         folder.mkdir(parents=True, exist_ok=True)

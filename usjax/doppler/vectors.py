@@ -176,7 +176,6 @@ def _as_seen(
 
 
 def _dot(first: Float[Array, "*#shape 2"], second: Float[Array, "*#shape 2"]) -> Float[Array, "*shape"]:
-    """Written out: on a CPU, JAX 0.10.2 can get a large sum wrong when it fuses it with what follows."""
     return first[..., 0] * second[..., 0] + first[..., 1] * second[..., 1]
 
 

@@ -32,6 +32,7 @@ from usjax.tracking.rough import follow_roughly
 # The smoothness of two steps, over that in training. Real walls thicken and shear more than simulated ones,
 # and a softer first pass follows that. A stiffer last match then keeps its noise out of each frame.
 _ROUGH, _LAST_MATCH = 0.25, 4
+_NODES = 512
 
 
 def follow(
@@ -67,19 +68,21 @@ def follow(
         )
         return (cells, outlines), _read(maps, cells)
 
-    cells = canvas.cells(nodes)
+    count, cells = len(nodes), canvas.cells(nodes)
+    if isinstance(cells, np.ndarray):  # Other numbers of nodes then share the compiled steps.
+        cells = np.resize(cells.astype(np.float32), (-(-count // _NODES) * _NODES, 2))
     start = cells, np.zeros((2, *GRID), np.float32)
-    found = over_frames(read, start, (steps, rough.textures, rough.shades))[1]
+    found = over_frames(read, start, (steps, rough.textures, rough.shades))[1][..., :count]
     xp = namespace(found)
     moved = xp.pad(found[:, :2].swapaxes(1, 2), ((1, 0), (0, 0), (0, 0)))
     undrifted = chance_despite_drift(moved, found[:, 3], found[:, 4], canvas)
     chance = xp.minimum(found[:, 2], xp.where(count_drift[None], undrifted, 1))
     confidence = xp.pad(
-        chance * (shows_echoes(frames, canvas, cells) * has_lasting_echoes(steps))[None],
+        chance * (shows_echoes(frames, canvas, cells)[:count] * has_lasting_echoes(steps))[None],
         ((1, 0), (0, 0)),
         constant_values=1,
     )
-    return jnp.asarray(nodes[None] + np.float32(canvas.step) * moved), jnp.asarray(confidence)
+    return jax.device_put((nodes[None] + np.float32(canvas.step) * moved, confidence))
 
 
 _read_tissue = kernel(fusion.read_tissue)
