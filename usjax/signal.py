@@ -103,6 +103,20 @@ def band_gain(
     return 1 / (1 + ((2 * frequencies - low - high) / (high - low)) ** (2 * order))
 
 
+def checked_band(band: ArrayInput, acquisition: Acquisition) -> tuple[float, float]:
+    """Its edges in hertz, unless it holds none of the recorded frequencies."""
+    edges = numbers("band", band, real=True)
+    if edges.shape != (2,):
+        raise ValueError(f"band must be two frequencies in hertz, (low, high), not {band!r}")
+    low, high = (static_number("band", edge) for edge in edges)
+    if not (low < high and low < acquisition.band[1] and high > max(acquisition.band[0], 1e3)):
+        raise ValueError(
+            f"a band of {low:g} to {high:g} Hz leaves nothing of data that spans {acquisition.band[0]:g} to "
+            f"{acquisition.band[1]:g} Hz. Give the lower edge first, in hertz"
+        )
+    return low, high
+
+
 def bandpass(
     channels: ArrayInput, acquisition: Acquisition, band: ArrayInput | None = None, *, order: int = 5
 ) -> Inexact[Array, "*frame transmit element sample"]:
@@ -118,15 +132,7 @@ def bandpass(
     channels, probe = check_traces(channels, acquisition), acquisition.probe
     order = whole("order", order, 1)
     spared = probe.center_frequency * (1 + np.array([-1, 1]) * min(probe.bandwidth, 0.9))
-    edges = numbers("band", spared if band is None else band, real=True)
-    if edges.shape != (2,):
-        raise ValueError(f"band must be two frequencies in hertz, (low, high), not {band!r}")
-    low, high = (static_number("band", edge) for edge in edges)
-    if not (low < high and low < acquisition.band[1] and high > max(acquisition.band[0], 1e3)):
-        raise ValueError(
-            f"a band of {low:g} to {high:g} Hz leaves nothing of data that spans {acquisition.band[0]:g} to "
-            f"{acquisition.band[1]:g} Hz. Give the lower edge first, in hertz"
-        )
+    low, high = checked_band(spared if band is None else band, acquisition)
     return zero_phase_filter(channels, acquisition, lambda each: band_gain(each, low, high, order))
 
 

@@ -259,6 +259,11 @@ def test_an_old_output_outlives_a_full_disk(room, fails, tmp_path):
     assert "a.h5: cannot be written" in said
 
 
+def test_the_version_is_printed(capsys):
+    main(["--version"])
+    assert re.fullmatch(r"usjax \d+\.\d+\.\d+\n", capsys.readouterr().out)
+
+
 def test_help_imports_nothing_heavy():
     script = (
         "import sys, usjax.cli; usjax.cli.main(['--help']); assert not {'jax', 'numpy'} & set(sys.modules)"

@@ -179,6 +179,12 @@ def test_a_band_off_centre_keeps_its_echoes_and_their_velocity(tmp_path, monkeyp
     assert found[0].power.max() == pytest.approx(found[1].power.max(), rel=0.1)
 
 
+def test_a_band_in_megahertz_is_refused_by_name(tmp_path):
+    file = write_point(tmp_path / "point.h5", np.arange(FRAMES) / RATE)
+    with pytest.raises(ValueError, match="a band of 4 to 6 Hz"):
+        workflows.doppler(file, tmp_path / "flow.h5", processing=workflows.BeamformerOptions(band=(4, 6)))
+
+
 def test_widely_steered_waves_read_the_true_velocity(tmp_path, no_picture):
     """Each wave's Doppler shift is 7% below that of an echo straight down and back."""
     angles, elements = np.radians([-30, 30]), PROBE.positions[:, 0]

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from io import TextIOWrapper
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -56,6 +57,13 @@ app.command()(command(reproduce.reproduce))
 app.command()(command(demo.demo))
 app.add_typer(dataset.app, name="dataset")
 app.add_typer(speckle.app, name="speckle")
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        print(f"usjax {metadata.version('usjax')}")
+        raise typer.Exit
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

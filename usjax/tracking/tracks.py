@@ -78,9 +78,9 @@ def track(
     smoothness = positive("smoothness", smoothness)
     wavelength = None if wavelength is None else positive("wavelength", wavelength)
     window, search = whole("window", window, 3, MAX_BLOCK), whole("search", search, 1, MAX_BLOCK)
-    drifting = np.asarray(count_drift, bool)
-    if drifting.shape not in {(), (len(nodes),)}:
-        raise ValueError(f"count_drift must be one flag, or one for each node, not of shape {drifting.shape}")
+    drifting = np.asarray(count_drift)
+    if drifting.dtype != bool or drifting.shape not in {(), (len(nodes),)}:
+        raise ValueError("count_drift must be True or False, or one of those for each node")
     drifting = np.broadcast_to(drifting, len(nodes))
 
     def in_grey(

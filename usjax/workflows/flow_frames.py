@@ -123,7 +123,8 @@ def _from_channels(
     probe, is_upright, beams = acquisition.probe, _is_upright(stated, grid), None
     if _reach_each_pixel(acquisition.transmits):
         beams = compound_beams(acquisition, grid, options.f_number, options.window)
-    frequency, band_notes = _echo_frequency(probe.center_frequency, probe.bandwidth, processing.band)
+    band = usjax.signal.checked_band(processing.band, acquisition) if processing.band else None
+    frequency, band_notes = _echo_frequency(probe.center_frequency, probe.bandwidth, band)
 
     def form(block: np.ndarray) -> np.ndarray:
         channels = prepared(block, acquisition, banded=not processing.band)
@@ -202,7 +203,7 @@ def _echo_frequency(
     center: float, bandwidth: float | None, band: Sequence[float] | None
 ) -> tuple[float, list[str]]:
     """The frequency that scales velocities, and a note if the `band` has moved it from the `center`."""
-    if not band or not bandwidth or not 0 <= band[0] < band[1] < math.inf:  # `bandpass` refuses a bad band.
+    if not band or not bandwidth or not 0 <= band[0] < band[1] < math.inf:
         return center, []
     mean = mean_frequency(center, bandwidth, *band)
     note = (
