@@ -11,7 +11,7 @@ from jaxtyping import Complex, Float
 
 import usjax
 from usjax._core.units import FRAME_RATE, FREQUENCY, SPEED
-from usjax.doppler.beams import compound_beams
+from usjax.beamforming.compound_directions import compound_beams
 from usjax.doppler.records import mean_frequency, prepared
 from usjax.geometry import Grid, PolarGrid
 from usjax.geometry.transmits import Transmits

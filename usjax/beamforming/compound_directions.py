@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from usjax.acquisition import Acquisition
-from usjax.beamforming import beam_directions
+from usjax.beamforming.directions import beam_directions
 from usjax.geometry import Grid, PolarGrid
 
 _KNOTS = 33
