@@ -32,7 +32,7 @@ from usjax.tracking.rough import follow_roughly
 # The smoothness of two steps, over that in training. Real walls thicken and shear more than simulated ones,
 # and a softer first pass follows that. A stiffer last match then keeps its noise out of each frame.
 _ROUGH, _LAST_MATCH = 0.25, 4
-_NODES = 512
+_NODES = 512  # Nodes are read in multiples of this many.
 
 
 def follow(
