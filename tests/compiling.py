@@ -43,3 +43,13 @@ def compilation_cache_of_the_session(tmp_path_factory):
     jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     compilation_cache.reset_cache()
+
+
+@pytest.fixture
+def capfd(capfd):
+    """Tests of what is printed run without that cache, as users' programs do. JAX 0.10 logs its reads."""
+    jax.config.update("jax_enable_compilation_cache", False)
+    compilation_cache.reset_cache()
+    yield capfd
+    jax.config.update("jax_enable_compilation_cache", True)
+    compilation_cache.reset_cache()

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 from tests.buckets import bucket, cache, gcs_server, memory, relay, s3_server  # noqa: F401
-from tests.compiling import compilation_cache_of_the_session, pytest_runtest_setup  # noqa: F401
+from tests.compiling import capfd, compilation_cache_of_the_session, pytest_runtest_setup  # noqa: F401
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
