@@ -14,6 +14,7 @@ from tests.tracking.scenes import shifted_iq, write_dicom
 from usjax.cli import main
 from usjax.plots.overlays import Screen
 from usjax.tracking import as_bmode, blank_annotations, find_sector, find_showable, find_trackable
+from usjax.tracking.privacy import Blanking
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.screens import dilated, eroded, interpolated, median_of_nine
 from usjax.training.lettering.copies import compressed
@@ -178,7 +179,10 @@ def test_blanked_frames_are_black_over_a_name_and_filtered_elsewhere(black, rf):
     cine = usjax.Cine(clip(name()) + black, rf=rf)
     blanked, inner = cine.blanked(), eroded(cine.showable, 3)
     assert (blanked[:, drawn(name()) | ~FAN] == black).all() and inner.sum() > 0.6 * FAN.sum()
-    np.testing.assert_array_equal(blanked[:, inner], ndimage.median_filter(cine.frames, (1, 3, 3))[:, inner])
+    filtered = ndimage.median_filter(cine.frames, (1, 3, 3))[:, inner]
+    np.testing.assert_array_equal(Blanking(cine.showable, black).blank(cine.frames[0])[inner], filtered[0])
+    changes = (np.diff(each.astype(float), axis=0).ravel() for each in (blanked[:, inner], filtered))
+    assert np.corrcoef(*changes)[0, 1] > 0.9
     np.testing.assert_array_equal(blank_annotations(cine.frames, rf=rf), blanked)
 
 

@@ -1,7 +1,8 @@
 """Tracks and walls drawn over their cine: the reference frame, and the movie."""
 
+import dataclasses
+import functools
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
@@ -16,8 +17,9 @@ from usjax.plots.movies import encode
 from usjax.plots.saving import save_figure
 from usjax.plots.tracks import segment_colour, segment_style
 from usjax.tracking.motion import Motion
-from usjax.tracking.privacy import blank_frame
+from usjax.tracking.privacy import Blanking
 from usjax.tracking.radiofrequency import BMode
+from usjax.tracking.still_detail import Evening
 
 OVERLAY_PIXELS = 720
 """Along the longer side, at least."""
@@ -29,7 +31,8 @@ MARGINS = (36, 20, 48, 64)
 """Around the reference frame, in pixels: above, to the right, below and to the left."""
 
 
-class Screen(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Screen:
     """What pictures show of a cine: its `bmode`, blanked as by `Cine.blanked`, one frame at a time."""
 
     bmode: BMode
@@ -38,17 +41,28 @@ class Screen(NamedTuple):
 
     def pictures(self, shape: tuple[int, ...]) -> Iterator[UInt8[np.ndarray, "row column"]]:
         """Each frame, resampled to `shape`."""
-        shown = self.bmode.resample(self.showable)
-        black, white = np.percentile(self.bmode.frames[0][shown], [0, 99.9]) if shown.any() else (0, 1)
-        gains = shown * np.float32(255 / (white - black or 1))
-        for frame in self.bmode.frames:
-            grey = ((frame - np.float32(black)) * gains).clip(0, 255).astype(np.uint8)
-            picture = Image.fromarray(grey if self.rf else blank_frame(grey, shown))
+        for grey in self._stretched():
+            picture = Image.fromarray(grey if self.rf else self._blanking.blank(grey, self._evening))
             yield np.asarray(picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
 
     def reference(self) -> UInt8[np.ndarray, "row column"]:
         """The first frame, on the cine's own pixels."""
         return next(self.pictures(self.showable.shape))
+
+    def _stretched(self) -> Iterator[UInt8[np.ndarray, "row column"]]:
+        shown = self._blanking.showable
+        black, white = np.percentile(self.bmode.frames[0][shown], [0, 99.9]) if shown.any() else (0, 1)
+        gains = shown * np.float32(255 / (white - black or 1))
+        for frame in self.bmode.frames:
+            yield ((frame - np.float32(black)) * gains).clip(0, 255).astype(np.uint8)
+
+    @functools.cached_property
+    def _blanking(self) -> Blanking:
+        return Blanking(self.bmode.resample(self.showable))
+
+    @functools.cached_property
+    def _evening(self) -> Evening:
+        return self._blanking.evening(self._stretched(), len(self.bmode.frames), white=255)
 
 
 def save_reference(path: PathLike, screen: Screen, motion: Motion) -> None:

@@ -1,5 +1,7 @@
 """What an output may show of a cine. It errs towards hiding, and nothing is measured with it."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from jaxtyping import Real, Shaped
 
@@ -9,14 +11,18 @@ from usjax.tracking.lettering import find_lettering
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.screens import Mask, eroded, interpolated, median_of_nine, pooled, reduction
 from usjax.tracking.sector import MARKS_SIDE, Survey, surroundings
+from usjax.tracking.still_detail import Evening, even_out
+
+Frame = Real[np.ndarray, "_row _column"]
 
 
 def blank_annotations(
     frames: ArrayInput, *, showable: ArrayInput | None = None, rf: bool | None = None
 ) -> Shaped[np.ndarray, "frame row column"]:
-    """A copy of the frames to show or to store: black outside `find_showable`, and with no thin stroke.
+    """A copy of the frames to show or to store: black outside `find_showable`, with no thin or faint stroke.
 
-    The mask alone can leave a few small, faint letters. A 3×3 median erases those.
+    The mask alone can leave small or faint letters. A 3×3 median erases the small ones. Evening out the
+    clip's mean and standard deviation erases the faint ones, and with them any speckle that stands still.
 
     Args:
         frames: `(frame, row, column)`. The copy has their shape and type.
@@ -28,25 +34,37 @@ def blank_annotations(
     showable = find_showable(frames, rf=rf) if given is None else given
     if is_surely_rf(frames, rf):
         return frames * showable
-    black, blanked = min(frames.min().item(), 0), np.empty_like(frames)
+    blanking, blanked = Blanking(showable, min(frames.min().item(), 0)), np.empty_like(frames)
+    white = frames.max(where=showable, initial=frames.min()).item()
+    evening = blanking.evening(frames, len(frames), white)
     for index, frame in enumerate(frames):
-        blanked[index] = blank_frame(frame, showable, black)
+        blanked[index] = blanking.blank(frame, evening)
     return blanked
 
 
-def blank_frame(
-    frame: Real[np.ndarray, "row column"], showable: Mask, black: float = 0
-) -> Real[np.ndarray, "row column"]:
-    """One grey frame of `blank_annotations`. The median works at about the size at which text was sought."""
-    ground = frame.dtype.type(black)
-    shown = np.where(showable, frame, ground)
-    factor = reduction(int(showable.any(axis=0).sum() * showable.any(axis=1).sum()), MARKS_SIDE)
-    if factor == 1:
-        return np.where(showable, median_of_nine(shown), ground)
-    levels = interpolated(median_of_nine(pooled(shown, factor)), factor, frame.shape)
-    return np.where(showable, levels if frame.dtype.kind == "f" else levels.round(), ground).astype(
-        frame.dtype
-    )
+class Blanking:
+    """Blanks grey frames one at a time. It works at about the size at which text was sought."""
+
+    def __init__(self, showable: Mask, black: float = 0) -> None:
+        self.showable, self.black = showable, black
+        self.factor = reduction(int(showable.any(axis=0).sum() * showable.any(axis=1).sum()), MARKS_SIDE)
+
+    def evening(self, frames: Iterable[Frame], count: int, white: float) -> Evening:
+        """What takes the still detail out of a clip of `count` frames, whose levels reach `white`."""
+        pictures = (self._without_thin_strokes(frame).astype(np.float32) for frame in frames)
+        return even_out(pictures, count, pooled(self.showable, self.factor) > 0.5, self.black, white)
+
+    def blank(self, frame: Frame, evening: Evening | None = None) -> Frame:
+        """The frame in its own type: black outside the mask, after the median and any `evening`."""
+        levels = self._without_thin_strokes(frame)
+        levels = levels if evening is None else evening.apply(levels)
+        levels = levels if self.factor == 1 else interpolated(levels, self.factor, frame.shape)
+        levels = levels if frame.dtype.kind == "f" else levels.round()
+        return np.where(self.showable, levels.astype(frame.dtype), frame.dtype.type(self.black))
+
+    def _without_thin_strokes(self, frame: Frame) -> Frame:
+        shown = np.where(self.showable, frame, frame.dtype.type(self.black))
+        return median_of_nine(shown if self.factor == 1 else pooled(shown, self.factor))
 
 
 def is_surely_rf(frames: Shaped[np.ndarray, "frame row column"], rf: bool | None) -> bool:

@@ -70,7 +70,7 @@ class Cine:
         return self._on_screen(showable_of(self._survey))
 
     def blanked(self) -> np.ndarray:
-        """A copy of `frames` to show or to store: black outside `showable`, and with no thin stroke."""
+        """A copy of `frames` to show or to store: black outside `showable`, with no thin or faint stroke."""
         return blank_annotations(self.frames, showable=self.showable, rf=self.rf)
 
     def check_moving(self) -> None:
