@@ -13,9 +13,9 @@ ink that is not, at some cost in thin, faint strokes. They run in NumPy, in less
 compile them. `usjax.training.lettering` trains them.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int8
@@ -54,22 +54,35 @@ _UNIT = 40
 Maps = Float[Values, "batch _row _column _channel"]
 
 
-class Logits(NamedTuple):
-    """Each network's logit that a pixel lies on a word, at the working size."""
+class Logits:
+    """Each network's logit that a pixel of a clip lies on a word, at the working size."""
 
-    contrast: Picture
-    texture: Picture
+    def __init__(self, clip: ReducedClip) -> None:
+        self.clip, self._features = clip, features(clip)[None]
+
+    @functools.cached_property
+    def contrast(self) -> Picture:
+        return self._judged_by("contrast")
+
+    @functools.cached_property
+    def texture(self) -> Picture:
+        return self._judged_by("texture")
+
+    def _judged_by(self, network: str) -> Picture:
+        cells = judge(shipped_weights(network), self._features.take(CHANNELS[network], -1))[0]
+        rows, columns = self.clip.shape
+        return np.asarray(cells).repeat(CELL, 0).repeat(CELL, 1)[:rows, :columns]
 
 
-def find_certain_letters(clip: ReducedClip, logits: Logits) -> Mask:
-    """The words that a clip's `lettering_logits` leave in no doubt, on the frames' own pixels."""
-    return clip.enlarge(connected(logits.contrast > 0, logits.contrast > CERTAIN))
+def find_certain_letters(logits: Logits) -> Mask:
+    """The words that a clip's `Logits` leave in no doubt, on the frames' own pixels."""
+    return logits.clip.enlarge(connected(logits.contrast > 0, logits.contrast > CERTAIN))
 
 
-def find_lettering(clip: ReducedClip, logits: Logits) -> Mask:
+def find_lettering(logits: Logits) -> Mask:
     """Likewise, a patch over each likely word. Blanked strokes alone could be read."""
     # At half the size speckle averages out, and a large faint watermark stands clear of it.
-    halves = lettering_logits(half := clip.halved())
+    clip, halves = logits.clip, Logits(half := logits.clip.halved())
 
     def patches(clip: ReducedClip, possible: Mask, seeds: Mask, cells: int = 2) -> Mask:
         return clip.enlarge(dilated(connected(possible, seeds), cells * CELL + 1))
@@ -89,12 +102,6 @@ def _words(logits: Picture) -> Mask:
     sides = (sorted(side.stop - side.start for side in box) for box in ndimage.find_objects(labels))
     lines = np.array([False, *(length > min(2 * height, 8 * CELL) for height, length in sides)])
     return lines[labels] | (logits > SURE)
-
-
-def lettering_logits(clip: ReducedClip) -> Logits:
-    (rows, columns), seen = clip.shape, features(clip)[None]
-    cells = (judge(shipped_weights(name), seen.take(CHANNELS[name], -1))[0] for name in Logits._fields)
-    return Logits(*(np.asarray(each).repeat(CELL, 0).repeat(CELL, 1)[:rows, :columns] for each in cells))
 
 
 def shipped_weights(network: str) -> dict[str, Values]:
