@@ -192,7 +192,7 @@ def test_rf_and_iq_images_are_not_blanked():
 
 
 def test_a_cines_masks_share_their_work_and_equal_those_of_its_frames(monkeypatch):
-    frames, names = clip(name(size=18), speed=2), ("_evidence", "find_edges", "lettering_logits")
+    frames, names = clip(name(size=18), speed=2), ("_evidence", "find_edges", "Logits")
     expected = [find(frames) for find in (find_sector, find_trackable, find_showable)]
     spies = [mock.Mock(wraps=getattr(usjax.tracking.sector, each)) for each in names]
     for each, spy in zip(names, spies, strict=True):

@@ -10,7 +10,7 @@ from scipy import ndimage
 from usjax._core.arguments import ArrayInput
 from usjax.tracking.annotations import Edges, find_edges, find_lines, find_text
 from usjax.tracking.checks import checked_mask, checked_screen
-from usjax.tracking.lettering import Logits, find_certain_letters, lettering_logits
+from usjax.tracking.lettering import Logits, find_certain_letters
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.screens import (
     Mask,
@@ -78,7 +78,7 @@ class Survey:
 
     def __init__(self, frames: Shaped[np.ndarray, "frame row column"], rf: bool | None) -> None:
         self.frames, self.rf = frames, is_radiofrequency(frames, rf)
-        self._lettering: dict[str, tuple[ReducedClip, Logits]] = {}
+        self._lettering: dict[str, Logits] = {}
 
     @property
     def sector(self) -> Mask:
@@ -101,13 +101,12 @@ class Survey:
             return tissue
         return tissue & ~self._clip.enlarge(find_lines(self._edges, self._clip.reduce(tissue)))
 
-    def letters(self, area: Mask, find: Callable[[ReducedClip, Logits], Mask]) -> Mask:
+    def letters(self, area: Mask, find: Callable[[Logits], Mask]) -> Mask:
         """What `find` makes of the lettering networks' logits, in the `surroundings` of an area."""
         box, found = surroundings(area), np.zeros_like(area)
         if (key := repr(box)) not in self._lettering:
-            clip = ReducedClip(self.frames[:, *box], MARKS_SIDE)
-            self._lettering[key] = clip, lettering_logits(clip)
-        found[box] = find(*self._lettering[key])
+            self._lettering[key] = Logits(ReducedClip(self.frames[:, *box], MARKS_SIDE))
+        found[box] = find(self._lettering[key])
         return found
 
     def is_frozen(self) -> bool:
