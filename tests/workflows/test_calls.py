@@ -48,7 +48,7 @@ def test_python_values_go_in_and_results_come_out_with_nothing_printed(tmp_path,
     reading = RecordingOptions(frames=(0, 0), transmits=slice(0, None, 2))
     formed = workflows.beamform(UFF, tmp_path / "a.h5", reading=reading, grid=grid, on_progress=seen.append)
     assert formed.files == [tmp_path / "a.h5", tmp_path / "a.png"]
-    assert seen == [Progress("Beamforming", 1, 2), Progress("Beamforming", 2, 2)]
+    assert seen == [Progress("Beamforming", 1, 2, "frames"), Progress("Beamforming", 2, 2, "frames")]
     assert (formed.recording.transmit_numbers, formed.recording.transmits_in_file) == ((0, 2), 3)
     with h5py.File(tmp_path / "a.h5") as file:
         settings, envelope = json.loads(file.attrs["settings"]), file["envelope"][0]

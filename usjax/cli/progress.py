@@ -15,11 +15,15 @@ def progress() -> Iterator[OnProgress]:
             yield bars.show
         return
     log = sys.stdout  # A job may silence its libraries by replacing it.
+    latest = Progress("", 0, 0)
 
     def print_tenths(progress: Progress) -> None:
+        nonlocal latest
         job, done, total, detail = progress
-        if 10 * done // total != 10 * (done - 1) // total:
+        before = latest.done if latest.job == job and latest.done < done else done - 1
+        if 10 * done // total != 10 * before // total:
             print(f"{job} {done}/{total} {detail}".rstrip(), file=log, flush=True)
+        latest = progress
 
     yield print_tenths
 

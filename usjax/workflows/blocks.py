@@ -39,11 +39,11 @@ def in_blocks(
     fitting = max(1, BLOCK_VALUES // (pixels + math.prod(channels.shape[1:])))
     blocks = math.ceil(frames / min(fitting, most_frames or fitting))
     size = math.ceil(frames / blocks)
-    for index, start in enumerate(range(0, frames, size), 1):
+    for start in range(0, frames, size):
         block = np.asarray(channels[start : start + size])
         count = len(block)
         if count < size:
             block = np.pad(block, [(0, size - count), (0, 0), (0, 0), (0, 0)], mode="edge")
         yield np.asarray(job(block))[:count]
         if blocks > 1:
-            on_progress(Progress(label, index, blocks))
+            on_progress(Progress(label, start + count, frames, "frames"))

@@ -9,8 +9,8 @@ class Progress(NamedTuple):
 
     Attributes:
         job: Such as `Training`. A workflow may do several, one after the other.
-        done, total: In the job's own units, such as steps or blocks of frames.
-        detail: Such as the latest loss.
+        done, total: In the job's own units, such as steps or frames.
+        detail: Such as the latest loss, or those units.
     """
 
     job: str
