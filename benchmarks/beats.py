@@ -4,19 +4,22 @@ Needs the sample cines in `USJAX_SAMPLE_DATA`.
 """
 
 import argparse
+import dataclasses
 import pickle
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 import usjax
 from benchmarks.harness import SAMPLE_DATA, report
 from usjax.io.cines.cine import Cine
 from usjax.plots.overlays import Screen
+from usjax.simulation import Ventricle, random_heart, simulate_heart
 from usjax.simulation.heart.cine import SimulatedHeart
 from usjax.tracking import as_bmode, find_beats, longitudinal_strain
 from usjax.tracking.motion import Motion
@@ -44,17 +47,68 @@ LANDMARKS: dict[str, tuple[Literal["a4c", "a3c"], list[list[float]]]] = {
 }
 
 
-def simulated(seed: int, cache: Path | None) -> SimulatedHeart:
+def simulated(
+    seed: int, cache: Path | None, change: Callable[[Ventricle, np.random.Generator], Ventricle] | None = None
+) -> SimulatedHeart:
     """2.2 beats from a random phase, which hold one or two whole ones."""
-    if cache and (kept := cache / f"h{seed}.pkl").exists():
+    if cache and (kept := cache / f"{change.__name__ if change else 'h'}{seed}.pkl").exists():
         return pickle.loads(kept.read_bytes())
-    difficulty, start = DIFFICULTIES[seed % 3], np.random.default_rng([seed, 2]).uniform()
-    frames = round(2.2 * beat_frames(usjax.simulation.random_heart(seed, frames=1, difficulty=difficulty)))
-    heart = usjax.simulation.random_heart(seed, frames=frames, start=start, difficulty=difficulty)
+    rng = np.random.default_rng([seed, 2])
+    start, drawn = rng.uniform(), random_heart(seed, frames=1, difficulty=DIFFICULTIES[seed % 3])
+    ventricle = change(drawn.anatomy.ventricle, rng) if change else drawn.anatomy.ventricle
+    frames = round(2.2 * beat_frames(drawn))
+    heart = simulate_heart(seed, frames=frames, ventricle=ventricle, scanner=drawn.scanner, start=start)
     if cache:
         cache.mkdir(parents=True, exist_ok=True)
         kept.write_bytes(pickle.dumps(heart))
     return heart
+
+
+def atrium_first(ventricle: Ventricle, rng: np.random.Generator) -> Ventricle:
+    """As from the oesophagus: the valve lies 3.5 to 6 cm from the probe, and the apex points away."""
+    tilt, valve = (
+        ventricle.tilt + np.pi + rng.uniform(-0.3, 0.3),
+        (ventricle.apex[0], rng.uniform(0.035, 0.06)),
+    )
+    apex = valve - ventricle.length * np.array([np.sin(tilt), np.cos(tilt)])
+    return dataclasses.replace(ventricle, tilt=tilt, apex=tuple(apex))
+
+
+def turned_over(frames: np.ndarray) -> np.ndarray:
+    """A real cine upside down, and cut to a fan that starts from what was its far side."""
+    sector = usjax.tracking.find_sector(frames)
+    (box,) = ndimage.find_objects(sector.astype(int))
+    rows, columns = np.indices(sector[box].shape)
+    fan = abs(columns - columns.mean()) < 0.9 * (rows + 0.05 * len(rows))
+    return (frames * sector)[:, *box][:, ::-1] * fan
+
+
+def true_ends(heart: SimulatedHeart) -> np.ndarray:
+    return np.arange(5) * beat_frames(heart) - heart.times[0] * heart.scanner.frame_rate
+
+
+def other_views(cache: Path | None) -> Iterator[list]:
+    """The second and third rows play systole forwards and backwards, so that the rhythm tells nothing."""
+
+    def mirrored(heart: SimulatedHeart) -> np.ndarray:
+        first = round(true_ends(heart)[1])
+        systole = heart.frames[first : first + round(0.38 * beat_frames(heart)) + 1]
+        beat = 2 * len(systole) - 2
+        frames = systole[abs(np.arange(2 * beat + 1) % beat - beat // 2)]
+        return timing(find_beats(frames), beat * np.array([0.5, 1.5]), beat, len(frames))
+
+    counts = []
+    for seed in SEEDS:
+        heart = simulated(seed, cache, atrium_first)
+        plain = timing(find_beats(heart.frames), true_ends(heart), beat_frames(heart), len(heart.frames))
+        counts.append([plain, mirrored(heart), mirrored(simulated(seed, cache))])
+    labels = (
+        "Atrium nearest the probe",
+        "The same, filling in one stroke",
+        "Apex nearest, filling in one stroke",
+    )
+    for label, row in zip(labels, np.sum(counts, axis=0), strict=True):
+        yield [label, *row]
 
 
 def beat_frames(heart: SimulatedHeart) -> float:
@@ -93,7 +147,7 @@ def reported(motion: Motion) -> np.ndarray:
 def examine(heart: SimulatedHeart, seed: int) -> tuple[dict[str, np.ndarray], dict[str, tuple]]:
     """The `timing` and the `strain_errors` of each way to use one heart."""
     beat, truth, count = beat_frames(heart), heart.positions(heart.contour), len(heart.frames)
-    ends = np.arange(5) * beat - heart.times[0] * heart.scanner.frame_rate
+    ends = true_ends(heart)
     first, last = ends[1:3].round().astype(int)
     angles = np.random.default_rng([seed, 3]).uniform(0, 2 * np.pi, 3)
 
@@ -134,9 +188,14 @@ def examine(heart: SimulatedHeart, seed: int) -> tuple[dict[str, np.ndarray], di
 
 def real() -> Iterator[list]:
     cines = {name: usjax.load_cine(SAMPLE_DATA / "cines" / name).frames for name in LABELS}
-    for label, resized in ("Sample cines", np.asarray), ("The same at 112 × 112", small):
+    changes: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+        "Sample cines": np.asarray,
+        "The same at 112 × 112": small,
+        "The same turned over": turned_over,
+    }
+    for label, change in changes.items():
         counts = [
-            timing(find_beats(resized(cines[name])), np.array(ends), beat, len(cines[name]))
+            timing(find_beats(change(cines[name])), np.array(ends), beat, len(cines[name]))
             for name, (beat, ends) in LABELS.items()
         ]
         yield [label, *np.sum(counts, axis=0)]
@@ -161,7 +220,8 @@ def main() -> None:
     report("Strain in the sample cines, in points", ["", "Mean", "SD of beats", "Uncertainty"], real_strain())
     timings, strains = zip(*(examine(simulated(seed, cache), seed) for seed in SEEDS), strict=True)
     rows = [[name, *sum(each[name] for each in timings)] for name in timings[0]]
-    report("End-diastoles", ["", "True", "Found within a tenth of a beat", "False"], [*rows, *real()])
+    rows += [*other_views(cache), *real()]
+    report("End-diastoles", ["", "True", "Found within a tenth of a beat", "False"], rows)
     rows = []
     for name in strains[0]:
         overall, segments, untracked = np.transpose([each[name] for each in strains])

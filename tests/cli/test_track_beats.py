@@ -19,6 +19,8 @@ from tests.tracking.ventricles import APEX, arch, beating, scales
 from usjax.cli import main
 from usjax.plots.overlays import MARGINS
 from usjax.plots.tracks import SEGMENT_COLOURS
+from usjax.workflows.cines import excerpt
+from usjax.workflows.tracking import measure_motion
 
 LANDMARKS = "118,57 118,119 28,88"
 
@@ -77,6 +79,25 @@ def test_chosen_frames_of_a_real_cine_have_the_end_diastoles_of_the_file(sample_
     file = sample_data / "cines/apical_long_axis.mp4"
     done = usjax.workflows.track(file, "out", reading=reading, points=points)
     assert done.motion.end_diastoles.tolist() == expected
+
+
+def test_the_choice_of_frames_moves_no_end_diastole_of_a_long_file(monkeypatch):
+    """With no atrial kick the ventricle is full for many frames, and noise decides among them."""
+    for name, frames in ("beats.ONE_PASS", 20), ("beats.STRETCH", 16):
+        monkeypatch.setattr(f"usjax.tracking.{name}", frames)
+    for name, frames in ("ONE_PASS", 20), ("CONTEXT", 12):
+        monkeypatch.setattr(f"usjax.workflows.tracking.{name}", frames)
+    sizes = 1 - 0.12 * np.sin(np.pi * np.minimum(np.arange(7, 80) % 14.3 / 10, 1)) ** 2
+    whole = usjax.Cine(beating(sizes), rf=False)
+
+    def found(chosen):
+        return measure_motion(excerpt(whole, chosen), chosen, NODES, None, whole=whole).end_diastoles
+
+    ends = found(np.arange(len(sizes)))
+    np.testing.assert_allclose(ends, 7.3 + 14.3 * np.arange(5), atol=1.5)
+    assert found(np.arange(31, 55)).tolist() == ends[2:4].tolist()
+    assert found(np.arange(ends[1] - 2, ends[1] + 3)).tolist() == [ends[1]]
+    assert found(np.arange(ends[3] - 10, ends[3] + 9, 2)).tolist() == [ends[3]]
 
 
 def test_a_segment_in_noise_is_marked_and_given_no_strain(capsys):

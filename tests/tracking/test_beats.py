@@ -3,13 +3,16 @@ import io
 import av
 import numpy as np
 import pytest
-from scipy import signal, spatial
+from scipy import ndimage, signal, spatial
 
 import usjax
 from tests.tracking.scenes import SHAPE, moving
 from tests.tracking.ventricles import APEX, arch, beating, picture, scales
+from usjax.simulation.heart.anatomy import Anatomy, Ventricle
+from usjax.tracking import beats as finding
 from usjax.tracking import find_beats, find_repeats, fit_wall, velocity
-from usjax.tracking.beats import _peaks, end_diastoles, end_diastoles_of_part, lattice, turns_back
+from usjax.tracking.beats import end_diastoles_of_part, lattice, turns_back
+from usjax.tracking.filling import Filling, Stretch, peaks
 from usjax.tracking.segments import standard_segments
 from usjax.tracking.strain import LongitudinalStrain, strain_between
 from usjax.tracking.verdicts import uncertainty
@@ -22,6 +25,18 @@ FAN = lattice((np.hypot(ROWS, COLUMNS - 88) < 155) & (abs(COLUMNS - 88) < 0.7 * 
 def tracks(sizes, noise=0.05):
     moved = APEX + np.multiply.outer(sizes, FAN - APEX)
     return moved + np.random.default_rng(0).normal(0, noise, moved.shape)
+
+
+def trusted(positions):
+    return usjax.Tracks(positions, np.ones(positions.shape[:2]))
+
+
+def filling(positions, repeated=None):
+    return Filling.of(Stretch.of(trusted(positions), repeated))
+
+
+def end_diastoles(positions, wall_length=None, repeated=None):
+    return finding.end_diastoles(filling(positions, repeated), wall_length)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -52,7 +67,7 @@ def test_a_clips_ends_count_only_at_end_diastole(first, last, expected):
 
 
 def of_part(whole, part, first, wall_length=None):
-    return end_diastoles_of_part(part, whole, first, wall_length, repeated=np.zeros(len(whole), bool))
+    return end_diastoles_of_part(filling(part), filling(whole), first + np.arange(len(part)), wall_length)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +77,9 @@ def of_part(whole, part, first, wall_length=None):
 def test_a_part_has_the_end_diastoles_of_the_whole_or_ends_that_all_but_reach_them(first, last, expected):
     sizes = scales(np.arange(10, 110) / 30)
     part = sizes[first : last + 1] / sizes[first]
-    assert turns_back(tracks(part)) and not turns_back(tracks(np.linspace(1, 0.8, 30)))
+    assert turns_back(filling(tracks(part))) and not turns_back(
+        filling(tracks(1 - 0.2 * np.linspace(0, 1, 30)))
+    )
     assert (first + of_part(tracks(sizes), tracks(part), first)).tolist() == expected
     assert (first + of_part(tracks(2 - sizes), tracks(2 - part), first, part)).tolist() == expected
 
@@ -71,7 +88,7 @@ def test_a_whole_that_lost_the_heart_or_was_jolted_has_no_say():
     sizes = scales(np.arange(10, 110) / 30)
     lost, jolted = np.r_[sizes[:45], np.full(55, sizes[45])], np.r_[sizes[:10], 0.5, sizes[11:]]
     for whole in lost, jolted:
-        assert of_part(tracks(whole), tracks(sizes[50:81]), 50) is None
+        assert of_part(tracks(whole), tracks(sizes[50:81]), 50).tolist() == [0, 30]
 
 
 def test_without_an_atrial_kick_diastole_ends_where_emptying_starts():
@@ -100,11 +117,39 @@ def test_the_wall_tells_filling_from_emptying_when_the_atrium_is_nearest():
     assert end_diastoles(tracks(2 - sizes), sizes).tolist() == [15, 45]
 
 
+@pytest.mark.parametrize("tilt", [np.pi, 2.2], ids=["atrium nearest", "oblique"])
+def test_end_diastole_is_found_with_the_atrium_nearer_the_probe(tilt):
+    axis = np.array([np.sin(tilt), np.cos(tilt)])
+    anatomy = Anatomy(Ventricle(apex=tuple([0, 0.05] - 0.085 * axis), tilt=tilt), np.random.default_rng(0))
+    nodes = 1e-3 * (FAN - [0, 88])[:, ::-1]
+    weights = np.array([anatomy.weights(0.8 * phase) for phase in np.arange(15, 80) / 30])
+    moved = nodes + np.einsum("pcm,fm->fpc", anatomy.modes(nodes), weights)
+    assert end_diastoles(1e3 * moved[..., ::-1]).tolist() == [15, 45]
+
+
+@pytest.mark.parametrize(("beat", "count"), [(25, 3000), (700, 2000)], ids=["many beats", "ultrafast"])
+def test_a_long_file_is_tracked_in_short_stretches(beat, count, monkeypatch):
+    def drifting(frames, nodes, **_):
+        assert len(frames) <= finding.STRETCH + 1
+        shown = sizes[frames[:, 0, 0].astype(int)]
+        grown = shown / shown[0] + np.linspace(0, 0.5 / beat, len(frames))
+        return trusted(APEX + np.multiply.outer(grown, FAN - APEX))
+
+    sizes = scales((np.arange(count) + 0.6 * beat) / beat)
+    monkeypatch.setattr("usjax.tracking.beats.track", drifting)
+    monkeypatch.setattr("usjax.tracking.beats.find_repeats", lambda *_, **__: None)
+    frames = np.broadcast_to(np.arange(count, dtype=np.float32)[:, None, None], (count, 32, 32))
+    found = find_beats(frames, sector=np.ones((32, 32)))
+    np.testing.assert_allclose(found, np.arange(0.4 * beat, count, beat), atol=0.03 * beat)
+
+
 def test_what_does_not_beat_has_no_beats():
     noise = FAN + np.random.default_rng(0).normal(0, 0.5, (60, *FAN.shape)).cumsum(axis=0)
     for positions in noise, tracks(np.ones(30), 0), tracks(np.linspace(1, 0.8, 30)), tracks([1, 0.9]):
         assert not len(end_diastoles(positions))
     assert not len(find_beats(np.zeros((5, *SHAPE))))
+    air = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(20, *SHAPE)), (0, 1, 2))
+    assert not len(find_beats(air, sector=np.ones(SHAPE), rf=False))
 
 
 def test_beats_are_found_from_frames_alone():
@@ -275,7 +320,7 @@ def test_the_rhythm_of_a_padded_clip_finds_repeats_that_the_pixels_hide(rate):
 def test_a_repeat_that_the_pixels_hide_is_never_the_end_diastole(monkeypatch):
     shown = np.arange(20, 130) // 2
     frames, positions = flickering(shown, np.flatnonzero(np.diff(shown, prepend=-1) == 0)[::2])
-    monkeypatch.setattr("usjax.tracking.beats.track", lambda *_, **__: usjax.Tracks(positions, None))
+    monkeypatch.setattr("usjax.tracking.beats.track", lambda *_, **__: trusted(positions))
     assert find_beats(frames, sector=np.ones((32, 32))).tolist() == [28, 76]
 
 
@@ -303,5 +348,5 @@ def test_tissue_that_rests_is_not_taken_for_repeats():
 
 def test_peaks_are_those_of_scipy():
     for curve in np.random.default_rng(0).integers(0, 6, (50, 20)).astype(float):
-        peaks, found = signal.find_peaks(curve, prominence=0)
-        np.testing.assert_array_equal(_peaks(curve), [peaks, found["prominences"]])
+        places, found = signal.find_peaks(curve, prominence=0)
+        np.testing.assert_array_equal(peaks(curve), [places, found["prominences"]])

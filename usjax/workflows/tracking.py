@@ -15,10 +15,18 @@ from usjax.io.locations import Location, PathLike
 from usjax.io.outputs import tracks as tables
 from usjax.plots import overlays
 from usjax.plots import tracks as pictures
-from usjax.tracking.beats import end_diastoles, end_diastoles_of_part, lattice, turns_back
+from usjax.tracking.beats import (
+    ONE_PASS,
+    end_diastoles,
+    end_diastoles_of_part,
+    follow_filling,
+    lattice,
+    turns_back,
+)
+from usjax.tracking.filling import Filling, Stretch
 from usjax.tracking.motion import Motion
 from usjax.tracking.privacy import is_surely_rf
-from usjax.workflows.cines import excerpt, read_cine, scattered_nodes
+from usjax.workflows.cines import read_cine, scattered_nodes
 from usjax.workflows.declaring import check_option
 from usjax.workflows.outputs import playback_rate, results_folder
 from usjax.workflows.tracking_options import CineOptions, NodeOptions, TrackingMethod
@@ -26,7 +34,7 @@ from usjax.workflows.walls import Wall, check_ends, choose_wall
 
 OUTPUTS = ("tracks.h5", "tracks.csv", "strain.csv", "curves.png", "overlay.mp4", "beats.csv", "reference.png")
 CONTEXT = 150
-"""How many frames on either side of the chosen ones help to find their beats."""
+"""The fewest frames on either side of the chosen ones that help to find their beats."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,11 +145,8 @@ def measure_motion(
     is_ventricle = wall is not None and wall.is_ventricle
     length = usjax.tracking.longitudinal_strain(along.positions).overall if is_ventricle else None
     repeated = usjax.tracking.find_repeats(cine.frames, cine.sector, positions=tissue.positions)
-    positions = np.asarray(tissue.positions)
-    ends = end_diastoles(positions, length, repeated=repeated)
-    if len(chosen) < len(whole.frames) and (len(ends) or turns_back(positions)):
-        in_context = _end_diastoles_in_context(whole, chosen, positions, length, smoothness)
-        ends = ends if in_context is None else in_context
+    filling = Filling.of(Stretch.of(tissue, repeated))
+    ends = _end_diastoles(whole, chosen, filling, length, smoothness)
     if method != "flow":
         scattered, along = follow_together(nodes, contour, method=method)
     motion = Motion.of(
@@ -163,24 +168,27 @@ def measure_motion(
     return motion.with_wall(along, wall.segments, beats, backwards, tissue)
 
 
-def _end_diastoles_in_context(
+def _end_diastoles(
     whole: Cine,
     chosen: Int[np.ndarray, " frame"],
-    positions: Float[np.ndarray, "frame node 2"],
+    filling: Filling | None,
     wall_length: Float[np.ndarray, " frame"] | None,
     smoothness: float,
-) -> Int[np.ndarray, " end"] | None:
-    """Those of the `chosen` frames, as found with the frames around them. None if those are of no help."""
-    steps = np.diff(chosen).min() * np.arange(1, CONTEXT + 1)
-    before, after = chosen[0] - steps[::-1], chosen[-1] + steps
-    before, after = before[before >= 0], after[after < len(whole.frames)]
-    context = excerpt(whole, np.r_[before, chosen, after])
-    if not len(nodes := lattice(context.trackable)):
-        return None
-    tracks = usjax.track(context.frames, nodes, sector=context.trackable, rf=whole.rf, smoothness=smoothness)
-    repeated = usjax.tracking.find_repeats(context.frames, context.sector, positions=tracks.positions)
-    tissue = np.asarray(tracks.positions)
-    return end_diastoles_of_part(positions, tissue, len(before), wall_length, repeated=repeated)
+) -> Int[np.ndarray, " end"]:
+    """Those of the `whole` file that lie in the `chosen` frames, whose own `filling` is known."""
+    own = end_diastoles(filling, wall_length)
+    if (
+        filling is None
+        or len(chosen) == len(whole.frames) <= ONE_PASS
+        or not (len(own) or turns_back(filling))
+    ):
+        return own
+    reach = max(CONTEXT, (chosen[-1] - chosen[0]) // max(len(own), 1))  # A beat or so, at any frame rate.
+    wanted = range(chosen[0] - reach, chosen[-1] + reach)
+    first, around = follow_filling(
+        whole.frames, whole.sector, whole.trackable, wanted, rf=whole.rf, smoothness=smoothness
+    )
+    return own if around is None else end_diastoles_of_part(filling, around, chosen - first, wall_length)
 
 
 def _each_beat(

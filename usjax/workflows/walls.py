@@ -11,8 +11,9 @@ from jaxtyping import Float
 import usjax
 from usjax.io.cines.cine import Cine
 from usjax.plots.overlays import Screen
-from usjax.tracking.beats import lattice, locate_probe
+from usjax.tracking.beats import lattice
 from usjax.tracking.checks import checked_points
+from usjax.tracking.filling import locate_probe
 from usjax.tracking.landmarks import SIDE_POINTS
 from usjax.tracking.radiofrequency import BMode
 from usjax.tracking.segments import Segments, numbered_segments, standard_segments
