@@ -7,13 +7,13 @@ import argparse
 import dataclasses
 import pickle
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
+from scipy import ndimage, spatial
 
 import usjax
 from benchmarks.harness import SAMPLE_DATA, report
@@ -21,7 +21,7 @@ from usjax.io.cines.cine import Cine
 from usjax.plots.overlays import Screen
 from usjax.simulation import Ventricle, random_heart, simulate_heart
 from usjax.simulation.heart.cine import SimulatedHeart
-from usjax.tracking import as_bmode, find_beats, longitudinal_strain
+from usjax.tracking import as_bmode, find_beats, longitudinal_strain, resample_contour
 from usjax.tracking.motion import Motion
 from usjax.workflows import CineOptions, NodeOptions
 from usjax.workflows.tracking import measure_motion, track
@@ -72,6 +72,11 @@ def atrium_first(ventricle: Ventricle, rng: np.random.Generator) -> Ventricle:
     )
     apex = valve - ventricle.length * np.array([np.sin(tilt), np.cos(tilt)])
     return dataclasses.replace(ventricle, tilt=tilt, apex=tuple(apex))
+
+
+def with_contrast(ventricle: Ventricle, rng: np.random.Generator) -> Ventricle:
+    """Blood is 6 to 22 dB brighter than the wall."""
+    return dataclasses.replace(ventricle, blood=rng.uniform(6, 22))
 
 
 def turned_over(frames: np.ndarray) -> np.ndarray:
@@ -144,8 +149,8 @@ def reported(motion: Motion) -> np.ndarray:
     return np.r_[motion.global_strain.min(), motion.segment_strain[motion.global_strain.argmin()]]
 
 
-def examine(heart: SimulatedHeart, seed: int) -> tuple[dict[str, np.ndarray], dict[str, tuple]]:
-    """The `timing` and the `strain_errors` of each way to use one heart."""
+def examine(heart: SimulatedHeart, seed: int) -> tuple[dict[str, np.ndarray], dict[str, tuple], float]:
+    """The `timing` and the `strain_errors` of each way to use one heart, and the fit's distance in mm."""
     beat, truth, count = beat_frames(heart), heart.positions(heart.contour), len(heart.frames)
     ends = true_ends(heart)
     first, last = ends[1:3].round().astype(int)
@@ -183,7 +188,9 @@ def examine(heart: SimulatedHeart, seed: int) -> tuple[dict[str, np.ndarray], di
             looped.end_diastoles, np.array([0, last - first]), beat, count
         ),
     }
-    return timings, {name: strain_errors(found, truth[one_beat]) for name, found in strains.items()}
+    errors = {name: strain_errors(found, truth[one_beat]) for name, found in strains.items()}
+    distances = spatial.KDTree(resample_contour(truth[first], count=999)).query(wall.contour)[0]
+    return timings, errors, 1e3 * heart.spacing[0] * distances.mean()
 
 
 def real() -> Iterator[list]:
@@ -213,34 +220,42 @@ def real_strain() -> Iterator[list]:
             yield [f"{name}, {part}", *(100 * np.r_[summary[part.replace(" ", "_")], doubt])]
 
 
+def report_strain(title: str, strains: Sequence[dict[str, tuple]]) -> None:
+    """`strains` are of the first few `SEEDS`."""
+    rows, difficulties = [], np.array(SEEDS[: len(strains)]) % 3
+    for name in strains[0]:
+        overall, segments, untracked = np.transpose([each[name] for each in strains])
+        sizes = np.abs(overall)
+        worst = [np.nanmax(sizes[difficulties == index]) for index in range(3)]
+        means = np.nanmean(sizes), np.nanmean(overall)
+        rows.append([name, *means, (sizes > 2.5).sum(), *worst, np.nanmean(segments), untracked.sum()])
+    header = ["", "Global, mean", "Bias", "Hearts over 2.5"]
+    header += [*(f"Worst at difficulty {each}" for each in DIFFICULTIES), "Segments, mean", "Not tracked"]
+    report(f"Errors of strain in points, on {len(strains)} {title}", header, rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, help="a folder of your own, to keep the simulated hearts in")
     cache = parser.parse_args().cache
     report("Strain in the sample cines, in points", ["", "Mean", "SD of beats", "Uncertainty"], real_strain())
-    timings, strains = zip(*(examine(simulated(seed, cache), seed) for seed in SEEDS), strict=True)
-    rows = [[name, *sum(each[name] for each in timings)] for name in timings[0]]
+    plain, bright = (
+        [examine(simulated(seed, cache, change), seed) for seed in seeds]
+        for change, seeds in [(None, SEEDS), (with_contrast, SEEDS[:15])]
+    )
+    rows = [
+        [label + name, *sum(each[0][name] for each in hearts)]
+        for label, hearts in [("", plain), ("With contrast: ", bright)]
+        for name in hearts[0][0]
+    ]
     rows += [*other_views(cache), *real()]
     report("End-diastoles", ["", "True", "Found within a tenth of a beat", "False"], rows)
-    rows = []
-    for name in strains[0]:
-        overall, segments, untracked = np.transpose([each[name] for each in strains])
-        sizes = np.abs(overall)
-        worst = [sizes[np.array(SEEDS) % 3 == index].max() for index in range(3)]
-        rows.append(
-            [
-                name,
-                sizes.mean(),
-                overall.mean(),
-                (sizes > 2.5).sum(),
-                *worst,
-                segments.mean(),
-                untracked.sum(),
-            ]
-        )
-    header = ["", "Global, mean", "Bias", "Hearts over 2.5"]
-    header += [*(f"Worst at difficulty {each}" for each in DIFFICULTIES), "Segments, mean", "Not tracked"]
-    report(f"Errors of strain in points, on {len(SEEDS)} simulated hearts", header, rows)
+    kinds = {"simulated hearts": plain, "simulated hearts with contrast": bright}
+    for title, hearts in kinds.items():
+        report_strain(title, [each[1] for each in hearts])
+    misses = {title: [each[2] for each in hearts] for title, hearts in kinds.items()}
+    rows = [[title, np.mean(each), np.max(each)] for title, each in misses.items()]
+    report("The fitted wall's distance from the true one, in mm", ["", "Mean", "Worst heart"], rows)
 
 
 if __name__ == "__main__":

@@ -163,14 +163,15 @@ def test_a_real_cines_beats_and_repeats(sample_data):
     np.testing.assert_allclose(find_beats(cine.frames, sector=cine.sector), [21], atol=2)
 
 
+@pytest.mark.parametrize("levels", [(1, 0.3), (0.3, 1)], ids=["dark cavity", "bright cavity"])
 @pytest.mark.parametrize(("left", "right"), [(25, 40), (38, 27)])
-def test_the_fitted_wall_follows_the_image_between_the_landmarks(left, right):
+def test_the_fitted_wall_follows_the_image_between_the_landmarks(left, right, levels):
     plain = arch()
     bulge = np.sin(np.pi * (plain[:, 0] - APEX[0]) / 90) * np.where(
         plain[:, 1] < APEX[1], 32 - left, right - 32
     )
     wall = plain + np.c_[0 * bulge, bulge]
-    frame, landmarks = picture(wall), wall[[0, 200, 100]]
+    frame, landmarks = picture(wall, *levels), wall[[0, 200, 100]]
     fitted = fit_wall(frame, landmarks)
     np.testing.assert_allclose(fitted[[0, 48, 24]], landmarks, atol=1e-3)
     misses = [spatial.KDTree(wall).query(each)[0].max() for each in (fitted, fit_wall(0 * frame, landmarks))]

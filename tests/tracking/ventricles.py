@@ -15,10 +15,10 @@ def arch(left=32, right=32, length=90):
     return APEX + np.c_[depth, np.where(angle < 0, left, right) * np.sin(angle)]
 
 
-def picture(wall):
+def picture(wall, level=1, around=0.3):
     pixels = np.indices(SHAPE).reshape(2, -1).T
     distance = spatial.KDTree(wall).query(pixels)[0].reshape(SHAPE)
-    return speckle(0) * np.where(distance < 7, 1, 0.3)
+    return speckle(0) * np.where(distance < 7, level, around)
 
 
 def contraction(phase):

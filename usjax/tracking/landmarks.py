@@ -39,7 +39,8 @@ def fit_wall(
     """49 points along the wall of a ventricle, from the valve's left end through the apex to its right end.
 
     The contour passes through the landmarks, and point 24 is the apex. Each side is the smooth arch that best
-    has bright wall along it and dark cavity within. Where the image shows no wall, it keeps a usual shape.
+    has wall along it and cavity within, whether the cavity is dark or, with a contrast agent, bright. Where
+    the image shows no wall, it keeps a usual shape.
 
     Args:
         frame: `(row, column)` grey levels of an apical view, at any rotation.
@@ -63,8 +64,8 @@ def fit_wall(
         return ndimage.map_coordinates(levels, np.moveaxis(points / sizes, -1, 0), order=1, cval=np.nan)
 
     fits = [_fit_side(brightness, apex, middle, end) for end in ends]
-    thickness = np.argmax(fits[0][1] + fits[1][1])
-    sides = [resample_contour(arches[thickness] / sizes, sizes, SIDE_POINTS) for arches, _ in fits]
+    kind = np.argmax(fits[0][1] + fits[1][1])
+    sides = [resample_contour(arches[kind] / sizes, sizes, SIDE_POINTS) for arches, _ in fits]
     return np.clip(np.concatenate([sides[0][:0:-1], sides[1]]), 0, np.array(frame.shape) - 1)
 
 
@@ -95,8 +96,8 @@ def _smoothed(frame: np.ndarray, seen: np.ndarray, widths: np.ndarray) -> Float[
 
 def _fit_side(
     brightness: Callable[[np.ndarray], np.ndarray], apex: np.ndarray, middle: np.ndarray, end: np.ndarray
-) -> tuple[Float[np.ndarray, "thickness point 2"], Float[np.ndarray, " thickness"]]:
-    """The best arch from the apex to one `end` of the valve, and its score, for each thickness of wall.
+) -> tuple[Float[np.ndarray, "kind point 2"], Float[np.ndarray, " kind"]]:
+    """The best arch from the apex to one `end` of the valve, and its score, for each kind of wall.
 
     An arch is a quarter of an ellipse that runs on straight, times a width that is a cubic in the depth.
     """
@@ -127,11 +128,12 @@ def _contrast(
     brightness: Callable[[np.ndarray], np.ndarray],
     places: Float[np.ndarray, "width point 2"],
     outwards: Float[np.ndarray, "point 2"],
-) -> Float[np.ndarray, "thickness width point"]:
+) -> Float[np.ndarray, "kind width point"]:
     """How much each place looks like the middle of a wall. `outwards` are normals as long as the long axis.
 
     The cavity's edge should lie half a wall inwards. A wall with blood on both sides, such as the septum, is
     a ridge as well. Contrast is relative, so that a faint stretch counts nearly as much as a bright one.
+    The kinds of wall are each thickness, brighter than blood and then darker, as with a contrast agent.
     """
 
     def band(offsets: np.ndarray) -> np.ndarray:
@@ -141,4 +143,5 @@ def _contrast(
         return np.nan_to_num((bright - dark) / (bright + dark + 0.2))
 
     edges = np.array([step(band(_EDGE - half), band(-_EDGE - half)) for half in _HALF_WALLS])
-    return edges + np.maximum(step(band(_CREST), np.maximum(band(_FLANK), band(-_FLANK))), 0)
+    flanks = np.array([step(band(_CREST), band(side * _FLANK)) for side in (1, -1)])
+    return np.concatenate([sign * edges + np.maximum((sign * flanks).min(axis=0), 0) for sign in (1, -1)])
