@@ -23,6 +23,7 @@ from usjax.simulation import Ventricle, random_heart, simulate_heart
 from usjax.simulation.heart.cine import SimulatedHeart
 from usjax.tracking import as_bmode, find_beats, longitudinal_strain, resample_contour
 from usjax.tracking.motion import Motion
+from usjax.tracking.shortlist import Shortlist
 from usjax.workflows import CineOptions, NodeOptions
 from usjax.workflows.tracking import measure_motion, track
 from usjax.workflows.walls import Wall, choose_wall
@@ -165,7 +166,7 @@ def examine(heart: SimulatedHeart, seed: int) -> tuple[dict[str, np.ndarray], di
         return cine, wall
 
     def measured(cine: Cine, wall: Wall) -> Motion:
-        return measure_motion(cine, np.arange(len(cine.frames)), wall.contour[::12], wall)
+        return measure_motion(cine, np.arange(len(cine.frames)), Shortlist.of(wall.contour[::12]), wall)
 
     loop, wall = fitted(one_beat := slice(first, last + 1))
     looped, whole = measured(loop, wall), measured(*fitted(slice(None)))

@@ -1,6 +1,7 @@
 """Choosing nodes with the shipped weights, on simulated and real cines."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from usjax.cli import main
 from usjax.evaluation.nodes import summarize_nodes
 from usjax.node_selection import SHIPPED, trackability_map
 from usjax.simulation import Scanner, Ventricle, hazy_heart, simulate_heart
+from usjax.tracking.flow import follow
 from usjax.tracking.trackability import spread
 
 
@@ -72,6 +74,17 @@ def test_nodes_avoid_stationary_clutter_that_lies_over_a_moving_wall():
     tracks = heart.positions(nodes), usjax.track(heart.frames, nodes, method="block_matching").positions
     true, found = (np.linalg.norm(each[1:] - nodes[None], axis=-1).mean(axis=0) for each in tracks)
     assert np.sum((true * heart.spacing[0] > 1e-3) & (found < true / 3)) <= 2
+
+
+def test_the_command_runs_the_flow_once_and_keeps_the_nodes_of_select_nodes(heart, tmp_path, monkeypatch):
+    frames = np.pad(heart.frames, [(0, 0), (9, 0), (30, 0)])
+    for index, frame in enumerate(frames):
+        Image.fromarray(frame).save(tmp_path / f"{index}.png")
+    expected, flow = usjax.select_nodes(frames, 20), mock.Mock(wraps=follow)
+    monkeypatch.setattr("usjax.tracking.tracks.follow", flow)
+    done = usjax.workflows.track(tmp_path, tmp_path / "out", points=usjax.workflows.NodeOptions(count=20))
+    assert flow.call_count == 1
+    np.testing.assert_allclose(done.motion.positions[0], expected)
 
 
 def test_one_frame_falls_back_on_corners_and_a_small_mask_gives_what_fits(heart):

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -19,7 +20,9 @@ from usjax.models import SpeckleDNet
 from usjax.tracking import find_trackable, track
 from usjax.tracking.blocks import match_blocks
 from usjax.tracking.checks import checked_frames, checked_mask
+from usjax.tracking.looping import in_batches
 from usjax.tracking.radiofrequency import as_bmode, is_radiofrequency
+from usjax.tracking.shortlist import Shortlist, mean_length
 from usjax.tracking.trackability import (
     corner_strength,
     cut_windows,
@@ -28,6 +31,8 @@ from usjax.tracking.trackability import (
     network_input,
     spread,
 )
+
+__all__ = ["select_nodes", "trackability_map"]
 
 SHIPPED = Path(str(WEIGHTS / "speckle.h5"))
 MAPPED_POINTS, MAPPED_STEPS = 1200, 2
@@ -50,7 +55,7 @@ def trackability_map(
     frames, mask, window = _checked(frames, mask, window)
     if is_radiofrequency(frames):
         raise ValueError("these are RF or IQ images: map their B-mode, from `usjax.bmode`")
-    classifier, (clip, mask, _) = _classifier(model), _prepared(frames, mask, window)
+    classifier, (clip, _, mask, _) = _classifier(model), _prepared(frames, mask, window)
     if len(clip) < 2:
         raise ValueError("trackability needs two frames that differ: for one, use corner strength")
     return np.where(mask, special.expit(_logit_map(classifier, clip, mask, window)), 0)
@@ -85,60 +90,72 @@ def select_nodes(
         window: The side of the judged window, from 12 to 48 pixels.
         model: A run's folder, its `model.h5` or a `Classifier`. By default the shipped weights.
     """
+    listed, follow = shortlist_nodes(
+        frames, count, mask, sector=sector, rf=rf, distance=distance, window=window, model=model
+    )
+    return listed.nodes[listed.best(follow())].astype(np.float32)
+
+
+def shortlist_nodes(
+    frames: ArrayInput,
+    count: int,
+    mask: ArrayInput | None,
+    *,
+    sector: ArrayInput | None,
+    rf: bool | None,
+    distance: float | None = None,
+    window: int = 24,
+    model: Classifier | PathLike | None = None,
+) -> tuple[Shortlist, Callable[[], Float[np.ndarray, "frame node 2"]]]:
+    """All of `select_nodes` but the flow, and a function to run that for a caller who has no flow to give."""
     count = whole("count", count, 1, MAX_NODES)
     if distance is not None and not static_number("distance", distance) >= 0:
         raise ValueError(f"distance must be 0 pixels or more, not {distance}")
     frames, mask, window = _checked(frames, mask, window)
-    sector = checked_mask("sector", sector, frames.shape[1:])
+    sector, pixel = checked_mask("sector", sector, frames.shape[1:]), np.ones(2)
+    is_whole_view = mask is None
     if is_radiofrequency(frames, rf):
         bmode = as_bmode(frames[: 2 * FOLLOWED_STEPS], rf=True)
-        shape = np.array(bmode.frames.shape[1:])
-        margin = min(window // 2, shape.min() // 4)
-        inner = np.pad(np.ones(shape - 2 * margin, bool), margin)
-        distance = _spacing(inner, count) if mask is None and distance is None else distance
-        mask = inner if mask is None else bmode.resample(mask)
-        grey, view = bmode.frames, np.ones(shape, bool)
-        nodes = select_nodes(
-            grey, count, mask, sector=view, rf=False, distance=distance, window=window, model=model
-        )
-        return bmode.to_images(nodes).astype(np.float32)
-    classifier, (clip, area, sector) = _classifier(model), _prepared(frames, mask, window, sector)
+        frames, pixel, shape = bmode.frames, bmode.step, np.array(bmode.frames.shape[1:])
+        margin, sector = min(window // 2, shape.min() // 4), np.ones(shape, bool)
+        mask = np.pad(np.ones(shape - 2 * margin, bool), margin) if mask is None else bmode.resample(mask)
+    classifier, (clip, shown, area, sector) = _classifier(model), _prepared(frames, mask, window, sector)
     if distance is None:
-        distance = _spacing(area, count) if mask is None else LEAST_DISTANCE
-    points = np.argwhere(area)
+        distance = _spacing(area, count) if is_whole_view else LEAST_DISTANCE
     if len(clip) < 2:
-        return points[spread(points, corner_strength(clip[0])[area], count, distance)].astype(np.float32)
-    mapped = _logit_map(classifier, clip, area, window)[area]
-    shortlist = spread(points, mapped, max(3 * count, LEAST_SHORTLIST), distance)
-    nodes = points[shortlist].astype(np.float32)
+        points = np.argwhere(area)
+        listed = Shortlist.of(points[spread(points, corner_strength(clip[0])[area], count, distance)])
+    else:
+        listed = _judged(classifier, clip, area, count, distance, window)._replace(frames=shown)
+
+    def follow() -> np.ndarray:
+        found = track(clip, listed.nodes, sector=sector, rf=False)[0] if len(clip) > 1 else listed.nodes[None]
+        return pixel * np.asarray(found)
+
+    return listed.placed(pixel, (pixel - 1) / 2), follow
+
+
+def _judged(
+    classifier: Classifier,
+    clip: UInt8[np.ndarray, "frame row column"],
+    area: Bool[np.ndarray, "row column"],
+    count: int,
+    distance: float,
+    window: int,
+) -> Shortlist:
+    """The peaks of the trackability map, as the network and block matching judge them along their tracks."""
+    points, mapped = np.argwhere(area), _logit_map(classifier, clip, area, window)[area]
+    peaks = spread(points, mapped, max(min(3 * count, MAX_NODES), LEAST_SHORTLIST), distance)
+    nodes = points[peaks].astype(np.float32)
     paths = np.asarray(match_blocks(clip, nodes, window + 1, window // 2)[0])
+    back = np.asarray(match_blocks(clip[::-1], paths[-1], window + 1, window // 2)[0])[::-1]
     steps = np.unique(np.linspace(0, len(clip) - 2, SCORED_STEPS).round().astype(int))
     logits = [_logits(classifier, clip[step], clip[step + 1], paths[step], window) for step in steps]
     # One bad step loses a node, however good the rest. Below 2% a step, the risk tells little more.
-    risk = 0.02 - special.log_expit([mapped[shortlist], *logits]).mean(axis=0)
-    return nodes[np.argsort(risk * _distrust(clip, paths, window, sector), kind="stable")[:count]]
-
-
-def _distrust(
-    clip: UInt8[np.ndarray, "frame row column"],
-    paths: Float[np.ndarray, "frame node 2"],
-    window: int,
-    sector: Bool[np.ndarray, "row column"] | None,
-) -> Float[np.ndarray, " node"]:
-    """1 for a track of blocks that the way back retraces and the optical flow confirms, and otherwise more.
-
-    A block on stationary clutter matches itself in every frame and in both directions. The flow also compares
-    frames with the clip's mean picture removed, so it shows that the tissue there has moved on. The powers
-    were chosen on simulated hearts with seeds from 100 to 111.
-    """
-
-    def apart(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(one - other, axis=-1).mean(axis=0)
-
-    back = np.asarray(match_blocks(clip[::-1], paths[-1], window + 1, window // 2)[0])[::-1]
-    flow = np.asarray(track(clip, paths[0], sector=sector, rf=False).positions)
-    lag = np.maximum((1 + apart(flow, paths[:1])) / (1 + apart(paths, paths[:1])), 1)
-    return (1 + apart(paths, back)) ** 2 * (1 + apart(paths, flow)) ** 3 * lag**4
+    risk = (0.02 - special.log_expit([mapped[peaks], *logits]).mean(axis=0)) * (
+        1 + mean_length(paths - back)
+    ) ** 2
+    return Shortlist(nodes, count, np.arange(len(clip)), paths - nodes, risk)
 
 
 def _checked(
@@ -150,8 +167,8 @@ def _checked(
 
 def _prepared(
     frames: np.ndarray, mask: np.ndarray | None, window: int, sector: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """The first distinct frames in 8 bits, the mask, and the sector if it was given or had to be found."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+    """The first distinct frames in 8 bits, their indices, the mask, and the sector if given or needed."""
     clip = eight_bit(frames[: 2 * FOLLOWED_STEPS])
     if mask is None:
         # The sector's edge, and text, match themselves perfectly. Keep them out of the window.
@@ -159,7 +176,8 @@ def _prepared(
         mask = ndimage.minimum_filter(sector, window + 1, mode="constant")
         if not mask.any():
             raise ValueError("found no sector of echoes that is wider than the window: give a mask")
-    return clip[distinct_frames(clip, mask)[: FOLLOWED_STEPS + 1]], mask, sector
+    shown = distinct_frames(clip, mask)[: FOLLOWED_STEPS + 1]
+    return clip[shown], shown, mask, sector
 
 
 def _spacing(area: np.ndarray, count: int) -> float:
@@ -188,7 +206,7 @@ def _logits(
     classifier: Classifier, before: np.ndarray, after: np.ndarray, points: np.ndarray, window: int
 ) -> np.ndarray:
     network, logits = SpeckleDNet(**classifier.architecture), []
-    for batch in np.resize(points, (-(-len(points) // BATCH), BATCH, 2)):  # One shape, compiled once.
+    for batch in in_batches(points, BATCH):
         windows = cut_windows(before, batch, window), cut_windows(after, batch, 2 * window)
         logits.append(_apply(network, classifier.params, *map(network_input, windows, network.input_sizes)))
     return np.concatenate(logits)[: len(points)]

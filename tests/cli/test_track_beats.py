@@ -19,6 +19,7 @@ from tests.tracking.ventricles import APEX, arch, beating, scales
 from usjax.cli import main
 from usjax.plots.overlays import MARGINS
 from usjax.plots.tracks import SEGMENT_COLOURS
+from usjax.tracking.shortlist import Shortlist
 from usjax.workflows.cines import excerpt
 from usjax.workflows.tracking import measure_motion
 
@@ -91,7 +92,8 @@ def test_the_choice_of_frames_moves_no_end_diastole_of_a_long_file(monkeypatch):
     whole = usjax.Cine(beating(sizes), rf=False)
 
     def found(chosen):
-        return measure_motion(excerpt(whole, chosen), chosen, NODES, None, whole=whole).end_diastoles
+        motion = measure_motion(excerpt(whole, chosen), chosen, Shortlist.of(NODES), None, whole=whole)
+        return motion.end_diastoles
 
     ends = found(np.arange(len(sizes)))
     np.testing.assert_allclose(ends, 7.3 + 14.3 * np.arange(5), atol=1.5)

@@ -325,8 +325,9 @@ def test_size_and_scale_change_neither_the_sector_nor_that_frames_are_grey():
 
 def test_nodes_in_an_enlarged_clip_keep_clear_of_the_edge():
     frames = clip(speed=1)[:3]
-    nodes = scattered_nodes(usjax.Cine(frames.repeat(5, 1).repeat(5, 2), rf=False), 0, NodeOptions(count=20))
-    assert len(nodes) == 20 and ndimage.minimum_filter(FAN, 7)[*(nodes // 5).astype(int).T].all()
+    enlarged = usjax.Cine(frames.repeat(5, 1).repeat(5, 2), rf=False)
+    nodes = scattered_nodes(enlarged, 0, NodeOptions(count=20)).nodes
+    assert len(nodes) >= 20 and ndimage.minimum_filter(FAN, 7)[*(nodes // 5).astype(int).T].all()
 
 
 def test_the_caller_says_whether_frames_are_rf():

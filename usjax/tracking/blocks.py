@@ -11,6 +11,7 @@ from jaxtyping import Float, Shaped
 
 from usjax._core.pytree import is_concrete
 from usjax._core.units import Values
+from usjax.tracking.looping import in_batches
 
 BATCH = 64
 
@@ -50,10 +51,7 @@ def _match_known(
 ) -> list[np.ndarray]:
     blocks = np.lib.stride_tricks.sliding_window_view(before, (window,) * 2)
     regions = np.lib.stride_tricks.sliding_window_view(after, (window + 2 * search,) * 2)
-    found = [
-        _best(blocks[*(batch + search).T], regions[*batch.T])
-        for batch in np.resize(centres, (-(-len(centres) // BATCH), BATCH, 2))
-    ]
+    found = [_best(blocks[*(batch + search).T], regions[*batch.T]) for batch in in_batches(centres, BATCH)]
     return [np.concatenate(part)[: len(centres)] for part in zip(*found, strict=True)]
 
 

@@ -24,7 +24,7 @@ from usjax.tracking.confidence import (
 from usjax.tracking.evidence import MODES, Clip, Step, gather
 from usjax.tracking.fusion import Equations, Tissue, Weights
 from usjax.tracking.kernels import kernel
-from usjax.tracking.looping import over_frames
+from usjax.tracking.looping import in_batches, over_frames
 from usjax.tracking.outlines import align_edges, align_outlines
 from usjax.tracking.registration import sample
 from usjax.tracking.rough import follow_roughly
@@ -70,7 +70,7 @@ def follow(
 
     count, cells = len(nodes), canvas.cells(nodes)
     if isinstance(cells, np.ndarray):  # Other numbers of nodes then share the compiled steps.
-        cells = np.resize(cells.astype(np.float32), (-(-count // _NODES) * _NODES, 2))
+        cells = in_batches(cells.astype(np.float32), _NODES).reshape(-1, 2)
     start = cells, np.zeros((2, *GRID), np.float32)
     found = over_frames(read, start, (steps, rough.textures, rough.shades))[1][..., :count]
     xp = namespace(found)

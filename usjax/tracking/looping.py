@@ -1,4 +1,4 @@
-"""A loop over frames that compiles nothing for a clip of another length."""
+"""Loops that compile nothing for another number of frames or nodes."""
 
 from collections.abc import Callable
 from typing import TypeVar, cast
@@ -6,11 +6,17 @@ from typing import TypeVar, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Shaped
 
 from usjax._core.pytree import is_concrete
 
 State = TypeVar("State")
 Output = TypeVar("Output")
+
+
+def in_batches(points: Shaped[np.ndarray, "point 2"], size: int) -> Shaped[np.ndarray, "batch size 2"]:
+    """Whole batches. The first points come again to fill the last one."""
+    return np.resize(points, (-(-len(points) // size), size, 2))
 
 
 def over_frames(

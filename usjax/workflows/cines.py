@@ -15,6 +15,7 @@ from usjax.io.locations import PathLike
 from usjax.io.points import holds_points, load_contour, load_points
 from usjax.tracking.checks import checked_points
 from usjax.tracking.screens import ReducedClip
+from usjax.tracking.shortlist import Shortlist
 from usjax.workflows.declaring import OptionError
 from usjax.workflows.tracking_options import CineOptions, NodeOptions
 
@@ -69,12 +70,14 @@ def wall_contour(cine: Cine, first: int, options: NodeOptions) -> tuple[Real[np.
     return contour, len(np.unique(points, axis=0))
 
 
-def scattered_nodes(cine: Cine, first: int, options: NodeOptions) -> Real[np.ndarray, "node 2"]:
-    """The nodes that the options list, or else those that `select_nodes` chooses."""
+def scattered_nodes(cine: Cine, first: int, options: NodeOptions) -> Shortlist:
+    """The nodes that the options list, or else the candidates of `select_nodes`."""
     if options.nodes:
         with concerning(options.nodes):
             _check_on_echoes(points := _points(options.nodes, cine, first), cine)
-        return points
+        return Shortlist.of(points)
+    from usjax.node_selection import shortlist_nodes  # Only this needs Flax.
+
     frames, sector, mask = cine.frames[:, *cine.region], cine.trackable[cine.region], None
     if options.mask:
         mask = _mask(options.mask, cine, first, options.label)[cine.region] & sector
@@ -87,12 +90,11 @@ def scattered_nodes(cine: Cine, first: int, options: NodeOptions) -> Real[np.nda
         # Each small pixel stands for the top left one of its square, so that nodes stay within the masks.
         corners = np.s_[:: clip.factor, :: clip.factor]
         allowed = None if mask is None else mask[corners]
-        nodes = clip.factor * usjax.select_nodes(
-            small, options.count, allowed, sector=sector[corners], rf=False
-        )
+        pixel = clip.factor
+        listed = shortlist_nodes(small, options.count, allowed, sector=sector[corners], rf=False)[0]
     else:
-        nodes = usjax.select_nodes(frames, options.count, mask, sector=sector, rf=cine.rf)
-    return nodes + [side.start or 0 for side in cine.region]
+        pixel, listed = 1, shortlist_nodes(frames, options.count, mask, sector=sector, rf=cine.rf)[0]
+    return listed.placed(np.full(2, pixel), np.array([side.start or 0 for side in cine.region]))
 
 
 def _mask(file: PathLike, cine: Cine, first: int, label: int | None) -> Bool[np.ndarray, "rows columns"]:

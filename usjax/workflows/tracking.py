@@ -26,6 +26,7 @@ from usjax.tracking.beats import (
 from usjax.tracking.filling import Filling, Stretch
 from usjax.tracking.motion import Motion
 from usjax.tracking.privacy import is_surely_rf
+from usjax.tracking.shortlist import Shortlist
 from usjax.workflows.cines import read_cine, scattered_nodes
 from usjax.workflows.declaring import check_option
 from usjax.workflows.outputs import playback_rate, results_folder
@@ -109,13 +110,16 @@ def track(
 def measure_motion(
     cine: Cine,
     chosen: Int[np.ndarray, " frame"],
-    nodes: Float[np.ndarray, "node 2"],
+    listed: Shortlist,
     wall: Wall | None,
     method: str = "flow",
     smoothness: float = 1.0,
     whole: Cine | None = None,
 ) -> Motion:
-    """Track `nodes` and any `wall`, and find the beats. `cine` has the `chosen` frames of the `whole`."""
+    """Track the best `listed` nodes and any `wall`, and find the beats.
+
+    `cine` has the `chosen` frames of the `whole`.
+    """
     whole = cine if whole is None else whole
 
     def follow(frames: np.ndarray, points: np.ndarray, method: str = method, free: int = 0) -> usjax.Tracks:
@@ -139,16 +143,18 @@ def measure_motion(
         tracks = follow(cine.frames, np.concatenate(groups), method, free=len(groups[0]))
         return list(map(usjax.Tracks, *(np.split(np.asarray(each), borders, axis=1) for each in tracks)))
 
-    # The flow always finds the beats. It follows all the tissue anyway, so the lattice costs it little.
+    # The flow always picks the nodes and finds the beats. It follows all the tissue, so nodes cost it little.
     contour = np.empty((0, 2)) if wall is None else wall.contour
-    scattered, along, tissue = follow_together(nodes, contour, lattice(cine.trackable), method="flow")
+    scattered, along, tissue = follow_together(listed.nodes, contour, lattice(cine.trackable), method="flow")
+    best = listed.best(np.asarray(scattered.positions)[listed.frames])
+    scattered = usjax.Tracks(*(each[:, best] for each in scattered))
     is_ventricle = wall is not None and wall.is_ventricle
     length = usjax.tracking.longitudinal_strain(along.positions).overall if is_ventricle else None
     repeated = usjax.tracking.find_repeats(cine.frames, cine.sector, positions=tissue.positions)
     filling = Filling.of(Stretch.of(tissue, repeated))
     ends = _end_diastoles(whole, chosen, filling, length, smoothness)
     if method != "flow":
-        scattered, along = follow_together(nodes, contour, method=method)
+        scattered, along = follow_together(listed.nodes[best], contour, method=method)
     motion = Motion.of(
         scattered,
         frames=chosen,
