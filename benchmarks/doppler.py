@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ from benchmarks.harness import SAMPLE_DATA, measure, report
 from tests.doppler import scenes
 from tests.reference import error_db
 from usjax import doppler, workflows
+from usjax.beamforming.compound_directions import compound_beams
 from usjax.simulation import Vessel, simulate_vessel
 
 DISC = SAMPLE_DATA / "channels" / "PWI_disk.mat"
@@ -195,94 +197,146 @@ def svd() -> None:
     report("The SVD filter", header, rows)
 
 
-# Probe, waves, their span and the flow's angle in degrees, frames, and in Nyquist limits the peak along z and
-# the tissue's speed. Then, in wavelengths, any other depth, and how far back a diverging wave's source is.
+class Setup(NamedTuple):
+    """A simulated vessel. Angles are in degrees, lengths in wavelengths, and speeds in Nyquist limits.
+
+    Attributes:
+        span: Of the waves' angles.
+        angle: Of the flow to the array.
+        peak: Of the flow along z.
+        tissue: Its speed.
+        source: How far back a diverging wave's source is.
+        focus: The depth at which beams focus. With no span, they are parallel and 2 λ apart, at F/2.
+        polar: Whether the maps are on a sector's grid.
+    """
+
+    probe: str
+    waves: int
+    span: float
+    angle: float
+    frames: int
+    peak: float
+    tissue: float
+    depth: float = 50
+    source: float | None = None
+    focus: float | None = None
+    radius: float = 10
+    polar: bool = False
+
+    @property
+    def label(self) -> str:
+        kind = ", diverging" * (self.source is not None) + ", focused" * (self.focus is not None)
+        place = f", {self.depth} λ deep" * (self.depth != 50) + ", polar grid" * self.polar
+        return f"{self.probe}, {self.waves} × {self.frames}{kind}{place}"
+
+    def acquisition(self) -> usjax.Acquisition:
+        probe = usjax.Probe.preset(self.probe)
+        angles = np.radians(np.linspace(-self.span / 2, self.span / 2, self.waves))
+        plane = usjax.Acquisition(probe, usjax.PlaneWaves(angles), 4 * probe.center_frequency)
+        if self.source is not None:
+            return plane.replace(transmits=usjax.DivergingWaves([[0, -self.source * plane.wavelength]]))
+        if self.focus is None:
+            return plane
+        focus, places = self.focus * plane.wavelength, np.arange(1 - self.waves, self.waves, 2)
+        origins = np.outer(places * plane.wavelength * (not self.span), [1, 0])
+        foci = origins + focus * np.stack([np.sin(angles), np.cos(angles)], axis=1)
+        return plane.replace(transmits=usjax.FocusedWaves(foci, focus / 2, origins))
+
+
 DESIGN_SETUPS = [
-    ("L7-4", 1, 0, 45, 32, 0.6, 0.02),
-    ("L11-5v", 1, 0, 30, 128, 0.15, 0.015),
-    ("9L-D", 3, 20, 25, 64, 0.4, 0.03),
-    ("L7-4", 5, 20, -50, 64, 0.5, 0.05),
-    ("L11-5v", 3, 20, 165, 96, 0.2, 0.01),
+    Setup("L7-4", 1, 0, 45, 32, 0.6, 0.02),
+    Setup("L11-5v", 1, 0, 30, 128, 0.15, 0.015),
+    Setup("9L-D", 3, 20, 25, 64, 0.4, 0.03),
+    Setup("L7-4", 5, 20, -50, 64, 0.5, 0.05),
+    Setup("L11-5v", 3, 20, 165, 96, 0.2, 0.01),
 ]
 LATER_DESIGN_SETUPS = [
-    ("L11-4v", 1, 0, -40, 12, 0.3, 0.01),
-    ("L12-3v", 3, 24, 20, 64, 0.25, 0.02),
-    ("L11-4v", 2, 24, -145, 48, 0.45, 0.02),
-    ("L22-14v", 5, 16, 60, 48, 0.6, 0.04),
-    ("L11-5v", 5, 24, -12, 64, 0.15, 0.01),
-    ("L7-4", 3, 30, 150, 32, 0.35, 0.02),
-    ("9L-D", 3, 14, -170, 96, 0.15, 0.015),
-    ("L11-5v", 3, 16, 125, 64, 0.5, 0.03),
+    Setup("L11-4v", 1, 0, -40, 12, 0.3, 0.01),
+    Setup("L12-3v", 3, 24, 20, 64, 0.25, 0.02),
+    Setup("L11-4v", 2, 24, -145, 48, 0.45, 0.02),
+    Setup("L22-14v", 5, 16, 60, 48, 0.6, 0.04),
+    Setup("L11-5v", 5, 24, -12, 64, 0.15, 0.01),
+    Setup("L7-4", 3, 30, 150, 32, 0.35, 0.02),
+    Setup("9L-D", 3, 14, -170, 96, 0.15, 0.015),
+    Setup("L11-5v", 3, 16, 125, 64, 0.5, 0.03),
 ]
 HELD_OUT_SETUPS = [
-    ("L7-4", 1, 0, -25, 24, 0.45, 0.015),
-    ("L11-4v", 3, 18, 12, 48, 0.2, 0.01),
-    ("L22-14v", 3, 20, -125, 48, 0.5, 0.03),
-    ("L11-5v", 3, 22, -160, 48, 0.25, 0.015),
-    ("9L-D", 2, 20, 40, 32, 0.4, 0.02),
-    ("L12-3v", 4, 18, 145, 32, 0.35, 0.02),
-    ("L12-3v", 1, 0, 18, 96, 0.2, 0.02),
-    ("L11-4v", 3, 38, -30, 32, 0.5, 0.02, 22),
-    ("L7-4", 2, 34, 140, 24, 0.55, 0.03, 25),
-    ("C5-2v", 1, 0, 150, 40, 0.55, 0.02, 60, 115),
-    ("C5-2v", 3, 16, -30, 24, 0.6, 0.02),
-    ("L12-3v", 1, 0, -35, 32, 0.5, 0.02, 50, 250),
+    Setup("L7-4", 1, 0, -25, 24, 0.45, 0.015),
+    Setup("L11-4v", 3, 18, 12, 48, 0.2, 0.01),
+    Setup("L22-14v", 3, 20, -125, 48, 0.5, 0.03),
+    Setup("L11-5v", 3, 22, -160, 48, 0.25, 0.015),
+    Setup("9L-D", 2, 20, 40, 32, 0.4, 0.02),
+    Setup("L12-3v", 4, 18, 145, 32, 0.35, 0.02),
+    Setup("L12-3v", 1, 0, 18, 96, 0.2, 0.02),
+    Setup("L11-4v", 3, 38, -30, 32, 0.5, 0.02, 22),
+    Setup("L7-4", 2, 34, 140, 24, 0.55, 0.03, 25),
+    Setup("C5-2v", 1, 0, 150, 40, 0.55, 0.02, 60, 115),
+    Setup("C5-2v", 3, 16, -30, 24, 0.6, 0.02),
+    Setup("L12-3v", 1, 0, -35, 32, 0.5, 0.02, 50, 250),
+    Setup("L11-4v", 26, 0, 35, 16, 0.5, 0.02, 40, focus=45),
+    Setup("P4-2v", 24, 54, -50, 16, 0.45, 0.02, 60, focus=70, polar=True),
+    Setup("P4-2v", 1, 0, 130, 32, 0.45, 0.02, 60, 20),
 ]
+NARROW_SETUP = Setup("L7-4", 2, 40, 35, 32, 0.6, 0.02, 18, radius=8)
 
 
-def vessel_row(
-    seed: int,
-    name: str,
-    waves: int,
-    span: float,
-    angle: float,
-    frames: int,
-    peak: float,
-    tissue: float,
-    depth: float = 50,
-    source: float | None = None,
-) -> list[object]:
-    probe, rate = usjax.Probe.preset(name), 10e3 / waves
-    transmits = usjax.PlaneWaves(np.radians(np.linspace(-span / 2, span / 2, waves)))
-    acquisition = usjax.Acquisition(probe, transmits, 4 * probe.center_frequency)
-    nyquist, wavelength = doppler.nyquist_velocity(rate, probe.center_frequency), acquisition.wavelength
-    if source is not None:
-        acquisition = acquisition.replace(transmits=usjax.DivergingWaves([[0, -source * wavelength]]))
-    top = peak * nyquist / abs(np.sin(np.radians(angle)))
-    vessel = Vessel(
-        depth * wavelength, 10 * wavelength, np.radians(angle), top, tissue_velocity=tissue * nyquist
-    )
-    rf = simulate_vessel(vessel, acquisition, round(16 * depth), frames=frames, frame_rate=rate, seed=seed)
+def vessel_row(seed: int, setup: Setup) -> list[object]:
+    """From the channel data, and then from the images that `beamform` stores of it."""
+    acquisition, rate, angle = setup.acquisition(), 10e3 / setup.waves, np.radians(setup.angle)
+    probe, wavelength = acquisition.probe, acquisition.wavelength
+    nyquist, pitch = doppler.nyquist_velocity(rate, probe.center_frequency), probe.pitch / wavelength
+    top = setup.peak * nyquist / abs(np.sin(angle))
+    sizes = setup.depth * wavelength, setup.radius * wavelength
+    vessel = Vessel(*sizes, angle, top, tissue_velocity=setup.tissue * nyquist)
+    samples = max(round(16 * setup.depth), 350)
+    rf = simulate_vessel(vessel, acquisition, samples, frames=setup.frames, frame_rate=rate, seed=seed)
+    grid, options = workflows.GridOptions(polar=setup.polar), workflows.DopplerOptions
     with tempfile.TemporaryDirectory() as folder:
-        file, out = Path(folder, "rf.h5"), Path(folder, "flow.h5")
-        usjax.io.save(file, usjax.Recording(rf, acquisition, np.arange(frames) / rate))
-        workflows.doppler(file, out, flow=workflows.DopplerOptions(vector=waves > 1))
+        file, images, out = (Path(folder, name) for name in ("rf.h5", "images.h5", "flow.h5"))
+        usjax.io.save(file, usjax.Recording(rf, acquisition, np.arange(setup.frames) / rate))
+        workflows.doppler(file, out, flow=options(vector=setup.waves > 1 and not setup.focus), grid=grid)
         flow = usjax.io.load_flow(out)
-    points = flow.grid.points()
-    is_central = np.linalg.norm(points - [0, vessel.depth], axis=-1) < 25 * wavelength
-    truth = vessel.velocity(points) @ [1, 1j] * is_central
-    axis, core = (abs(truth) > share * top for share in (0.98, 0.5))
-    kind = ", diverging" * (source is not None) + f", {depth} λ deep" * (depth != 50)
-    row = [f"{name}, {waves} × {frames}{kind}", probe.pitch / wavelength, span, angle, 100 * top]
-    row += [
-        100 * vessel.tissue_velocity,
-        100 * (flow.velocity[0][axis].mean() / -truth[axis].imag.mean() - 1),
-    ]
-    beyond = dataclasses.replace(vessel, radius=vessel.radius + 5 * wavelength)
-    outside = np.quantile(flow.power[0][~beyond.contains(points)], 0.99)
-    row.insert(-1, 10 * np.log10(outside / np.quantile(flow.power, 0.999)))
+        processing = workflows.BeamformerOptions(f_number=flow.settings["f_number"])
+        workflows.beamform(file, images, grid=grid, processing=processing)
+        workflows.doppler(images, out)
+        stored = usjax.io.load_flow(out)
+
+    def true_flow(points: np.ndarray) -> np.ndarray:
+        is_central = np.linalg.norm(points - [0, vessel.depth], axis=-1) < 25 * wavelength
+        return vessel.velocity(points) @ [1, 1j] * is_central
+
+    def false_flow_and_peak(flow: usjax.io.Flow) -> list[float]:
+        truth = true_flow(points := flow.grid.points())
+        beyond = dataclasses.replace(vessel, radius=vessel.radius + 5 * wavelength)
+        outside = np.quantile(flow.power[0][~beyond.contains(points)], 0.99)
+        axis = abs(truth) > 0.98 * top
+        beams = compound_beams(acquisition, flow.grid, processing.f_number, "tukey")[axis] @ [1, 1j]
+        along = -(truth[axis] * beams.conj() / abs(beams)).real
+        error = flow.velocity[0][axis].mean() / along.mean() - 1
+        return [10 * np.log10(outside / np.quantile(flow.power, 0.999)), 100 * error]
+
+    row = [setup.label, pitch, setup.span, setup.angle, 100 * top, 100 * vessel.tissue_velocity]
+    row += [*false_flow_and_peak(flow), *false_flow_and_peak(stored)]
     if flow.vx is None:
         return [*row, "", "", ""]
+    truth = true_flow(flow.grid.points())
+    core = abs(truth) > 0.5 * top
     ratios = (flow.vx[0] + 1j * flow.vz[0])[core] / truth[core]
     row.append(100 * (flow.vx[0][core].mean() / truth[core].real.mean() - 1))
     return [*row, float(np.angle(ratios.mean(), deg=True)), float(np.median(abs(np.angle(ratios, deg=True))))]
 
 
-def report_vessels(title: str, setups: list[tuple], first_seed: int) -> None:
+def report_vessels(title: str, setups: list[Setup], first_seed: int) -> None:
     """The command's defaults, on parabolic flow under moving tissue that is 40 dB brighter."""
     header = ["Probe, waves × frames", "Pitch (λ)", "Span (°)", "Angle (°)", "Peak (cm/s)", "Tissue (cm/s)"]
-    header += ["False flow (dB)", "Peak's error (%)", "vx's (%)", "Direction's (°)", "Median pixel's (°)"]
-    report(title, header, (vessel_row(seed, *setup) for seed, setup in enumerate(setups, first_seed)))
+    header += [
+        "False flow (dB)",
+        "Peak's error (%)",
+        "Stored: false flow (dB)",
+        "Stored: peak's (%)",
+    ]
+    header += ["vx's (%)", "Direction's (°)", "Median pixel's (°)"]
+    report(title, header, (vessel_row(*each) for each in enumerate(setups, first_seed)))
 
 
 def vessels() -> None:
@@ -291,7 +345,11 @@ def vessels() -> None:
 
 
 def held_out() -> None:
-    report_vessels("Simulated vessels that did not", HELD_OUT_SETUPS, 1200)
+    report_vessels("Simulated vessels that did not", HELD_OUT_SETUPS, 2200)
+
+
+def narrow() -> None:
+    report_vessels("A narrow, shallow vessel, with other scatterers in each row", [NARROW_SETUP] * 11, 2300)
 
 
 def ranks() -> None:
@@ -345,6 +403,6 @@ def lengths() -> None:
 
 
 if __name__ == "__main__":
-    for part in disc, speed, svd, vessels, held_out, ranks, lengths:
+    for part in disc, speed, svd, vessels, held_out, narrow, ranks, lengths:
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()

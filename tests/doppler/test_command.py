@@ -52,6 +52,13 @@ def point(tmp_path_factory):
 @pytest.fixture
 def no_picture(monkeypatch):
     monkeypatch.setattr(usjax.plots, "save_flow", lambda *_, **__: None)
+    monkeypatch.setattr(usjax.plots, "save_bmode", lambda *_, **__: None)
+
+
+def stored_images(file, grid, folder=None):
+    out = (folder or file.parent) / "images.h5"
+    workflows.beamform(file, out, grid=grid, processing=workflows.BeamformerOptions(f_number=1.5))
+    return out
 
 
 def maps(file, out, reading=None, grid=GRID, **options):
@@ -97,20 +104,43 @@ def test_a_vessel_under_moving_tissue(tmp_path, capsys):
     assert "vx, vz" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("waves", [usjax.PlaneWaves([0.0]), usjax.DivergingWaves([[0, -0.05]])])
-def test_grating_lobes_draw_no_flow_at_a_pitch_of_a_wavelength(tmp_path, no_picture, waves):
+@pytest.mark.parametrize(
+    ("waves", "is_stored"),
+    [
+        pytest.param(usjax.PlaneWaves([0.0]), False, id="plane"),
+        pytest.param(usjax.DivergingWaves([[0, -0.05]]), False, id="diverging"),
+        pytest.param(usjax.DivergingWaves([[0, -0.05]]), True, id="stored"),
+        pytest.param(usjax.FocusedWaves([[0, 0.2]], 0.03), False, id="focused"),
+    ],
+)
+def test_grating_lobes_draw_no_flow_at_a_pitch_of_a_wavelength(tmp_path, no_picture, waves, is_stored):
     probe = usjax.Probe.linear(elements=96, pitch=3e-4, center_frequency=5e6)
     acquisition = usjax.Acquisition(probe, waves, 20e6)
     vessel = Vessel(depth=8e-3, radius=1.8e-3, peak_velocity=0.6, tissue_db=None)
     rf = simulate_vessel(vessel, acquisition, 500, frames=16, frame_rate=RATE, noise_db=None)
     usjax.io.save(file := tmp_path / "rf.h5", usjax.Recording(rf, acquisition, np.arange(16) / RATE))
     grid = workflows.GridOptions(x_mm=(-9, 9), z_mm=(2, 16))
-    flow, kept = (maps(file, tmp_path / "flow.h5", grid=grid, keep_lobes=each) for each in (False, True))
+    if is_stored:
+        file, grid = stored_images(file, grid), workflows.GridOptions()
+    flow, kept = (
+        maps(file, tmp_path / "flow.h5", grid=grid, keep_lobes=each, gate_mm=(7, 12))
+        for each in (False, True)
+    )
     beyond = ~dataclasses.replace(vessel, radius=3.3e-3).contains(points := flow.grid.points())
     is_drawn, was_drawn = (each.power[0] > 0.01 * np.quantile(each.power, 0.999) for each in (flow, kept))
     assert is_drawn[beyond].mean() < 0.01 and was_drawn[beyond].mean() > 0.05
     core = dataclasses.replace(vessel, radius=1.4e-3).contains(points)
     np.testing.assert_allclose(flow.power[0][core], kept.power[0][core], rtol=1e-3)
+    assert flow.spectra.power.sum() < 0.3 * kept.spectra.power.sum()  # The gate is in a lobe.
+
+
+def test_lobes_that_cannot_be_found_are_refused_or_named(point, tmp_path, no_picture):
+    coarse = usjax.Grid(GRID.x, GRID.z[::5])
+    done = workflows.doppler(point, tmp_path / "flow.h5", grid=coarse)
+    assert "Grating lobes may show as flow: to find them takes even rows at most 0.18 mm apart" in done.notes
+    file = stored_images(point, usjax.Grid(GRID.x, GRID.z[40:60]), tmp_path)
+    with pytest.raises(ValueError, match=r"takes at least 29 rows and 2 columns: .* `keep_lobes`"):
+        workflows.doppler(file, tmp_path / "flow.h5")
 
 
 def test_simulated_tissue_has_no_fast_echoes():
@@ -162,8 +192,7 @@ def test_sliding_ensembles_are_those_of_their_own_frames(point, tmp_path, no_pic
 
 
 @pytest.mark.parametrize("band", [(3.2e6, 4.2e6), (6e6, 7e6)])
-def test_a_band_off_centre_keeps_its_echoes_and_their_velocity(tmp_path, monkeypatch, no_picture, band):
-    monkeypatch.setattr(usjax.plots, "save_bmode", lambda *_, **__: None)
+def test_a_band_off_centre_keeps_its_echoes_and_their_velocity(tmp_path, no_picture, band):
     recording = usjax.load(write_point(tmp_path / "point.h5", np.arange(FRAMES) / RATE))
     bandwidth = 2 * np.sqrt(np.log(2)) / (1.5 * np.pi)  # That of `scenes.echoes`.
     probe = usjax.Probe.linear(elements=16, pitch=3e-4, center_frequency=5e6, bandwidth=bandwidth)
@@ -171,8 +200,11 @@ def test_a_band_off_centre_keeps_its_echoes_and_their_velocity(tmp_path, monkeyp
     usjax.io.save(file := tmp_path / "rf.h5", recording)
     processing, found = workflows.BeamformerOptions(band=band, f_number=1.5), []
     workflows.beamform(file, images := tmp_path / "images.h5", grid=GRID, processing=processing)
+    with pytest.raises(ValueError, match="a `band` that keeps the low frequencies"):
+        workflows.doppler(images, tmp_path / "flow.h5")
+    flow = DopplerOptions("none", keep_lobes=True)
     for source, options in (file, {"grid": GRID, "processing": processing}), (images, {}):
-        done = workflows.doppler(source, tmp_path / "flow.h5", flow=DopplerOptions("none"), **options)
+        done = workflows.doppler(source, tmp_path / "flow.h5", flow=flow, **options)
         found.append(usjax.io.load_flow(tmp_path / "flow.h5"))
         assert brightest(found[-1]) == pytest.approx(SPEED, rel=0.03)
         assert "Velocities are scaled for" in done.notes[-1]
@@ -195,7 +227,45 @@ def test_widely_steered_waves_read_the_true_velocity(tmp_path, no_picture):
     ]
     acquisition = usjax.Acquisition(PROBE, usjax.PlaneWaves(angles), 20e6)
     usjax.io.save(file := tmp_path / "rf.h5", usjax.Recording(np.real(rf), acquisition, np.arange(8) / RATE))
-    assert brightest(maps(file, tmp_path / "flow.h5")) == pytest.approx(SPEED, rel=0.025)
+    grid = usjax.Grid(np.linspace(-1e-3, 1e-3, 27), np.linspace(2e-3, 5e-3, 79))
+    for source, options in (file, GRID), (stored_images(file, grid), workflows.GridOptions()):
+        assert brightest(maps(source, tmp_path / "flow.h5", grid=options)) == pytest.approx(SPEED, rel=0.025)
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_echoes_below_the_centre_frequency_read_the_true_velocity(point, tmp_path, no_picture, is_stored):
+    """As after attenuation: the probe's frequency is 12% above that of the echoes."""
+    recording = usjax.load(point)
+    probe = usjax.Probe.linear(elements=16, pitch=3e-4, center_frequency=5.6e6)
+    recording = dataclasses.replace(recording, acquisition=recording.acquisition.replace(probe=probe))
+    usjax.io.save(file := tmp_path / "rf.h5", recording)
+    grid = workflows.GridOptions(x_mm=(-1, 1), z_mm=(3, 7))
+    if is_stored:
+        file, grid = stored_images(file, grid), workflows.GridOptions()
+    flow = maps(file, tmp_path / "flow.h5", grid=grid, gate_mm=(0, 5))
+    assert brightest(flow) == pytest.approx(SPEED, rel=0.015)
+    spectrum = flow.spectra.power.sum(axis=0)
+    assert flow.spectra.velocities @ spectrum / spectrum.sum() == pytest.approx(SPEED, rel=0.03)
+
+
+def test_stored_images_of_a_sector_read_the_true_velocity_at_its_side(tmp_path, no_picture):
+    """A scatterer 40° from the axis approaches along its beam. The rows alone would read it 30% too fast."""
+    probe, ray = usjax.Probe.linear(elements=16, pitch=1.5e-4, center_frequency=5e6), np.array([0.64, 0.77])
+    source, times = np.array([0, -1e-3]), np.arange(260) / 20e6
+    points = [(6e-3 - SPEED * frame / RATE) * ray for frame in range(8)]
+    # These are the echoes of a plane wave, delayed to the diverging wave's arrival.
+    delays = [(np.linalg.norm(at - source) - 1e-3 - at[1]) / scenes.SPEED for at in points]
+    rf = [
+        [scenes.echoes(at[None], np.ones(1), probe.positions[:, 0], 0, times - delay)]
+        for at, delay in zip(points, delays, strict=True)
+    ]
+    acquisition = usjax.Acquisition(probe, usjax.DivergingWaves([source]), 20e6)
+    usjax.io.save(file := tmp_path / "rf.h5", usjax.Recording(np.real(rf), acquisition, np.arange(8) / RATE))
+    grid, out = workflows.GridOptions(x_mm=(2, 6), z_mm=(3, 6.5)), tmp_path / "flow.h5"
+    for source, options in (file, grid), (stored_images(file, grid), workflows.GridOptions()):
+        assert brightest(maps(source, out, grid=options)) == pytest.approx(SPEED, rel=0.02)
+    with pytest.raises(ValueError, match=r"need columns at most 0.092 mm apart"):
+        maps(stored_images(file, GRID), out, grid=workflows.GridOptions())
 
 
 def test_blocks_keep_to_their_most_frames():
@@ -232,7 +302,6 @@ def test_images_give_the_same_velocity_or_are_refused(point, tmp_path, no_pictur
 
 def test_beamforms_file_makes_a_movie_in_a_bucket(point, tmp_path, monkeypatch, no_picture):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(usjax.plots, "save_bmode", lambda *_, **__: None)
     folder, local = usjax.io.locations.locate(f"memory://doppler/{tmp_path.name}"), tmp_path / "flow.gif"
     workflows.beamform(
         point, folder / "images.h5", grid=GRID, processing=workflows.BeamformerOptions(f_number=1.5)
@@ -257,10 +326,7 @@ def test_beamforms_file_makes_a_movie_in_a_bucket(point, tmp_path, monkeypatch, 
     assert (pictures[..., 0] - pictures[..., 2] > 100).mean() > 0.005  # It is in colour.
 
 
-def test_whole_aperture_images_are_refused_if_they_have_grating_lobes(
-    point, tmp_path, monkeypatch, no_picture
-):
-    monkeypatch.setattr(usjax.plots, "save_bmode", lambda *_, **__: None)
+def test_whole_aperture_images_are_refused_if_they_have_grating_lobes(point, tmp_path, no_picture):
     workflows.beamform(point, file := tmp_path / "images.h5", grid=GRID)
     with pytest.raises(ValueError, match=r"pitch of 0.97 λ: .* `f_number` 1.5"):
         maps(file, tmp_path / "flow.h5", grid=workflows.GridOptions())

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.signal
 
 import usjax
@@ -11,8 +12,9 @@ from tests import sharded
 from tests.doppler import scenes
 from tests.reference import error_db
 from usjax import doppler
-from usjax.doppler import clutter, records, remnant, response, svd
-from usjax.doppler.autocorrelation import autocorrelation
+from usjax.doppler import clutter, records, remnant, response, svd, wavenumbers
+from usjax.doppler.autocorrelation import autocorrelation, broadly_smoothed
+from usjax.doppler.filtered import of_blood
 from usjax.doppler.lobes import LowBand, tilted_low
 from usjax.doppler.rank import choose_rank
 
@@ -141,34 +143,64 @@ def test_a_slow_vessel_that_tissue_fills_is_kept_beside_a_fast_one():
 
 @jax.jit
 def with_and_without_remnant(images):
-    parts, ensemble = svd.decompose(images, None), images.reshape(len(images), -1)
-    left, blood = (
-        remnant.find(parts, images, autocorrelation(images).power, 1.0, (8.0, 8.0)),
-        parts.matrix @ ensemble,
-    )
-    kept, removed = (
-        autocorrelation(each).power.reshape(left.share.shape) for each in (blood, left.removed_from(blood))
-    )
-    return kept, kept + left.share * (removed - kept)
+    """The filtered images, and the filter."""
+    parts = svd.decompose(images, None)
+    left = remnant.find(parts, images, autocorrelation(images).power, 1.0, (16.0, 16.0))
+    blood = jnp.tensordot(parts.matrix, images, 1)
+    return blood, blood - left.term[:, None, None] * left.image[None], parts.matrix
 
 
-def test_the_tissues_last_term_goes_and_the_same_term_of_slow_blood_stays():
-    """The tissue's terms are polynomials, each 15 dB below the last, and the fourth is the blood's equal."""
-    rng, times = np.random.default_rng(0), np.linspace(-1, 1, 32)
-    courses = np.linalg.qr(np.vander(times, 4, increasing=True))[0] * 32**0.5 * 10 ** (-0.75 * np.arange(4))
-    tissue, blood = 50 * courses @ scenes.speckle(rng, 4, 43 * 32), drifting(rng, 32, 0.15, 0.1, 43 * 32)
-    lumen = np.broadcast_to(np.arange(43)[:, None] > 21, SHAPE[1:])
-    images = np.where(lumen.ravel(), blood, tissue).reshape(SHAPE) + 0.03 * scenes.speckle(rng, *SHAPE)
-    before, after = with_and_without_remnant(images)
-    assert before[:12].mean() > 0.05 and after[:12].mean() < 0.005
-    np.testing.assert_allclose(after[26:], before[26:], rtol=1e-3)
+@pytest.mark.parametrize("seed", [60038, 60039])
+def test_the_tissues_last_term_goes(seed):
+    scene = scenes.hard_vessel(seed)
+    *filtered, matrix = with_and_without_remnant(scene.images)
+    before, after = (np.linalg.norm(each - np.tensordot(matrix, scene.blood, 1)) ** 2 for each in filtered)
+    assert after < before / 3
 
 
-@pytest.mark.parametrize("seed", [49, 169, 175])
+@pytest.mark.parametrize("seed", [7, 49, 145, 169, 175])
 def test_a_slow_vessels_component_is_not_taken_for_the_tissues_last_term(seed):
+    """In 16 frames, most of the vessel lies in that one term. Tissue fills the vessels of 145 and 175."""
     scene = scenes.two_vessels(seed)
-    before, after = with_and_without_remnant(scene.images)
-    assert after[scene.lumen].sum() > 0.95 * before[scene.lumen].sum()
+    before, after = (
+        np.linalg.norm(each[:, scene.lumen]) ** 2 for each in with_and_without_remnant(scene.images)[:2]
+    )
+    assert after > 0.95 * before
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (43, 32), (30, 200)])
+def test_correlations_taken_in_bands_are_those_of_the_whole_image(shape):
+    rng = np.random.default_rng(0)
+    images, matrix = scenes.speckle(rng, 8, *shape), clutter.polynomial_matrix(8, 1)
+    left = remnant.Remnant(*(jnp.asarray(scenes.speckle(rng, *each)) for each in [(8,), shape]))
+    blood = np.tensordot(matrix, images, 1) - np.multiply.outer(*map(np.asarray, left))
+    found = jax.jit(of_blood, static_argnums=0)(wavenumbers.neighbours, images, matrix, left)
+    assert error_db(found.later[0, :-1], np.mean(blood[1:, 1:] * blood[:-1, :-1].conj(), axis=0)) < -110
+    beside = np.mean(blood[:-1, :, 1:] * blood[1:, :, :-1].conj(), axis=0)
+    assert error_db(found.earlier[1, :, :-1], beside) < -110
+
+
+def test_broad_smoothing_is_a_gaussian():
+    image = scenes.speckle(np.random.default_rng(0), 43, 60)
+    exact = scipy.ndimage.gaussian_filter(image, np.array([9, 20]) / np.sqrt(8 * np.log(2)), mode="constant")
+    assert error_db(jax.jit(broadly_smoothed, static_argnums=1)(image, (9.0, 20.0)), exact) < -40
+
+
+def test_both_sides_of_a_beam_count_alike_however_bright_they_are():
+    """Two waves at ±20° see flow across the beam at 0.6 ± 0.15 of the Nyquist limit. One is 3 dB brighter."""
+    grid = usjax.Grid(np.arange(32) / 2e3, np.arange(1, 9) / 2e3)
+    wave, beams = np.exp(4e3j * np.pi * 0.17 * grid.points()[..., 0]), np.zeros((*grid.shape, 2))
+    images = jnp.asarray(tone(0.75) * wave + 2**0.5 * tone(0.45) * wave.conj())
+
+    @jax.jit
+    def shifts(images, beams, steps):
+        lagged, products = autocorrelation(images).lagged, wavenumbers.neighbours(images)
+        plain = jnp.angle(lagged[4, 8:24].sum())
+        return plain, plain + wavenumbers.imbalance(lagged, products, beams, steps, 1, (2.0, 2.0))[4, 8:24]
+
+    plain, even = shifts(images, beams, wavenumbers.pixel_steps(grid, 1e-3))
+    assert plain / np.pi < 0.555
+    np.testing.assert_allclose(even / np.pi, 0.6, atol=0.025)
 
 
 def test_a_term_of_the_tissue_among_the_bloods_is_removed():

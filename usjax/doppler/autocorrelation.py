@@ -11,6 +11,7 @@ from jaxtyping import Complex, Float, Inexact
 
 from usjax._core.arguments import Number, static_array
 from usjax._core.sharding import varying_like
+from usjax.geometry import Grid, PolarGrid
 
 Widths: TypeAlias = tuple[float, float]
 """Of a Gaussian at half its height, in rows and in columns."""
@@ -57,6 +58,17 @@ def checked_widths(smoothing: object) -> Widths:
     return float(rows), float(columns)
 
 
+def widths_of(grid: Grid | PolarGrid, metres: float) -> Widths:
+    """In rows and in columns, by the size of the pixels in the middle of the grid."""
+    points, (rows, columns) = np.asarray(grid.points()), grid.shape
+    lines = points[:, columns // 2], points[rows // 2]
+    lengths = [float(np.linalg.norm(np.diff(line, axis=0), axis=1).sum()) for line in lines]
+    down, across = (
+        metres * (len(line) - 1) / (length or 1) for line, length in zip(lines, lengths, strict=True)
+    )
+    return down, across
+
+
 def smoothed(image: Inexact[Array, "*batch z x"], widths: Widths) -> Inexact[Array, "*batch z x"]:
     """Under a Gaussian, with zeros outside. That dims the edges, but leaves phases and ratios right."""
     for axis, width in zip((image.ndim - 2, image.ndim - 1), widths, strict=True):
@@ -65,6 +77,24 @@ def smoothed(image: Inexact[Array, "*batch z x"], widths: Widths) -> Inexact[Arr
             weights = 0.5 ** (2 * np.arange(-reach, reach + 1) / width) ** 2
             image = _convolved(image, jnp.asarray(weights / weights.sum(), image.real.dtype), axis)
     return image
+
+
+def broadly_smoothed(image: Inexact[Array, "*batch z x"], widths: Widths) -> Inexact[Array, "*batch z x"]:
+    """`smoothed`, for wide Gaussians: a narrower one takes the image to a few knots, and then back again."""
+    if jnp.iscomplexobj(image):
+        return jax.lax.complex(*broadly_smoothed(jnp.stack([image.real, image.imag]), widths))
+    down, across = (_to_knots(*each, image.dtype) for each in zip(image.shape[-2:], widths, strict=True))
+    knots = jnp.einsum("kz,...zx,lx->...kl", down, image, across, precision="highest")
+    return jnp.einsum("kz,...kl,lx->...zx", down, knots, across, precision="highest")
+
+
+def _to_knots(length: int, width: float, dtype: np.dtype) -> Float[Array, "knot pixel"]:
+    """A matrix `K` for which `Kᵀ K` is a Gaussian of this width."""
+    width = max(width, 1.0)
+    apart = max(width / 3, 1.0)
+    knots = jnp.arange(-width, length + width, apart, dtype)
+    weights = 0.5 ** (8 * ((knots[:, None] - jnp.arange(length, dtype=dtype)[None]) / width) ** 2)
+    return weights * math.sqrt(8 * math.log(2) / math.pi * apart) / width
 
 
 def _convolved(image: Array, weights: Float[Array, " tap"], axis: int) -> Array:

@@ -26,7 +26,7 @@ Ensemble = Complex[Array, "frame pixel"]
 _LEAST_FILTERED_FRAMES, _MOST_FILTERED_FRAMES = 8, 2048
 """A filter leaves only high frequencies of fewer, so slow flow would read fast. It is a matrix of frames by
 frames, which bounds them above."""
-_CPU_PIXELS, _ACCELERATOR_PIXELS = 2**10, 2**16
+CPU_PIXELS, ACCELERATOR_PIXELS = 2**10, 2**16
 """In a strip. On a CPU, a strip and its products stay in the cache."""
 
 product = functools.partial(jnp.matmul, precision="highest")
@@ -71,6 +71,11 @@ def for_each(function: Callable[..., T], batch: tuple, *shared: object, axes: in
     return on_each_device(mapped, batch, *shared, axes=axes)
 
 
+def times(matrix: Inexact[Array, "row frame"], strip: Ensemble) -> Complex[Array, "row pixel"]:
+    """`matrix @ strip`, for as few pixels as stay in the cache."""
+    return jax.lax.complex(*_times(matrix, strip))
+
+
 def transformed(matrix: Inexact[Array, "row frame"], ensemble: Ensemble) -> Complex[Array, "row pixel"]:
     """`matrix @ ensemble`."""
     return of_transformed(lambda strip: strip, matrix, ensemble)
@@ -85,7 +90,7 @@ def of_transformed(
     """
 
     def of_strip(strip: Ensemble) -> T:
-        return function(jax.lax.complex(*_times(matrix, strip)))
+        return function(times(matrix, strip))
 
     def fill(results: T, strip: Ensemble, start: Array, _: Array) -> T:
         put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=-1)
@@ -111,7 +116,7 @@ def sketch(ensemble: Ensemble) -> tuple[Complex[Array, "frame frame"], Float[Arr
     It is that of a random mixture of the strips. So it sees every pixel, for the products of one strip.
     """
     frames, pixels = ensemble.shape
-    width = min(pixels, _CPU_PIXELS)
+    width = min(pixels, CPU_PIXELS)
     weights = jnp.asarray(np.random.default_rng(0).normal(size=pixels // width + 1), ensemble.real.dtype)
 
     def add(total: Ensemble, strip: Ensemble, start: Array, _: Array) -> Ensemble:
@@ -157,8 +162,8 @@ def _unfolded(folded: Float[Array, "frame frame"]) -> Complex[Array, "frame fram
 
 def _over_strips(step: Callable[..., T], state: T, ensemble: Ensemble) -> T:
     return by_platform(
-        cpu=lambda: _fold(step, state, ensemble, _CPU_PIXELS),
-        accelerator=lambda: _fold(step, state, ensemble, _ACCELERATOR_PIXELS),
+        cpu=lambda: _fold(step, state, ensemble, CPU_PIXELS),
+        accelerator=lambda: _fold(step, state, ensemble, ACCELERATOR_PIXELS),
     )
 
 

@@ -14,8 +14,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Complex, Float, Int
 
-from usjax.doppler.autocorrelation import Autocorrelation, Widths, smoothed
+from usjax.doppler.autocorrelation import Autocorrelation, Widths, smoothed, widths_of
 from usjax.doppler.color import phase
+from usjax.geometry import Grid, PolarGrid
 
 Image = TypeVar("Image", np.ndarray, Array)
 
@@ -48,9 +49,6 @@ class LowBand:
     """
 
     wavelength: Widths
-
-    def fits(self, rows: int) -> bool:
-        return self.wavelength[0] * _COARSEST_ROWS >= 1 and rows > 2 * self._reach
 
     def along(self, beams: Float[np.ndarray, "z x 2"], points: Float[np.ndarray, "z x 2"]) -> Taps:
         """For beams that cross the columns. It takes two pixels of each row, each at its own phase.
@@ -135,6 +133,17 @@ class LowBand:
     @property
     def _strides(self) -> tuple[int, int]:
         return max(1, round(self.wavelength[0])), max(1, round(self.wavelength[1]))
+
+
+def unmet_requirement(grid: Grid | PolarGrid, wavelength: float, lowest: float) -> str | None:
+    """What the test needs and these images lack. Their `lowest` frequency is in centre frequencies."""
+    steps = np.diff(grid.z if isinstance(grid, Grid) else grid.radii)
+    low = LowBand(widths_of(grid, wavelength))
+    if not len(steps) or np.ptp(steps) >= 0.01 * steps.mean() or low.wavelength[0] * _COARSEST_ROWS < 1:
+        return f"even rows at most {1e3 * _COARSEST_ROWS * wavelength:.2g} mm apart"
+    if grid.shape[0] <= 2 * low._reach or grid.shape[1] < 2:
+        return f"at least {2 * low._reach + 1} rows and 2 columns"
+    return "a `band` that keeps the low frequencies" if lowest > _CENTRE + _SPREAD else None
 
 
 def tilted_low(images: Complex[Array, "frame z x"], wavelength: float) -> Complex[Array, "frame z x"]:

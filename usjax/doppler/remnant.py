@@ -1,8 +1,11 @@
-"""Removing the tissue's last term where the tissue accounts for it, and keeping it elsewhere.
+"""Removing the tissue's last term, by as much of it as repeats the tissue's own speckle.
 
 Each singular component of the tissue is many times weaker than the one before. So the first that is as weak
 as the blood mixes with the blood's components, and no rank parts them. It would show as specks of slow flow
 where the tissue is fastest, and one more rank would take slow flow from the whole image.
+
+All the tissue's terms are echoes of the same scatterers. So within a region that moves as one, each term's
+image is nearly a combination of the two before it. The blood's speckle is its own, and no such fit holds it.
 """
 
 from typing import NamedTuple
@@ -14,37 +17,33 @@ from jaxtyping import Complex, Float
 
 from usjax._core.arguments import Number
 from usjax.doppler import ensembles
-from usjax.doppler.autocorrelation import Widths, autocorrelation, smoothed
-from usjax.doppler.ensembles import Ensemble, product
+from usjax.doppler.autocorrelation import Widths, broadly_smoothed, smoothed
+from usjax.doppler.ensembles import product
 from usjax.doppler.svd import Decomposition
 
 _ITERATIONS = 12
-_GENTLEST_FALL = 0.15
-"""Of the tissue's power, from one component to the next. Blood's falls less."""
-_LEVEL = 0.2
-"""Above this ratio over the whole image, the components have stopped falling."""
-_SAME_MOTION = 0.1
-"""In Nyquist limits, between the mean Doppler shifts of the tissue's terms."""
-_MARGIN = 2.0
-"""On the power that the tissue's fall predicts."""
 _STRONGEST_TERM = 0.01
-"""As a share of a pixel's power before the filter."""
+"""As a share of a pixel's power before the filter. In a lumen, the removed components are the blood's too."""
+_FLOOR = 1e-9
+"""Of that power, below which the term is rounding."""
+_UNEXPLAINED = 0.4, 0.7
+"""Shares of the term's power that a fit leaves. Below the first, that rest is taken to be the tissue's too,
+and above the second it is all kept."""
+_RIDGE = 1e-3
+_NEAR = 1 / 8
+"""The share of a region's width over which a pixel's powers are taken."""
 
 
 class Remnant(NamedTuple):
-    """What the SVD filter leaves of the tissue.
+    """What the SVD filter leaves of the tissue, which is the outer product of these two.
 
     Attributes:
         term: Its course along slow time, of unit length.
-        share: How much of that term's power in each pixel is the tissue's.
+        image: Its amplitude in each pixel.
     """
 
     term: Complex[Array, " frame"]
-    share: Float[Array, "z x"]
-
-    def removed_from(self, ensemble: Ensemble) -> Ensemble:
-        """Each pixel with the whole term projected out."""
-        return ensemble - self.term[:, None] * product(self.term.conj(), ensemble)[None]
+    image: Complex[Array, "z x"]
 
 
 def find(
@@ -54,42 +53,47 @@ def find(
     scale: Number,
     widths: Widths,
 ) -> Remnant:
-    """A place has no more of the tissue's term than the fall of its last two components predicts.
+    """That of `images / scale`.
 
     Args:
         parts: Of the `images`.
         power: Their mean power, over `scale` squared.
         scale: About their largest amplitude.
-        widths: Of a place, which must hold several speckles.
+        widths: Of a region. It must hold dozens of speckles, since a fit takes about two speckles' worth of
+            the blood by chance.
     """
     terms = _last_terms(parts)
     amplitudes = ensembles.transformed(terms.conj().T / scale, images.reshape(len(images), -1))
-    powers = abs(amplitudes.reshape(3, *images.shape[1:])) ** 2 / len(images)
-    before, last, found = smoothed(powers, widths)
-    # Each component has nulls, where the tissue moves at certain speeds. There the one before it serves.
-    expected = jnp.maximum(last * _fall(before, last), before * _fall(before.sum(), last.sum()) ** 2)
-    # A place blurs the tissue into a narrow lumen, so the pixel and its neighbours must be bright as well.
-    near, whole = smoothed(jnp.stack([powers[2], power]), (widths[0] / 4, widths[1] / 4))
-    share = jnp.minimum(_within(found, _MARGIN * expected), _within(near, _STRONGEST_TERM * whole))
-    # If the components have stopped falling, the last that was removed is the blood's already.
-    return Remnant(terms[:, 2], share * (found.sum() < _LEVEL * last.sum()))
+    before, last, found = amplitudes.reshape(3, *images.shape[1:])
+    near, whole = smoothed(
+        jnp.stack([abs(found) ** 2, len(images) * power]), (_NEAR * widths[0], _NEAR * widths[1])
+    )
+    whole = jnp.where(whole > 0, whole, 1)
+    in_tissue = jnp.clip(2 - near / whole / _STRONGEST_TERM, 0, 1)
+    # Blood adds to the term's power, so these weights leave the fit to the pixels that have none.
+    root = jnp.sqrt(in_tissue / (near / whole + _FLOOR)) / jnp.sqrt(whole)
+    first, second = _fitted(root * before, root * last, root * found, widths)
+    unexplained = found - first * before - second * last
+    rest, term = broadly_smoothed(abs(jnp.stack([unexplained, found])) ** 2, (widths[0] / 2, widths[1] / 2))
+    kept = jnp.interp(rest / jnp.where(term > 0, term, 1), jnp.array(_UNEXPLAINED), jnp.array([0.0, 1.0]))
+    return Remnant(terms[:, 2], in_tissue * (found - kept * unexplained))
 
 
-def _within(power: Float[Array, "*place"], limit: Float[Array, "*place"]) -> Float[Array, "*place"]:
-    """1 up to the `limit`, and 0 from twice that."""
-    return jnp.where(limit > 0, jnp.clip(2 - power / jnp.where(limit > 0, limit, 1), 0, 1), 0)
-
-
-def _fall(before: Float[Array, "*place"], last: Float[Array, "*place"]) -> Float[Array, "*place"]:
-    return jnp.minimum(last / jnp.where(before > 0, before, jnp.inf), _GENTLEST_FALL)
+def _fitted(
+    a: Complex[Array, "z x"], b: Complex[Array, "z x"], target: Complex[Array, "z x"], widths: Widths
+) -> tuple[Complex[Array, "z x"], Complex[Array, "z x"]]:
+    """The multiples of `a` and of `b` whose sum is nearest the `target`, in the region about each pixel."""
+    aa, bb = (1 + _RIDGE) * broadly_smoothed(abs(jnp.stack([a, b])) ** 2, widths) + _RIDGE
+    ab, at, bt = broadly_smoothed(jnp.stack([a.conj() * b, a.conj() * target, b.conj() * target]), widths)
+    determinant = aa * bb - abs(ab) ** 2
+    return (bb * at - ab * bt) / determinant, (aa * bt - ab.conj() * at) / determinant
 
 
 def _last_terms(parts: Decomposition) -> Complex[Array, "frame 3"]:
     """Along slow time, the last two components that the filter removes, and the tissue's next term.
 
     That term is the strongest that the filter leaves in the pixels where the tissue outweighs the blood.
-    All three are zero if it has another Doppler shift than the tissue, or if the rank is below 2 and so shows
-    no fall to go by.
+    Below a rank of 2, the components that are lacking are zero.
     """
     vectors, rank, sample = parts
     index = jnp.arange(len(sample))
@@ -105,6 +109,4 @@ def _last_terms(parts: Decomposition) -> Complex[Array, "frame 3"]:
 
     start = jnp.where(index >= rank, 1 / jnp.maximum(index - rank + 1, 1), 0).astype(sample.dtype)
     term = product(vectors, jax.lax.fori_loop(0, _ITERATIONS, iterate, start))
-    terms = jnp.stack([vectors[:, rank - 2], vectors[:, rank - 1], term], axis=1)
-    lagged = autocorrelation(terms).lagged
-    return terms * ((rank >= 2) & (abs(jnp.angle(lagged[2] * lagged[0].conj())) < jnp.pi * _SAME_MOTION))
+    return jnp.stack([vectors[:, rank - 2] * (rank >= 2), vectors[:, rank - 1] * (rank >= 1), term], axis=1)

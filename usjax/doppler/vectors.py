@@ -5,37 +5,28 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float
 
 from usjax._core.arguments import ArrayInput, Number, check_array, numbers, positive
 from usjax._core.pytree import is_concrete
-from usjax._core.sharding import varying_like
 from usjax.doppler import ensembles
 from usjax.doppler.autocorrelation import Widths, autocorrelation, checked_widths, smoothed
 from usjax.doppler.color import checked_nyquist, phase
+from usjax.doppler.wavenumbers import Neighbours, measured, neighbours, pixel_steps, unit
 from usjax.geometry import AnyGrid
 
 _DAMPING = 1e-6
 """It leaves no flow across the beam where all the waves come from one direction."""
-_WIDEST_STEPS = 0.6, 0.75
-"""In wavelengths. Rows and columns that are further apart share too little speckle to show its phase."""
 _LOCAL = 0.25
 """The share of the smoothing's width over which each wave's phases are first measured."""
 
 
 class WaveCorrelations(NamedTuple):
-    """Means of each pixel's conjugate times a neighbour in another frame, with which it shares no noise.
-
-    Attributes:
-        lagged: The neighbour is the same pixel in the next frame.
-        later, earlier: It is in the next row (side 0) or column (side 1), of the next frame or the last.
-    """
+    """Each pixel's autocorrelation at lag 1, and its products with its neighbours."""
 
     lagged: Complex[Array, "*transmit z x"]
-    later: Complex[Array, "*transmit side z x"]
-    earlier: Complex[Array, "*transmit side z x"]
+    neighbours: Neighbours
 
 
 def vector_flow(
@@ -91,36 +82,9 @@ def vector_flow(
     return _vector_flow(array, beams, steps, checked_nyquist(nyquist), checked_widths(smoothing))
 
 
-def pixel_steps(grid: AnyGrid, wavelength: Number) -> Float[Array, "side z x 2"]:
-    """From each pixel to the next row's and to the next column's, in wavelengths."""
-    points = jnp.asarray(grid.points())
-    down = jnp.diff(points, axis=0, append=2 * points[-1:] - points[-2:][:1])
-    across = jnp.diff(points, axis=1, append=2 * points[:, -1:] - points[:, -2:][:, :1])
-    return jnp.stack([down, across]) / wavelength
-
-
-def shows_wavenumbers(steps: Float[Array, "side z x 2"]) -> bool:
-    """Whether `fitted_vectors` measures both parts of each direction, at every pixel."""
-    lengths = np.linalg.norm(steps, axis=-1)
-    return all(
-        each.min() > 0 and each.max() <= most for each, most in zip(lengths, _WIDEST_STEPS, strict=True)
-    )
-
-
 def wave_correlations(frames: Complex[Array, "frame z x"], scale: Number = 1.0) -> WaveCorrelations:
     """Those of `frames / scale`."""
-
-    def times_neighbours(own: Array, other: Array) -> Array:
-        padded = jnp.pad(other, [(0, 1), (0, 1)])
-        return own.conj()[None] * jnp.stack([padded[1:, :-1], padded[:-1, 1:]])
-
-    def add(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-        before, after = frames[index - 1] / scale, frames[index] / scale
-        return sums[0] + times_neighbours(before, after), sums[1] + times_neighbours(after, before)
-
-    blank, pairs = jnp.zeros((2, *frames.shape[1:]), frames.dtype), len(frames) - 1
-    later, earlier = jax.lax.fori_loop(1, len(frames), add, varying_like((blank, blank), frames))
-    return WaveCorrelations(autocorrelation(frames, scale).lagged, later / pairs, earlier / pairs)
+    return WaveCorrelations(autocorrelation(frames, scale).lagged, neighbours(frames, scale))
 
 
 def fitted_vectors(
@@ -136,11 +100,9 @@ def fitted_vectors(
     # the waves would average different parts of the profile, and the difference would pass for vx.
     shared = abs(local.lagged).mean(axis=0, keepdims=True)
     if steps is not None:
-        turn = _unit(local.lagged)[:, None]
-        spatial = _unit(local.later * turn.conj() + local.earlier * turn)
-        for side, widest in enumerate(_WIDEST_STEPS):
-            directions = _as_seen(directions, shared * spatial[:, side], steps[None, side], widest, widths)
-    lagged = smoothed(abs(local.lagged), widths) * _unit(smoothed(shared * _unit(local.lagged), widths))
+        spatial = shared[:, None] * unit(local.neighbours.spatial(local.lagged))
+        directions = measured(directions, spatial, steps, widths)
+    lagged = smoothed(abs(local.lagged), widths) * unit(smoothed(shared * unit(local.lagged), widths))
     total = abs(lagged).sum(axis=0, keepdims=True)
     lagged = lagged / jnp.where(total > 0, total, 1)
     weights, mean = abs(lagged), lagged.sum(axis=0, keepdims=True)
@@ -154,29 +116,6 @@ def fitted_vectors(
     along_x, along_z = averaged(x * shifts), averaged(z * shifts)
     solved = jnp.stack([zz * along_x - xz * along_z, xx * along_z - xz * along_x], axis=-1)
     return solved / (xx * zz - xz**2)[..., None]
-
-
-def _unit(values: Complex[Array, "*shape"]) -> Complex[Array, "*shape"]:
-    return values / abs(jnp.where(values == 0, 1, values))
-
-
-def _as_seen(
-    directions: Float[Array, "transmit #z #x 2"],
-    spatial: Complex[Array, "transmit z x"],
-    steps: Float[Array, "1 z x 2"],
-    widest: float,
-    widths: Widths,
-) -> Float[Array, "transmit z x 2"]:
-    """The directions that give the phase `4π direction · step`, which `spatial` has between neighbours."""
-    expected = 4 * jnp.pi * _dot(directions, steps)
-    excess = phase(smoothed(spatial * jnp.exp(-1j * expected), widths)) / (4 * jnp.pi)
-    squares = _dot(steps, steps)
-    is_usable = (squares > 0) & (squares <= widest**2)
-    return directions + (excess / jnp.where(is_usable, squares, jnp.inf))[..., None] * steps
-
-
-def _dot(first: Float[Array, "*#shape 2"], second: Float[Array, "*#shape 2"]) -> Float[Array, "*shape"]:
-    return first[..., 0] * second[..., 0] + first[..., 1] * second[..., 1]
 
 
 @functools.partial(jax.jit, static_argnames="widths")

@@ -61,7 +61,8 @@ def save_flow(
     """Write a picture of colour and power Doppler, and of the vectors and the spectrogram if there are any.
 
     A pixel is coloured if its power is within 20 dB of the strongest flow's. Velocities are drawn only where
-    the signal is also more coherent than noise.
+    the signal is also more coherent than noise. The spectrogram's peak is as far below 0 dB as its gate's
+    power is below the strongest flow's.
 
     Args:
         path: A `.png`, `.pdf` or `.svg`.
@@ -210,7 +211,9 @@ class _Sheet:
         self.marks.append(self.figure.axes[0].add_artist(gate))
         starts = np.arange(0, len(spectra.times), math.ceil(len(spectra.times) / _MOST_SPECTRA))
         power, times = np.maximum.reduceat(spectra.power, starts), 1e3 * spectra.times[starts]
-        level = 10 * np.log10(np.maximum(power / (power.max() or 1), 1e-10))
+        # Scaled to its own peak, the last traces of tissue or of a grating lobe would look like a vessel.
+        strength = min(spectra.power.sum(axis=1).max() / self.scales.power, 1)
+        level = 10 * np.log10(np.maximum(strength * power / (power.max() or 1), 1e-10))
         if len(times) == 1:  # One column would have no width.
             times, level = times + np.array([-0.5, 0.5]), np.repeat(level, 2, axis=0)
         shades = Normalize(-SPECTRUM_RANGE_DB, 0)

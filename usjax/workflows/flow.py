@@ -83,7 +83,7 @@ def doppler(
     outputs = with_picture(out, (*HDF5_SUFFIXES, *PICTURE_SUFFIXES, ".mp4", ".gif"))
     with contextlib.ExitStack() as stack:
         stack.enter_context(usjax.io.concerning(file))
-        frames = open_frames(file, reading, grid, processing, flow.vector)
+        frames = open_frames(file, reading, grid, processing, flow)
         plan = schedule(frames.count, frames.times, flow, selected=reading.frames is not None)
         rate, frequency = plan.frame_rate, frames.center_frequency
         nyquist = static_number(

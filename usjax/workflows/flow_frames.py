@@ -12,10 +12,11 @@ from jaxtyping import Complex, Float
 import usjax
 from usjax._core.units import FRAME_RATE, FREQUENCY, SPEED
 from usjax.beamforming.compound_directions import compound_beams
+from usjax.doppler import lobes, wavenumbers
 from usjax.doppler.records import mean_frequency, prepared
 from usjax.geometry import Grid, PolarGrid
 from usjax.geometry.transmits import Transmits
-from usjax.io.analytic_images import open_rf_images
+from usjax.io.analytic_images import RfImages, open_rf_images
 from usjax.io.channels.stored_samples import choose
 from usjax.io.channels.summary import Parameter, assumption_notes, assumptions, parameters
 from usjax.io.locations import PathLike, locate
@@ -23,6 +24,7 @@ from usjax.io.outputs import hdf5
 from usjax.workflows.beamforming import check_overflow, for_one_run, form_images
 from usjax.workflows.blocks import in_blocks
 from usjax.workflows.declaring import OptionError
+from usjax.workflows.flow_options import DopplerOptions
 from usjax.workflows.grids import choose_grid
 from usjax.workflows.options import BeamformerOptions, GridOptions, RecordingOptions
 from usjax.workflows.recordings import (
@@ -37,6 +39,8 @@ _F_NUMBER = 1.5
 """The default up to a pitch of a wavelength. A wider aperture takes in more of the grating lobes."""
 _WIDEST_PITCH = 0.6
 """In wavelengths. Up to it, as in a phased array, the grating lobes lie where the elements hardly hear."""
+_WIDEST_COLUMNS = 0.3
+"""In wavelengths. The phase between columns then tells any two directions within ±56° apart."""
 _BLOCK_FRAMES = 16
 """At most. The allocator keeps the scratch arrays of longer blocks, so memory would creep up."""
 _FOR_IMAGES = {"frames", "frame_rate", "center_frequency", "sound_speed"}
@@ -51,9 +55,10 @@ class Frames:
         images: Yields each as `(view, z, x)`. The views are each transmit's own image for vector flow, and
             otherwise only their compound.
         center_frequency: Of the echoes: the probe's, unless a `band` has moved it.
-        shows_lobes: Whether they have grating lobes that the spectrum along their beams gives away.
+        tests_lobes: Whether to find their grating lobes by the spectrum along their beams.
         is_upright: Whether those beams run down the columns.
-        beams: The direction along which the compound measures velocity, where the waves give one.
+        beams: The direction along which the compound measures velocity. From an acquisition, it is shorter
+            than 1 by as much as steering and the receive aperture lower the Doppler shift.
         directions: For vector flow, the `beam_directions` of the views.
     """
 
@@ -66,10 +71,14 @@ class Frames:
     settings: Mapping[str, object]
     assumed: list[Parameter]
     notes: list[str]
-    shows_lobes: bool
+    tests_lobes: bool
     is_upright: bool
-    beams: Float[np.ndarray, "z x 2"] | None = None
+    beams: Float[np.ndarray, "z x 2"]
     directions: Float[jax.Array, "view z x 2"] | None = None
+
+    @property
+    def wavelength(self) -> float:
+        return self.sound_speed / self.center_frequency
 
 
 def open_frames(
@@ -77,17 +86,17 @@ def open_frames(
     reading: RecordingOptions,
     grid: GridOptions | Grid | PolarGrid,
     processing: BeamformerOptions,
-    vector: bool,
+    flow: DopplerOptions,
 ) -> Frames:
     if reading.describe or hdf5.format_of(file) != hdf5.IMAGES:
-        return _from_channels(file, reading, grid, processing, vector)
+        return _from_channels(file, reading, grid, processing, flow)
     unfit = [name for name in reading.given() if name not in _FOR_IMAGES]
     unfit += list(grid.given()) if isinstance(grid, GridOptions) else ["grid"]
     unfit += [name for name, value in vars(BeamformerOptions()).items() if getattr(processing, name) != value]
-    unfit += ["vector"] * vector + ["sound_speed"] * (reading.sound_speed == "auto")
+    unfit += ["vector"] * flow.vector + ["sound_speed"] * (reading.sound_speed == "auto")
     if unfit:
         raise OptionError(f"it needs channel data, and {locate(file).name} holds images", unfit[0])
-    return _from_images(file, reading)
+    return _from_images(file, reading, flow)
 
 
 def _from_channels(
@@ -95,7 +104,7 @@ def _from_channels(
     reading: RecordingOptions,
     grid: GridOptions | Grid | PolarGrid,
     processing: BeamformerOptions,
-    vector: bool,
+    flow: DopplerOptions,
 ) -> Frames:
     _check_beamformer(processing.beamformer)
     recording = read_recording(file, reading)
@@ -111,20 +120,22 @@ def _from_channels(
         whole = choose_grid(acquisition, shape[-1], grid)
         grid = whole if grid.pixel_mm or grid.shape else _thinned(whole)
     options, directions = for_one_run(processing, acquisition, grid, shape), None
-    if vector:
+    if flow.vector:
         _check_steering(acquisition)
         directions = usjax.beamforming.beam_directions(
             acquisition, grid, f_number=options.f_number, window=options.window
         )
         # f-k migration would be compiled anew for each angle.
         options = dataclasses.replace(options, method="das") if options.method == "auto" else options
-    views = [slice(wave, wave + 1) for wave in range(shape[1])] if vector else [slice(None)]
+    views = [slice(wave, wave + 1) for wave in range(shape[1])] if flow.vector else [slice(None)]
     acquisitions = [acquisition.select(view) for view in views]
-    probe, is_upright, beams = acquisition.probe, _is_upright(stated, grid), None
-    if _reach_each_pixel(acquisition.transmits):
-        beams = compound_beams(acquisition, grid, options.f_number, options.window)
+    probe = acquisition.probe
     band = usjax.signal.checked_band(processing.band, acquisition) if processing.band else None
     frequency, band_notes = _echo_frequency(probe.center_frequency, probe.bandwidth, band)
+    speed, tests_lobes = float(acquisition.sound_speed), pitch > _WIDEST_PITCH and not flow.keep_lobes
+    lobe_notes = []
+    if tests_lobes and (unmet := _unmet_for_lobes(grid, speed, frequency, band)):
+        tests_lobes, lobe_notes = False, [f"Grating lobes may show as flow: to find them takes {unmet}"]
 
     def form(block: np.ndarray) -> np.ndarray:
         channels = prepared(block, acquisition, banded=not processing.band)
@@ -146,18 +157,18 @@ def _from_channels(
         grid,
         recording.times,
         frequency,
-        float(acquisition.sound_speed),
+        speed,
         provenance_settings(file, recording, reading) | vars(processing),
         assumptions(recording),
-        reading_notes(recording) + band_notes,
-        _shows_lobes(pitch, grid) and (is_upright or beams is not None),
-        is_upright,
-        beams,
+        reading_notes(recording) + band_notes + lobe_notes,
+        tests_lobes,
+        _is_upright(stated, grid),
+        compound_beams(acquisition, grid, options.f_number, options.window),
         directions,
     )
 
 
-def _from_images(file: PathLike, reading: RecordingOptions) -> Frames:
+def _from_images(file: PathLike, reading: RecordingOptions, flow: DopplerOptions) -> Frames:
     stored = open_rf_images(file)
     _check_beamformer(stored.settings.get("beamformer"))
     stated = {each.name: each for each in stored_parameters(stored.settings)}
@@ -180,6 +191,16 @@ def _from_images(file: PathLike, reading: RecordingOptions) -> Frames:
     band = cast(list[float] | None, stored.settings.get("band"))
     echoes, band_notes = _echo_frequency(frequency, bandwidth, band)
     is_upright = _is_upright(stated, stored.grid)
+    if "waves" in stated and not is_upright:
+        _check_columns(stored.grid, speed / frequency)
+    beams = _stored_beams(stored, int(chosen[0]), speed / frequency, is_upright)
+    unmet, may_have_lobes = _unmet_for_lobes(stored.grid, speed, echoes, band), pitch > _WIDEST_PITCH
+    if may_have_lobes and unmet and not flow.keep_lobes:
+        raise ValueError(
+            f"its grating lobes would show as flow at a pitch of {pitch:.2f} λ, and to find them takes "
+            f"{unmet}: beamform it so, or give `keep_lobes`"
+        )
+    tests_lobes = (may_have_lobes or not pitch) and not unmet and not flow.keep_lobes
     given = {name: value for name, value in as_written(reading).items() if value is not None}
     assumed = [
         each for each in stated.values() if each.is_assumed and each.name.replace(" ", "_") not in given
@@ -194,16 +215,29 @@ def _from_images(file: PathLike, reading: RecordingOptions) -> Frames:
         {**stored.settings, "file": locate(file).name, **given},
         assumed,
         assumption_notes(assumed) + band_notes,
-        _shows_lobes(pitch, stored.grid) and is_upright,
+        tests_lobes,
         is_upright,
+        beams,
     )
+
+
+def _stored_beams(
+    stored: RfImages, frame: int, wavelength: float, is_upright: bool
+) -> Float[np.ndarray, "z x 2"]:
+    """Of unit length. The file does not keep the waves, so one frame's phase has to show their direction."""
+    beams = wavenumbers.pixel_steps(stored.grid, wavelength)[0]
+    beams = beams / np.linalg.norm(beams, axis=-1, keepdims=True)
+    if not is_upright:
+        image = stored.analytic(frame, wavelength)
+        beams = wavenumbers.of_image(image, beams, stored.grid, wavelength, _WIDEST_COLUMNS)
+    return np.asarray(beams / np.linalg.norm(beams, axis=-1, keepdims=True), np.float32)
 
 
 def _echo_frequency(
     center: float, bandwidth: float | None, band: Sequence[float] | None
 ) -> tuple[float, list[str]]:
     """The frequency that scales velocities, and a note if the `band` has moved it from the `center`."""
-    if not band or not bandwidth or not 0 <= band[0] < band[1] < math.inf:
+    if not band or not bandwidth:
         return center, []
     mean = mean_frequency(center, bandwidth, *band)
     note = (
@@ -219,10 +253,10 @@ def _default_f_number(pitch: float) -> float:
     return round(_F_NUMBER * max(1.0, pitch), 1)
 
 
-def _shows_lobes(pitch: float, grid: Grid | PolarGrid) -> bool:
-    """The rows must be even, for one filter to fit them all."""
-    steps = np.diff(grid.z if isinstance(grid, Grid) else grid.radii)
-    return bool(pitch > _WIDEST_PITCH and len(steps) and np.ptp(steps) < 0.01 * steps.mean())
+def _unmet_for_lobes(
+    grid: Grid | PolarGrid, speed: float, frequency: float, band: Sequence[float] | None
+) -> str | None:
+    return lobes.unmet_requirement(grid, speed / frequency, band[0] / frequency if band else 0.0)
 
 
 def _is_upright(stated: Mapping[str, Parameter], grid: Grid | PolarGrid) -> bool:
@@ -267,6 +301,14 @@ def _check_aperture(settings: Mapping[str, object], pitch: float) -> None:
             "its images are from the whole aperture, whose grating lobes show as flow "
             f"at a pitch of {pitch:.2f} λ: give the channel data, "
             f"or beamform with `f_number` {_default_f_number(pitch)}"
+        )
+
+
+def _check_columns(grid: Grid | PolarGrid, wavelength: float) -> None:
+    if isinstance(grid, Grid) and np.any(np.diff(grid.x) > _WIDEST_COLUMNS * wavelength):
+        raise ValueError(
+            f"its images need columns at most {1e3 * _WIDEST_COLUMNS * wavelength:.2g} mm apart to show the "
+            "direction of its waves: beamform on the default grid, or give the channel data"
         )
 
 

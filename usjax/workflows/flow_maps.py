@@ -1,44 +1,41 @@
 """From runs of analytic frames to each ensemble's maps."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Complex, Float, Inexact, Int
+from jaxtyping import Bool, Complex, Float, Int
 
 from usjax import doppler
 from usjax._core.arguments import Number
-from usjax.doppler import clutter, ensembles, remnant, response, spectra, svd
-from usjax.doppler.autocorrelation import Autocorrelation, Widths, autocorrelation
+from usjax._core.units import Values
+from usjax.doppler import clutter, ensembles, remnant, response, spectra, svd, wavenumbers
+from usjax.doppler.autocorrelation import Autocorrelation, Widths, autocorrelation, smoothed, widths_of
 from usjax.doppler.color import moments
+from usjax.doppler.filtered import of_blood
 from usjax.doppler.lobes import LowBand, Taps, tilted_low
 from usjax.doppler.threads import on_one_thread
-from usjax.doppler.vectors import (
-    WaveCorrelations,
-    fitted_vectors,
-    pixel_steps,
-    shows_wavenumbers,
-    wave_correlations,
-)
-from usjax.geometry import Grid, PolarGrid
+from usjax.doppler.vectors import WaveCorrelations, fitted_vectors, wave_correlations
+from usjax.doppler.wavenumbers import Neighbours, neighbours
 from usjax.io.flow import Flow, Spectra
 from usjax.workflows.flow_ensembles import Schedule, runs_of
 from usjax.workflows.flow_frames import Frames
+from usjax.workflows.flow_gate import Gate
 from usjax.workflows.flow_options import DopplerOptions
 from usjax.workflows.reporting import OnProgress, Progress
 
-T = TypeVar("T")
 _SMOOTHING, _VECTOR_SMOOTHING = 1.0, 4.0
 """The defaults, in wavelengths."""
+_WAVENUMBER_SMOOTHING = 2.0
+"""The least, in wavelengths."""
 _REGION_WAVELENGTHS, _REGION_PIXELS = 4.0, 8.0
-"""The least width of a region in which flow is told from noise."""
+"""The least width of a region in which flow is told from noise. The tissue's last term takes twice that."""
 _ROUNDING = 1e-9
 """Of the strongest echo's power. Data with no noise leaves less than this in place of noise."""
-_SHORTEST_BEAM = 0.8
 _QUICK_FRAMES = 64
 """No progress is shown for so few."""
 
@@ -69,10 +66,31 @@ class _Filter(NamedTuple):
         return parts.matrix, parts
 
 
+class _Scales(NamedTuple):
+    """What the size of the pixels decides, in rows and columns.
+
+    Attributes:
+        color, wavenumber, vectors: The widths of their smoothing.
+        region: The widths over which flow is told from noise.
+        columns: How many make about λ/2. It is 0 if no pixels are close enough to show the wavenumber.
+        low: The filter of the test for grating lobes.
+        tilt: The wavelength in rows, if vector flow is to lean on the frequencies that have no lobes.
+    """
+
+    color: Widths
+    wavenumber: Widths
+    vectors: Widths
+    region: Widths
+    columns: int
+    low: LowBand | None
+    tilt: float | None
+
+
 class _Means(NamedTuple):
     """What is averaged over the runs of an ensemble."""
 
     blood: Autocorrelation
+    neighbours: Neighbours | None
     tones: Autocorrelation
     unfiltered_power: Float[Array, "z x"]
     by_view: WaveCorrelations | None
@@ -82,6 +100,7 @@ class _Means(NamedTuple):
 class _Estimates(NamedTuple):
     color: doppler.ColorDoppler
     power: Float[Array, "z x"]
+    true_share: Float[Array, "z x"]
     vectors: Float[Array, "z x 2"] | None
     cutoff: Float[Array, ""]
     has_flow: Bool[Array, ""]
@@ -91,26 +110,14 @@ def flow_maps(
     frames: Frames, plan: Schedule, nyquist: float, options: DopplerOptions, on_progress: OnProgress
 ) -> Iterator[Mapped]:
     """One ensemble after another, each with the part of the spectrogram that is new."""
-    grid, wavelength = frames.grid, frames.sound_speed / frames.center_frequency
-    widths = [
-        _widths(grid, wavelength * default if options.smoothing_mm is None else 1e-3 * options.smoothing_mm)
-        for default in (_SMOOTHING, _VECTOR_SMOOTHING)
-    ]
-    rows, columns = _widths(grid, wavelength * _REGION_WAVELENGTHS)
-    widths.append((max(rows, _REGION_PIXELS), max(columns, _REGION_PIXELS)))
-    steps = None if frames.directions is None else pixel_steps(grid, wavelength)
-    low = LowBand(_widths(grid, wavelength))
-    band = low if frames.shows_lobes and low.fits(grid.shape[0]) and not options.keep_lobes else None
-    taps = None
-    if band is not None and frames.beams is not None and not frames.is_upright and grid.shape[1] > 1:
-        taps = band.along(frames.beams, np.asarray(grid.points()) / wavelength)
-    # Steering and the receive aperture lower each Doppler shift by this factor.
-    obliquity = np.ones(grid.shape, np.float32) if frames.beams is None else _lengths(frames.beams)
-    tilt = low.wavelength[0] if steps is not None and shows_wavenumbers(steps) else None
+    grid, steps = frames.grid, wavenumbers.pixel_steps(frames.grid, frames.wavelength)
+    scales, taps = _scales(frames, steps, options.smoothing_mm), None
+    if scales.low is not None and not frames.is_upright:
+        taps = scales.low.along(frames.beams, np.asarray(grid.points()) / frames.wavelength)
     remove, gate = _chosen_filter(options, plan), None
     if options.gate_mm is not None:
         ensembles.check_frames(plan.length, "a spectrogram", spectra.LEAST_FRAMES)
-        gate = _Gate(options.gate_mm, options.gate_size_mm, grid, nyquist, obliquity)
+        gate = Gate(options.gate_mm, options.gate_size_mm, frames, nyquist)
     runs = runs_of(_counted(frames.images(), plan.end, on_progress), plan)
     for starts in plan.starts.tolist():
         sums, scale, ranks, pieces = None, 1.0, [], []
@@ -120,18 +127,19 @@ def flow_maps(
                 scale = float(max(abs(frame.view(frame.real.dtype)).max() for frame in run[0])) or 1.0
             # It must finish before the next run takes this one's array.
             means, rank, gated = jax.device_get(
-                on_one_thread(
-                    _measured, run, scale, remove, gate and gate.pixels, widths[2], band, taps, tilt
-                )
+                on_one_thread(_measured, run, scale, remove, gate and gate.pixels, taps, scales)
             )
             sums = means if sums is None else jax.tree.map(np.add, sums, means)
             ranks += [] if rank is None else [int(rank)]
             if gate is not None:
+                gate.calibrate(run[:, 0])
                 pieces.append(gate.new_spectra(gated, scale, plan.times[start : start + plan.length]))
         assert sums is not None
         found = _estimated(
-            sums, frames.directions, steps, nyquist, len(starts), plan.length, tuple(widths), band
+            sums, frames.beams, frames.directions, steps, nyquist, len(starts), plan.length, scales
         )
+        if gate is not None:
+            pieces = gate.less_lobes(pieces, sums.blood.power, np.asarray(found.true_share))
         blood, whole = (
             scale**2 / len(starts) * np.asarray(each, float)[None]
             for each in (found.power, sums.unfiltered_power)
@@ -145,7 +153,7 @@ def flow_maps(
             grid,
             nyquist,
             times=np.array([plan.times[starts[0] : starts[-1] + plan.length].mean()]),
-            velocity=np.clip(np.asarray(found.color.velocity) / obliquity, -nyquist, nyquist)[None],
+            velocity=np.asarray(found.color.velocity)[None],
             variance=np.asarray(found.color.variance)[None],
             power=blood,
             envelope=np.sqrt(whole).astype(np.float32),
@@ -156,6 +164,28 @@ def flow_maps(
         )
         cutoff, has_flow = float(found.cutoff), bool(found.has_flow) and blood.max() > _ROUNDING * whole.max()
         yield Mapped(flow, cutoff, is_noise=cutoff > 0 and not has_flow)
+
+
+def _scales(frames: Frames, steps: Float[Values, "side z x 2"], smoothing_mm: float | None) -> _Scales:
+    rows, columns = widths_of(frames.grid, frames.wavelength)
+
+    def widths(wavelengths: float, least: float = 0.0) -> Widths:
+        return max(wavelengths * rows, least), max(wavelengths * columns, least)
+
+    given = None if smoothing_mm is None else 1e-3 * smoothing_mm / frames.wavelength
+    color, vectors = (_SMOOTHING, _VECTOR_SMOOTHING) if given is None else (given, given)
+    is_close = any(
+        count * widest >= 1 for count, widest in zip((rows, columns), wavenumbers.WIDEST_STEPS, strict=True)
+    )
+    return _Scales(
+        color=widths(color),
+        wavenumber=widths(max(color, _WAVENUMBER_SMOOTHING)),
+        vectors=widths(vectors),
+        region=widths(_REGION_WAVELENGTHS, _REGION_PIXELS),
+        columns=is_close * max(1, min(round(columns / 2), frames.grid.shape[1] - 1)),
+        low=LowBand((rows, columns)) if frames.tests_lobes else None,
+        tilt=rows if frames.directions is not None and wavenumbers.shows_wavenumbers(steps) else None,
+    )
 
 
 def _chosen_filter(options: DopplerOptions, plan: Schedule) -> _Filter:
@@ -170,41 +200,6 @@ def _chosen_filter(options: DopplerOptions, plan: Schedule) -> _Filter:
     return _Filter(np.eye(plan.length))
 
 
-class _Gate:
-    """The pixels within a square, or else the nearest one, and how far their spectrogram has come."""
-
-    def __init__(
-        self,
-        centre_mm: Sequence[float],
-        size_mm: float,
-        grid: Grid | PolarGrid,
-        nyquist: float,
-        obliquity: Float[np.ndarray, "z x"],
-    ) -> None:
-        self.place, self.latest = 1e-3 * np.array([*centre_mm, size_mm]), -np.inf
-        points = np.asarray(grid.points()).reshape(-1, 2)
-        distances = abs(points - self.place[:2]).max(axis=1)
-        pixel = max((1 / count for count in _widths(grid, 1.0) if count), default=0)
-        if not distances.min() <= pixel + 1e-9:
-            (left, top), (right, bottom) = 1e3 * points.min(axis=0), 1e3 * points.max(axis=0)
-            raise ValueError(
-                f"`gate_mm` {centre_mm[0]:g},{centre_mm[1]:g} lies outside the image, "
-                f"{'which' if isinstance(grid, Grid) else 'whose sector'} spans "
-                f"x from {left:.1f} to {right:.1f} mm and z from {top:.1f} to {bottom:.1f} mm"
-            )
-        self.pixels = np.flatnonzero(distances <= max(self.place[2] / 2, distances.min()))
-        self.nyquist = nyquist / float(obliquity.flat[self.pixels].mean())
-
-    def new_spectra(
-        self, blood: Complex[np.ndarray, "frame 1 pixel"], scale: float, times: Float[np.ndarray, " frame"]
-    ) -> Spectra:
-        """Those of one run that no earlier, overlapping run has given."""
-        power, velocities, frames = jax.device_get(doppler.spectrogram(blood, self.nyquist))
-        middles = np.interp(frames, np.arange(len(times)), times)
-        is_new, self.latest = middles > self.latest, middles[-1]
-        return Spectra(scale**2 * power[is_new].astype(float), middles[is_new], velocities, self.place)
-
-
 def _counted(images: Iterator[np.ndarray], total: int, on_progress: OnProgress) -> Iterator[np.ndarray]:
     for done, image in enumerate(images, 1):
         if total > _QUICK_FRAMES:
@@ -212,98 +207,82 @@ def _counted(images: Iterator[np.ndarray], total: int, on_progress: OnProgress) 
         yield image
 
 
-@functools.partial(jax.jit, static_argnames=("region", "band", "tilt"))
+@functools.partial(jax.jit, static_argnames="scales")
 def _measured(
     run: Complex[Array, "view frame z x"],
     scale: Number,
     remove: _Filter,
     gate: Int[Array, " pixel"] | None,
-    region: Widths,
-    band: LowBand | None,
     taps: Taps | None,
-    tilt: float | None,
+    scales: _Scales,
 ) -> tuple[_Means, Array | None, Array | None]:
-    """The means of one run over `scale`, the SVD filter's rank, and the blood's signal in the gate.
-
-    With a `tilt`, the wavelength in rows, vector flow leans on the frequencies that have no grating lobes.
-    """
+    """The means of one run over `scale`, the SVD filter's rank, and the blood's signal in the gate."""
     views, frames, *shape = run.shape
     compound = run.reshape(frames, *shape) if views == 1 else run.sum(axis=0)
-    (matrix, parts), ensemble = remove.fitted(compound), compound.reshape(frames, -1)
-    whole, left = autocorrelation(compound, scale).power, None
+    (matrix, parts), whole, left = remove.fitted(compound), autocorrelation(compound, scale).power, None
     if parts is not None and remove.rank is None:  # A rank that the user gives is kept to.
-        left = remnant.find(parts, compound, whole, scale, region)
-    blood, by_view, low_power = _of_blood(compound, matrix / scale, left), None, None
-    if band is not None:
-        low_left = None if left is None else left._replace(share=band.sampled(left.share))
-        low_power = _of_blood(band.of(compound, taps), matrix / scale, low_left).power
+        left = remnant.find(parts, compound, whole, scale, (2 * scales.region[0], 2 * scales.region[1]))
+
+    def correlations(blood: Array) -> tuple[Autocorrelation, Neighbours | None]:
+        # Every other pair of frames holds nearly all that there is to know of the wavenumber.
+        products = neighbours(blood, columns=scales.columns, stride=2) if scales.columns else None
+        return autocorrelation(blood), products
+
+    blood, products = of_blood(correlations, compound, matrix / scale, left)
+    by_view, low_power, gated = None, None, None
+    if (low := scales.low) is not None:
+        low_left = None if left is None else left._replace(image=low.of(left.image[None], taps)[0])
+        low_power = of_blood(autocorrelation, low.of(compound, taps), matrix / scale, low_left).power
     if views > 1:
         shared = remove.fitted(run)[0] / scale
 
-        def correlations(view: Array) -> WaveCorrelations:
-            view = view if tilt is None else tilted_low(view, tilt)
+        def of_view(view: Array) -> WaveCorrelations:
+            view = view if scales.tilt is None else tilted_low(view, scales.tilt)
             return wave_correlations(
                 ensembles.transformed(shared, view.reshape(frames, -1)).reshape(view.shape)
             )
 
-        by_view = jax.lax.map(correlations, run)
-    gated = None if gate is None else ensembles.transformed(matrix / scale, ensemble[:, gate])[:, None]
-    rank = None if parts is None else parts.rank
-    return _Means(blood, response.response(matrix), whole, by_view, low_power), rank, gated
+        by_view = jax.lax.map(of_view, run)
+    if gate is not None:
+        gated = ensembles.transformed(matrix / scale, compound.reshape(frames, -1)[:, gate])
+        gated = (gated if left is None else gated - jnp.outer(left.term, left.image.ravel()[gate]))[:, None]
+    means = _Means(blood, products, response.response(matrix), whole, by_view, low_power)
+    return means, None if parts is None else parts.rank, gated
 
 
-def _of_blood(
-    images: Complex[Array, "frame z x"], matrix: Inexact[Array, "frame frame"], left: remnant.Remnant | None
-) -> Autocorrelation:
-    """After the filter's `matrix`, and less what it has `left` of the tissue."""
-
-    def mapped(function: Callable[[ensembles.Ensemble], T]) -> T:
-        flat = ensembles.of_transformed(function, matrix, images.reshape(len(images), -1))
-        return jax.tree.map(lambda each: each.reshape(images.shape[1:]), flat)
-
-    if left is None:
-        return mapped(autocorrelation)
-    both = mapped(lambda strip: (autocorrelation(strip), autocorrelation(left.removed_from(strip))))
-    return jax.tree.map(lambda kept, removed: kept + left.share * (removed - kept), *both)
-
-
-@functools.partial(jax.jit, static_argnames=("widths", "band"))
+@functools.partial(jax.jit, static_argnames="scales")
 def _estimated(
     sums: _Means,
-    directions: Array | None,
-    steps: Array | None,
+    beams: Float[Array, "z x 2"],
+    directions: Float[Array, "view z x 2"] | None,
+    steps: Float[Array, "side z x 2"],
     nyquist: Number,
     runs: Number,
     frames: Number,
-    widths: tuple[Widths, ...],
-    band: LowBand | None,
+    scales: _Scales,
 ) -> _Estimates:
-    """`widths` are those for colour, for vectors, and for telling flow from noise."""
-    blood, cutoff = sums.blood, response.cutoff(sums.tones, runs)
-    if band is not None and sums.low_power is not None:
+    blood, cutoff, share = sums.blood, response.cutoff(sums.tones, runs), jnp.ones_like(sums.blood.power)
+    if scales.low is not None and sums.low_power is not None:
         # `paired` stays, so a lobe's velocity gets the variance of noise.
-        share = band.true_share(blood, sums.low_power, cutoff)
+        share = scales.low.true_share(blood, sums.low_power, cutoff)
         blood = blood._replace(power=share * blood.power, lagged=share * blood.lagged)
-    velocity, variance = moments(blood, nyquist, widths[0])
-    color = doppler.ColorDoppler(response.unbiased(velocity / nyquist, sums.tones) * nyquist, variance)
+    velocity, variance = moments(blood, nyquist, scales.color)
+    shifts, lengths = velocity / nyquist, wavenumbers.length_along(beams, beams)
+    if sums.neighbours is not None:
+        apart, lagged = steps.at[1].multiply(scales.columns), sums.blood.lagged
+        spatial = sums.neighbours.spatial(smoothed(lagged, scales.color))
+        lengths = wavenumbers.length_along(
+            wavenumbers.measured(beams, spatial, apart, scales.wavenumber), beams
+        )
+        along = beams * (lengths / wavenumbers.length_along(beams, beams))[..., None]
+        shifts += (
+            wavenumbers.imbalance(lagged, sums.neighbours, along, apart, scales.columns, scales.color)
+            / jnp.pi
+        )
+    velocity = nyquist * jnp.clip(response.unbiased(shifts, sums.tones) / lengths, -1, 1)
     vectors = None
     if directions is not None and sums.by_view is not None:
-        vectors = fitted_vectors(sums.by_view, directions, steps, nyquist, widths[1])
-    has_flow = response.has_flow(sums.blood, sums.tones, frames, widths[2])
-    return _Estimates(color, blood.power, vectors, cutoff * nyquist, has_flow)
-
-
-def _lengths(beams: Float[np.ndarray, "z x 2"]) -> Float[np.ndarray, "z x"]:
-    """Where no element listens, a beam is only its transmit half, and must not double the noise's speed."""
-    return np.asarray(np.maximum(np.linalg.norm(beams, axis=-1), _SHORTEST_BEAM))
-
-
-def _widths(grid: Grid | PolarGrid, metres: float) -> Widths:
-    """In rows and in columns, by the size of the pixels in the middle of the grid."""
-    points, (rows, columns) = np.asarray(grid.points()), grid.shape
-    lines = points[:, columns // 2], points[rows // 2]
-    lengths = [float(np.linalg.norm(np.diff(line, axis=0), axis=1).sum()) for line in lines]
-    down, across = (
-        metres * (len(line) - 1) / (length or 1) for line, length in zip(lines, lengths, strict=True)
-    )
-    return down, across
+        vectors = fitted_vectors(sums.by_view, directions, steps, nyquist, scales.vectors)
+    has_flow = response.has_flow(sums.blood, sums.tones, frames, scales.region)
+    color = doppler.ColorDoppler(velocity, variance)
+    return _Estimates(color, blood.power, share, vectors, cutoff * nyquist, has_flow)
