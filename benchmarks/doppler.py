@@ -1,5 +1,6 @@
 """Doppler: a real rotating disc and the speed beside PyMUST and ultraspy, the SVD filter beside NumPy's,
-simulated vessels, the choice of rank, and long recordings. Name some of those parts to run only them."""
+simulated vessels, the choice of rank, and long recordings. To run only some parts, name them: disc, speed,
+svd, vessels, held_out, narrow, ranks, last_term or lengths."""
 
 import dataclasses
 import functools
@@ -21,6 +22,8 @@ from tests.doppler import scenes
 from tests.reference import error_db
 from usjax import doppler, workflows
 from usjax.beamforming.compound_directions import compound_beams
+from usjax.doppler import remnant, response
+from usjax.doppler.svd import decompose
 from usjax.simulation import Vessel, simulate_vessel
 
 DISC = SAMPLE_DATA / "channels" / "PWI_disk.mat"
@@ -352,14 +355,18 @@ def narrow() -> None:
     report_vessels("A narrow, shallow vessel, with other scatterers in each row", [NARROW_SETUP] * 11, 2300)
 
 
+SCENES = [
+    ("Usual", scenes.random_vessel, range(3000, 3080)),
+    ("Hard", scenes.hard_vessel, range(90000, 90180)),
+    ("Fast tissue, 8 or 12 frames", scenes.hard_vessel, [n for n in range(96000, 97800) if n % 12 in (1, 3)]),
+    ("Two vessels", scenes.two_vessels, range(95000, 95120)),
+]
+
+
 def ranks() -> None:
     """How much more error the chosen rank leaves than the best one, on scenes it was not tuned on."""
     rows = []
-    for name, make, seeds in (
-        ("Usual", scenes.random_vessel, range(3000, 3080)),
-        ("Hard", scenes.hard_vessel, range(90000, 90180)),
-        ("Two vessels", scenes.two_vessels, range(95000, 95120)),
-    ):
+    for name, make, seeds in SCENES:
         losses = []
         for scene in map(make, seeds):
             chosen, tenth = int(doppler.clutter_rank(scene.images)), round(len(scene.images) / 10)
@@ -370,6 +377,34 @@ def ranks() -> None:
             rows.append([name, rule, *np.quantile(found, [0.5, 0.9, 1]).tolist(), int(np.sum(found > 3))])
     header = ["Scenes", "Rank", "Median", "90th percentile", "Worst", "Scenes above 3 dB"]
     report("Error above the best rank's, in dB", header, rows)
+
+
+def last_term() -> None:
+    """What removing the tissue's last term gains and costs, and whether the cut-off covers lost vessels."""
+
+    @jax.jit
+    def filter_of(images: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        parts = decompose(images, None)
+        left = remnant.find(parts, images, jnp.mean(abs(images) ** 2, axis=0), 1.0, (16.0, 16.0))
+        term = left.term[:, None, None] * left.image[None]
+        return parts.matrix, term, response.cutoff(response.response(parts.matrix), 1)
+
+    rows = []
+    for name, make, seeds in SCENES:
+        gains, losses, removed, covered = [], [], 0, 0
+        for scene in map(make, seeds):
+            matrix, term, cutoff = jax.device_get(filter_of(scene.images))
+            kept, blood = (np.tensordot(matrix, each, 1) for each in (scene.images, scene.blood))
+            specks = [np.quantile(np.sum(abs(kept - blood - each) ** 2, axis=0), 0.99) for each in (0, term)]
+            gains.append(10 * np.log10(specks[0] / specks[1]))
+            true, blood, term = (each[:, scene.lumen] for each in (scene.blood, blood, term))
+            power, left = np.vdot(true, true).real, np.vdot(blood, blood).real
+            losses.append(100 * (left - np.vdot(blood, blood - term).real ** 2 / left) / power)
+            removed += (is_removed := left < power / 4)
+            covered += is_removed and abs(scenes.kasai(true).mean()) < cutoff
+        rows.append([name, *np.quantile(gains, [0.5, 0.9]).tolist(), max(losses), removed, covered])
+    header = ["Scenes", "Specks fall by (dB), median", "90th percentile", "Most of a vessel's power lost (%)"]
+    report("The tissue's last term", [*header, "Vessels that the filter took", "Below its cut-off"], rows)
 
 
 MEASURED_COMMAND = """
@@ -403,6 +438,9 @@ def lengths() -> None:
 
 
 if __name__ == "__main__":
-    for part in disc, speed, svd, vessels, held_out, narrow, ranks, lengths:
+    parts = disc, speed, svd, vessels, held_out, narrow, ranks, last_term, lengths
+    if set(sys.argv[1:]) - {part.__name__ for part in parts}:
+        sys.exit(__doc__)
+    for part in parts:
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()

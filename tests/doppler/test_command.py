@@ -141,6 +141,10 @@ def test_lobes_that_cannot_be_found_are_refused_or_named(point, tmp_path, no_pic
     file = stored_images(point, usjax.Grid(GRID.x, GRID.z[40:60]), tmp_path)
     with pytest.raises(ValueError, match=r"takes at least 29 rows and 2 columns: .* `keep_lobes`"):
         workflows.doppler(file, tmp_path / "flow.h5")
+    high = workflows.BeamformerOptions(band=(6e6, 7e6), f_number=1.5)
+    workflows.beamform(point, file, grid=GRID, processing=high)
+    with pytest.raises(ValueError, match="a `band` that keeps the low frequencies"):
+        workflows.doppler(file, tmp_path / "flow.h5")
 
 
 def test_simulated_tissue_has_no_fast_echoes():
@@ -200,14 +204,12 @@ def test_a_band_off_centre_keeps_its_echoes_and_their_velocity(tmp_path, no_pict
     usjax.io.save(file := tmp_path / "rf.h5", recording)
     processing, found = workflows.BeamformerOptions(band=band, f_number=1.5), []
     workflows.beamform(file, images := tmp_path / "images.h5", grid=GRID, processing=processing)
-    with pytest.raises(ValueError, match="a `band` that keeps the low frequencies"):
-        workflows.doppler(images, tmp_path / "flow.h5")
     flow = DopplerOptions("none", keep_lobes=True)
     for source, options in (file, {"grid": GRID, "processing": processing}), (images, {}):
         done = workflows.doppler(source, tmp_path / "flow.h5", flow=flow, **options)
         found.append(usjax.io.load_flow(tmp_path / "flow.h5"))
         assert brightest(found[-1]) == pytest.approx(SPEED, rel=0.03)
-        assert "Velocities are scaled for" in done.notes[-1]
+        assert "The Nyquist limit is that of" in done.notes[-1]
     assert found[0].power.max() == pytest.approx(found[1].power.max(), rel=0.1)
 
 
@@ -246,6 +248,12 @@ def test_echoes_below_the_centre_frequency_read_the_true_velocity(point, tmp_pat
     assert brightest(flow) == pytest.approx(SPEED, rel=0.015)
     spectrum = flow.spectra.power.sum(axis=0)
     assert flow.spectra.velocities @ spectrum / spectrum.sum() == pytest.approx(SPEED, rel=0.03)
+
+
+def test_another_sound_speed_scales_the_velocity_of_stored_images(point, tmp_path, no_picture):
+    file, reading = stored_images(point, GRID, tmp_path), RecordingOptions(sound_speed=1400.0)
+    flow = maps(file, tmp_path / "flow.h5", reading, workflows.GridOptions())
+    assert brightest(flow) == pytest.approx(SPEED * 1400 / 1540, rel=0.015)
 
 
 def test_stored_images_of_a_sector_read_the_true_velocity_at_its_side(tmp_path, no_picture):

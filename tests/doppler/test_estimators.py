@@ -124,7 +124,7 @@ def test_the_rank_reaches_the_jump_from_fast_tissue_to_faster_blood(seed):
 
 @pytest.mark.parametrize(
     ("make", "seed"),
-    [(scenes.hard_vessel, seed) for seed in (60025, 60073, 60099)]
+    [(scenes.hard_vessel, seed) for seed in (60025, 60073, 60099, 71355, 71365)]
     + [(scenes.two_vessels, seed) for seed in (3, 13, 87, 129)],
 )
 def test_the_rank_ends_where_the_components_enter_a_lumen(make, seed):
@@ -139,6 +139,15 @@ def test_the_rank_ends_where_the_components_enter_a_lumen(make, seed):
 def test_a_slow_vessel_that_tissue_fills_is_kept_beside_a_fast_one():
     scene = scenes.two_vessels(15)
     assert scenes.rank_losses(scene)[int(doppler.clutter_rank(scene.images))] < 1
+
+
+@pytest.mark.parametrize("seed", [25, 115, 175])
+def test_the_cutoff_covers_a_slow_vessel_that_is_removed_as_tissue(seed):
+    scene = scenes.two_vessels(seed)
+    *_, matrix = with_and_without_remnant(scene.images)
+    blood = scene.blood[:, scene.lumen]
+    assert np.linalg.norm(matrix @ blood) ** 2 < 0.1 * np.linalg.norm(blood) ** 2
+    assert abs(scene.peak) < jax.jit(response.cutoff)(jax.jit(response.response)(matrix), 1)
 
 
 @jax.jit

@@ -143,7 +143,7 @@ def unmet_requirement(grid: Grid | PolarGrid, wavelength: float, lowest: float) 
         return f"even rows at most {1e3 * _COARSEST_ROWS * wavelength:.2g} mm apart"
     if grid.shape[0] <= 2 * low._reach or grid.shape[1] < 2:
         return f"at least {2 * low._reach + 1} rows and 2 columns"
-    return "a `band` that keeps the low frequencies" if lowest > _CENTRE + _SPREAD else None
+    return "a `band` that keeps the low frequencies" if lowest > _CENTRE + 1.5 * _SPREAD else None
 
 
 def tilted_low(images: Complex[Array, "frame z x"], wavelength: float) -> Complex[Array, "frame z x"]:

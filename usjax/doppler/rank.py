@@ -172,9 +172,11 @@ def _first_in_lumen(
 
     # Likewise, what lies in bright pixels is a vessel too thin to resolve, unless it is far stronger.
     dimmest = jnp.roll(jax.lax.cummin(jnp.where(index >= rank, brightness, jnp.inf)), 1)
-    is_one_motion = jnp.cumsum((parts.step > 2 * _OTHER_MOTION) | (parts.shift > _FASTEST_WALL)) == 0
+    # What is far stronger must be one motion. The tissue's last term mixes with blood, and has any shift.
+    is_other = (parts.step > 2 * _OTHER_MOTION) | (parts.shift > _FASTEST_WALL)
+    strongest_other = jnp.max(jnp.where(is_other, level, -jnp.inf))
     is_later = (index > rank) & (2 * index <= len(index)) & (brightness < dimmest - _LUMEN_BELOW_TISSUE_DB)
-    is_later &= jnp.roll(is_one_motion, 1) & (level < level[rank] - _BLOOD_SPREAD_DB)
+    is_later &= (strongest_other < level + _BLOOD_SPREAD_DB) & (level < level[rank] - _BLOOD_SPREAD_DB)
 
     is_found = is_dark & (is_earlier | is_later)
     return jnp.where(jnp.any(is_found), jnp.argmax(is_found), rank)

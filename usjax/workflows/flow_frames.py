@@ -55,6 +55,7 @@ class Frames:
         images: Yields each as `(view, z, x)`. The views are each transmit's own image for vector flow, and
             otherwise only their compound.
         center_frequency: Of the echoes: the probe's, unless a `band` has moved it.
+        wavelength: Of those echoes on the grid, at the sound speed that the images were formed with.
         tests_lobes: Whether to find their grating lobes by the spectrum along their beams.
         is_upright: Whether those beams run down the columns.
         beams: The direction along which the compound measures velocity. From an acquisition, it is shorter
@@ -68,6 +69,7 @@ class Frames:
     times: Float[np.ndarray, " frame"] | None
     center_frequency: float
     sound_speed: float
+    wavelength: float
     settings: Mapping[str, object]
     assumed: list[Parameter]
     notes: list[str]
@@ -75,10 +77,6 @@ class Frames:
     is_upright: bool
     beams: Float[np.ndarray, "z x 2"]
     directions: Float[jax.Array, "view z x 2"] | None = None
-
-    @property
-    def wavelength(self) -> float:
-        return self.sound_speed / self.center_frequency
 
 
 def open_frames(
@@ -158,6 +156,7 @@ def _from_channels(
         recording.times,
         frequency,
         speed,
+        speed / frequency,
         provenance_settings(file, recording, reading) | vars(processing),
         assumptions(recording),
         reading_notes(recording) + band_notes + lobe_notes,
@@ -183,18 +182,20 @@ def _from_images(file: PathLike, reading: RecordingOptions, flow: DopplerOptions
     if (speed := reading.sound_speed or stored.settings.get("sound_speed")) is None:
         raise ValueError("does not give the sound speed: give `sound_speed`")
     frequency, speed = FREQUENCY.number("center_frequency", frequency), SPEED.number("sound_speed", speed)
-    pitch = (_stored_number(stored.settings, stated, "pitch") or 0) * frequency / speed
+    formed_at = SPEED.number("sound_speed", stored.settings.get("sound_speed") or speed)
+    wavelength = formed_at / frequency
+    pitch = (_stored_number(stored.settings, stated, "pitch") or 0) / wavelength
     _check_aperture(stored.settings, pitch)
     chosen = choose("frames", reading.frames, count)
-    stored.check_phase(int(chosen[0]), speed / frequency)
+    stored.check_phase(int(chosen[0]), wavelength)
     bandwidth = _stored_number(stored.settings, stated, "bandwidth")
     band = cast(list[float] | None, stored.settings.get("band"))
     echoes, band_notes = _echo_frequency(frequency, bandwidth, band)
     is_upright = _is_upright(stated, stored.grid)
     if "waves" in stated and not is_upright:
-        _check_columns(stored.grid, speed / frequency)
+        _check_columns(stored.grid, wavelength)
     beams = _stored_beams(stored, int(chosen[0]), speed / frequency, is_upright)
-    unmet, may_have_lobes = _unmet_for_lobes(stored.grid, speed, echoes, band), pitch > _WIDEST_PITCH
+    unmet, may_have_lobes = _unmet_for_lobes(stored.grid, formed_at, echoes, band), pitch > _WIDEST_PITCH
     if may_have_lobes and unmet and not flow.keep_lobes:
         raise ValueError(
             f"its grating lobes would show as flow at a pitch of {pitch:.2f} λ, and to find them takes "
@@ -207,11 +208,12 @@ def _from_images(file: PathLike, reading: RecordingOptions, flow: DopplerOptions
     ]
     return Frames(
         len(chosen),
-        lambda: (stored.analytic(frame, speed / frequency)[None] for frame in chosen.tolist()),
+        lambda: (stored.analytic(frame, wavelength)[None] for frame in chosen.tolist()),
         stored.grid,
         None if times is None else times[chosen],
         echoes,
         speed,
+        formed_at / echoes,
         {**stored.settings, "file": locate(file).name, **given},
         assumed,
         assumption_notes(assumed) + band_notes,
@@ -236,12 +238,12 @@ def _stored_beams(
 def _echo_frequency(
     center: float, bandwidth: float | None, band: Sequence[float] | None
 ) -> tuple[float, list[str]]:
-    """The frequency that scales velocities, and a note if the `band` has moved it from the `center`."""
+    """The frequency that sets the Nyquist limit, and a note if the `band` has moved it from the `center`."""
     if not band or not bandwidth:
         return center, []
     mean = mean_frequency(center, bandwidth, *band)
     note = (
-        f"Velocities are scaled for {mean / 1e6:.3g} MHz, the mean frequency within `band` of a pulse at "
+        f"The Nyquist limit is that of {mean / 1e6:.3g} MHz, the mean frequency within `band` of a pulse at "
         f"{center / 1e6:.3g} MHz with a bandwidth of {bandwidth:.0%}"
     )
     return mean, [note] * (abs(mean / center - 1) > 0.005)

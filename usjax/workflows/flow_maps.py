@@ -279,7 +279,7 @@ def _estimated(
             wavenumbers.imbalance(lagged, sums.neighbours, along, apart, scales.columns, scales.color)
             / jnp.pi
         )
-    velocity = nyquist * jnp.clip(response.unbiased(shifts, sums.tones) / lengths, -1, 1)
+    velocity = jnp.clip(response.unbiased(shifts, sums.tones) / lengths, -1, 1) * nyquist
     vectors = None
     if directions is not None and sums.by_view is not None:
         vectors = fitted_vectors(sums.by_view, directions, steps, nyquist, scales.vectors)
