@@ -379,6 +379,26 @@ def test_a_grey_ecg_that_crosses_a_cursor_in_a_lossy_sector_costs_only_its_own_r
     assert sector[FAN & ~ndimage.maximum_filter1d(swept.any(axis=1), 21)[:, None]].mean() > 0.98
 
 
+@pytest.mark.parametrize("quality", [None, 90])
+@pytest.mark.parametrize("level", [95, 110])
+def test_a_standing_ecg_as_bright_as_the_speckle_is_left_out_and_holds_no_track(level, quality):
+    def trace(pen, _):
+        waves = np.exp(-((np.arange(75, 205) % 50 - 15) ** 2) / 6)
+        pen.line(np.c_[75:205, 130 - 12 * waves].ravel().tolist(), level)
+
+    frames, ink = clip(trace, speed=2, quality=quality), drawn(trace)
+    assert not find_sector(frames)[ink].any()
+    positions, confidence = map(np.asarray, usjax.track(frames, nodes := np.argwhere(ink)[::7]))
+    assert confidence[-1, np.hypot(*(positions[-1] - nodes - [0, 14]).T) > 2].max(initial=0) < 0.75
+
+
+def test_a_node_where_an_ecg_was_cut_out_has_no_confidence_even_at_the_fans_side():
+    sector = FAN.copy()
+    sector[105:130] = False
+    nodes = np.c_[np.full(6, 124), np.flatnonzero(FAN[124])[[2, 10, 60, 90, -11, -3]]]
+    assert usjax.track(clip(), nodes, sector=sector).confidence[1:].max() < 0.25
+
+
 @pytest.mark.parametrize("quality", [None, 75])
 @pytest.mark.parametrize("speed", [0.15, 0.3, 0.6])
 def test_slow_speckle_has_no_holes_and_the_notch_is_left_out(speed, quality):

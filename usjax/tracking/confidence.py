@@ -12,6 +12,7 @@ from usjax.tracking.canvas import GRID, SPAN, Canvas
 from usjax.tracking.evidence import COARSE, FIRST, IN_VIEW, LAST, MEDIUM, Clip, Step, correlation_feature
 from usjax.tracking.kernels import kernel
 from usjax.tracking.registration import sample
+from usjax.tracking.traces import find_gaps
 
 _FAINTEST = 0.003  # Local contrast, over the grey range, below which confidence is scaled down.
 _FROZEN = 0.03  # Likewise local change, over the mean change.
@@ -66,18 +67,22 @@ def chance_despite_drift(
 
 
 def shows_echoes(frames: Values, canvas: Canvas, cells: Values) -> Float[Values, " node"]:
-    """From 1 down to 0 for nodes on a blank, or on graphics that are frozen while the rest changes."""
+    """From 1 down to 0 for nodes on a blank, in a gap in the view, or on frozen graphics."""
     levels = canvas.levels(frames[0])
     first, middle, last = (canvas.draw(frames[index], *levels) for index in (0, len(frames) // 2, -1))
     whole = canvas._replace(mask=np.ones_like(canvas.mask)).draw(frames[0], *levels)
-    share = _liveliness(whole, first, middle, last, cells)
+    gaps = find_gaps(canvas.mask)
+    share = _liveliness(whole, canvas._replace(mask=gaps).draw(gaps), first, middle, last, cells)
     return np.asarray(share) if is_concrete(share) else share
 
 
 @kernel
-def _liveliness(whole: Array, first: Array, middle: Array, last: Array, cells: Array) -> Array:
+def _liveliness(whole: Array, gaps: Array, first: Array, middle: Array, last: Array, cells: Array) -> Array:
     change = abs(middle - first) + abs(last - first)
     offsets = np.mgrid[-5:6, -5:6].reshape(2, 1, -1).astype(np.float32)
-    levels, changes = sample(jnp.stack([whole, change]), *((cells.T[..., None] + 0.5) * SPAN - 0.5 + offsets))
+    levels, changes, hidden = sample(
+        jnp.stack([whole, change, gaps]), *((cells.T[..., None] + 0.5) * SPAN - 0.5 + offsets)
+    )
     alive = (changes.mean(axis=1) + 1e-12) / (_FROZEN * change.mean() + 1e-12)
-    return jnp.minimum(levels.std(axis=1) / _FAINTEST, 1) * jnp.minimum(alive, 1)
+    shown = 2 * (1 - hidden.mean(axis=1))
+    return jnp.clip(jnp.stack([levels.std(axis=1) / _FAINTEST, alive, shown]), 0, 1).prod(axis=0)

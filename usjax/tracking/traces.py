@@ -48,7 +48,57 @@ def find_traces(clip: ReducedClip, inside: Mask) -> Mask:
     near = ndimage.maximum_filter1d(sure, len(inside) // 4 + 1)
     peaks = ndimage.maximum_filter1d(scrolls.any(axis=1), 5) & near
     rows = connected(((votes > 0) | peaks)[:, None], sure[:, None])
-    return np.broadcast_to(rows | _heartbeats(clip, pictures, inside, width)[:, None], inside.shape)
+    counted = _counted_frames(clip)
+    return (
+        rows | _heartbeats(pictures, counted, inside, width)[:, None] | _frozen_line(counted, inside, width)
+    )
+
+
+def _counted_frames(clip: ReducedClip) -> UInt8[np.ndarray, "frame rows columns"]:
+    indices = np.unique(np.linspace(0, len(clip.frames) - 1, COUNTED_FRAMES).astype(int))
+    return np.array([np.rint(each).clip(0, 255).astype(np.uint8) for each in clip.pictures(indices)])
+
+
+def _frozen_line(frames: UInt8[np.ndarray, "frame rows columns"], inside: Mask, width: int) -> Mask:
+    """A thin level line of one grey that stays while the echoes beside it change, and the rows of any waves.
+
+    Opaque ink does so however bright it is. A flat layer's echo keeps one grey only if it saturates.
+    """
+    found, step, levels = np.zeros_like(inside), width // 2 + 1, frames.astype(np.int16)
+    if len(frames) < TRACED_FRAMES:
+        return found
+    change = np.abs(np.diff(levels, axis=0)).mean(axis=0, dtype=np.float32)
+    frozen = _valleys(ndimage.uniform_filter1d(change, width), step) & inside
+    row = int(frozen.sum(axis=1).argmax())
+    ink = _commonest(levels[:, row, frozen[row]].ravel())
+    inked = inside[row] & (np.percentile(abs(levels[:, row] - ink), 70, axis=0) < INK_ERROR / 2)
+    if (inked & frozen[row]).sum() < _least_excess(inside) or ink > 255 - 2 * INK_ERROR:
+        return found
+    for band, middle, columns, _ in _trimmed(row, len(inside), inked.astype(float), ink, width):
+        errors = np.abs(levels[:, band] - ink).mean(axis=0)
+        alike = errors < min(2 * np.median(errors[middle, columns]) + 2, INK_ERROR / 2)
+        strokes = alike & (_valleys(errors, step) | _valleys(errors.T, step).T)
+        heights = np.arange(len(errors)) - middle
+        found[band] = line = np.outer(abs(heights) <= 1, columns)
+        strokes = dilated(strokes, 3) & (abs(heights) > 2)[:, None]
+        # A cursor, or the side of a Doppler box, runs on.
+        runs_on = connected(strokes, strokes & np.isin(heights, heights[[0, -1]])[:, None])
+        waves = heights[connected(strokes & ~runs_on, strokes & dilated(line, 5)).any(axis=1)]
+        if np.ptp(swept := np.r_[waves, -2, 2]) > width + 2:
+            # A gap in the shape of the waves would hold the flow as they do. Their tips may be too thin to see.
+            found[max(row + 4 * swept.min() // 3, 0) : row + swept.max() + 2] = True
+    return found
+
+
+def _valleys(values: Float[np.ndarray, "rows columns"], step: int) -> Mask:
+    """The pixels that are far below both those `step` rows above and below, and by over half a grey level."""
+    valleys = np.zeros_like(values, bool)
+    valleys[step:-step] = values[step:-step] + 0.5 < 0.6 * np.minimum(values[: -2 * step], values[2 * step :])
+    return valleys
+
+
+def _least_excess(inside: Mask) -> float:
+    return max(LEAST_EXCESS * inside.sum(axis=1).max(), CHANCE_EXCESS)
 
 
 def _traced_rows(
@@ -84,7 +134,7 @@ def _traced_rows(
 
 
 def _heartbeats(
-    clip: ReducedClip, pictures: list[Picture], inside: Mask, width: int
+    pictures: list[Picture], counted: UInt8[np.ndarray, "frame rows columns"], inside: Mask, width: int
 ) -> Bool[np.ndarray, " row"]:
     """The rows of each ECG that compression has broken up and given many grey levels.
 
@@ -96,7 +146,7 @@ def _heartbeats(
     views = [middle // (len(frames) - 2), *frames] if len(frames) > 2 else frames
     for baselines in (
         *(_baselines(view, inside, width) for view in views),
-        _faint_baseline(clip, inside, width),
+        _faint_baseline(counted, inside, width),
     ):
         votes = np.zeros(len(inside), int)
         for baseline in baselines:
@@ -138,22 +188,22 @@ def _baselines(levels: Int[np.ndarray, "rows columns"], inside: Mask, width: int
             yield from _trimmed(int(row), len(levels), line[0].astype(float), ink, width)
 
 
-def _faint_baseline(clip: ReducedClip, inside: Mask, width: int) -> Iterator[_Baseline]:
+def _faint_baseline(
+    frames: UInt8[np.ndarray, "frame rows columns"], inside: Mask, width: int
+) -> Iterator[_Baseline]:
     """The row, if any, that keeps to one grey level over many frames, while those beside it vary.
 
     Ink as bright as the speckle makes no ridge, so this is all that shows it.
     """
-    if len(clip.frames) < COUNTED_FRAMES:
+    if len(frames) < COUNTED_FRAMES:
         return
-    pictures = clip.pictures(np.linspace(0, len(clip.frames) - 1, COUNTED_FRAMES).astype(int))
-    frames = np.array([np.rint(each).clip(0, 255).astype(np.uint8) for each in pictures])
     bins = 256 * np.nonzero(inside)[0]
     counts = sum(np.bincount(bins + frame[inside], minlength=256 * len(inside)) for frame in frames)
     near = ndimage.convolve1d(np.reshape(counts, (-1, 256)), np.ones(3 * INK_ERROR // 2 + 1), mode="constant")
     beside = np.pad(np.zeros(width, bool), 3, constant_values=True)
     excess = near - ndimage.maximum_filter(near, footprint=beside[:, None], mode="nearest")
     row, ink = map(int, np.unravel_index(excess.argmax(), excess.shape))
-    if excess[row, ink] / COUNTED_FRAMES > max(LEAST_EXCESS * inside.sum(axis=1).max(), CHANCE_EXCESS):
+    if excess[row, ink] / COUNTED_FRAMES > _least_excess(inside):
         inked = (abs(frames[:, row].astype(int) - ink) < INK_ERROR).mean(axis=0) * inside[row]
         yield from _trimmed(row, len(inside), inked, ink, width)
 
@@ -242,6 +292,15 @@ def _lines(
             baseline = ndimage.maximum_filter1d(line, 3, axis=0).sum(axis=1).max()
             if line.sum() < width * length and baseline > 0.45 * length:
                 yield box, line
+
+
+def find_gaps(view: Mask) -> Mask:
+    """Where a trace, an annotation or colour Doppler has been cut out of a view."""
+    shown, rows = view.any(axis=1), np.arange(len(view))
+    above = np.maximum.accumulate(np.where(shown, rows, 0))
+    below = np.minimum.accumulate(np.where(shown, rows, len(view) - 1)[::-1])[::-1]
+    # A trace takes whole rows, and a fan is wider on one side of them.
+    return spanned((view[above] | view[below]) & (shown[above] & shown[below])[:, None], 0) & ~view
 
 
 def find_colour(colours: UInt8[np.ndarray, "frame rows columns 3"], sector: Mask) -> Mask:

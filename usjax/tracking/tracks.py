@@ -17,6 +17,7 @@ from usjax.tracking.flow import follow
 from usjax.tracking.radiofrequency import as_bmode, is_radiofrequency, refine_by_phase
 from usjax.tracking.screens import spanned
 from usjax.tracking.sector import find_trackable
+from usjax.tracking.traces import find_gaps
 
 METHODS = ("flow", "block_matching")
 SMALLEST = 8
@@ -122,7 +123,8 @@ def _view(frames: Values, nodes: Values, sector: np.ndarray | None) -> tuple[np.
     reach = max(frames.shape[1:]) // 16 + 4
     pixels = np.clip(nodes.round().astype(int), 0, np.array(view.shape) - 1)
     # A node on a gap left by an annotation or by colour Doppler must not bring that into view.
-    near = ndimage.maximum_filter(spanned(view, 0) | spanned(view, 1), 15)
+    gaps = find_gaps(view)
+    near = ndimage.maximum_filter(gaps | spanned(view, 1), 15)
     for row, column in pixels[outside := ~near[tuple(pixels.T)]]:
         view[max(row - reach, 0) : row + reach, max(column - reach, 0) : column + reach] = True
-    return view, outside
+    return view & ~gaps, outside
