@@ -11,8 +11,9 @@ import usjax
 from tests.rounding import rounded
 from tests.tracking.scenes import NODES, endocardium, moving, screen, shifted_iq, speckle
 from usjax.tracking.beats import lattice
-from usjax.tracking.canvas import Canvas
+from usjax.tracking.canvas import CANVAS, Canvas
 from usjax.tracking.confidence import chance_despite_drift
+from usjax.tracking.registration import gaussians
 
 
 def errors(tracks, truth):
@@ -257,3 +258,16 @@ def test_confidence_in_a_real_beat_is_the_share_of_nodes_that_retrace_their_trac
     error = np.linalg.norm((forwards - forwards[0]) - (backwards - backwards[0]), axis=-1) / 2**0.5
     is_near = error < 0.01 * np.ptp(np.argwhere(cine.trackable), axis=0).max()
     assert is_near.mean() < 0.8 and confidence.mean() == pytest.approx(is_near.mean(), abs=0.08)
+
+
+@pytest.mark.parametrize("shape", [(9, 12), (160, 176), (1000, 300)])
+@pytest.mark.parametrize("share", [1, 0.4])
+def test_the_canvas_holds_gaussian_means_of_the_frame(shape, share):
+    mask, frame = np.zeros(shape, bool), np.random.default_rng(0).random(shape, np.float32)
+    mask[-round(share * shape[0]) :, : round(share * shape[1])] = True
+    canvas = Canvas.around(mask, on_host=True)
+    down, across = (
+        gaussians(start + canvas.step * np.arange(count), length, max(0.45 * canvas.step, 0.6))
+        for start, count, length in zip(canvas.origin, CANVAS, shape, strict=True)
+    )
+    np.testing.assert_allclose(canvas.draw(frame), down @ (frame * mask) @ across.T, atol=1e-5)

@@ -21,6 +21,11 @@ _QUICK_ON_A_CPU = _OLDER_GENERATOR if jax.__version_info__ < (0, 11) else None
 """XLA's older code generator compiles in half the time, for code a fifth slower. JAX 0.11 lacks it."""
 
 
+@jax.jit  # Called ten times a frame, and far quicker so than `jnp.zeros` itself.
+def _new_array() -> jax.Array:
+    return jnp.zeros(())
+
+
 def kernel(function: Callable[..., Result]) -> Callable[..., Result]:
     """`jax.jit` with products in full precision, which a CPU compiles quickly if it can."""
     function = jax.default_matmul_precision("highest")(function)
@@ -29,7 +34,7 @@ def kernel(function: Callable[..., Result]) -> Callable[..., Result]:
     @functools.wraps(function)
     def call(*arguments: object) -> Result:
         # Only the outermost `jit` may have options. Within another, even a new array is traced.
-        is_outermost = is_concrete(arguments, jnp.zeros(()))
+        is_outermost = is_concrete(arguments, _new_array())
         is_quick = is_outermost and possible_platforms(arguments) == ("cpu",)
         return (quick if is_quick else usual)(*arguments)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Shaped
 
 from usjax._core.pytree import is_concrete
+from usjax._core.units import Values
 
 State = TypeVar("State")
 Output = TypeVar("Output")
@@ -31,10 +32,18 @@ def over_frames(
     if not is_concrete(state, inputs, jnp.zeros(())):
         return jax.lax.scan(typed, state, inputs, reverse=reverse)
     count, stacks = len(jax.tree.leaves(inputs)[0]), list[np.ndarray]()
+
+    def store(index: int, leaves: list[Values]) -> None:
+        for stack, leaf in zip(stacks, leaves, strict=True):
+            stack[index] = leaf
+
+    pending = None  # An output is stored a step late, so that the device has work while the host waits.
     for index in range(count)[:: -1 if reverse else 1]:
         state, output = typed(state, jax.tree.map(lambda each, index=index: each[index], inputs))
         leaves, structure = jax.tree.flatten(output)
         stacks = stacks or [np.empty((count, *leaf.shape), leaf.dtype) for leaf in leaves]
-        for stack, leaf in zip(stacks, leaves, strict=True):
-            stack[index] = leaf
+        if pending:
+            store(*pending)
+        pending = index, leaves
+    store(index, leaves)
     return state, jax.tree.unflatten(structure, stacks)

@@ -57,7 +57,8 @@ def moments(first: Array, second: Array, cell: int) -> Float[Array, "7 row colum
     total, change = jnp.pad(first + second, 1, "edge"), second - first
     down, across = (total[2:, 1:-1] - total[:-2, 1:-1]) / 4, (total[1:-1, 2:] - total[1:-1, :-2]) / 4
     pairs = (down, down), (down, across), (across, across), (down, change), (across, change)
-    return pool(jnp.stack([a * b for a, b in pairs] + [first * second, (first**2 + second**2) / 2]), cell)
+    products = [a * b for a, b in pairs] + [first * second, (first**2 + second**2) / 2]
+    return jnp.stack([pool(each, cell) for each in products])  # Stacked first, they would all be stored.
 
 
 def solve(
@@ -134,7 +135,7 @@ def sample(values: Array, rows: Float[Array, "*point"], columns: Float[Array, "*
         return (top.astype(int) * width + left.astype(int)).ravel(), rows - top, columns - left
 
     def read(plane: Array) -> Array:
-        a, b, c, d = (take(plane.ravel(), index + k).reshape(rows.shape) for k in (0, 1, width, width + 1))
+        a, b, c, d = (take(plane.ravel()[k:], index).reshape(rows.shape) for k in (0, 1, width, width + 1))
         upper, lower = a + across * (b - a), c + across * (d - c)
         return upper + down * (lower - upper)
 
