@@ -293,6 +293,11 @@ def test_a_level_line_as_bright_as_the_speckle_is_no_ecg(level, quality):
     assert find_sector(frames)[FAN].mean() > 0.98
 
 
+def test_the_arc_of_a_real_doppler_box_is_no_ecg(sample_data):
+    frames = usjax.load_cine(sample_data / "cines/jpeg-ls-Palette.dcm").frames[:, :360, 120:480]
+    assert find_sector(frames)[280:320, 130:250].all()
+
+
 def test_a_flat_layer_is_no_ecg():
     frames = clip(speed=2, quality=75)
     frames[:, 120:122] = np.where(FAN[120:122], 150 + frames[:, 120:122] // 3, 0)
@@ -384,7 +389,7 @@ def test_a_grey_ecg_that_crosses_a_cursor_in_a_lossy_sector_costs_only_its_own_r
 def test_a_standing_ecg_as_bright_as_the_speckle_is_left_out_and_holds_no_track(level, quality):
     def trace(pen, _):
         waves = np.exp(-((np.arange(75, 205) % 50 - 15) ** 2) / 6)
-        pen.line(np.c_[75:205, 130 - 12 * waves].ravel().tolist(), level)
+        pen.line(np.c_[75:205, 130 - 12 * waves].round().ravel().tolist(), level)
 
     frames, ink = clip(trace, speed=2, quality=quality), drawn(trace)
     assert not find_sector(frames)[ink].any()

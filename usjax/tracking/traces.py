@@ -19,6 +19,8 @@ BROKEN_SHARE = 0.05
 LEAST_EXCESS, CHANCE_EXCESS = 0.14, 32
 """How many more pixels a faint baseline holds at its grey level than the rows beside it: as a share of the
 sector's width, and as a count that speckle does not reach by chance."""
+FROZEN_SHARE = 0.33
+"""The least share of its row that a still baseline holds. The arc of a Doppler box holds less."""
 LEAST_CHROMA = 28
 """How far a colour lies from the B-mode's own, out of 255. Compression leaves less on grey pixels."""
 
@@ -62,7 +64,7 @@ def _counted_frames(clip: ReducedClip) -> UInt8[np.ndarray, "frame rows columns"
 def _frozen_line(frames: UInt8[np.ndarray, "frame rows columns"], inside: Mask, width: int) -> Mask:
     """A thin level line of one grey that stays while the echoes beside it change, and the rows of any waves.
 
-    Opaque ink does so however bright it is. A flat layer's echo keeps one grey only if it saturates.
+    Opaque ink does so however bright it is. A flat layer's echo keeps one grey only if it is clipped.
     """
     found, step, levels = np.zeros_like(inside), width // 2 + 1, frames.astype(np.int16)
     if len(frames) < TRACED_FRAMES:
@@ -72,7 +74,10 @@ def _frozen_line(frames: UInt8[np.ndarray, "frame rows columns"], inside: Mask, 
     row = int(frozen.sum(axis=1).argmax())
     ink = _commonest(levels[:, row, frozen[row]].ravel())
     inked = inside[row] & (np.percentile(abs(levels[:, row] - ink), 70, axis=0) < INK_ERROR / 2)
-    if (inked & frozen[row]).sum() < _least_excess(inside) or ink > 255 - 2 * INK_ERROR:
+    is_long = (inked & frozen[row]).sum() > _least_excess(inside) and inked.sum() > FROZEN_SHARE * inside[
+        row
+    ].sum()
+    if not is_long or not INK_ERROR / 2 < ink < 255 - 2 * INK_ERROR:
         return found
     for band, middle, columns, _ in _trimmed(row, len(inside), inked.astype(float), ink, width):
         errors = np.abs(levels[:, band] - ink).mean(axis=0)
