@@ -90,7 +90,7 @@ def _frozen_line(frames: UInt8[np.ndarray, "frame rows columns"], inside: Mask, 
         runs_on = connected(strokes, strokes & np.isin(heights, heights[[0, -1]])[:, None])
         waves = heights[connected(strokes & ~runs_on, strokes & dilated(line, 5)).any(axis=1)]
         if np.ptp(swept := np.r_[waves, -2, 2]) > width + 2:
-            # A gap in the shape of the waves would hold the flow as they do. Their tips may be too thin to see.
+            # A gap shaped like the waves would hold the flow as they do. Their tips may be too thin to see.
             found[max(row + 4 * swept.min() // 3, 0) : row + swept.max() + 2] = True
     return found
 
@@ -301,7 +301,7 @@ def _lines(
 
 def find_gaps(view: Mask) -> Mask:
     """Where a trace, an annotation or colour Doppler has been cut out of a view."""
-    shown, rows = view.any(axis=1), np.arange(len(view))
+    shown, rows = np.asarray(view.any(axis=1)), np.arange(len(view))
     above = np.maximum.accumulate(np.where(shown, rows, 0))
     below = np.minimum.accumulate(np.where(shown, rows, len(view) - 1)[::-1])[::-1]
     # A trace takes whole rows, and a fan is wider on one side of them.
