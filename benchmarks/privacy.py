@@ -1,9 +1,9 @@
 """Invented names burned into cines, and whether Tesseract can read them in the pictures of `usjax track`.
 
-    python -m benchmarks.privacy [--seeds 8000 8380] [--styles STYLE ...] [--pictures DIR]
+    python -m benchmarks.privacy [--seeds 9000 9380] [--styles STYLE ...] [--pictures DIR]
 
 It needs the sample cines, and Debian's `fonts-wqy-microhei`, `tesseract-ocr` and `tesseract-ocr-LANGUAGE` for
-rus, ell, heb, ara, chi-sim and kor. Seeds below 8000 were in view during tuning.
+rus, ell, heb, ara, chi-sim and kor. Seeds below 9000 were in view during tuning.
 """
 
 import argparse
@@ -158,7 +158,7 @@ def is_legible(name: str, pictures: list[Image.Image], script: Script = LATIN) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(8000, 8000 + 20 * len(STYLES)))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(9000, 9000 + 20 * len(STYLES)))
     parser.add_argument("--styles", nargs="+", choices=STYLES, default=STYLES)
     parser.add_argument(
         "--pictures", type=Path, help="a folder for the views of names that are not wholly hidden"
@@ -184,7 +184,12 @@ def main() -> None:
                 (before, after, left > 0.2, before and left > 0.2, shown[each.heart].mean())
             )
     rows = [
-        [group, len(table), *np.sum(table, axis=0)[:4].astype(int), np.median(table, axis=0)[4]]
+        [
+            group,
+            len(table),
+            *np.sum(table, axis=0)[:4].astype(int),
+            *np.percentile(table, [50, 10], axis=0)[:, 4],
+        ]
         for group, table in sorted(results.items())
     ]
     header = [
@@ -194,7 +199,8 @@ def main() -> None:
         "Legible",
         "Over 20% of the ink shown",
         "Of those, legible unmasked",
-        "Median heart shown",
+        "Heart shown: median",
+        "10th percentile",
     ]
     report("Burned-in names", header, rows)
 

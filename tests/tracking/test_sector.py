@@ -17,7 +17,7 @@ from usjax.tracking import as_bmode, blank_annotations, find_sector, find_showab
 from usjax.tracking.privacy import Blanking
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.screens import dilated, eroded, interpolated, median_of_nine
-from usjax.training.lettering.copies import compressed
+from usjax.training.lettering.copies import compressed, resized
 from usjax.training.lettering.inscriptions import Ink, Inscription
 from usjax.workflows.cines import scattered_nodes
 from usjax.workflows.tracking_options import NodeOptions
@@ -86,16 +86,16 @@ def test_ink_of_any_level_is_hidden_after_compression_and_costs_the_sector_only_
     assert sector[FAN & ~ndimage.maximum_filter(ink, 15)].mean() > 0.98
 
 
-@pytest.mark.parametrize("lossy", [False, True])
+@pytest.mark.parametrize("codec", [None, ("mpeg4", 5), ("libx264", 23)])
 @pytest.mark.parametrize(
     ("size", "opacity", "speed", "shown"),
     [(20, 1, 0, 8), (56, 1, 0, 8), (20, 0.6, 0, 8), (36, 0.6, 0, 8), (36, 1, 3, 8), (36, 1, 0, 1)],
     ids=["opaque", "large", "translucent", "large and translucent", "moving", "brief"],
 )
-def test_bold_letters_as_bright_as_the_speckle_are_hidden(size, opacity, speed, shown, lossy):
+def test_bold_letters_as_bright_as_the_speckle_are_hidden(size, opacity, speed, shown, codec):
     frames, words = clip(speed=2), Inscription("JANE", "DejaVuSans-Bold", size, (135, 115), speed=(speed, 0))
     words.burn(frames[:shown], Ink(frames[:, FAN].mean(), opacity))
-    showable = find_showable(compressed(frames, "mpeg4", 5) if lossy else frames)
+    showable = find_showable(compressed(frames, *codec) if codec else frames)
     ink = words.cover(FAN.shape, frames=shown) > 0.5
     assert showable[ink].mean() < 0.05
     assert showable[eroded(FAN, 5) & ~dilated(ink, 41)].mean() > (0.85 if size < 50 else 0.5)
@@ -148,6 +148,19 @@ def test_a_name_that_moves_and_a_large_watermark_are_hidden():
 @pytest.mark.parametrize(("speed", "count"), [(2, 8), (0.3, 8), (2, 2)])
 def test_fine_sharp_speckle_with_no_text_is_shown(speed, count):
     assert find_showable(clip(speed=speed)[:count])[eroded(FAN, 5)].mean() > 0.98
+
+
+@pytest.mark.parametrize("cine", ["color3d_jpeg_baseline.dcm", "apical_long_axis.mp4"])
+def test_a_real_heart_of_112_pixels_is_shown(sample_data, cine):
+    small = usjax.Cine(resized(usjax.load_cine(sample_data / "cines" / cine).frames, (112, 112)))
+    assert small.showable[eroded(small.sector, 7)].mean() > 0.9
+
+
+@pytest.mark.parametrize(("zoom", "size"), [(1, 110), (3, 330)])
+def test_letters_half_as_tall_as_the_screen_are_hidden(zoom, size):
+    frames = resized(clip(speed=2), (220 * zoom, 280 * zoom))
+    (words := Inscription("JO", "DejaVuSans", size, (140 * zoom, 115 * zoom))).burn(frames, Ink(255, 0.8))
+    assert find_showable(frames)[words.cover(frames.shape[1:]) > 0.5].mean() < 0.05
 
 
 @pytest.mark.parametrize("frames", [np.s_[:], np.s_[21:30]])

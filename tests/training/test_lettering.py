@@ -31,7 +31,10 @@ def test_moving_text_is_burned_within_its_cover():
     np.testing.assert_allclose(shift, (-4, 12), atol=1e-6)
 
 
-def test_the_shipped_network_agrees_with_the_labels_of_new_scenes():
+def test_the_shipped_network_agrees_with_the_labels_of_new_scenes(monkeypatch):
+    # The limits below are those of this mix, whatever shares of hard scenes the training takes.
+    monkeypatch.setattr("usjax.training.lettering.scenes.MOVING_SHARES", (0.04, 0.12))
+    monkeypatch.setattr("usjax.training.lettering.backgrounds.DOPPLER_SHARE", 0.2)
     heart = 400 * ndimage.gaussian_filter(np.random.default_rng(0).random((20, 240, 300)), (0.5, 1, 2)) - 120
     scenes = [scene(heart.astype(np.uint8), np.random.default_rng([1, seed])) for seed in range(16)]
     features, words, weights = map(np.stack, zip(*scenes, strict=True))

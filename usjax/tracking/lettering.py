@@ -6,7 +6,8 @@ Two small U-Nets look for words in these pictures of a clip:
 - its standard deviation, which dips under ink even where that is as bright as the tissue;
 - its mean roughness, which dips likewise: ink has no speckle, and damps that behind it by its opacity;
 - each pixel's extremes, and mosaics of the sharpest and the smoothest frames, for text that moves or is
-  shown only briefly.
+  shown only briefly;
+- its first, middle and last frames, in which moving text is whole.
 
 The `contrast` network finds ink that is brighter or darker than the echoes. The `texture` network also learns
 ink that is not, at some cost in thin, faint strokes. They run in NumPy, in less time than JAX would take to
@@ -46,7 +47,9 @@ POSSIBLE_BY_TEXTURE = -1.2
 """Likewise for the `texture` network, which is less sure that tissue is no text."""
 CERTAIN = 7.0
 """The logit that confirms a row of strokes as text, for the tracker to leave out."""
-CHANNELS = {"contrast": np.r_[:2, 5:14], "texture": np.r_[:14]}
+LARGE_VIEW = 150
+"""The least side of a view that is also judged at half size. A smaller heart would look like a letter."""
+CHANNELS = {"contrast": np.r_[:2, 5:17], "texture": np.r_[:17]}
 """Which of the `features` each network sees."""
 _UNIT = 40
 """The features are stored in 8 bits, with this for 1."""
@@ -81,19 +84,19 @@ def find_certain_letters(logits: Logits) -> Mask:
 
 def find_lettering(logits: Logits) -> Mask:
     """Likewise, a patch over each likely word. Blanked strokes alone could be read."""
-    # At half the size speckle averages out, and a large faint watermark stands clear of it.
-    clip, halves = logits.clip, Logits(half := logits.clip.halved())
 
     def patches(clip: ReducedClip, possible: Mask, seeds: Mask, cells: int = 2) -> Mask:
         return clip.enlarge(dilated(connected(possible, seeds), cells * CELL + 1))
 
-    def large(logits: Picture, found: Mask) -> Mask:
-        return opened((logits > 0) & ~half.reduce(found), 4 * CELL - 1)
-
+    clip = logits.clip
     found = patches(clip, logits.contrast > POSSIBLE, _words(logits.contrast))
-    found |= patches(half, halves.contrast > POSSIBLE, large(halves.contrast, found), cells=3)
-    found |= patches(clip, logits.texture > POSSIBLE_BY_TEXTURE, _words(logits.texture) & ~clip.reduce(found))
-    return found | patches(half, halves.texture > POSSIBLE_BY_TEXTURE, large(halves.texture, found))
+    # At half the size speckle averages out, and a large faint watermark stands clear of it.
+    if min(clip.shape) >= LARGE_VIEW:
+        halves = Logits(half := clip.halved()).contrast
+        large = opened((halves > 0) & ~half.reduce(found), 4 * CELL - 1)
+        found |= patches(half, halves > POSSIBLE, large, cells=3)
+    smooth_words = _words(logits.texture) & ~clip.reduce(found)
+    return found | patches(clip, logits.texture > POSSIBLE_BY_TEXTURE, smooth_words)
 
 
 def _words(logits: Picture) -> Mask:
@@ -121,14 +124,15 @@ def features(clip: ReducedClip) -> Int8[np.ndarray, "row column channel"]:
         seen(picture)
     mean, spread = moments(map(seen, clip.pictures()))
     usual = extremes.total_roughness / len(clip.frames)
-    detail = mean - ndimage.uniform_filter(mean, 15)
-    contrasts = detail, _strokes(mean), _strokes(mean.T).T, extremes.across, extremes.down
+    whole = (filled_out(each, TILE) for each in clip.pictures([0, len(clip.frames) // 2, -1]))
+    contrasts = _detail(mean), _strokes(mean), _strokes(mean.T).T, extremes.across, extremes.down
     ranges = 2 * spread, extremes.peak, extremes.brightest - mean, mean - extremes.darkest
     views = itertools.chain(
         [mean / 128 - 0.5, 2 * np.log((spread + 2) / (ndimage.uniform_filter(spread, 7) + 2))],
         [_dips(spread), _dips(usual), np.log((extremes.smoothest + 1) / (_around(usual) + 1))],
         map(_compressed, contrasts),
         (_compressed(each) - 1 for each in ranges),
+        (np.arcsinh(_detail(each) / 16) for each in whole),
     )
     planes = np.stack([np.rint(_UNIT * np.clip(each, -3, 3)).astype(np.int8) for each in views])
     rows, columns = clip.shape
@@ -215,6 +219,10 @@ def _copy_tiles(mosaic: Picture, picture: Picture, chosen: Mask) -> None:
     rows, columns = np.nonzero(chosen)
     old, new = (each.reshape(len(chosen), TILE, -1, TILE) for each in (mosaic, picture))
     old[rows, :, columns] = new[rows, :, columns]
+
+
+def _detail(picture: Picture) -> Picture:
+    return picture - ndimage.uniform_filter(picture, 15)
 
 
 def _dips(variation: Picture) -> Picture:

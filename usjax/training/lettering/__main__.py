@@ -13,7 +13,7 @@ from usjax.training.lettering.scenes import scene
 
 FIRST_SEED = 100
 """The hearts of `benchmarks.privacy` have seeds from 4000."""
-STEPS = {"contrast": 23_000, "texture": 26_000}
+STEPS = {"contrast": 45_000, "texture": 45_000}
 _REPORTS = 20
 
 
@@ -43,7 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for lettering.npz, and 5 MB for each heart")
     parser.add_argument("--hearts", type=int, default=40)
-    parser.add_argument("--scenes", type=int, default=12_000, help="each takes 0.4 MB of memory")
+    parser.add_argument("--scenes", type=int, default=20_000, help="each takes 0.45 MB of memory")
     parser.add_argument("--steps", type=int, help="for each network")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)

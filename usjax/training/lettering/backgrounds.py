@@ -9,6 +9,8 @@ from usjax.tracking.screens import Picture
 from usjax.training.lettering.copies import Frames, resized
 
 SIDE, FRAMES = 160, 20
+DOPPLER_SHARE = 0.27
+"""Of the clips, those with colour Doppler, whose mottle hides text well."""
 Generator = np.random.Generator
 
 
@@ -28,7 +30,7 @@ def background(heart: Frames, count: int, rng: Generator) -> Frames:
     if count > 3 and rng.random() < 0.15:  # The file plays faster than the scanner imaged.
         frames = frames[(np.arange(count) * rng.uniform(0.5, 0.9)).astype(int)]
     frames = _displayed(frames, rng)
-    if rng.random() < 0.2:
+    if rng.random() < DOPPLER_SHARE:
         _add_doppler(frames, rng)
     if rng.random() < 0.25:
         _add_lines(frames, rng)

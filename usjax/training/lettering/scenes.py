@@ -27,6 +27,8 @@ LEAST_CORRELATION = 0.3
 """The `texture` network scores it still, if its strokes have this correlation with a lack of speckle."""
 MATCHED_SHARE = 0.35
 """Of the `texture` network's words, those that are as bright as the echoes behind them. Most are bold."""
+MOVING_SHARES = (0.1, 0.16)
+"""The chance that ordinary words move along each axis, and that bold matched ones do."""
 LENGTHS = {
     "contrast": (2, 3, 3, 4, 6, 6, 8, 8, 12, FRAMES),
     "texture": (2, 3, 3, 4, 6, 8, 8, 12, 12, FRAMES, FRAMES),
@@ -118,7 +120,7 @@ def _words(rng: Generator, thick: bool) -> Inscription:
         letters, font = list(map(chr, rng.choice(SCRIPTS) + np.arange(19))), FONTS[int(thick)]
     lines = [rng.choice(letters, rng.integers(1, 7)) for _ in range(rng.integers(1, 3 + (size < 14)))]
     text = ("\n" if size < 30 and rng.random() < 0.15 else " ").join(map("".join, lines))
-    down, across = rng.integers(-6, 7, 2) * (rng.random(2) < (0.12 if thick else 0.04))
+    down, across = rng.integers(-6, 7, 2) * (rng.random(2) < MOVING_SHARES[thick])
     return Inscription(
         text=text[: 1 if rng.random() < 0.06 else 2 + 300 // size],
         font=font,
