@@ -16,6 +16,7 @@ from usjax.evaluation.nodes import summarize_nodes
 from usjax.node_selection import SHIPPED, trackability_map
 from usjax.simulation import Scanner, Ventricle, hazy_heart, simulate_heart
 from usjax.tracking.flow import follow
+from usjax.tracking.privacy import Blanking
 from usjax.tracking.trackability import spread
 
 
@@ -42,7 +43,7 @@ def test_the_map_tells_tissue_from_blood():
 def test_the_median_that_patches_pass_hardly_changes_a_probability(heart):
     frames, mask = heart.frames[:2], np.zeros((240, 300), bool)
     mask[110, 60:240] = True  # Across both walls and the blood.
-    blanked = usjax.tracking.blank_annotations(frames, showable=np.ones_like(mask))
+    blanked = np.stack(list(map(Blanking(np.ones_like(mask)).blank, frames)))
     plain, filtered = (trackability_map(each, mask)[mask] for each in (frames, blanked))
     assert np.ptp(plain) > 0.5 and abs(filtered - plain).mean() < 0.03
 

@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 from pathlib import Path
 
@@ -11,7 +12,6 @@ from matplotlib.backend_bases import CloseEvent, KeyEvent, MouseEvent
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 from PIL import Image
-from scipy import ndimage
 
 import usjax
 from tests.tracking.scenes import NODES, SHAPE, screen, speckle, write_dicom
@@ -176,11 +176,15 @@ def test_the_reference_frame_has_the_cines_pixels_and_no_writing():
     usjax.workflows.track("a.dcm", "out", points=usjax.workflows.NodeOptions(count=5))
     top, right, bottom, left = MARGINS
     whole = np.asarray(Image.open("out/reference.png").convert("L"))
-    shown, showable = whole[top:-bottom, left:-right], usjax.load_cine("a.dcm").showable
+    shown, cine = whole[top:-bottom, left:-right], usjax.load_cine("a.dcm")
     assert shown.shape == frames.shape[1:] and not shown[written].any()
-    assert (
-        np.corrcoef(shown[showable], ndimage.median_filter(frames[0] * showable, 3)[showable])[0, 1] > 0.999
-    )
+
+    def correlation(frame, shift=(0, 0)):
+        return np.corrcoef(shown[cine.showable], np.roll(frame, shift, (0, 1))[cine.showable])[0, 1]
+
+    assert correlation(cine.blanked()[0]) > 0.999
+    shifts = itertools.product((-1, 0, 1), repeat=2)
+    assert max(shifts, key=lambda shift: correlation(frames[0], shift)) == (0, 0)
     assert whole[-bottom + 2 :].min() < 50 and whole[:, : left - 2].min() < 50
 
 
