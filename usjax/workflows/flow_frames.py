@@ -38,7 +38,7 @@ from usjax.workflows.recordings import (
 _F_NUMBER = 1.5
 """The default up to a pitch of a wavelength. A wider aperture takes in more of the grating lobes."""
 _WIDEST_PITCH = 0.6
-"""In wavelengths. Up to it, as in a phased array, the grating lobes lie where the elements hardly hear."""
+"""In wavelengths. Up to it, as in a phased array, the grating lobes lie only far to the side."""
 _WIDEST_COLUMNS = 0.3
 """In wavelengths. The phase between columns then tells any two directions within ±56° apart."""
 _BLOCK_FRAMES = 16
@@ -130,10 +130,9 @@ def _from_channels(
     probe = acquisition.probe
     band = usjax.signal.checked_band(processing.band, acquisition) if processing.band else None
     frequency, band_notes = _echo_frequency(probe.center_frequency, probe.bandwidth, band)
-    speed, tests_lobes = float(acquisition.sound_speed), pitch > _WIDEST_PITCH and not flow.keep_lobes
-    lobe_notes = []
-    if tests_lobes and (unmet := _unmet_for_lobes(grid, speed, frequency, band)):
-        tests_lobes, lobe_notes = False, [f"Grating lobes may show as flow: to find them takes {unmet}"]
+    speed = float(acquisition.sound_speed)
+    tests_lobes, unmet = _lobe_test(pitch, grid, speed, frequency, band, flow)
+    lobe_notes = [f"Grating lobes may show as flow: to find them takes {unmet}"] if unmet else []
 
     def form(block: np.ndarray) -> np.ndarray:
         channels = prepared(block, acquisition, banded=not processing.band)
@@ -195,13 +194,12 @@ def _from_images(file: PathLike, reading: RecordingOptions, flow: DopplerOptions
     if "waves" in stated and not is_upright:
         _check_columns(stored.grid, wavelength)
     beams = _stored_beams(stored, int(chosen[0]), speed / frequency, is_upright)
-    unmet, may_have_lobes = _unmet_for_lobes(stored.grid, formed_at, echoes, band), pitch > _WIDEST_PITCH
-    if may_have_lobes and unmet and not flow.keep_lobes:
+    tests_lobes, unmet = _lobe_test(pitch, stored.grid, formed_at, echoes, band, flow)
+    if unmet:
         raise ValueError(
             f"its grating lobes would show as flow at a pitch of {pitch:.2f} λ, and to find them takes "
             f"{unmet}: beamform it so, or give `keep_lobes`"
         )
-    tests_lobes = (may_have_lobes or not pitch) and not unmet and not flow.keep_lobes
     given = {name: value for name, value in as_written(reading).items() if value is not None}
     assumed = [
         each for each in stated.values() if each.is_assumed and each.name.replace(" ", "_") not in given
@@ -255,10 +253,19 @@ def _default_f_number(pitch: float) -> float:
     return round(_F_NUMBER * max(1.0, pitch), 1)
 
 
-def _unmet_for_lobes(
-    grid: Grid | PolarGrid, speed: float, frequency: float, band: Sequence[float] | None
-) -> str | None:
-    return lobes.unmet_requirement(grid, speed / frequency, band[0] / frequency if band else 0.0)
+def _lobe_test(
+    pitch: float,
+    grid: Grid | PolarGrid,
+    speed: float,
+    frequency: float,
+    band: Sequence[float] | None,
+    flow: DopplerOptions,
+) -> tuple[bool, str | None]:
+    """Whether to test for grating lobes, and what a test that is needed lacks. A pitch of 0 is unknown."""
+    if flow.keep_lobes or 0 < pitch <= _WIDEST_PITCH:
+        return False, None
+    unmet = lobes.unmet_requirement(grid, speed / frequency, band[0] / frequency if band else 0.0)
+    return not unmet, unmet if pitch else None
 
 
 def _is_upright(stated: Mapping[str, Parameter], grid: Grid | PolarGrid) -> bool:

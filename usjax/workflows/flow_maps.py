@@ -269,16 +269,8 @@ def _estimated(
     velocity, variance = moments(blood, nyquist, scales.color)
     shifts, lengths = velocity / nyquist, wavenumbers.length_along(beams, beams)
     if sums.neighbours is not None:
-        apart, lagged = steps.at[1].multiply(scales.columns), sums.blood.lagged
-        spatial = sums.neighbours.spatial(smoothed(lagged, scales.color))
-        lengths = wavenumbers.length_along(
-            wavenumbers.measured(beams, spatial, apart, scales.wavenumber), beams
-        )
-        along = beams * (lengths / wavenumbers.length_along(beams, beams))[..., None]
-        shifts += (
-            wavenumbers.imbalance(lagged, sums.neighbours, along, apart, scales.columns, scales.color)
-            / jnp.pi
-        )
+        turn, lengths = _from_neighbours(sums.blood.lagged, sums.neighbours, beams, steps, scales)
+        shifts += turn / jnp.pi
     velocity = jnp.clip(response.unbiased(shifts, sums.tones) / lengths, -1, 1) * nyquist
     vectors = None
     if directions is not None and sums.by_view is not None:
@@ -286,3 +278,17 @@ def _estimated(
     has_flow = response.has_flow(sums.blood, sums.tones, frames, scales.region)
     color = doppler.ColorDoppler(velocity, variance)
     return _Estimates(color, blood.power, share, vectors, cutoff * nyquist, has_flow)
+
+
+def _from_neighbours(
+    lagged: Complex[Array, "z x"],
+    products: Neighbours,
+    beams: Float[Array, "z x 2"],
+    steps: Float[Array, "side z x 2"],
+    scales: _Scales,
+) -> tuple[Float[Array, "z x"], Float[Array, "z x"]]:
+    """The `imbalance` of each pixel's phase, and the blood's wavenumber along its beam."""
+    steps, spatial = steps.at[1].multiply(scales.columns), products.spatial(smoothed(lagged, scales.color))
+    lengths = wavenumbers.length_along(wavenumbers.measured(beams, spatial, steps, scales.wavenumber), beams)
+    along = beams * (lengths / wavenumbers.length_along(beams, beams))[..., None]
+    return wavenumbers.imbalance(lagged, products, along, steps, scales.columns, scales.color), lengths
