@@ -256,6 +256,16 @@ def test_another_sound_speed_scales_the_velocity_of_stored_images(point, tmp_pat
     assert brightest(flow) == pytest.approx(SPEED * 1400 / 1540, rel=0.015)
 
 
+def test_stored_images_fade_only_where_the_record_ends(tmp_path, no_picture):
+    """The record's 220 samples reach 8.47 mm, and at F/1.5 the aperture's edge reaches that from 8.25 mm."""
+    file = write_point(tmp_path / "noisy.h5", np.arange(8) / RATE, frames=8, noise=0.1)
+    grid = workflows.GridOptions(x_mm=(-1, 1), z_mm=(3, 8.4))
+    flow = maps(stored_images(file, grid), tmp_path / "flow.h5", grid=workflows.GridOptions())
+    rows, z = flow.power[0].mean(axis=1), flow.grid.z
+    assert not rows[z > 8.25e-3].any()
+    assert rows[(z > 6.3e-3) & (z < 6.7e-3)].mean() > 0.8 * rows[(z > 3.6e-3) & (z < 4e-3)].mean()
+
+
 def test_stored_images_of_a_sector_read_the_true_velocity_at_its_side(tmp_path, no_picture):
     """A scatterer 40° from the axis approaches along its beam. The rows alone would read it 30% too fast."""
     probe, ray = usjax.Probe.linear(elements=16, pitch=1.5e-4, center_frequency=5e6), np.array([0.64, 0.77])

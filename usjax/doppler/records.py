@@ -8,6 +8,7 @@ from usjax import signal
 from usjax.acquisition import Acquisition
 
 _FADED_PERIODS = 8
+_PULSE_WAVELENGTHS = 1.0
 _HALF_BAND = 0.4
 """In centre frequencies, at −6 dB."""
 
@@ -40,6 +41,15 @@ def prepared(
         return np.sqrt(shares) * (_gaussian(shares, _HALF_BAND) if banded else 1)
 
     return signal.zero_phase_filter(channels * fade, acquisition, gain)
+
+
+def image_fade(depths: Float[np.ndarray, " z"], end: float, f_number: float) -> Float[np.ndarray, " z"]:
+    """The nearest thing to that fade for images that are already formed. Depths are in wavelengths.
+
+    It ends where the aperture's outermost element first reaches the record's `end`, less the pulse's length.
+    """
+    last = 2 * end / (1 + np.hypot(1, 1 / (2 * f_number))) - _PULSE_WAVELENGTHS
+    return np.sin(np.pi / 2 * np.clip((last - depths) / (_FADED_PERIODS / 2), 0, 1), dtype=np.float32) ** 2
 
 
 def mean_frequency(center_frequency: float, bandwidth: float, low: float, high: float) -> float:

@@ -13,7 +13,7 @@ import usjax
 from usjax._core.units import FRAME_RATE, FREQUENCY, SPEED
 from usjax.beamforming.compound_directions import compound_beams
 from usjax.doppler import lobes, wavenumbers
-from usjax.doppler.records import mean_frequency, prepared
+from usjax.doppler.records import image_fade, mean_frequency, prepared
 from usjax.geometry import Grid, PolarGrid
 from usjax.geometry.transmits import Transmits
 from usjax.io.analytic_images import RfImages, open_rf_images
@@ -200,13 +200,14 @@ def _from_images(file: PathLike, reading: RecordingOptions, flow: DopplerOptions
             f"its grating lobes would show as flow at a pitch of {pitch:.2f} λ, and to find them takes "
             f"{unmet}: beamform it so, or give `keep_lobes`"
         )
+    fade = _stored_fade(stored, stated, formed_at, wavelength)
     given = {name: value for name, value in as_written(reading).items() if value is not None}
     assumed = [
         each for each in stated.values() if each.is_assumed and each.name.replace(" ", "_") not in given
     ]
     return Frames(
         len(chosen),
-        lambda: (stored.analytic(frame, wavelength)[None] for frame in chosen.tolist()),
+        lambda: ((stored.analytic(frame, wavelength) * fade)[None] for frame in chosen.tolist()),
         stored.grid,
         None if times is None else times[chosen],
         echoes,
@@ -231,6 +232,22 @@ def _stored_beams(
         image = stored.analytic(frame, wavelength)
         beams = wavenumbers.of_image(image, beams, stored.grid, wavelength, _WIDEST_COLUMNS)
     return np.asarray(beams / np.linalg.norm(beams, axis=-1, keepdims=True), np.float32)
+
+
+def _stored_fade(
+    stored: RfImages, stated: Mapping[str, Parameter], speed: float, wavelength: float
+) -> Float[np.ndarray, "z 1"]:
+    """Towards the record's end, where tissue passes the clutter filter. All 1 if that is not stored."""
+    grid, f_number = stored.grid, stored.settings.get("f_number")
+    depths = np.asarray(grid.z if isinstance(grid, Grid) else grid.radii + grid.apex)
+    if not {"samples", "sampling frequency", "start time"} <= stated.keys():
+        return np.ones((len(depths), 1), np.float32)
+    rate, latest_start = (
+        float(stated[name].value.split()[-2]) for name in ("sampling frequency", "start time")
+    )
+    end = 1e-6 * (latest_start + int(stated["samples"].value) / rate) * speed / 2  # From µs and MHz.
+    aperture = f_number if isinstance(f_number, int | float) else _F_NUMBER
+    return image_fade(depths / wavelength, end / wavelength, aperture)[:, None]
 
 
 def _echo_frequency(
