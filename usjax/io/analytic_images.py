@@ -14,6 +14,8 @@ from usjax.io.errors import PathLike, reading
 from usjax.io.images import stored_grid, stored_settings
 from usjax.io.outputs import hdf5
 
+_BAND_EDGE = 0.08
+"""In cycles a row."""
 _MOST_ERROR = 0.12
 """Of the envelope that comes back, in RMS over the stored one's."""
 
@@ -39,7 +41,9 @@ class RfImages:
         centre = 2 * self._steps().mean() / wavelength  # In cycles a row.
         low = math.floor(2 * centre) / 2
         above = (np.fft.fftfreq(length) - low) % 1
-        gain = 2 * ((above > 0) & (above < 0.5)) * ((low + above) / centre) ** emphasis
+        # With sharp edges to the band, the image's last row would ring all the way up each column.
+        inside = np.clip(np.minimum(above, 0.5 - above) / _BAND_EDGE, 0, 1)
+        gain = 2 * np.sin(np.pi / 2 * inside) ** 2 * ((low + above) / centre) ** emphasis
         spectra = scipy.fft.fft(rf, length, axis=0) * gain[:, None].astype(np.float32)
         return scipy.fft.ifft(spectra, axis=0, overwrite_x=True)[: len(rf)]
 
