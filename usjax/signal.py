@@ -109,6 +109,8 @@ def checked_band(band: ArrayInput, acquisition: Acquisition) -> tuple[float, flo
     if edges.shape != (2,):
         raise ValueError(f"band must be two frequencies in hertz, (low, high), not {band!r}")
     low, high = (static_number("band", edge) for edge in edges)
+    if not math.isfinite(high - low):
+        raise ValueError(f"band must be two finite frequencies in hertz, not {low:g} and {high:g}")
     if not (low < high and low < acquisition.band[1] and high > max(acquisition.band[0], 1e3)):
         raise ValueError(
             f"a band of {low:g} to {high:g} Hz leaves nothing of data that spans {acquisition.band[0]:g} to "

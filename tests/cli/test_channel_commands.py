@@ -186,6 +186,8 @@ def test_unusable_files_get_one_line(command, fails, tmp_path):
         ("--z-mm 0.01 0.02", "given in metres"),
         ("--z-mm 10 nan", "--z-mm.* within ±1000"),
         ("--frames 99999999999999999999", "cannot be selected"),
+        ("--frames 0:0", "a range must end after it starts"),
+        ("--band 3e6 inf", "two finite frequencies"),
         ("--x-mm 3 1", "its end must be above its start"),
         ("--band 3 5", "in hertz"),
         ("--window hann", "--window hann needs an --f-number"),

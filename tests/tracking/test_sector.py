@@ -150,10 +150,21 @@ def test_fine_sharp_speckle_with_no_text_is_shown(speed, count):
     assert find_showable(clip(speed=speed)[:count])[eroded(FAN, 5)].mean() > 0.98
 
 
+def test_a_watermark_stays_in_the_sector_but_is_not_tracked():
+    frames, words = clip(speed=2) // 3, Inscription("MORVATH", "DejaVuSans-Bold", 26, (140, 115))
+    words.burn(frames, Ink(255, 0.15))
+    cine, ink = usjax.Cine(frames), words.cover(FAN.shape) > 0.5
+    assert cine.sector[ink].mean() > 0.95 and cine.trackable[ink].mean() < 0.05
+    assert cine.trackable[eroded(FAN, 5) & ~dilated(ink, 31)].mean() > 0.98
+
+
+@pytest.mark.parametrize("lossy", [False, True])
 @pytest.mark.parametrize("cine", ["color3d_jpeg_baseline.dcm", "apical_long_axis.mp4"])
-def test_a_real_heart_of_112_pixels_is_shown(sample_data, cine):
-    small = usjax.Cine(resized(usjax.load_cine(sample_data / "cines" / cine).frames, (112, 112)))
-    assert small.showable[eroded(small.sector, 7)].mean() > 0.9
+def test_a_real_heart_of_112_pixels_is_shown(sample_data, cine, lossy):
+    frames = resized(usjax.load_cine(sample_data / "cines" / cine).frames, (112, 112))
+    small = usjax.Cine(compressed(frames, "libx264", 18) if lossy else frames)
+    ventricle = np.s_[20:85, 45:75]  # A ruler's numbers at the side are hidden.
+    assert small.showable[ventricle][eroded(small.sector, 7)[ventricle]].all()
 
 
 @pytest.mark.parametrize(("zoom", "size"), [(1, 110), (3, 330)])

@@ -38,8 +38,7 @@ def track(
         )
     if repeats := motion.repeated.sum():
         print(f"{repeats} of the {frames} frames repeat the one before, and velocities leave them out")
-    if len(motion.end_diastoles):
-        print("End-diastolic frames:", ", ".join(map(str, motion.end_diastoles)))
+    print("End-diastolic frames:", ", ".join(map(str, motion.end_diastoles)) or "none")
     if points.contour is not None and motion.contour is not None:
         ends = (f"{row:.0f},{column:.0f}" for row, column in motion.contour[0, [0, -1]])
         print("The wall runs from {} to {} (row,column): check its ends in reference.png".format(*ends))
@@ -50,6 +49,8 @@ def track(
         print("The file gives no times, so velocities are per frame: set them with --frame-rate")
     if not points.nodes and nodes < points.count:
         print(f"Only {nodes} of the {points.count} nodes fit in the {'mask' if points.mask else 'sector'}")
+    if done.hidden > 0.25:
+        print(f"The pictures hide {done.hidden:.0%} of the sector, since it may hold burned-in annotations")
     say(f"Wrote {', '.join(file.name for file in done.files)} in {done.files[0].parent}")
 
 

@@ -47,8 +47,11 @@ POSSIBLE_BY_TEXTURE = -1.2
 """Likewise for the `texture` network, which is less sure that tissue is no text."""
 CERTAIN = 7.0
 """The logit that confirms a row of strokes as text, for the tracker to leave out."""
+REACH = 0.15
+"""How far a patch spreads over what is only possible, as a share of the view's shorter side."""
 LARGE_VIEW = 150
-"""The least side of a view that is also judged at half size. A smaller heart would look like a letter."""
+"""In a view with a shorter side, a whole heart can look like a blurred word. So there text must be sure, and
+it is not sought at half size."""
 CHANNELS = {"contrast": np.r_[:2, 5:17], "texture": np.r_[:17]}
 """Which of the `features` each network sees."""
 _UNIT = 40
@@ -86,7 +89,8 @@ def find_lettering(logits: Logits) -> Mask:
     """Likewise, a patch over each likely word. Blanked strokes alone could be read."""
 
     def patches(clip: ReducedClip, possible: Mask, seeds: Mask, cells: int = 2) -> Mask:
-        return clip.enlarge(dilated(connected(possible, seeds), cells * CELL + 1))
+        near = dilated(seeds, 2 * CELL * round(REACH * min(logits.clip.shape) / CELL) + 1)
+        return clip.enlarge(dilated(connected(possible & near, seeds), cells * CELL + 1))
 
     clip = logits.clip
     found = patches(clip, logits.contrast > POSSIBLE, _words(logits.contrast))
@@ -95,12 +99,13 @@ def find_lettering(logits: Logits) -> Mask:
         halves = Logits(half := clip.halved()).contrast
         large = opened((halves > 0) & ~half.reduce(found), 4 * CELL - 1)
         found |= patches(half, halves > POSSIBLE, large, cells=3)
-    smooth_words = _words(logits.texture) & ~clip.reduce(found)
-    return found | patches(clip, logits.texture > POSSIBLE_BY_TEXTURE, smooth_words)
+    return found | patches(clip, logits.texture > POSSIBLE_BY_TEXTURE, _words(logits.texture))
 
 
 def _words(logits: Picture) -> Mask:
     """Where text is sure, or probable along a line. A valve's hinge may look a little like one letter."""
+    if min(logits.shape) < LARGE_VIEW:
+        return logits > SURE
     labels = ndimage.label(logits > PROBABLE, np.ones((3, 3)))[0]
     sides = (sorted(side.stop - side.start for side in box) for box in ndimage.find_objects(labels))
     lines = np.array([False, *(length > min(2 * height, 8 * CELL) for height, length in sides)])

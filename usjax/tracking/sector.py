@@ -55,7 +55,7 @@ def find_trackable(
     colours: UInt8[np.ndarray, "sample rows columns 3"] | None = None,
     rf: bool | None = None,
 ) -> Mask:
-    """The sector, less colour Doppler and the lines drawn over it, such as a cursor or a Doppler box.
+    """The sector, less colour Doppler, watermarks, and lines such as a cursor or a Doppler box.
 
     Args:
         frames: `(frame, row, column)`.
@@ -65,7 +65,7 @@ def find_trackable(
     """
     survey = Survey(checked_screen(frames), rf)
     given = checked_mask("sector", sector, survey.frames.shape[1:], empty=True)
-    return survey.without_lines(without_colour(survey.sector if given is None else given, colours))
+    return survey.without_marks(without_colour(survey.sector if given is None else given, colours))
 
 
 def without_colour(sector: Mask, colours: UInt8[np.ndarray, "sample rows columns 3"] | None) -> Mask:
@@ -95,11 +95,12 @@ class Survey:
         text = find_text(self._edges, inside, lambda: clip.reduce(self.letters(shape, find_certain_letters)))
         return shape & ~clip.enlarge(text | find_traces(clip, inside))
 
-    def without_lines(self, tissue: Mask) -> Mask:
-        """The `tissue`, less any cursor or outline."""
-        if self.rf or len(self.frames) < 2:
+    def without_marks(self, tissue: Mask) -> Mask:
+        """The `tissue`, less any cursor or outline, and any watermark: its still edges would hold tracks."""
+        if self.rf or len(self.frames) < 2 or not tissue.any():
             return tissue
-        return tissue & ~self._clip.enlarge(find_lines(self._edges, self._clip.reduce(tissue)))
+        lines = self._clip.enlarge(find_lines(self._edges, self._clip.reduce(tissue)))
+        return tissue & ~lines & ~self.letters(tissue, find_certain_letters)
 
     def letters(self, area: Mask, find: Callable[[Logits], Mask]) -> Mask:
         """What `find` makes of the lettering networks' logits, in the `surroundings` of an area."""

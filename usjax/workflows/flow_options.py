@@ -83,7 +83,7 @@ class VesselOptions(Options):
 
     Attributes:
         prf: Transmits per second. The frame rate is this over the number of waves.
-        peak_velocity: On the vessel's axis, in m/s.
+        peak_velocity: On the vessel's axis and on average over time, in m/s.
         flow_angle_deg: From the array's direction towards the probe.
         pulsatility: The share by which the flow rises and falls, 72 times a minute.
         tissue_db: How much brighter the tissue is than the blood.
@@ -91,7 +91,7 @@ class VesselOptions(Options):
     """
 
     prf: Annotated[float, Help("For a vessel: transmits per second.", "HZ", min=1, max=1e5)] = 10e3
-    peak_velocity: Annotated[float, Help("On the vessel's axis.", "M/S", min=-20, max=20)] = 0.15
+    peak_velocity: Annotated[float, Help("On the axis, averaged over time.", "M/S", min=-20, max=20)] = 0.15
     flow_angle_deg: Annotated[float, Help("From the array, towards the probe.", min=-180, max=180)] = 30.0
     pulsatility: Annotated[float, Help("The share by which the flow rises and falls.", min=0, max=10)] = 0.0
     tissue_db: Annotated[float, Help("The tissue's level above the blood.", min=-120, max=120)] = 40.0

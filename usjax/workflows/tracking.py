@@ -48,11 +48,13 @@ class Tracked:
         motion: The arrays of `tracks.h5`, such as `positions`, `velocity` and `global_strain`. Its `beats()`
             are the columns of `beats.csv`, and its `over_beats()` their means and standard deviations.
         landmarks: Those that were given or clicked, as `(row, column)` pixels.
+        hidden: The share of the sector that the pictures hide, at its rim and wherever there may be text.
     """
 
     files: list[Location]
     motion: Motion = dataclasses.field(repr=False)
     landmarks: Float[np.ndarray, "3 2"] | None = None
+    hidden: float = 0.0
 
 
 def track(
@@ -104,7 +106,7 @@ def track(
             overlays.save_overlay(drafts[4], screen, motion, fps=playback_rate(cine.times))
             tables.save_beats_table(drafts[5], motion)
             overlays.save_reference(drafts[6], screen, motion)
-    return Tracked(files, motion, landmarks)
+    return Tracked(files, motion, landmarks, float(1 - cine.showable[cine.sector].mean()))
 
 
 def measure_motion(

@@ -107,6 +107,9 @@ def choose(name: str, selection: Selection | None, count: int) -> np.ndarray:
         chosen = np.arange(0)
     if chosen.ndim != 1 or not chosen.size:
         if isinstance(selection, slice):
-            selection = ":".join("" if end is None else str(end) for end in (selection.start, selection.stop))
+            start, stop = selection.start, selection.stop
+            selection = ":".join("" if end is None else str(end) for end in (start, stop))
+            if start is not None and stop is not None and 0 <= stop <= start < count:
+                raise ValueError(f"has no {name} in {selection}: a range must end after it starts")
         raise ValueError(f"has {name} 0 to {count - 1}, so {selection} cannot be selected")
     return chosen

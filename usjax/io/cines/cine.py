@@ -60,9 +60,9 @@ class Cine:
 
     @functools.cached_property
     def trackable(self) -> np.ndarray:
-        """The pixels of the sector to track: those with no colour Doppler, cursor or outline over them."""
+        """The pixels of the sector to track: those with no colour Doppler, cursor, outline or watermark."""
         tissue = without_colour(self.sector, self.colours)
-        return self._on_screen(self._survey.without_lines(tissue[self.region]))
+        return self._on_screen(self._survey.without_marks(tissue[self.region]))
 
     @functools.cached_property
     def showable(self) -> np.ndarray:
