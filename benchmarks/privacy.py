@@ -1,9 +1,9 @@
 """Invented names burned into cines, and whether Tesseract can read them in the pictures of `usjax track`.
 
-    python -m benchmarks.privacy [--seeds 10000 10380] [--styles STYLE ...] [--pictures DIR]
+    python -m benchmarks.privacy [--seeds 11000 11380] [--styles STYLE ...] [--pictures DIR]
 
 It needs the sample cines, and Debian's `fonts-wqy-microhei`, `tesseract-ocr` and `tesseract-ocr-LANGUAGE` for
-rus, ell, heb, ara, chi-sim and kor. Seeds below 10000 were in view during tuning.
+rus, ell, heb, ara, chi-sim and kor. Seeds below 11000 were in view during tuning.
 """
 
 import argparse
@@ -158,7 +158,7 @@ def is_legible(name: str, pictures: list[Image.Image], script: Script = LATIN) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(10_000, 10_000 + 20 * len(STYLES)))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(11_000, 11_000 + 20 * len(STYLES)))
     parser.add_argument("--styles", nargs="+", choices=STYLES, default=STYLES)
     parser.add_argument(
         "--pictures", type=Path, help="a folder for the views of names that are not wholly hidden"

@@ -40,8 +40,8 @@ def trace_of_letters(frames):
 @pytest.mark.parametrize("show", [overlay, blanked])
 @pytest.mark.parametrize(
     ("level", "ink"),
-    [(60, Ink(181, 0.25)), (90, Ink(0, 0.3)), (3, Ink(16, 0.6)), (70, Ink(70, 0.5))],
-    ids=["watermark", "dark watermark", "black on black", "as bright as the echoes"],
+    [(60, Ink(181, 0.25)), (90, Ink(0, 0.3)), (3, Ink(16, 0.6)), (70, Ink(70, 0.5)), (70, Ink(70))],
+    ids=["watermark", "dark watermark", "black on black", "as bright as the echoes", "and opaque"],
 )
 def test_faint_letters_leave_the_mean_and_the_deviation(level, ink, show):
     WORDS.burn(frames := speckle(level), ink)

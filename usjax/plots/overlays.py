@@ -41,8 +41,8 @@ class Screen:
 
     def pictures(self, shape: tuple[int, ...]) -> Iterator[UInt8[np.ndarray, "row column"]]:
         """Each frame, resampled to `shape`."""
-        for grey in self._stretched():
-            picture = Image.fromarray(grey if self.rf else self._blanking.blank(grey, self._evening))
+        for index, grey in enumerate(self._stretched()):
+            picture = Image.fromarray(grey if self.rf else self._blanking.blank(grey, self._evening, index))
             yield np.asarray(picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
 
     def reference(self) -> UInt8[np.ndarray, "row column"]:

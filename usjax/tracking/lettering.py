@@ -47,7 +47,7 @@ POSSIBLE_BY_TEXTURE = -1.2
 """Likewise for the `texture` network, which is less sure that tissue is no text."""
 CERTAIN = 7.0
 """The logit that confirms a row of strokes as text, for the tracker to leave out."""
-REACH = 0.15
+REACH = 0.1
 """How far a patch spreads over what is only possible, as a share of the view's shorter side."""
 LARGE_VIEW = 150
 """In a view with a shorter side, a whole heart can look like a blurred word. So there text must be sure, and

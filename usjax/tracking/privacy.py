@@ -38,7 +38,7 @@ def blank_annotations(
     white = frames.max(where=showable, initial=frames.min()).item()
     evening = blanking.evening(frames, len(frames), white)
     for index, frame in enumerate(frames):
-        blanked[index] = blanking.blank(frame, evening)
+        blanked[index] = blanking.blank(frame, evening, index)
     return blanked
 
 
@@ -54,10 +54,10 @@ class Blanking:
         pictures = (self._without_thin_strokes(frame).astype(np.float32) for frame in frames)
         return even_out(pictures, count, pooled(self.showable, self.factor) > 0.5, self.black, white)
 
-    def blank(self, frame: Frame, evening: Evening | None = None) -> Frame:
-        """The frame in its own type: black outside the mask, after the median and any `evening`."""
+    def blank(self, frame: Frame, evening: Evening | None = None, index: int = 0) -> Frame:
+        """Frame `index`, in its own type: black outside the mask, after the median and any `evening`."""
         levels = self._without_thin_strokes(frame)
-        levels = levels if evening is None else evening.apply(levels)
+        levels = levels if evening is None else evening.apply(levels, index)
         levels = levels if self.factor == 1 else interpolated(levels, self.factor, frame.shape)
         levels = levels if frame.dtype.kind == "f" else levels.round()
         return np.where(self.showable, levels.astype(frame.dtype), frame.dtype.type(self.black))

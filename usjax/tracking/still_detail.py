@@ -3,14 +3,16 @@
 Ink of level `ink` and opacity `α` turns an echo into `(1 − α) · echo + α · ink`. It shifts a pixel's mean
 over time and damps its standard deviation, so those two pictures can show letters that no frame shows. Each
 pixel therefore gets the gain and the offset that give it the mean and the deviation of its surroundings.
-That needs no text to be found, and what moves stays as sharp as it was.
+Where opaque ink left nothing to amplify, it gets flicker. That needs no text to be found, and what
+moves stays as sharp as it was.
 """
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Real
+from jaxtyping import Float, Real
 from scipy import ndimage
 
 from usjax.tracking.screens import Mask, Picture, interpolated, moments, pooled
@@ -19,22 +21,32 @@ CELLS, WINDOW = 96, 7
 """A pixel's surroundings are a disc of `WINDOW` cells across, where `CELLS` span the view."""
 FAINT, FAINT_IN_SPECKLE = 1 / 16, 2.0
 """A mean moves by at most this share of white, plus so many deviations. Stronger ink is easily found."""
-GAINS = (0.7, 3.0)
-"""The greatest restores the speckle behind ink that is two-thirds opaque. A lower least would dim valves."""
+LEAST_GAIN, GREATEST_GAIN = 0.7, 3.0
+"""A lower least would dim valves. The greatest restores the speckle behind ink that is two-thirds opaque."""
 ENOUGH_FRAMES = 10
-"""Fewer are evened out less. Their speckle still covers faint ink, and their mean still holds the valves."""
+"""Fewer lose less of their mean's detail. Their speckle still covers faint ink, and the valves are in it."""
 
 
 class Evening(NamedTuple):
-    """The `gain · picture + offset` that leaves no faint stroke in a clip's mean or standard deviation."""
+    """The `gain · picture + offset + flicker` that leaves no faint stroke in a clip's mean or deviation.
+
+    Attributes:
+        flicker: The two quadratures of a sinusoid in time, which makes up the deviation that gain cannot.
+        turn: Its phase from one frame to the next. The clip holds whole periods, so it has no mean.
+    """
 
     gain: Picture
     offset: Picture
+    flicker: Float[np.ndarray, "2 row column"]
+    turn: float
     black: float
     white: float
 
-    def apply(self, picture: Real[np.ndarray, "row column"]) -> Picture:
-        return np.clip(self.gain * picture + self.offset, self.black, self.white)
+    def apply(self, picture: Real[np.ndarray, "row column"], index: int) -> Picture:
+        flicker = self.flicker[0] * math.cos(self.turn * index) + self.flicker[1] * math.sin(
+            self.turn * index
+        )
+        return np.clip(self.gain * picture + self.offset + flicker, self.black, self.white)
 
 
 def even_out(pictures: Iterable[Picture], count: int, shown: Mask, black: float, white: float) -> Evening:
@@ -42,9 +54,20 @@ def even_out(pictures: Iterable[Picture], count: int, shown: Mask, black: float,
     mean, deviation = moments(pictures)
     usual_mean, usual_deviation = (_surroundings(each, shown) for each in (mean, deviation))
     span, strength = white - black or 1, min(1, max(count - 2, 0) / (ENOUGH_FRAMES - 2))
-    gain = np.clip((usual_deviation + span / 1000) / (deviation + span / 1000), *GAINS) ** strength
+    gain = (usual_deviation + span / 1000) / (deviation + span / 1000)
+    gain = np.clip(gain, LEAST_GAIN**strength, GREATEST_GAIN)
     limit = FAINT * span + strength * FAINT_IN_SPECKLE * usual_deviation
-    return Evening(gain, mean + np.clip(usual_mean - mean, -limit, limit) - gain * mean, black, white)
+    offset = mean + np.clip(usual_mean - mean, -limit, limit) - gain * mean
+    missing = np.sqrt(np.maximum(usual_deviation**2 - (gain * deviation) ** 2, 0))
+    turn = 2 * math.pi * max(count // 3, 1) / count
+    return Evening(gain, offset, math.sqrt(2) * missing * _random_phases(mean.shape), turn, black, white)
+
+
+def _random_phases(shape: tuple[int, ...]) -> Float[np.ndarray, "2 row column"]:
+    """The cosines and sines of angles that vary about as quickly as speckle does."""
+    noise = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
+    noise = ndimage.gaussian_filter(noise, (0, 1.5, 1.5))
+    return noise / np.hypot(*noise)
 
 
 def _surroundings(picture: Picture, shown: Mask) -> Picture:
