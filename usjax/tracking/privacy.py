@@ -96,4 +96,4 @@ def showable_of(survey: Survey, sector: Mask | None = None) -> Mask:
         return np.zeros_like(sector)
     # The outline may run a pixel or two into the surround.
     core = eroded(sector, 4 * reduction(sector[surroundings(sector)].size, MARKS_SIDE) + 1)
-    return core & ~survey.letters(sector, find_lettering)
+    return core & ~survey.letters(sector, find_lettering, every_frame=True)

@@ -102,11 +102,15 @@ class Survey:
         lines = self._clip.enlarge(find_lines(self._edges, self._clip.reduce(tissue)))
         return tissue & ~lines & ~self.letters(tissue, find_certain_letters)
 
-    def letters(self, area: Mask, find: Callable[[Logits], Mask]) -> Mask:
-        """What `find` makes of the lettering networks' logits, in the `surroundings` of an area."""
+    def letters(self, area: Mask, find: Callable[[Logits], Mask], *, every_frame: bool = False) -> Mask:
+        """What `find` makes of the lettering networks' logits, in the `surroundings` of an area.
+
+        A few frames show the text that stays, and only that matters to the tracker.
+        """
         box, found = surroundings(area), np.zeros_like(area)
-        if (key := repr(box)) not in self._lettering:
-            self._lettering[key] = Logits(ReducedClip(self.frames[:, *box], MARKS_SIDE))
+        frames = self.frames[:, *box] if every_frame else self.frames[self._clip.sampled, *box]
+        if (key := repr((box, len(frames)))) not in self._lettering:
+            self._lettering[key] = Logits(ReducedClip(frames, MARKS_SIDE))
         found[box] = find(self._lettering[key])
         return found
 
