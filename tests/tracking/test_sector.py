@@ -150,6 +150,13 @@ def test_fine_sharp_speckle_with_no_text_is_shown(speed, count):
     assert find_showable(clip(speed=speed)[:count])[eroded(FAN, 5)].mean() > 0.98
 
 
+def test_a_name_that_moves_across_a_doppler_jet_is_hidden(sample_data):
+    frames = (2.5 * usjax.load_cine(sample_data / "cines/jpeg-ls-Palette.dcm").frames).clip(0, 255)
+    words = Inscription("Vavoho Gehe", "DejaVuSansMono-BoldOblique", 17, (321, 159), speed=(0, -5))
+    words.burn(frames := frames.astype(np.uint8), Ink(words.levels_behind(frames)))
+    assert find_showable(frames)[words.cover(frames.shape[1:], frames=len(frames)) > 0.5].mean() < 0.05
+
+
 def test_a_watermark_stays_in_the_sector_but_is_not_tracked():
     frames, words = clip(speed=2) // 3, Inscription("MORVATH", "DejaVuSans-Bold", 26, (140, 115))
     words.burn(frames, Ink(255, 0.15))

@@ -47,6 +47,8 @@ POSSIBLE_BY_TEXTURE = -1.2
 """Likewise for the `texture` network, which is less sure that tissue is no text."""
 CERTAIN = 7.0
 """The logit that confirms a row of strokes as text, for the tracker to leave out."""
+PAIRS, SURE_IN_A_PAIR = 6, 6.0
+"""So many pairs of frames are judged alone. If that logit shows more text in one, all the pairs are."""
 REACH = 0.1
 """How far a patch spreads over what is only possible, as a share of the view's shorter side."""
 LARGE_VIEW = 150
@@ -99,7 +101,17 @@ def find_lettering(logits: Logits) -> Mask:
         halves = Logits(half := clip.halved()).contrast
         large = opened((halves > 0) & ~half.reduce(found), 4 * CELL - 1)
         found |= patches(half, halves > POSSIBLE, large, cells=3)
-    return found | patches(clip, logits.texture > POSSIBLE_BY_TEXTURE, _words(logits.texture))
+    found |= patches(clip, logits.texture > POSSIBLE_BY_TEXTURE, _words(logits.texture))
+
+    def in_pair(first: int) -> Mask:
+        pair = Logits(clip.excerpt(first, first + 2)).contrast
+        return patches(clip, pair > POSSIBLE, (pair > SURE_IN_A_PAIR) & ~clip.reduce(found))
+
+    # Over a whole clip, moving text can be lost among echoes that change. In two frames it is plain.
+    firsts = [*range(0, len(clip.frames) - 2, 2), len(clip.frames) - 2]
+    if len(firsts) > 1 and any(in_pair(first).any() for first in firsts[:: -(-len(firsts) // PAIRS)]):
+        return functools.reduce(np.logical_or, map(in_pair, firsts), found)
+    return found
 
 
 def _words(logits: Picture) -> Mask:

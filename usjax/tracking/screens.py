@@ -34,6 +34,13 @@ class ReducedClip:
         clip.factor *= 2
         return clip
 
+    def excerpt(self, start: int, stop: int) -> "ReducedClip":
+        """A few of the frames, at the same size and in the same grey levels."""
+        clip = copy.copy(self)
+        clip.frames = self.frames[start:stop]
+        clip.sampled = np.arange(len(clip.frames))
+        return clip
+
     def pictures(self, indices: Iterable[int | np.integer] | None = None) -> Iterator[Picture]:
         """These frames, or by default a few that are spread over the clip."""
         for index in self.sampled if indices is None else indices:
