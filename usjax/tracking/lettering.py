@@ -16,7 +16,7 @@ compile them. `usjax.training.lettering` trains them.
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 from jaxtyping import Float, Int8
@@ -89,12 +89,13 @@ def find_certain_letters(logits: Logits) -> Mask:
 
 def find_lettering(logits: Logits) -> Mask:
     """Likewise, a patch over each likely word. Blanked strokes alone could be read."""
+    clip = logits.clip
+    reach = CELL * round(REACH * min(clip.shape) / CELL)
 
     def patches(clip: ReducedClip, possible: Mask, seeds: Mask, cells: int = 2) -> Mask:
-        near = dilated(seeds, 2 * CELL * round(REACH * min(logits.clip.shape) / CELL) + 1)
+        near = dilated(seeds, 2 * reach + 1)
         return clip.enlarge(dilated(connected(possible & near, seeds), cells * CELL + 1))
 
-    clip = logits.clip
     found = patches(clip, logits.contrast > POSSIBLE, _words(logits.contrast))
     # At half the size speckle averages out, and a large faint watermark stands clear of it.
     if min(clip.shape) >= LARGE_VIEW:
@@ -103,15 +104,22 @@ def find_lettering(logits: Logits) -> Mask:
         found |= patches(half, halves > POSSIBLE, large, cells=3)
     found |= patches(clip, logits.texture > POSSIBLE_BY_TEXTURE, _words(logits.texture))
 
-    def in_pair(first: int) -> Mask:
-        pair = Logits(clip.excerpt(first, first + 2)).contrast
-        return patches(clip, pair > POSSIBLE, (pair > SURE_IN_A_PAIR) & ~clip.reduce(found))
-
     # Over a whole clip, moving text can be lost among echoes that change. In two frames it is plain.
-    firsts = [*range(0, len(clip.frames) - 2, 2), len(clip.frames) - 2]
-    if len(firsts) > 1 and any(in_pair(first).any() for first in firsts[:: -(-len(firsts) // PAIRS)]):
-        return functools.reduce(np.logical_or, map(in_pair, firsts), found)
-    return found
+    firsts, shown = [*range(0, len(clip.frames) - 2, 2), len(clip.frames) - 2], ~clip.reduce(found)
+    if len(firsts) < 2:
+        return found
+
+    def in_pairs(firsts: Iterable[int]) -> Mask:
+        more = np.zeros_like(found)
+        for first in firsts:
+            pair = Logits(clip.excerpt(first, first + 2)).contrast
+            more |= patches(clip, pair > POSSIBLE, (pair > SURE_IN_A_PAIR) & shown)
+        return more
+
+    sampled = firsts[:: -(-len(firsts) // PAIRS)]
+    if (moving := in_pairs(sampled)).any():
+        moving |= in_pairs(set(firsts) - set(sampled))
+    return found | moving
 
 
 def _words(logits: Picture) -> Mask:

@@ -43,9 +43,8 @@ class Evening(NamedTuple):
     white: float
 
     def apply(self, picture: Real[np.ndarray, "row column"], index: int) -> Picture:
-        flicker = self.flicker[0] * math.cos(self.turn * index) + self.flicker[1] * math.sin(
-            self.turn * index
-        )
+        phase = self.turn * index
+        flicker = self.flicker[0] * math.cos(phase) + self.flicker[1] * math.sin(phase)
         return np.clip(self.gain * picture + self.offset + flicker, self.black, self.white)
 
 

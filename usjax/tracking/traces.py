@@ -74,9 +74,8 @@ def _frozen_line(frames: UInt8[np.ndarray, "frame rows columns"], inside: Mask, 
     row = int(frozen.sum(axis=1).argmax())
     ink = _commonest(levels[:, row, frozen[row]].ravel())
     inked = inside[row] & (np.percentile(abs(levels[:, row] - ink), 70, axis=0) < INK_ERROR / 2)
-    is_long = (inked & frozen[row]).sum() > _least_excess(inside) and inked.sum() > FROZEN_SHARE * inside[
-        row
-    ].sum()
+    is_long = (inked & frozen[row]).sum() > _least_excess(inside)
+    is_long &= inked.sum() > FROZEN_SHARE * inside[row].sum()
     if not is_long or not INK_ERROR / 2 < ink < 255 - 2 * INK_ERROR:
         return found
     for band, middle, columns, _ in _trimmed(row, len(inside), inked.astype(float), ink, width):
