@@ -180,3 +180,14 @@ def test_a_workspaces_other_variables_do_not_change_a_must_recording(flat, tmp_p
     acquisition = usjax.load(path).acquisition
     assert acquisition.sound_speed == 1480 and acquisition.probe.width == pytest.approx(2.7e-4)
     assert not np.any(acquisition.probe.positions[:, 1])
+
+
+@pytest.mark.filterwarnings("error:the file has only")
+def test_a_slice_past_either_end_is_cut_with_a_warning_that_gives_the_count(tmp_path):
+    path = writers.verasonics(tmp_path / "a", Scene(), rounds=2)
+    whole = usjax.load(path, frames=slice(-4, 4))
+    for frames, words in (slice(1, 10), "1:10 selects 3"), (slice(-9, None), "-9: selects 4"):
+        with pytest.warns(UserWarning, match=f"has only 4 frames, so {words}"):
+            np.testing.assert_array_equal(usjax.load(path, frames=frames).channels, whole.channels[frames])
+    with pytest.warns(UserWarning, match=f"has only {whole.channels.shape[1]} transmits"):
+        usjax.load(path, transmits=slice(99))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -98,18 +99,23 @@ def frames_as_transmits(frames: Frames) -> Frames:
 
 
 def choose(name: str, selection: Selection | None, count: int) -> np.ndarray:
-    """The indices that `selection` picks from `count` frames or transmits. None picks all."""
+    """The indices that `selection` picks from `count` frames or transmits. None picks all.
+
+    A slice that runs past either end is cut there, as in Python, with a warning that gives the count.
+    """
     selection = list(selection) if isinstance(selection, tuple) else selection
     try:
         index = selection if isinstance(selection, slice) else np.asarray(selection)
         chosen = np.atleast_1d(np.arange(count)[slice(None) if selection is None else index])
     except (IndexError, OverflowError):
         chosen = np.arange(0)
+    ends = (selection.start, selection.stop) if isinstance(selection, slice) else ()
+    written = ":".join("" if end is None else str(end) for end in ends) or selection
     if chosen.ndim != 1 or not chosen.size:
-        if isinstance(selection, slice):
-            start, stop = selection.start, selection.stop
-            selection = ":".join("" if end is None else str(end) for end in (start, stop))
-            if start is not None and stop is not None and 0 <= stop <= start < count:
-                raise ValueError(f"has no {name} in {selection}: a range must end after it starts")
-        raise ValueError(f"has {name} 0 to {count - 1}, so {selection} cannot be selected")
+        if ends and None not in ends and 0 <= ends[1] <= ends[0] < count:
+            raise ValueError(f"has no {name} in {written}: a range must end after it starts")
+        raise ValueError(f"has {name} 0 to {count - 1}, so {written} cannot be selected")
+    if any(abs(end or 0) > count for end in ends):
+        held = f"{count} {name}" if count > 1 else f"1 {name.removesuffix('s')}"
+        warnings.warn(f"the file has only {held}, so {written} selects {len(chosen)}", stacklevel=2)
     return chosen
