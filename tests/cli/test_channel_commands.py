@@ -266,9 +266,11 @@ def test_the_version_is_printed(capsys):
     assert re.fullmatch(r"usjax \d+\.\d+\.\d+\n", capsys.readouterr().out)
 
 
-def test_help_imports_nothing_heavy():
+def test_help_imports_nothing_heavy_and_looks_up_no_package():
     script = (
-        "import sys, usjax.cli; usjax.cli.main(['--help']); assert not {'jax', 'numpy'} & set(sys.modules)"
+        "import importlib.metadata, sys, usjax.cli; importlib.metadata.version = None; "
+        "usjax.cli.main(['--help']); usjax.cli.main(['track', '--help']); "
+        "assert not {'jax', 'numpy'} & set(sys.modules)"
     )
     assert (
         b"beamform" in subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout

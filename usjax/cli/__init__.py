@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Sequence
 from importlib import metadata
 from io import TextIOWrapper
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -69,7 +68,6 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print the 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. If it fails, print one plain line on standard error and exit with a non-zero status."""
     if is_ours := "jax" not in sys.modules:  # Otherwise the process is a program's that calls us.
-        _keep_compiled_code()
         # Imports and tracing make a million objects that stay. Spare the collector from searching them.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
@@ -111,17 +109,3 @@ def _complain(message: str, status: int) -> int:
 def _warn(message: Warning | str, *_: object, **__: object) -> None:
     """Show a warning as one plain line, without the source that gave it."""
     _complain(f"warning: {message}", 0)
-
-
-def _keep_compiled_code() -> None:
-    """Turn on JAX's compilation cache, unless the user has set it up or there is nowhere to keep it."""
-    # An entry that a full disk cut short only costs a compilation.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-    # On a CPU, JAX 0.10 logs each entry that it loads as an error, for features that are only preferences.
-    if metadata.version("jaxlib").startswith("0.10."):
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with contextlib.suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "usjax" / "jax"
-        folder.mkdir(parents=True, exist_ok=True)
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

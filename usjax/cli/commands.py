@@ -1,11 +1,16 @@
 """Presenting a function of Python values to Typer, with the options that `usjax.workflows` declares."""
 
+import contextlib
 import dataclasses
 import inspect
+import os
 import re
 import sys
 import typing
+import warnings
 from collections.abc import Callable, Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
 from typing import Annotated
 
 from typer import BadParameter, Option
@@ -27,6 +32,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         return re.sub(r"`(\w+)`", lambda name: flags.get(name[1], name[0]), message)
 
     def run(**texts: object) -> None:
+        if "jax" not in sys.modules:  # Otherwise the process is a program's that calls us.
+            _keep_compiled_code()
         try:
             function(**parsed(function, texts))
         except OptionError as error:
@@ -58,6 +65,20 @@ def parsed(function: Callable[..., object], texts: Mapping[str, object]) -> dict
         else:
             values[name] = texts[name]
     return values
+
+
+def _keep_compiled_code() -> None:
+    """Turn on JAX's compilation cache, unless the user has set it up or there is nowhere to keep it."""
+    # An entry that a full disk cut short only costs a compilation.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    # On a CPU, JAX 0.10 logs each entry that it loads as an error, for features that are only preferences.
+    if metadata.version("jaxlib").startswith("0.10."):
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with contextlib.suppress(OSError, RuntimeError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "usjax" / "jax"
+        folder.mkdir(parents=True, exist_ok=True)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def _flattened(function: Callable[..., object]) -> Iterator[inspect.Parameter]:
