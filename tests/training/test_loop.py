@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.training import toy, workers
 from tests.training.workers import log
 from usjax.training import Dataset, train
+from usjax.training.loop import kept_its_start
 from usjax.training.runs import trained_on
 
 
@@ -89,6 +90,21 @@ def test_a_run_starts_from_earlier_weights_and_inherits_what_they_saw(tmp_path):
     with pytest.raises(ValueError, match="another network"):
         run(tmp_path / "third", start_from=str(first))
     assert not (tmp_path / "third").exists()
+
+
+@pytest.mark.parametrize(("scores", "is_kept"), [([2.0, 1.0, 1.5], True), ([2.0, 1.0, 2.5], False)])
+def test_fine_tuning_keeps_the_starting_weights_unless_it_beats_them(scores, is_kept, whole, tmp_path):
+    class Scripted(toy.Regression):
+        remaining = iter(scores)
+
+        def summarize(self, measures):
+            return {self.score: next(self.remaining)}
+
+    for steps in 4, 8:  # The starting score outlasts a restart.
+        rows = run(tmp_path, Scripted(), steps=steps, seed=1, start_from=str(whole))
+    assert rows[0]["starting_validation"] == {Scripted.score: 2.0}
+    assert kept_its_start(rows, Scripted.score) == is_kept
+    assert np.array_equal(np.load(tmp_path / "best.npy"), np.load(whole / "best.npy")) == is_kept
 
 
 def test_a_finished_run_can_be_made_longer_on_fewer_devices(whole, tmp_path, monkeypatch):

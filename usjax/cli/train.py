@@ -58,6 +58,8 @@ def print_trained(trained: "workflows.Trained") -> None:
         return
     if trained.stopped_early:
         print(f"Stopped early: the last {trained.config.patience} validations brought no gain.")
+    if trained.kept_start:
+        print("Training did not beat the starting weights on validation, so the model keeps those weights.")
     say(
         f"Trained to step {len(trained.log)}, waiting for data {trained.waiting:.0%} of the time. "
         f"The best model by validation is {trained.model}"

@@ -8,7 +8,7 @@ from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from usjax.training.runs import Row
+from usjax.training.runs import STARTING, Row
 
 FLUSH_SECONDS = 30
 
@@ -31,7 +31,7 @@ class Board:
     def add(self, row: Row, picture: np.ndarray | None) -> None:
         event = Event(wall_time=time.time(), step=row["step"])
         for name, value in row.items():
-            if name not in ("step", "validation"):
+            if name not in ("step", "validation", STARTING):
                 event.summary.value.add(tag=f"train/{name}", simple_value=value)
         for name, value in row.get("validation", {}).items():
             event.summary.value.add(tag=f"validation/{name}", simple_value=value)

@@ -36,9 +36,10 @@ def train(
 ) -> list[Row]:
     """Train, or resume from the newest checkpoint in `workdir`, and return the rows of `metrics.jsonl`.
 
-    The best model by validation is kept in `workdir`. With `config.patience`, training stops after that
-    many validations without a better one. SIGTERM and Ctrl-C finish the steps under way and save
-    before they take their usual effect. After `hosts.connect`, every host makes this same call.
+    The best model by validation is kept in `workdir`, and the weights of `config.start_from` are a
+    candidate too. With `config.patience`, training stops after that many validations without a better one.
+    SIGTERM and Ctrl-C finish the steps under way and save before they take their usual effect. After
+    `hosts.connect`, every host makes this same call.
 
     Args:
         workdir: A local folder, or the URL of one in a bucket.
@@ -75,6 +76,11 @@ def train(
         if not steps:
             return rows
         state = replicate(starting.starting_state(task, config, keeper, run, earlier), devices)
+        start: Row = {}
+        if earlier is not None:  # The starting weights are the first candidate for the best model.
+            start[runs.STARTING] = validate(state.average)[0]
+            if run:
+                task.export(on_host(state).average, run.path)
         pipeline = batches(
             examples,
             task,
@@ -106,12 +112,13 @@ def train(
             signals=signals,
         ):
             step, row, picture = outcome.step, outcome.row(), None
+            row |= start if step == 1 else {}
             trace.after(step)
             snapshot = outcome.state and on_host(outcome.state)
             _check_finite(outcome, snapshot, saved)
             if outcome.state and snapshot and validates(step):
                 row["validation"], picture = validate(outcome.state.average)
-                score, best = score_of(row["validation"], task.score), best_score(rows, task.score)
+                score, best = score_of(row["validation"], task.score), best_score([start, *rows], task.score)
                 if math.isnan(score) and best == -math.inf:
                     raise FloatingPointError(
                         f"the validation {task.score.removeprefix('-')} is NaN at step {step}, so no model "
@@ -138,8 +145,15 @@ def train(
 
 
 def best_score(rows: list[Row], name: str) -> float:
-    # With -inf first, `max` never picks a NaN.
-    return max([-math.inf, *(score_of(row["validation"], name) for row in rows if "validation" in row)])
+    """That of the run's best model, which may be the one that it started from."""
+    scores = (score_of(row[key], name) for row in rows for key in ("validation", runs.STARTING) if key in row)
+    return max([-math.inf, *scores])  # With -inf first, `max` never picks a NaN.
+
+
+def kept_its_start(rows: list[Row], name: str) -> bool:
+    """Whether the best model is still the one from `start_from`, since no validation has beaten it."""
+    start = rows[0].get(runs.STARTING) if rows else None
+    return start is not None and score_of(start, name) >= best_score(rows, name)
 
 
 def waiting_share(rows: Iterable[Row]) -> float:

@@ -23,6 +23,8 @@ KEPT = "kept-step-"
 
 Row: TypeAlias = Record
 """One step in the log: its number, loss and timings, and any scores under `validation`."""
+STARTING = "starting_validation"
+"""In the first row of a run with `start_from`: the scores of those weights, before any step."""
 
 
 def has_run(path: Location) -> bool:

@@ -13,7 +13,7 @@ from usjax.training import finding, hosts
 from usjax.training.choosing import check_start, task_maker
 from usjax.training.config import Config, load_config
 from usjax.training.interface import Dataset
-from usjax.training.loop import waiting_share
+from usjax.training.loop import kept_its_start, waiting_share
 from usjax.training.presets import SHIPPED
 from usjax.training.recording import with_dataset
 from usjax.training.tasks.enhancer import LossFunction
@@ -34,6 +34,7 @@ class Trained:
         log: The rows of `metrics.jsonl`, one for each step since the run began.
         stopped_early: Whether `patience` ended it before its last step.
         waiting: The share of its time that went in waiting for data.
+        kept_start: Whether `model` holds the weights of `start_from`, since no step validated better.
     """
 
     workdir: Location
@@ -42,6 +43,7 @@ class Trained:
     log: list[dict] = dataclasses.field(repr=False)
     stopped_early: bool
     waiting: float
+    kept_start: bool = False
 
 
 def overrides(recipe: Recipe) -> dict[str, object]:
@@ -130,4 +132,7 @@ def run(
     except KeyboardInterrupt as interrupt:
         interrupt.add_note("Stopped. Run the same command again to resume from the last checkpoint.")
         raise
-    return Trained(workdir, workdir / MODEL_FILE, config, log, len(log) < total, waiting_share(log))
+    kept_start = kept_its_start(log, task.score)
+    return Trained(
+        workdir, workdir / MODEL_FILE, config, log, len(log) < total, waiting_share(log), kept_start
+    )
