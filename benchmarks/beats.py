@@ -9,7 +9,7 @@ import pickle
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -21,6 +21,7 @@ from usjax.io.cines.cine import Cine
 from usjax.plots.overlays import Screen
 from usjax.simulation import Ventricle, random_heart, simulate_heart
 from usjax.simulation.heart.cine import SimulatedHeart
+from usjax.simulation.heart.hazy import hazy_heart
 from usjax.tracking import as_bmode, find_beats, longitudinal_strain, resample_contour
 from usjax.tracking.motion import Motion
 from usjax.tracking.shortlist import Shortlist
@@ -30,6 +31,7 @@ from usjax.workflows.walls import Wall, choose_wall
 
 SEEDS = range(1500, 1530)
 """The constants were chosen on seeds below 1,500 and from 2,000, and with the sample cines in view."""
+USUAL = "One beat, landmarks at end-diastole", "2.2 beats, landmarks at any phase"
 DIFFICULTIES = (0, 0.5, 1)
 # The frames in a beat, and those in which the mitral valve closes, read off the frames by a model.
 LABELS = {
@@ -63,6 +65,11 @@ def simulated(
         cache.mkdir(parents=True, exist_ok=True)
         kept.write_bytes(pickle.dumps(heart))
     return heart
+
+
+def hazy(seed: int) -> SimulatedHeart:
+    frames = round(2.2 * beat_frames(hazy_heart(seed, frames=1)))
+    return hazy_heart(seed, frames=frames, start=np.random.default_rng([seed, 2]).uniform())
 
 
 def atrium_first(ventricle: Ventricle, rng: np.random.Generator) -> Ventricle:
@@ -132,11 +139,20 @@ def small(frames: np.ndarray) -> np.ndarray:
     return np.array([Image.fromarray(frame).resize((112, 112), Image.Resampling.BOX) for frame in frames])
 
 
-def strain_errors(found: np.ndarray, true_tracks: np.ndarray) -> tuple[float, float, int]:
-    """In points: of the peak global strain, and the mean over the segments; then how many have no strain."""
-    overall, segments = longitudinal_strain(true_tracks)
-    errors = 100 * (found - np.r_[overall.min(), segments[overall.argmin()]])
-    return errors[0], np.nanmean(np.abs(errors[1:])), np.isnan(errors[1:]).sum()
+def peak_strains(tracks: np.ndarray) -> np.ndarray:
+    """The global strain and the six segments', where the wall is shortest."""
+    overall, segments = longitudinal_strain(tracks)
+    return np.r_[overall.min(), segments[overall.argmin()]]
+
+
+class Examined(NamedTuple):
+    """For each way to use one heart: its `timing`, and its strains' errors and uncertainties in points."""
+
+    timings: dict[str, np.ndarray]
+    errors: dict[str, np.ndarray]
+    uncertainties: dict[str, np.ndarray]
+    miss_mm: float
+    was_moved: bool
 
 
 def reported(motion: Motion) -> np.ndarray:
@@ -150,16 +166,17 @@ def reported(motion: Motion) -> np.ndarray:
     return np.r_[motion.global_strain.min(), motion.segment_strain[motion.global_strain.argmin()]]
 
 
-def examine(heart: SimulatedHeart, seed: int) -> tuple[dict[str, np.ndarray], dict[str, tuple], float]:
-    """The `timing` and the `strain_errors` of each way to use one heart, and the fit's distance in mm."""
+def examine(heart: SimulatedHeart, seed: int) -> Examined:
     beat, truth, count = beat_frames(heart), heart.positions(heart.contour), len(heart.frames)
     ends = true_ends(heart)
     first, last = ends[1:3].round().astype(int)
     angles = np.random.default_rng([seed, 3]).uniform(0, 2 * np.pi, 3)
 
-    def fitted(frames: slice) -> tuple[Cine, Wall]:
+    def fitted(frames: slice, inwards: float = 0.0) -> tuple[Cine, Wall]:
         cine = Cine(heart.frames[frames], heart.spacing, rf=False)
         landmarks = truth[frames][0, [0, -1, 24]] + 2 * np.c_[np.cos(angles), np.sin(angles)]
+        towards = landmarks[:2].mean(axis=0) - landmarks
+        landmarks += inwards / heart.spacing[0] * towards / np.linalg.norm(towards, axis=1, keepdims=True)
         screen = Screen(as_bmode(cine.frames, rf=False), cine.sector)
         wall = choose_wall(cine, screen, 0, NodeOptions(landmarks=landmarks, view="a4c"))
         assert wall is not None
@@ -170,17 +187,18 @@ def examine(heart: SimulatedHeart, seed: int) -> tuple[dict[str, np.ndarray], di
 
     loop, wall = fitted(one_beat := slice(first, last + 1))
     looped, whole = measured(loop, wall), measured(*fitted(slice(None)))
-    exact = longitudinal_strain(heart.positions(wall.contour, first)[one_beat])
     even = wall.segments._replace(borders=np.linspace(0, 48, 7))
-    strains = {
-        "One beat, landmarks at end-diastole": reported(looped),
-        "2.2 beats, landmarks at any phase": reported(whole),
-        "The tracker alone: one beat, the true wall": reported(
-            measured(loop, Wall(truth[first], even, True))
-        ),
-        "The fit alone: one beat, the true motion": np.r_[
-            exact.overall.min(), exact.segments[exact.overall.argmin()]
-        ],
+    motions = {
+        USUAL[0]: looped,
+        USUAL[1]: whole,
+        "One beat, landmarks 9 mm towards the cavity": measured(*fitted(one_beat, 0.009)),
+        "The tracker alone: one beat, the true wall": measured(loop, Wall(truth[first], even, True)),
+    }
+    strains = {name: reported(motion) for name, motion in motions.items()}
+    exact = heart.positions(wall.contour, first)[one_beat]
+    strains["The fit alone: one beat, the true motion"] = peak_strains(exact)
+    stated = {
+        name: 100 * np.r_[each.global_uncertainty, each.segment_uncertainty] for name, each in motions.items()
     }
     timings = {
         "Simulated, 2.2 beats from any phase": timing(whole.end_diastoles, ends, beat, count),
@@ -189,9 +207,10 @@ def examine(heart: SimulatedHeart, seed: int) -> tuple[dict[str, np.ndarray], di
             looped.end_diastoles, np.array([0, last - first]), beat, count
         ),
     }
-    errors = {name: strain_errors(found, truth[one_beat]) for name, found in strains.items()}
+    errors = {name: 100 * (found - peak_strains(truth[one_beat])) for name, found in strains.items()}
     distances = spatial.KDTree(resample_contour(truth[first], count=999)).query(wall.contour)[0]
-    return timings, errors, 1e3 * heart.spacing[0] * distances.mean()
+    miss_mm = 1e3 * heart.spacing[0] * distances.mean()
+    return Examined(timings, errors, stated, miss_mm, wall.moved_landmarks() is not None)
 
 
 def real() -> Iterator[list]:
@@ -221,18 +240,42 @@ def real_strain() -> Iterator[list]:
             yield [f"{name}, {part}", *(100 * np.r_[summary[part.replace(" ", "_")], doubt])]
 
 
-def report_strain(title: str, strains: Sequence[dict[str, tuple]]) -> None:
+def report_strain(title: str, strains: Sequence[dict[str, np.ndarray]]) -> None:
     """`strains` are of the first few `SEEDS`."""
     rows, difficulties = [], np.array(SEEDS[: len(strains)]) % 3
     for name in strains[0]:
-        overall, segments, untracked = np.transpose([each[name] for each in strains])
+        errors = np.array([each[name] for each in strains])
+        overall, segments, untracked = errors[:, 0], abs(errors[:, 1:]), np.isnan(errors[:, 1:])
         sizes = np.abs(overall)
         worst = [np.nanmax(sizes[difficulties == index]) for index in range(3)]
         means = np.nanmean(sizes), np.nanmean(overall)
         rows.append([name, *means, (sizes > 2.5).sum(), *worst, np.nanmean(segments), untracked.sum()])
     header = ["", "Global, mean", "Bias", "Hearts over 2.5"]
-    header += [*(f"Worst at difficulty {each}" for each in DIFFICULTIES), "Segments, mean", "Not tracked"]
+    header += [*(f"Worst at difficulty {each}" for each in DIFFICULTIES), "Segments, mean", "No strain"]
     report(f"Errors of strain in points, on {len(strains)} {title}", header, rows)
+
+
+def coverage(title: str, hearts: Sequence[Examined]) -> Iterator[list]:
+    """How often the error of a reported strain lies within one, two and three of its uncertainties."""
+    errors = np.array([each.errors[name] for each in hearts for name in USUAL])
+    stated = np.array([each.uncertainties[name] for each in hearts for name in USUAL])
+    for label, part in ("global", np.s_[:, :1]), ("segments", np.s_[:, 1:]):
+        sizes, given = abs(errors[part]), np.isfinite(errors[part])
+        within = (f"{np.mean(sizes[given] < times * stated[part][given]):.0%}" for times in (1, 2, 3))
+        yield [f"{title}, {label}", given.sum(), np.median(stated[part][given]), *within]
+
+
+def report_walls(kinds: dict[str, list[Examined]]) -> None:
+    for title, hearts in kinds.items():
+        report_strain(title, [each.errors for each in hearts])
+    rows = [row for title, hearts in kinds.items() for row in coverage(title, hearts)]
+    report("Stated uncertainties", ["", "Strains", "Median, in points", "Within 1", "2", "3"], rows)
+    rows = []
+    for title, hearts in kinds.items():
+        misses = [each.miss_mm for each in hearts]
+        rows.append([title, np.mean(misses), np.max(misses), sum(each.was_moved for each in hearts)])
+    header = ["", "Mean", "Worst heart", "Hearts with a landmark moved"]
+    report("The fitted wall's distance from the true one, in mm", header, rows)
 
 
 def main() -> None:
@@ -245,18 +288,14 @@ def main() -> None:
         for change, seeds in [(None, SEEDS), (with_contrast, SEEDS[:15])]
     )
     rows = [
-        [label + name, *sum(each[0][name] for each in hearts)]
+        [label + name, *sum(each.timings[name] for each in hearts)]
         for label, hearts in [("", plain), ("With contrast: ", bright)]
-        for name in hearts[0][0]
+        for name in hearts[0].timings
     ]
     rows += [*other_views(cache), *real()]
     report("End-diastoles", ["", "True", "Found within a tenth of a beat", "False"], rows)
-    kinds = {"simulated hearts": plain, "simulated hearts with contrast": bright}
-    for title, hearts in kinds.items():
-        report_strain(title, [each[1] for each in hearts])
-    misses = {title: [each[2] for each in hearts] for title, hearts in kinds.items()}
-    rows = [[title, np.mean(each), np.max(each)] for title, each in misses.items()]
-    report("The fitted wall's distance from the true one, in mm", ["", "Mean", "Worst heart"], rows)
+    cluttered = [examine(hazy(seed), seed) for seed in SEEDS[:12]]
+    report_walls({"simulated hearts": plain, "hearts with contrast": bright, "hazy hearts": cluttered})
 
 
 if __name__ == "__main__":

@@ -19,9 +19,11 @@ from tests.tracking.ventricles import APEX, arch, beating, scales
 from usjax.cli import main
 from usjax.plots.overlays import MARGINS
 from usjax.plots.tracks import SEGMENT_COLOURS
+from usjax.tracking.segments import numbered_segments
 from usjax.tracking.shortlist import Shortlist
 from usjax.workflows.cines import excerpt
 from usjax.workflows.tracking import measure_motion
+from usjax.workflows.walls import Wall
 
 LANDMARKS = "118,57 118,119 28,88"
 
@@ -65,6 +67,7 @@ def test_landmarks_give_the_strain_of_each_beat_without_drift(capsys):
     printed = capsys.readouterr().out
     assert f"{float(mean['global_longitudinal']):.1%} ± {float(sd['global_longitudinal']):.1%}" in printed
     assert "End-diastolic frames: 5, 17, 29" in printed and "basal anterior" in printed
+    assert "moved" not in printed.split()
 
     with av.open("out/overlay.mp4") as movie:
         shown = next(movie.decode(video=0)).to_ndarray(format="rgb24")
@@ -80,6 +83,16 @@ def test_chosen_frames_of_a_real_cine_have_the_end_diastoles_of_the_file(sample_
     file = sample_data / "cines/apical_long_axis.mp4"
     done = usjax.workflows.track(file, "out", reading=reading, points=points)
     assert done.motion.end_diastoles.tolist() == expected
+
+
+def test_a_landmark_in_a_real_cavity_gives_the_strain_of_the_wall(sample_data, capsys):
+    """The second lies 13 mm from the lateral wall. Model-labelled landmarks on it give −15 to −18%."""
+    Path("nodes.csv").write_text("row,column\n200,300\n")
+    file = sample_data / "cines/color3d_jpeg_baseline.dcm"
+    track(f"{file} --frames 20:49 --landmarks 262,303 255,400 125,340")
+    assert "in the cavity were moved out to the wall, giving 262,303 253,427" in capsys.readouterr().out
+    with h5py.File("out/tracks.h5") as stored:
+        assert -0.2 < np.nanmin(stored["beat_global_strain"]) < -0.15
 
 
 def test_the_choice_of_frames_moves_no_end_diastole_of_a_long_file(monkeypatch):
@@ -108,7 +121,8 @@ def test_a_segment_in_noise_is_marked_and_given_no_strain(capsys):
     write_dicom("a.dcm", frames)
     np.savetxt("wall.csv", arch()[::10], delimiter=",", header="row,column", comments="")
     track("a.dcm --contour wall.csv --view a2c")
-    assert "basal anterior       not tracked" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "basal anterior       not tracked" in printed and "Not tracked, so left out of the" in printed
     beat = next(csv.DictReader(Path("out/beats.csv").read_text().splitlines()))
     assert beat["basal_anterior"] == "" and float(beat["mid_inferior"]) == pytest.approx(-0.15, abs=0.015)
     others = [float(value) for name, value in beat.items() if name.endswith("erior") and value]
@@ -140,20 +154,35 @@ def test_a_segment_that_slips_at_the_walls_end_is_left_out_of_the_global_strain(
     track_with_a_slip(monkeypatch, [10, 0, 0])
     with h5py.File("out/tracks.h5") as file:
         assert file["segment_lost"][:].tolist() == [True] + 5 * [False]
-        assert file["global_uncertainty"][()] < 0.001
+        assert file["global_uncertainty"][()] == pytest.approx(np.hypot(0.005, 0.0045), abs=7e-5)
 
 
 def test_segments_that_tracking_backwards_contradicts_get_no_strain(monkeypatch, capsys):
     track_with_a_slip(monkeypatch, [0, 10, 0])  # By 1.5 of a segment's 8 points.
     printed = capsys.readouterr().out
     assert "The wall runs from 118,57 to 118,119" in printed
-    assert "Too uncertain alone, but counted in the global strain: segment" in printed
-    assert printed.count("not tracked") == 2 and "left out" not in printed and "strain: -15.0%" in printed
+    assert "Too uncertain, but counted in the global strain: segment 1, segment 2" in printed
+    assert printed.count("too uncertain") == 2 and "not tracked" not in printed.lower()
+    assert "left out" not in printed and "strain: -15.0%" in printed
     with h5py.File("out/tracks.h5") as file:
-        expected = np.array([1, 1, 0, 0, 0, 0]) * 0.85 * 1.5 / 8 / 2**0.5
+        expected = np.hypot(np.array([1, 1, 0, 0, 0, 0]) * 0.85 * 1.5 / 8 / 2**0.5, 0.021)
         np.testing.assert_allclose(file["segment_uncertainty"], expected, atol=0.002)
         assert np.isnan(file["beat_segment_strain"][4]).tolist() == 2 * [True] + 4 * [False]
-        assert file["global_uncertainty"][()] < 0.001 and not file["segment_lost"][:].any()
+        assert file["global_uncertainty"][()] == pytest.approx(0.005, abs=1e-4)
+        assert not file["segment_lost"][:].any()
+
+
+def test_the_uncertainty_covers_the_error_in_a_simulated_heart():
+    """Tracking forwards and backwards agrees far better than either does with the truth."""
+    heart = usjax.simulation.random_heart(1502, difficulty=1)
+    wall = Wall(heart.contour, numbered_segments(heart.contour, 6), is_ventricle=True)
+    cine, frames = usjax.Cine(heart.frames, heart.spacing, rf=False), np.arange(len(heart.frames))
+    motion = measure_motion(cine, frames, Shortlist.of(heart.contour[::12]), wall)
+    overall, segments = usjax.tracking.longitudinal_strain(heart.positions(heart.contour))
+    found = motion.beats()
+    errors = [found[f"segment_{n + 1}"][0] - true for n, true in enumerate(segments[overall.argmin()])]
+    assert abs(found["global_longitudinal"][0] - overall.min()) < 2 * motion.global_uncertainty < 0.02
+    assert 0.2 < np.sqrt(np.nanmean((errors / motion.segment_uncertainty) ** 2)) < 1.5
 
 
 @pytest.mark.parametrize("noise", [2, 40], ids=["still tissue", "noise"])
@@ -176,7 +205,10 @@ def test_the_reference_frame_has_the_cines_pixels_and_no_writing():
     usjax.workflows.track("a.dcm", "out", points=usjax.workflows.NodeOptions(count=5))
     top, right, bottom, left = MARGINS
     whole = np.asarray(Image.open("out/reference.png").convert("L"))
-    shown, cine = whole[top:-bottom, left:-right], usjax.load_cine("a.dcm")
+    enlarged, cine = whole[top:-bottom, left:-right], usjax.load_cine("a.dcm")
+    shown = enlarged[:: (zoom := len(enlarged) // frames.shape[1]), ::zoom]
+    assert max(frames.shape[1:]) < 480 <= max(enlarged.shape)
+    np.testing.assert_array_equal(enlarged, np.kron(shown, np.ones((zoom, zoom))))
     assert shown.shape == frames.shape[1:] and not shown[written].any()
 
     def correlation(frame, shift=(0, 0)):
@@ -276,6 +308,13 @@ def test_giving_up_the_window_writes_nothing(last, user, capfd, tmp_path):
 def test_a_wall_that_cannot_be_had_gets_one_line(arguments, message, capfd, tmp_path):
     pyplot.switch_backend("agg")
     assert message in refusal(arguments, capfd, tmp_path)
+
+
+def test_frames_past_the_end_are_cut_with_a_word(capfd):
+    track("short.dcm --frames 1:50")
+    printed = capfd.readouterr()
+    assert printed.err == "usjax: warning: the file has only 3 frames, so 1:50 selects 2\n"
+    assert "through 2 frames" in printed.out
 
 
 def test_block_matching_does_not_change_which_frames_are_end_diastole(monkeypatch):

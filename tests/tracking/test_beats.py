@@ -15,7 +15,7 @@ from usjax.tracking.beats import end_diastoles_of_part, lattice, turns_back
 from usjax.tracking.filling import Filling, Stretch, peaks
 from usjax.tracking.segments import standard_segments
 from usjax.tracking.strain import LongitudinalStrain, strain_between
-from usjax.tracking.verdicts import uncertainty
+from usjax.tracking.verdicts import scatter
 from usjax.tracking.walls import FEWEST_FOR_SHAPE, crosses_its_valve, opens_at_its_apex, opens_at_its_side
 
 ROWS, COLUMNS = np.indices(SHAPE)
@@ -183,6 +183,18 @@ def test_the_fitted_wall_follows_the_image_between_the_landmarks(left, right, le
     )
 
 
+@pytest.mark.parametrize("levels", [(1, 0.3), (0.3, 1)], ids=["dark cavity", "bright cavity"])
+@pytest.mark.parametrize("inwards", [(0, 14, 0), (0, 0, 10), (10, 10, 10)], ids=str)
+def test_landmarks_in_the_cavity_are_moved_out_to_the_wall(inwards, levels):
+    """The wall is 14 px thick."""
+    true = arch()[[0, 200, 100]]
+    given = true + np.array(inwards)[:, None] * [[0, 1], [0, -1], [1, 0]]
+    fitted = fit_wall(picture(arch(), *levels), given)
+    assert spatial.KDTree(arch()).query(fitted)[0].max() < 4
+    stay = np.equal(inwards, 0)
+    np.testing.assert_allclose(fitted[[0, 48, 24]][stay], true[stay], atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("landmarks", "message"),
     [
@@ -232,7 +244,7 @@ def test_a_segment_that_differs_between_beats_is_uncertain_unless_the_whole_wall
         return LongitudinalStrain(np.array([0, overall]), np.array([[0, 0], segments]))
 
     beats = [beat(-0.1, -0.1, -0.05), beat(-0.2, -0.2, -0.25)]
-    np.testing.assert_allclose(uncertainty(beats, beats), [0, 0, 0.05], atol=1e-12)
+    np.testing.assert_allclose(scatter(beats, beats), [0, 0, 0.05], atol=1e-12)
 
 
 def has_misplaced_ends(points, still=APEX):

@@ -36,6 +36,9 @@ def track(
         print(
             "To use this wall again: --landmarks", *(f"{row:g},{column:g}" for row, column in done.landmarks)
         )
+    if done.moved_landmarks is not None:
+        moved = " ".join(f"{row:.0f},{column:.0f}" for row, column in done.moved_landmarks)
+        print(f"Landmarks in the cavity were moved out to the wall, giving {moved}: check reference.png")
     if repeats := motion.repeated.sum():
         print(f"{repeats} of the {frames} frames repeat the one before, and velocities leave them out")
     print("End-diastolic frames:", ", ".join(map(str, motion.end_diastoles)) or "none")
@@ -73,18 +76,17 @@ def _report_strain(motion: "Motion") -> None:
     if not motion.on_moving_tissue:
         print("The contour does not lie on moving tissue, as it stands still: check it in reference.png")
     print(f"Confidence in the wall: {motion.wall_confidence:.2f}")
-    names = np.array(motion.segment_names)
-    if len(lost := names[motion.segment_lost]):
-        print(f"Lost, and left out of the global strain: {', '.join(lost)}")
+    reasons = motion.without_strain()
+    for reason, fate in ("not tracked", "so left out of"), ("too uncertain", "but counted in"):
+        if names := [name for name in reasons if reasons[name] == reason]:
+            print(f"{reason.capitalize()}, {fate} the global strain: {', '.join(names)}")
     points = 100 * (motion.global_uncertainty or 0)
-    doubt = f"Uncertainty of the global strain: {points:.1f} points, from tracking forwards and backwards"
+    doubt = f"Standard uncertainty of the global strain: {points:.1f} points"
     if len(motion.end_diastoles) < 2:
         peak = abs(strain).argmax()
         print(f"Peak global longitudinal strain: {strain[peak]:.1%}, in frame {motion.frames[peak]}")
         print(f"No whole beat was found, so that is from frame {motion.frames[0]}, and drift is not removed")
         print(doubt)
-        if untracked := motion.untracked():
-            print(f"Not tracked: {', '.join(untracked)}")
         return
     peaks, summary = motion.beats()["global_longitudinal"], motion.over_beats()
 
@@ -100,10 +102,8 @@ def _report_strain(motion: "Motion") -> None:
         print("Beat by beat:", ", ".join(f"{peak:.1%}" for peak in peaks))
     print(doubt)
     print(f"{'Segment':<23}{'At end-systole':<16}Confidence  Uncertainty")
-    for name, confidence, deviation in zip(names, confidences, deviations, strict=True):
-        value = "not tracked" if name in motion.untracked() else stated(name)
+    for name, confidence, deviation in zip(motion.segment_names or (), confidences, deviations, strict=True):
+        value = reasons.get(name) or stated(name)
         # Rounding up could show the confidence of a tracked segment beside one that fell short.
         line = f"  {name:<21}{value:<16}{np.floor(100 * confidence) / 100:<12.2f}"
         print(line.rstrip() if np.isnan(deviation) else f"{line}{100 * deviation:.1f} points")
-    if uncertain := [name for name in motion.untracked() if name not in lost]:
-        print(f"Too uncertain alone, but counted in the global strain: {', '.join(uncertain)}")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,6 +24,8 @@ from usjax.tracking.still_detail import Evening
 
 OVERLAY_PIXELS = 720
 """Along the longer side, at least."""
+REFERENCE_PIXELS = 480
+"""The reference frame is enlarged if its longer side has under this many."""
 TRAIL_FRAMES = 5
 COLOURS = LinearSegmentedColormap.from_list(
     "confidence", [(0, "red"), (0.4, "red"), (0.7, "yellow"), (1, "lime")]
@@ -66,19 +69,22 @@ class Screen:
 
 
 def save_reference(path: PathLike, screen: Screen, motion: Motion) -> None:
-    """Write the first frame and any wall, with axes. A pixel of the picture is a pixel of the cine."""
+    """Write the first frame and any wall, with axes. Each pixel of the cine is a whole number of pixels."""
     (rows, columns), (top, right, bottom, left) = screen.showable.shape, MARGINS
-    width, height, dpi = left + columns + right, top + rows + bottom, 128  # A power of two divides exactly.
+    zoom = math.ceil(REFERENCE_PIXELS / max(rows, columns))
+    picture = screen.reference().repeat(zoom, axis=0).repeat(zoom, axis=1)
+    tall, wide = picture.shape
+    width, height, dpi = left + wide + right, top + tall + bottom, 128  # A power of two divides exactly.
     figure = Figure((width / dpi, height / dpi), dpi=dpi)
-    axes = figure.add_axes((left / width, bottom / height, columns / width, rows / height), facecolor="none")
-    figure.figimage(np.dstack(3 * [screen.reference()]), left, bottom, origin="upper", zorder=-1)
+    axes = figure.add_axes((left / width, bottom / height, wide / width, tall / height), facecolor="none")
+    figure.figimage(np.dstack(3 * [picture]), left, bottom, origin="upper", zorder=-1)
     for index, piece in enumerate([] if motion.contour is None else _pieces(motion.contour[0], motion)):
         axes.plot(*piece.T[::-1], color=segment_colour(index), linewidth=0.8)
     axes.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
     axes.set_title(f"Frame {motion.frames[0]}", fontsize=8)
     for axis, label, length in (axes.xaxis, "Column", columns), (axes.yaxis, "Row", rows):
         axis.set_label_text(label, fontsize=7)
-        axis.set_major_locator(MaxNLocator(max(length // 40, 3), steps=[1, 2, 5, 10], integer=True))
+        axis.set_major_locator(MaxNLocator(max(zoom * length // 40, 3), steps=[1, 2, 5, 10], integer=True))
         axis.set_minor_locator(AutoMinorLocator(5))
     axes.tick_params(labelsize=6, pad=2)
     axes.spines[:].set_visible(False)  # They would cover the outermost pixels.
@@ -121,7 +127,7 @@ def _draw_wall(
     font: ImageFont.FreeTypeFont | ImageFont.ImageFont,
     scale: float,
 ) -> None:
-    """Each segment in its colour, with its name or number beside it, or in grey if it was not tracked.
+    """Each segment in its colour, with its name or number beside it, or in grey if it has no strain.
 
     `wall` is in `(x, y)`.
     """

@@ -17,10 +17,9 @@ def segment_colour(index: int) -> str:
 
 
 def segment_style(motion: Motion, index: int, name: str) -> tuple[str, str]:
-    """A segment's colour and label, which mark it if it was not tracked."""
-    return (
-        ("darkgrey", f"{name}: not tracked") if name in motion.untracked() else (segment_colour(index), name)
-    )
+    """A segment's colour and label, which mark it if it is given no strain."""
+    reason = motion.without_strain().get(name)
+    return ("darkgrey", f"{name}: {reason}") if reason else (segment_colour(index), name)
 
 
 def save_curves(path: PathLike, motion: Motion) -> None:

@@ -1,13 +1,13 @@
 """From three landmarks in an apical view to the contour along the middle of the ventricle's wall."""
 
 import itertools
-from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
 from usjax._core.arguments import ArrayInput, static_array
+from usjax.tracking.cavity import Brightness, moves_out_of_cavity
 from usjax.tracking.checks import checked_frames, checked_mask, checked_points
 from usjax.tracking.strain import pixel_sizes, resample_contour
 
@@ -27,6 +27,7 @@ _DEPTHS = np.linspace(0, 1, 32) ** 1.6  # From the apex. The points are then abo
 _BULLET = np.sqrt(1 - np.maximum(1 - _DEPTHS / 0.55, 0) ** 2)
 _STIFFNESS = 2.0  # The contrast that an arch must gain, for each square of its departure from the usual.
 _WAIST = 10.0  # How much more a hollow side costs than a bulging one.
+_GAIN = 0.01  # The contrast that the wall must gain for a landmark to be moved.
 
 
 def fit_wall(
@@ -38,9 +39,9 @@ def fit_wall(
 ) -> Float[np.ndarray, "point 2"]:
     """49 points along the wall of a ventricle, from the valve's left end through the apex to its right end.
 
-    The contour passes through the landmarks, and point 24 is the apex. Each side is the smooth arch that best
-    has wall along it and cavity within, whether the cavity is dark or, with a contrast agent, bright. Where
-    the image shows no wall, it keeps a usual shape.
+    Points 0, 48 and 24 are the landmarks, except that one in the cavity is moved out to the middle of the
+    wall. Each side is the smooth arch that best has wall along it and cavity within, whether the cavity is
+    dark or, with a contrast agent, bright. Where the image shows no wall, it keeps a usual shape.
 
     Args:
         frame: `(row, column)` grey levels of an apical view, at any rotation.
@@ -55,17 +56,21 @@ def fit_wall(
         )
     frame, sizes = np.asarray(checked_frames(frame[None], 2)[0], np.float32), pixel_sizes(spacing)
     sizes, seen = sizes / sizes.min(), checked_mask("sector", sector, frame.shape)
-    *ends, apex = _ordered(np.asarray(checked_points("landmarks", landmarks, frame.shape), float) * sizes)
-    middle = np.mean(ends, axis=0)
-    length = np.linalg.norm(apex - middle)
+    given = _ordered(np.asarray(checked_points("landmarks", landmarks, frame.shape), float) * sizes)
+    length = np.linalg.norm(given[2] - given[:2].mean(axis=0))
     levels = _smoothed(frame, np.ones(frame.shape, bool) if seen is None else seen, _SPECKLE * length / sizes)
 
     def brightness(points: np.ndarray) -> np.ndarray:
         return ndimage.map_coordinates(levels, np.moveaxis(points / sizes, -1, 0), order=1, cval=np.nan)
 
-    fits = [_fit_side(brightness, apex, middle, end) for end in ends]
-    kind = np.argmax(fits[0][1] + fits[1][1])
-    sides = [resample_contour(arches[kind] / sizes, sizes, SIDE_POINTS) for arches, _ in fits]
+    # A wall in shadow looks like cavity too, so a landmark moves only if the whole wall then fits better.
+    moves = moves_out_of_cavity(brightness, given)
+    choices = np.array(list(itertools.product(*(range(1 + move.any()) for move in moves))))
+    arches, scores = zip(
+        *(_fit_sides(brightness, given + each[:, None] * moves) for each in choices), strict=True
+    )
+    best = arches[np.argmax(scores - _GAIN * choices.sum(axis=1))]
+    sides = [resample_contour(arch / sizes, sizes, SIDE_POINTS) for arch in best]
     return np.clip(np.concatenate([sides[0][:0:-1], sides[1]]), 0, np.array(frame.shape) - 1)
 
 
@@ -94,8 +99,20 @@ def _smoothed(frame: np.ndarray, seen: np.ndarray, widths: np.ndarray) -> Float[
     return total / np.where(cover > 0.2, cover, np.nan)
 
 
+def _fit_sides(
+    brightness: Brightness, landmarks: Float[np.ndarray, "3 2"]
+) -> tuple[Float[np.ndarray, "2 point 2"], float]:
+    """The best arch from the apex to each end of the valve, and their score. Both are of one kind of wall."""
+    *ends, apex = landmarks
+    arches, scores = zip(
+        *(_fit_side(brightness, apex, np.mean(ends, axis=0), end) for end in ends), strict=True
+    )
+    totals = np.sum(scores, axis=0)
+    return np.array(arches)[:, totals.argmax()], totals.max()
+
+
 def _fit_side(
-    brightness: Callable[[np.ndarray], np.ndarray], apex: np.ndarray, middle: np.ndarray, end: np.ndarray
+    brightness: Brightness, apex: np.ndarray, middle: np.ndarray, end: np.ndarray
 ) -> tuple[Float[np.ndarray, "kind point 2"], Float[np.ndarray, " kind"]]:
     """The best arch from the apex to one `end` of the valve, and its score, for each kind of wall.
 
@@ -125,7 +142,7 @@ def _fit_side(
 
 
 def _contrast(
-    brightness: Callable[[np.ndarray], np.ndarray],
+    brightness: Brightness,
     places: Float[np.ndarray, "width point 2"],
     outwards: Float[np.ndarray, "point 2"],
 ) -> Float[np.ndarray, "kind width point"]:

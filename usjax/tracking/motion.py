@@ -32,8 +32,8 @@ class Motion:
         beat_contour, beat_global_strain, beat_segment_strain: The same from each beat's own end-diastole,
             with drift removed. They are NaN outside whole beats.
         beat_drift: The global strain that was left at the end of each beat, before drift was removed.
-        global_uncertainty, segment_uncertainty: Of the peak strains, as standard deviations: from how far
-            tracking forwards and backwards in time disagree, and for a segment how far the beats do.
+        global_uncertainty, segment_uncertainty: Of the peak strains, as standard deviations. They add the
+            cine's own scatter, between beats and directions of time, to errors found in simulated hearts.
         wall_confidence: The mean over its points at peak strain, and over the beats.
         segment_confidence: The same, or if lower the chance that its strain is within 7 points.
         segment_lost: Whether it is left out of the global strain.
@@ -134,11 +134,19 @@ class Motion:
             on_moving_tissue=bool(verdict.counted.any()) and not is_still,
         )
 
-    def untracked(self) -> tuple[str, ...]:
-        """The names of the segments that are given no strain."""
-        if self.segment_names is None or self.segment_strain is None:
-            return ()
-        return tuple(itertools.compress(self.segment_names, np.isnan(self.segment_strain[0])))
+    def without_strain(self) -> dict[str, str]:
+        """The segments that are given no strain, each with its reason.
+
+        One that is `"not tracked"` is left out of the global strain. One that is `"too uncertain"` counts.
+        """
+        if self.segment_names is None or self.segment_strain is None or self.segment_lost is None:
+            return {}
+        segments = zip(self.segment_names, self.segment_strain[0], self.segment_lost, strict=True)
+        return {
+            name: "not tracked" if is_lost else "too uncertain"
+            for name, strain, is_lost in segments
+            if np.isnan(strain)
+        }
 
     @property
     def units(self) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Whether a tracked wall, and each of its segments, can be given a strain."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,13 @@ ON_TISSUE = 0.25
 """The least confidence of a wall that is given a strain."""
 TOLERANCE = 0.07
 """How near the truth a segment's strain must be: about the gap between a normal and a weak segment."""
+UNSEEN_GLOBAL, UNSEEN_SEGMENT = 0.005, 0.021
+"""The RMS errors of strain that all beats and both directions share, as from clutter or the wall's place.
+
+A cine cannot show them, so they were fitted to the errors in simulated hearts, as was `PER_LOST_SIXTH`.
+"""
+PER_LOST_SIXTH = 0.0045
+"""The RMS error of the global strain for each sixth of the wall that it leaves out."""
 _STILL = 0.12  # Of the motion of the tissue that moves most.
 
 
@@ -32,7 +40,7 @@ class Verdict(NamedTuple):
     def strain(
         self, positions: Values, aspect: float, borders: Float[np.ndarray, " border"]
     ) -> LongitudinalStrain:
-        """The strain that may be reported: NaN for each segment that was not tracked."""
+        """The strain that may be reported: NaN for each segment of too low a confidence."""
         # Points that slip along the wall spoil the segments on either side, but not their sum.
         overall, parts = strain_between(positions, (aspect, 1), borders, self.counted)
         return LongitudinalStrain(overall, np.where(self.segment_confidence >= TRACKED, parts, np.nan))
@@ -54,19 +62,22 @@ def judge_wall(
         ways = [[without_drift(each) for each in way] for way in ways]
 
     def deviations_of(counted: Bool[np.ndarray, " segment"]) -> Float[np.ndarray, " global_and_segment"]:
-        return uncertainty(
+        return scatter(
             *([strain_between(each, (aspect, 1), borders, counted) for each in way] for way in ways)
         )
 
     deviations = deviations_of(counted)
-    of_segments = np.fmin(of_segments, chance_within_tolerance(deviations[1:]))
+    segment_uncertainty = np.hypot(deviations[1:], UNSEEN_SEGMENT)
+    of_segments = np.fmin(of_segments, chance_within_tolerance(segment_uncertainty))
     # A slip at one of the wall's two ends has no neighbour to cancel it, and spoils the whole length.
     for end in (0, len(counted) - 1):
         others = counted & (np.arange(len(counted)) != end)
         is_suspect = of_segments[end] < TRACKED and others.any()
         if is_suspect and (without := deviations_of(others)[0]) < deviations[0]:
             counted, deviations[0] = others, without
-    return Verdict(confidence, of_segments, float(deviations[0]), deviations[1:], counted)
+    lost = 6 * np.mean(~counted)  # In sixths of the wall, as the standard segments are.
+    global_uncertainty = math.hypot(deviations[0], UNSEEN_GLOBAL, PER_LOST_SIXTH * lost)
+    return Verdict(confidence, of_segments, global_uncertainty, segment_uncertainty, counted)
 
 
 def confidence_at_peak(
@@ -85,10 +96,10 @@ def confidence_at_peak(
     return float(points.mean()), np.minimum(along.mean(axis=0), along[[0, -1]].mean(axis=0))
 
 
-def uncertainty(
+def scatter(
     forwards: Sequence[LongitudinalStrain], backwards: Sequence[LongitudinalStrain]
 ) -> Float[np.ndarray, " global_and_segment"]:
-    """The standard uncertainty of the peak strains, from the cine alone: it owes nothing to simulation.
+    """The part of the peak strains' standard uncertainty that the cine itself shows.
 
     Each beat has been tracked in both directions of time, which gives two measurements of one strain. A
     segment adds the standard error of its departure from the global strain, which beats should share.

@@ -49,12 +49,14 @@ class Tracked:
             are the columns of `beats.csv`, and its `over_beats()` their means and standard deviations.
         landmarks: Those that were given or clicked, as `(row, column)` pixels.
         hidden: The share of the sector that the pictures hide, at its rim and wherever there may be text.
+        moved_landmarks: If any lay in the cavity and was moved out to the wall, the three that were used.
     """
 
     files: list[Location]
     motion: Motion = dataclasses.field(repr=False)
     landmarks: Float[np.ndarray, "3 2"] | None = None
     hidden: float = 0.0
+    moved_landmarks: Float[np.ndarray, "3 2"] | None = None
 
 
 def track(
@@ -106,7 +108,8 @@ def track(
             overlays.save_overlay(drafts[4], screen, motion, fps=playback_rate(cine.times))
             tables.save_beats_table(drafts[5], motion)
             overlays.save_reference(drafts[6], screen, motion)
-    return Tracked(files, motion, landmarks, float(1 - cine.showable[cine.sector].mean()))
+    hidden = float(1 - cine.showable[cine.sector].mean())
+    return Tracked(files, motion, landmarks, hidden, None if wall is None else wall.moved_landmarks())
 
 
 def measure_motion(

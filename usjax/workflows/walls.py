@@ -36,6 +36,14 @@ class Wall(NamedTuple):
     landmarks: Float[np.ndarray, "3 2"] | None = None
     is_sketch: bool = False
 
+    def moved_landmarks(self) -> Float[np.ndarray, "3 2"] | None:
+        """The valve's ends and the apex of the fitted wall, if any is not one of the `landmarks`."""
+        if self.landmarks is None:
+            return None
+        placed = self.contour[[0, -1, SIDE_POINTS - 1]]
+        gaps = np.linalg.norm(placed[:, None] - self.landmarks, axis=-1).min(axis=1)
+        return placed if gaps.max() > 0.5 else None
+
 
 def choose_wall(cine: Cine, screen: Screen, first: int, options: NodeOptions) -> Wall | None:
     """The wall that the options give, if any. `first` is the file's index of the first frame."""
