@@ -89,7 +89,7 @@ def show(
 ) -> None:
     """Draw a contact sheet of a dataset of RF pairs.
 
-    It also prints their number and echogenicity.
+    It also prints the number of pairs and their echogenicity.
     """
     found = workflows.show_dataset(name, data_dir=data_dir, out=out, count=count)
     say(f"{found.dataset.folder}: {_contents(found.dataset)}")

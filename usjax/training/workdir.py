@@ -255,7 +255,8 @@ def _keep_unaccounted_progress(path: Location, on_note: Callable[[str], object])
         for name, draft in zip(names, drafts, strict=True):
             shutil.copyfile(local_copy(path / name), draft)
     on_note(
-        f"Steps {saved + 1} to {logged} have no checkpoint, and will be repeated. {kept} keeps their results"
+        f"Steps {saved + 1} to {logged} have no checkpoint, and will be repeated. "
+        f"Their model and log are copied to {kept}"
     )
 
 

@@ -59,7 +59,10 @@ def put_in_place(new: Stored, configs: Sequence[Location], note: Callable[[str],
             if not Stored.at(kept := _kept_folder(old)):
                 discard(kept)
                 move(folder, kept)
-            note(f"The dataset that was stored differs, so {kept} keeps it for its runs. Delete it when done")
+            note(
+                f"The rebuilt dataset differs from the stored one, which is moved to {kept} for the runs "
+                "that trained on it. Delete that folder when you no longer need them"
+            )
         discard(folder)
     move(new.folder, configs[0] / version)
 

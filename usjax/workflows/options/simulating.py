@@ -15,7 +15,8 @@ PhantomKind = Annotated[
 PhysicsKind = Annotated[
     Literal["ideal", "waves", "random"],
     Help(
-        "ideal is the transpose of beamforming. waves adds geometric spreading and the array's edge waves. "
+        "ideal has no spreading or attenuation: it is the transpose of beamforming. "
+        "waves adds geometric spreading and the array's edge waves. "
         "random also adds aberration, reverberation and noise."
     ),
 ]
