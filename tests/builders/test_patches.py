@@ -15,6 +15,7 @@ from tfds_builders.echo_patches_sources import Cines, Simulated
 from usjax.io.cines.subjects import cines_by_subject
 from usjax.io.patches import load_patches
 from usjax.pairs import patches as labels
+from usjax.training.lettering.inscriptions import Ink, Inscription
 
 
 def texture(rng, shape):
@@ -88,7 +89,7 @@ def test_a_table_labels_the_windows_that_it_names(cines, tmp_path):
     (cines / "labels.csv").write_text("\n".join(["cine,frame,row,column,size,label", *rows]))
     data = store.build("echo_patches/cines", tmp_path / "data", source=cines)
     (folder,) = Cines(source=str(cines)).subjects()["train"][0]
-    first, second = (ndimage.median_filter(Image.open(folder / f"{index}.png"), 3) for index in (1, 2))
+    first, second = usjax.load_cine(folder).blanked()[1:3]
     example = data.splits["train"][0]
     np.testing.assert_array_equal(example["target"], first[34:46, 24:36])
     np.testing.assert_array_equal(example["complementary"], second[28:52, 18:42])
@@ -127,6 +128,21 @@ def test_no_patch_holds_a_thin_stroke_even_where_text_is_missed(two_sizes, monke
     rows = [{"frame": 0, "row": 40, "column": 30, "size": 24, "label": 1}] * labelled
     examples = list(labels.from_cine(usjax.Cine(frames, rf=False), rows, rng, 20))
     assert 64 < max(each[key].max() for each in examples for key in ("target", "complementary")) < 128
+
+
+def test_no_patch_holds_a_faint_watermark_even_where_text_is_missed(monkeypatch):
+    rng, words = np.random.default_rng(0), Inscription("Jane Roe", "DejaVuSans", 30, (150, 100))
+    words.burn(frames := np.stack([texture(rng, (200, 300)) // 2 for _ in range(24)]), Ink(200, 0.2))
+    monkeypatch.setattr(usjax.Cine, "showable", np.ones((200, 300), bool))
+    rows = [{"frame": i, "row": 100, "column": 150, "size": 48, "label": 1} for i in range(23)]
+    examples = labels.from_cine(usjax.Cine(frames, rf=False), rows, rng, 0)
+    stored, window = np.mean([each["complementary"] for each in examples], axis=0), np.s_[52:148, 102:198]
+    cover, widened = (words.cover((200, 300), margin)[window] for margin in (0, 2))
+    before, after = (
+        each[cover > 0.9].mean() - each[(widened > 0.5) & (cover == 0)].mean()
+        for each in (frames.mean(axis=0)[window], stored)
+    )
+    assert before > 25 and abs(after) < 0.1 * before
 
 
 def test_a_subjects_cines_stay_together(cines):

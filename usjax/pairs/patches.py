@@ -14,7 +14,7 @@ from usjax._core.units import Values
 from usjax.io.cines.cine import Cine
 from usjax.simulation import SimulatedHeart
 from usjax.tracking.blocks import match_blocks
-from usjax.tracking.privacy import Blanking
+from usjax.tracking.privacy import blank_annotations
 from usjax.tracking.radiofrequency import is_radiofrequency
 from usjax.tracking.trackability import cut_windows, distinct_frames, eight_bit
 
@@ -29,7 +29,7 @@ CONSISTENCY = (
     f"a rule: how far block matching ends from its start, {STEPS} steps on and back; {_LIMITS}; "
     f"a window that never moves over {TRACKABLE_PX:g} px is left out"
 )
-BLANKING = "black outside the showable pixels, and a 3×3 median"
+BLANKING = "black outside the showable pixels, a 3×3 median, and faint stationary detail evened out"
 
 Example = dict[str, np.ndarray | int]
 
@@ -47,9 +47,8 @@ def from_cine(cine: Cine, rows: Sequence[Record], rng: np.random.Generator, coun
     cine.check_moving()
     # Names are burned in around the sector and over it, and a window may reach them.
     frames = eight_bit(cine.frames) * cine.showable
-    # Still detail is not evened out: it is the clutter that the network must learn to see.
-    blanked = np.stack(list(map(Blanking(cine.showable).blank, frames)))
-    if not rows:  # A label says how the tracker fares, and that sees the frames with no median.
+    blanked = blank_annotations(frames, showable=cine.showable, rf=False)
+    if not rows:  # A label says how the tracker fares, and that sees the frames unfiltered.
         yield from by_consistency(frames, cine.trackable & cine.showable, rng, count, stored=blanked)
     yield from (_labelled(blanked, cine.showable, row) for row in rows)
 
