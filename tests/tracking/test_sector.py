@@ -150,10 +150,15 @@ def test_fine_sharp_speckle_with_no_text_is_shown(speed, count):
     assert find_showable(clip(speed=speed)[:count])[eroded(FAN, 5)].mean() > 0.98
 
 
-def test_a_name_that_moves_across_a_doppler_jet_is_hidden(sample_data):
+@pytest.mark.parametrize("lossy", [False, True])
+def test_a_name_that_moves_across_a_doppler_jet_is_hidden(sample_data, lossy):
+    """After noise and compression, the network is sure of it in only one pair of frames."""
     frames = (2.5 * usjax.load_cine(sample_data / "cines/jpeg-ls-Palette.dcm").frames).clip(0, 255)
     words = Inscription("Vavoho Gehe", "DejaVuSansMono-BoldOblique", 17, (321, 159), speed=(0, -5))
     words.burn(frames := frames.astype(np.uint8), Ink(words.levels_behind(frames)))
+    if lossy:
+        noisy = (frames + np.random.default_rng(0).normal(16, 3, frames.shape)).clip(0, 255)
+        frames = compressed(noisy.astype(np.uint8), "libx264", 24)
     assert find_showable(frames)[words.cover(frames.shape[1:], frames=len(frames)) > 0.5].mean() < 0.05
 
 

@@ -16,7 +16,7 @@ compile them. `usjax.training.lettering` trains them.
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from jaxtyping import Float, Int8
@@ -91,35 +91,47 @@ def find_lettering(logits: Logits) -> Mask:
     """Likewise, a patch over each likely word. Blanked strokes alone could be read."""
     clip = logits.clip
     reach = CELL * round(REACH * min(clip.shape) / CELL)
-
-    def patches(clip: ReducedClip, possible: Mask, seeds: Mask, cells: int = 2) -> Mask:
-        near = dilated(seeds, 2 * reach + 1)
-        return clip.enlarge(dilated(connected(possible & near, seeds), cells * CELL + 1))
-
-    found = patches(clip, logits.contrast > POSSIBLE, _words(logits.contrast))
+    found = _patches(clip, logits.contrast > POSSIBLE, _words(logits.contrast), reach)
     # At half the size speckle averages out, and a large faint watermark stands clear of it.
     if min(clip.shape) >= LARGE_VIEW:
         halves = Logits(half := clip.halved()).contrast
         large = opened((halves > 0) & ~half.reduce(found), 4 * CELL - 1)
-        found |= patches(half, halves > POSSIBLE, large, cells=3)
-    found |= patches(clip, logits.texture > POSSIBLE_BY_TEXTURE, _words(logits.texture))
+        found |= _patches(half, halves > POSSIBLE, large, reach, cells=3)
+    found |= _patches(clip, logits.texture > POSSIBLE_BY_TEXTURE, _words(logits.texture), reach)
+    return found | _paths_of_moving_text(clip, ~clip.reduce(found), reach)
 
-    # Over a whole clip, moving text can be lost among echoes that change. In two frames it is plain.
-    firsts, shown = [*range(0, len(clip.frames) - 2, 2), len(clip.frames) - 2], ~clip.reduce(found)
-    if len(firsts) < 2:
-        return found
 
-    def in_pairs(firsts: Iterable[int]) -> Mask:
-        more = np.zeros_like(found)
-        for first in firsts:
-            pair = Logits(clip.excerpt(first, first + 2)).contrast
-            more |= patches(clip, pair > POSSIBLE, (pair > SURE_IN_A_PAIR) & shown)
-        return more
+def _paths_of_moving_text(clip: ReducedClip, shown: Mask, reach: int) -> Mask:
+    """A box over the whole path of any text that a pair of frames reveals among the `shown` pixels.
 
-    sampled = firsts[:: -(-len(firsts) // PAIRS)]
-    if (moving := in_pairs(sampled)).any():
-        moving |= in_pairs(set(firsts) - set(sampled))
-    return found | moving
+    Over a whole clip, moving text can be lost among echoes that change. In two frames it is plain, though
+    seldom all of it, or in every pair. So it is followed both ways in time for as long as it is probable, and
+    the box carries the letters that any pair shows along the path.
+    """
+
+    @functools.cache
+    def judged(first: int) -> tuple[Mask, Mask, Mask]:
+        pair = Logits(clip.excerpt(first, first + 2)).contrast
+        return pair > POSSIBLE, pair > PROBABLE, (pair > SURE_IN_A_PAIR) & shown
+
+    firsts = [*range(0, len(clip.frames) - 2, 2), len(clip.frames) - 2]
+    paths = np.zeros(clip.frames.shape[1:], bool)
+    if len(firsts) < 2 or not any(judged(first)[2].any() for first in firsts[:: -(-len(firsts) // PAIRS)]):
+        return paths
+    for order in firsts, firsts[::-1]:
+        text = np.zeros_like(shown)
+        for possible, probable, sure in map(judged, order):
+            text = sure | (probable & dilated(text, 2 * reach + 1))
+            paths |= _patches(clip, possible, text, reach)
+    for box in ndimage.find_objects(ndimage.label(paths)[0]):
+        paths[box] = True
+    return paths
+
+
+def _patches(clip: ReducedClip, possible: Mask, seeds: Mask, reach: int, cells: int = 2) -> Mask:
+    """What is `possible` within `reach` of the seeds and joined to them, widened, on the frames' pixels."""
+    near = dilated(seeds, 2 * reach + 1)
+    return clip.enlarge(dilated(connected(possible & near, seeds), cells * CELL + 1))
 
 
 def _words(logits: Picture) -> Mask:
