@@ -430,11 +430,44 @@ def test_three_whole_apertures_of_a_multiplexer_are_one_even_plane_wave(aperture
     np.testing.assert_allclose(recording.acquisition.angles, np.radians([-6, 6]), atol=1e-6)
 
 
-def test_echoes_out_of_order_by_a_complete_map_get_a_line_of_their_own(load):
-    script = flash(columns=32)
+def test_a_complete_map_that_the_echoes_contradict_is_refused_unless_it_is_named(load):
+    script, rng = flash(elements=64, columns=80), np.random.default_rng(1)
+    workspace, right = script.run(), script.apertures.ravel()
+    workspace["Trans"]["Connector"] = right[order := rng.permutation(64)]
+    with pytest.raises(FileError, match=r"out of order by Trans.Connector,.*`channel_map`.*as Connector to"):
+        load(workspace)
+    named = load(workspace, channel_map="Connector").channels[0][0]
+    np.testing.assert_allclose(named, script.expected(1)[order], atol=1.5)
+    assert_hears(load(workspace, channel_map=right).channels[0], script, [1])
+    workspace["Trans"]["ConnectorES"] = right
+    assert_hears(load(workspace).channels[0], script, [1])
+
+
+def test_a_right_map_is_used_though_neighbouring_channels_share_loud_noise(load):
+    script, rng = flash(elements=64, columns=80), np.random.default_rng(1)
     workspace = script.run()
-    workspace["Trans"]["Connector"] = np.random.default_rng(1).permutation(32) + 1.0
-    assert reading_notes(load(workspace))[-1].startswith("The channels look out of order")
+    data = workspace["RcvData"][0, 0]
+    noise = rng.normal(size=(len(data), 10, 1)).repeat(8, axis=1) + rng.normal(size=data.shape)
+    data[:] = 500 * noise
+    del workspace["Trans"]["ConnectorES"]
+    recording = load(workspace)
+    assert reading_notes(recording)[-1].startswith("The channels look out of order")
+    expected = load(workspace, channel_map="Connector")
+    np.testing.assert_array_equal(recording.channels[0], expected.channels[0])
+
+
+def test_a_right_map_is_used_though_the_elements_are_listed_in_no_order(load):
+    script = Script(elements=64, columns=80)
+    order = np.random.default_rng(1).permutation(64)
+    script.positions, script.trans["ElementPos"] = script.positions[order], script.trans["ElementPos"][order]
+    script.acquire(script.transmit())
+    assert_hears(load(script).channels[0], script, [1])
+
+
+def test_dead_elements_do_not_count_against_a_map():
+    rng, traces = np.random.default_rng(0), flash(elements=64, columns=64).expected(1)
+    traces[::3] = 0
+    assert share_in_order(traces + rng.normal(size=traces.shape), np.ones(64, bool)) > 0.9
 
 
 @pytest.mark.parametrize("scale", [1, 1e3 * WAVELENGTH], ids=["wavelengths", "mm"])

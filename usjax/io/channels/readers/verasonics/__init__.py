@@ -86,16 +86,16 @@ def _unit(trans: Tree, wavelength: float) -> float:
 
 
 def _wiring(tree: Tree, part: Part, page: int, choice: ChannelMap | None) -> tuple[Wiring, dict[str, str]]:
-    """The map to read with. If the file leaves it in doubt, the likeliest whose echoes are in order."""
+    """The map to read with. Unless the user chooses, the likeliest whose echoes are in order."""
     stated = wiring.stated_wirings(tree)
     if choice is not None:
         return wiring.chosen_wiring(stated, choice), {}
     transmits = part.sequence.frames[0]
     middle = transmits[len(transmits) // 2]
 
-    def share_in_order(option: Wiring) -> float | None:
+    def share_in_order(option: Wiring, order: np.ndarray | slice = np.s_[:]) -> float | None:
         traces = buffers.frames(part.buffer, option, Sequence([[middle]]), [page]).read(0)[0]
-        return wiring.share_in_order(traces, middle.hearing > 0)
+        return wiring.share_in_order(traces[order], middle.hearing[order] > 0)
 
     options = wiring.possible_wirings(stated, part.buffer.columns)
     usable = [each for each in options if not buffers.wiring_fault(part.buffer, each, part.sequence)]
@@ -106,10 +106,17 @@ def _wiring(tree: Tree, part: Part, page: int, choice: ChannelMap | None) -> tup
         if (share_in_order(other) or 0) >= _IN_ORDER:
             return other, {"channel map": f"{other.name}, as the echoes are out of order by {first.name}"}
     if first.is_whole:
-        return first, {"channel map": f"{first.name}, {OUT_OF_ORDER}"}
+        # Noise that neighbouring channels share, or elements that are not listed along the array, would
+        # make a right map look wrong.
+        by_column = np.argsort(first.columns(middle.shots[0].aperture))
+        is_listed_along = np.ptp(np.sign(np.diff(tree.array("Trans/ElementPos")[:, 0]))) == 0
+        shuffled = wiring.share_by_chance(int(np.count_nonzero(middle.hearing)))
+        if not is_listed_along or max(share, share_in_order(first, by_column) or 0) >= shuffled:
+            return first, {"channel map": f"{first.name}, {OUT_OF_ORDER}"}
+    name = first.name.rpartition(".")[2] if "." in first.name else "none"
     raise ValueError(
         f"its echoes are out of order by {first.name}, which may not be how the columns of RcvData were "
-        f"wired. Save Trans after VSX has run, or {wiring.ADVICE}"
+        f"wired. Save Trans after VSX has run, or {wiring.ADVICE}, or as {name} to use this map regardless"
     )
 
 

@@ -104,13 +104,11 @@ def chosen_wiring(stated: list[Wiring], choice: ChannelMap) -> Wiring:
 
 
 def possible_wirings(stated: list[Wiring], columns: int) -> list[Wiring]:
-    """The maps that may hold for data of so many columns, the likeliest first. One if there is no doubt.
+    """The maps that may hold for data of so many columns, the likeliest first.
 
     Scripts often reorder the columns before saving, or drop the unused ones. Either leaves one an element.
     """
     best, elements = stated[0], len(stated[0].table)
-    if best.is_whole and best.table.max() <= columns != elements:
-        return [best]
     options = [best]
     if columns == elements:
         options.append(best.renumbered("columns in the elements' order", np.arange(1, elements + 1)))
@@ -122,10 +120,15 @@ def possible_wirings(stated: list[Wiring], columns: int) -> list[Wiring]:
     return [next(each for each in options if each.table.tobytes() == table) for table in distinct]
 
 
+def share_by_chance(elements: int) -> float:
+    """About the most `share_in_order` of so many elements in a random order. A right map gives more."""
+    return min(8 / elements + 0.15, 0.4)
+
+
 def share_in_order(
     traces: Num[np.ndarray, "element sample"], listened: Bool[np.ndarray, " element"]
 ) -> float | None:
-    """The share of elements with a neighbour among the eight whose echoes are most alike, if that shows.
+    """The share of live elements with a neighbour among the eight whose echoes are most alike, if that shows.
 
     Correlation is summed over short stretches, each with its own phase, since echoes arrive at a slant.
     """
@@ -150,6 +153,12 @@ def share_in_order(
         correlation, energy = correlation + products, energy + products.diagonal()
     correlation /= np.sqrt(np.outer(energy, energy)) + 1e-300
     np.fill_diagonal(correlation, 0)
+    # A dead element is like no other, and would count against a right map.
+    best = correlation.max(axis=1)
+    is_live = best >= 0.6 * np.percentile(best, 75)
+    correlation, places = correlation[np.ix_(is_live, is_live)], places[is_live]
+    if len(places) <= 8:
+        return None
     ranked = np.sort(correlation, axis=1)
     low, typical, close, best = ranked[:, [len(places) // 8, len(places) // 2, -8, -1]].T
     # Noise alone is a little alike by chance, and a flat reflector makes every channel alike.
