@@ -1,6 +1,7 @@
 """Block matching there and back through real half beats: how far do nodes end from where they began?
 
-The cines are in `$USJAX_SAMPLE_DATA/cines`. For true errors on simulated hearts, run `usjax speckle nodes`.
+The cines are in `$USJAX_SAMPLE_DATA/cines`. Simulated hearts then show how many nodes stationary clutter
+holds. For true errors on clearer hearts, run `usjax speckle nodes`.
 """
 
 import numpy as np
@@ -8,11 +9,13 @@ from scipy import ndimage
 
 import usjax
 from benchmarks.harness import SAMPLE_DATA, measure, report
+from usjax.tracking.shortlist import mean_length
 from usjax.tracking.trackability import corner_strength, spread
 
 CINES = SAMPLE_DATA / "cines"
 CLIPS = {"color3d_jpeg_baseline.dcm": (0, 29, 58, 87), "apical_long_axis.mp4": (0, 23, 46)}
 STEPS, COUNT = 21, 30
+HAZY_SEEDS = range(9100, 9124)
 
 
 def tissue(frames: np.ndarray) -> np.ndarray:
@@ -40,6 +43,33 @@ def returns(frames: np.ndarray) -> list[float]:
     return misses
 
 
+def under_clutter(seed: int) -> list[list[float]]:
+    """For selected and for random nodes: the share held by clutter, and the error and true motion in mm."""
+    heart = usjax.simulation.hazy_heart(seed)
+    points = np.argwhere(heart.myocardium)
+    drawn = points[spread(points, np.random.default_rng(seed).random(len(points)), COUNT, 8)]
+    rows = []
+    for nodes in usjax.select_nodes(heart.frames, COUNT, heart.myocardium), drawn:
+        true = heart.positions(nodes)
+        found = np.asarray(usjax.track(heart.frames, nodes, method="block_matching").positions)
+        error, motion, seen = (
+            mean_length(1e3 * np.array(heart.spacing) * each[1:])
+            for each in (found - true, true - nodes, found - nodes)
+        )
+        rows.append([np.mean((motion > 1) & (seen < motion / 3)), error.mean(), motion.mean()])
+    return rows
+
+
+def clutter() -> None:
+    hearts = np.array([under_clutter(seed) for seed in HAZY_SEEDS])
+    rows = [
+        [name, each[:, 0].max(), *each.mean(axis=0)]
+        for name, each in zip(("Selected", "Random"), hearts.swapaxes(0, 1), strict=True)
+    ]
+    header = ["Nodes", "Held, in the worst heart", "Held", "Error (mm)", "True motion (mm)"]
+    report(f"{COUNT} nodes in each of {len(hearts)} hazy hearts", header, rows)
+
+
 def main() -> None:
     cines = {name: usjax.load_cine(CINES / name).frames for name in CLIPS}
     clips = {
@@ -59,6 +89,7 @@ def main() -> None:
     )
     timing = measure(lambda: usjax.select_nodes(cines["color3d_jpeg_baseline.dcm"]), repeats=1)
     report("Selecting 100 nodes in 120 frames of 480 × 640", ["First call (s)", "Warm (s)"], [timing[:2]])
+    clutter()
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from usjax.node_selection import SHIPPED, trackability_map
 from usjax.simulation import Scanner, Ventricle, hazy_heart, simulate_heart
 from usjax.tracking.flow import follow
 from usjax.tracking.privacy import Blanking
+from usjax.tracking.shortlist import Shortlist
 from usjax.tracking.trackability import spread
 
 
@@ -68,13 +69,23 @@ def test_nodes_are_spread_in_the_mask_and_repeated_frames_change_nothing(heart):
     )
 
 
-def test_nodes_avoid_stationary_clutter_that_lies_over_a_moving_wall():
-    """Ranked by the network and the way back alone, 11 of these 30 stay behind on the clutter."""
-    heart = hazy_heart(9002)
+@pytest.mark.parametrize("seed", [9002, 9008])
+def test_nodes_avoid_stationary_clutter_that_lies_over_a_moving_wall(seed):
+    """Ranked by the network and the way back alone, 11 of 30 stay behind. In 9008 the flow does too."""
+    heart = hazy_heart(seed)
     nodes = usjax.select_nodes(heart.frames, 30, heart.myocardium)
     tracks = heart.positions(nodes), usjax.track(heart.frames, nodes, method="block_matching").positions
     true, found = (np.linalg.norm(each[1:] - nodes[None], axis=-1).mean(axis=0) for each in tracks)
     assert np.sum((true * heart.spacing[0] > 1e-3) & (found < true / 3)) <= 2
+
+
+@pytest.mark.parametrize(("moving", "kept"), [(6, [0, 1, 2]), (3, [7, 8, 9])])
+def test_where_most_nodes_move_those_that_hold_both_trackers_still_rank_last(moving, kept):
+    """The last nodes match best. They are taken for tissue at rest only if most nodes are."""
+    moved = np.linspace(0, 6, 9)[:, None, None] * (np.arange(10) < moving)[None, :, None] * [[[1, 0]]]
+    risk = np.r_[np.linspace(1, 2, moving), np.linspace(0.1, 0.01, 10 - moving)]
+    listed = Shortlist(np.zeros((10, 2)), 3, np.arange(9), moved, risk)
+    assert sorted(listed.best(moved)) == kept
 
 
 def test_the_command_runs_the_flow_once_and_keeps_the_nodes_of_select_nodes(heart, tmp_path, monkeypatch):

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Real
 
+CLEAR_MOTION = 3.0
+"""A block whose mean distance from its start is so many pixels is not held by stationary clutter."""
+
 
 class Shortlist(NamedTuple):
     """Nodes, of which the best `wanted` are to be kept once the flow has followed them.
@@ -37,11 +40,14 @@ class Shortlist(NamedTuple):
 
         A block on stationary clutter matches itself in every frame and in both directions. The flow also
         compares frames with the clip's mean picture removed, so it shows that the tissue there has moved on.
-        The powers were chosen on simulated hearts with seeds from 100 to 111.
+        Dense clutter holds the flow too. So where most nodes move, a block that does not is distrusted.
+        The powers were chosen on simulated hearts with seeds from 100 to 111, 200 to 223 and 9000 to 9011.
         """
         flowed = (flow - flow[0]) / self.pixel
-        lag = np.maximum((1 + mean_length(flowed)) / (1 + mean_length(self.moved)), 1)
-        distrust = (1 + mean_length(self.moved - flowed)) ** 3 * lag**4
+        own = mean_length(flowed)
+        usual = min(np.median(own), CLEAR_MOTION)
+        lag, stillness = (np.maximum((1 + each) / (1 + mean_length(self.moved)), 1) for each in (own, usual))
+        distrust = (1 + mean_length(self.moved - flowed)) ** 3 * lag**4 * stillness**6
         return np.argsort(self.risk * distrust, kind="stable")[: self.wanted]
 
 
