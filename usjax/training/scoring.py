@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Float, Inexact
 
 from usjax import metrics
@@ -21,6 +22,9 @@ LEVEL_SCORE = "-level_error"
 """The `Task.score` of a new enhancer run."""
 WAVES = (1, 2, 3, 5, 9, 15, 29)
 """The sizes of compound that an error is compared with, besides the target's own."""
+# Angles are in radians. The last three were fitted to the level errors of simulated compounds.
+_WIDEST = 0.285
+_ALIKE, _SPREAD, _STEERING = 0.035, 2.0, 14.0
 
 
 def pair(example: Arrays, shared_view: np.ndarray, references: References) -> dict[str, np.ndarray]:
@@ -53,18 +57,31 @@ def compare_levels(
 def compound_errors(batch: Arrays, pixel: Pixel, total: int = TARGET_WAVES) -> Float[jax.Array, "batch size"]:
     """The level errors of compounds of `WAVES`, modelled from a normalised pair whose target has `total`.
 
-    The mean of n waves drawn from N differs from the mean of all with a variance in proportion to 1/n − 1/N.
-    So the input's own difference from the target is scaled by that law.
+    The input's own difference from the target is scaled by the law of `_variance`. Each compound's waves are
+    evenly spaced from one end of the target's ±16.3° to the other.
     """
     before, target = (analytic_signal(batch[name], axis=-2) for name in References._fields)
     sizes = _sizes(total)
-    own = jnp.minimum(View(*batch["view"].T).waves, sizes[-2])[:, None, None]
+    view = View(*batch["view"].T)
+    own = _variance(jnp.minimum(view.waves, sizes[-2]), view.steering, view.spread, sizes[-1])
+    spreads = np.array([np.linspace(-_WIDEST, _WIDEST, size).std() for size in sizes], np.float32)
+    variances = _variance(np.array(sizes, np.float32), 0.0, spreads, sizes[-1]).at[-1].set(0)
 
-    def error(waves: jax.Array) -> jax.Array:
-        share = jnp.sqrt(jnp.maximum(1 / waves - 1 / sizes[-1], 0) / (1 / own - 1 / sizes[-1]))
+    def error(variance: jax.Array) -> jax.Array:
+        share = jnp.sqrt(variance / own)[:, None, None]
         return metrics.level_error(target + share * (before - target), target, pixel=pixel, reference=1.0)
 
-    return jax.lax.map(error, np.array(sizes, np.float32)).T
+    return jax.lax.map(error, variances).T
+
+
+def _variance(waves: ArrayLike, steering: ArrayLike, spread: ArrayLike, total: int) -> jax.Array:
+    """How far a compound differs from that of all `total` waves, up to a factor that the scene sets.
+
+    For n independent waves drawn from N it would be 1/n − 1/N. But waves at close angles count as fewer, and
+    steered waves differ more. `steering` and `spread` are the angles' mean and standard deviation.
+    """
+    independent = 1 - (jnp.asarray(waves) - 1) * jnp.expm1(-jnp.asarray(spread) / _ALIKE)
+    return (1 / independent - 1 / total) * (1 + _SPREAD * spread + _STEERING * jnp.abs(steering))
 
 
 def equivalent_waves(
