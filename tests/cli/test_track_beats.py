@@ -85,8 +85,8 @@ def test_chosen_frames_of_a_real_cine_have_the_end_diastoles_of_the_file(sample_
     assert done.motion.end_diastoles.tolist() == expected
 
 
-def test_a_landmark_in_a_real_cavity_gives_the_strain_of_the_wall(sample_data, capsys):
-    """The second lies 13 mm from the lateral wall. Model-labelled landmarks on it give −15 to −18%."""
+def test_a_landmark_in_a_real_cavity_is_moved_to_the_wall(sample_data, capsys):
+    """The second lies 13 mm from the lateral wall. Left there, it gave a strain of −27%."""
     Path("nodes.csv").write_text("row,column\n200,300\n")
     file = sample_data / "cines/color3d_jpeg_baseline.dcm"
     track(f"{file} --frames 20:49 --landmarks 262,303 255,400 125,340")

@@ -7,7 +7,9 @@ from typing import Annotated, Literal
 from usjax.workflows.declaring import Help, OptionError, Options
 from usjax.workflows.options import PathLike, Rows, Selection, Span
 
-TrackingMethod = Annotated[Literal["flow", "block-matching"], Help("How to follow the nodes.")]
+TrackingMethod = Annotated[
+    Literal["flow", "block-matching"], Help("How to track: dense optical flow, or block matching.")
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +25,7 @@ class CineOptions(Options):
 
     frames: Annotated[
         Selection | None,
-        Help("The frames to use, counted from 0. Points lie in the first.", "FROM:TO", "selection"),
+        Help("The frames to use, counted from 0. Points refer to the first of them.", "FROM:TO", "selection"),
     ] = None
     pixel_mm: Annotated[Span | None, Help("A pixel's size, in place of the file's.", "HEIGHT WIDTH")] = None
     frame_rate: Annotated[float | None, Help("The frame rate, in place of the file's times.", "HZ")] = None
@@ -55,7 +57,8 @@ class NodeOptions(Options):
 
     count: Annotated[int, Help("The most nodes to choose.", min=1, max=10_000)] = 100
     mask: Annotated[
-        PathLike | None, Help("A picture or NIfTI: choose nodes where it is set.", form="location")
+        PathLike | None,
+        Help("A picture or NIfTI mask. Nodes are chosen where it is not zero.", form="location"),
     ] = None
     nodes: Annotated[
         PathLike | None, Help("A CSV of row,column: track these nodes instead.", form="location")
