@@ -10,7 +10,8 @@ Fast tissue, or tissue under a still reflector, can pass for blood by both signs
 from one component to the next, and then jumps to the blood's. The rank reaches at least to such a jump.
 
 Where the components lie has the last word. The tissue's are in bright pixels. Those of a vessel that the
-image resolves are in its dark lumen, however slow its flow is.
+image resolves are in its dark lumen, however slow its flow is. So bright components are tissue, even if they
+are fast, when faster and far fainter ones lie beneath them in the dark.
 """
 
 from typing import NamedTuple
@@ -35,6 +36,9 @@ _BLOOD_BELOW_DB, _LEAST_CLUTTER_DB = 18.0, 6.0
 """How far the blood lies below the tissue's first component, and the least drop that a knee must make."""
 _NOISE_SPREAD_DB, _BLOOD_ABOVE_NOISE_DB = 3.0, 10.0
 _LUMEN_BELOW_TISSUE_DB, _LUMEN_BELOW_MEAN_DB = 8.0, 3.0
+_LOBES_ABOVE_MEAN_DB = 2.0
+"""With no tissue in view, even a vessel's grating lobes lie in pixels that are this much above the mean."""
+_SIGNAL_ABOVE_LAST_DB = 5.0
 _BLOOD_SPREAD_DB = 10.0
 """The strongest components of two vessels lie this close."""
 _FLOOR = 1e-6
@@ -85,7 +89,10 @@ def choose_rank(
     is_stray = _is_stray_tissue(parts, knee) & (signals >= knee + 10)  # The blood has many to spare.
     rank = jnp.where(has_tissue, jnp.max(jnp.where(is_stray, index + 1, knee)), 0)
     rank = jnp.maximum(rank, _jump_to_blood(parts, rank, steep))
-    return rank if sample is None else _first_in_lumen(parts, _brightness(sample), rank)
+    if sample is None:
+        return rank
+    brightness = _brightness(sample)
+    return _past_fast_tissue(parts, brightness, _first_in_lumen(parts, brightness, rank))
 
 
 def _described(values: Float[Array, " component"], vectors: Complex[Array, "frame component"]) -> _Components:
@@ -180,3 +187,23 @@ def _first_in_lumen(
 
     is_found = is_dark & (is_earlier | is_later)
     return jnp.where(jnp.any(is_found), jnp.argmax(is_found), rank)
+
+
+def _past_fast_tissue(
+    parts: _Components, brightness: Float[Array, " component"], rank: Int[Array, ""]
+) -> Int[Array, ""]:
+    """The first component in far dimmer pixels than the strongest, if those before it are fast tissue.
+
+    Flow with no tissue around it passes into dim pixels too, but only into its own lobes and into noise.
+    """
+    frames, level = len(brightness), parts.level
+    is_dim = (brightness < brightness[0] - _LUMEN_BELOW_TISSUE_DB) & (level < -_BLOOD_BELOW_DB)
+    # Blood may fill every component of a short ensemble, and then only its darkness tells it from noise.
+    is_blood = brightness < jnp.minimum(brightness[-1], 0) - _LUMEN_BELOW_MEAN_DB
+    is_blood |= (brightness < _LOBES_ABOVE_MEAN_DB) & (
+        level > level[-1 - frames // 12] + _SIGNAL_ABOVE_LAST_DB
+    )
+    first = jnp.argmax(is_dim)
+    is_tissue = (parts.shift[0] <= _FASTEST_TISSUE) & (parts.shift[0] < parts.shift[first])
+    is_tissue &= (parts.step[rank] < _OTHER_MOTION) & (level[first] < level[rank] - _LEAST_CLUTTER_DB)
+    return jnp.where(is_tissue & jnp.any(is_dim & is_blood) & (2 * first <= frames + 2), first, rank)

@@ -77,7 +77,7 @@ def clutter_rank(images: ArrayInput) -> Int[Array, "*batch"]:
     further than the blood's plateau, or the first component that is too fast for tissue or has another mean
     Doppler shift, or half the frames. If the shifts then change only gradually until they jump to those of
     much faster blood, the rank reaches to that jump. Last, if the components pass from bright pixels into a
-    vessel's dark lumen at another place, the rank moves there.
+    vessel's dark lumen at another rank, that one is taken.
     """
     array = ensembles.checked(images, "the SVD filter")
     ensembles.check_filterable(array.shape[-3])
