@@ -1,76 +1,31 @@
 """From files to files: a simulated vessel, echoes in closed form, and a real rotating disc."""
 
 import dataclasses
-import json
 import shutil
 
-import av
 import h5py
 import numpy as np
 import pytest
 
 import usjax
 from tests.doppler import scenes
+from tests.doppler.recordings import (
+    FRAMES,
+    GRID,
+    PROBE,
+    RATE,
+    SPEED,
+    brightest,
+    maps,
+    run,
+    stored_images,
+    write_point,
+)
 from tests.reference import error_db
-from usjax import cli, workflows
+from usjax import workflows
 from usjax.simulation import Vessel, simulate_vessel
 from usjax.workflows import DopplerOptions, RecordingOptions, flow_ensembles
 from usjax.workflows.blocks import in_blocks
-
-RATE, SPEED, FRAMES = 4e3, 0.1, 24
-PROBE = usjax.Probe.linear(elements=16, pitch=3e-4, center_frequency=scenes.FREQUENCY)
-GRID = usjax.Grid(np.linspace(-1e-3, 1e-3, 9), np.linspace(3e-3, 7e-3, 81))
-
-
-def run(*words):
-    cli.main([str(word) for word in words])
-
-
-def write_point(path, times=None, frames=FRAMES, speed=SPEED, noise=0.0):
-    """One scatterer that approaches the probe."""
-    rf = [
-        scenes.echoes(
-            np.array([[0, 5.3e-3 - speed * frame / RATE]]),
-            np.ones(1),
-            PROBE.positions[:, 0],
-            0,
-            np.arange(220) / 20e6,
-        )
-        for frame in range(frames)
-    ]
-    rf += noise * np.random.default_rng(0).normal(size=np.shape(rf))
-    acquisition = usjax.Acquisition(PROBE, usjax.PlaneWaves([0.0]), 20e6)
-    usjax.io.save(path, usjax.Recording(np.real(rf)[:, None].astype(np.float32), acquisition, times))
-    return path
-
-
-@pytest.fixture(scope="module")
-def point(tmp_path_factory):
-    return write_point(tmp_path_factory.mktemp("point") / "point.h5", np.arange(FRAMES) / RATE)
-
-
-@pytest.fixture
-def no_picture(monkeypatch):
-    monkeypatch.setattr(usjax.plots, "save_flow", lambda *_, **__: None)
-    monkeypatch.setattr(usjax.plots, "save_bmode", lambda *_, **__: None)
-
-
-def stored_images(file, grid, folder=None):
-    out = (folder or file.parent) / "images.h5"
-    workflows.beamform(file, out, grid=grid, processing=workflows.BeamformerOptions(f_number=1.5))
-    return out
-
-
-def maps(file, out, reading=None, grid=GRID, **options):
-    options = DopplerOptions(**{"clutter": "none"} | options)
-    workflows.doppler(file, out, flow=options, reading=reading or RecordingOptions(), grid=grid)
-    return usjax.io.load_flow(out)
-
-
-def brightest(flow):
-    return np.array(
-        [each.flat[power.argmax()] for each, power in zip(flow.velocity, flow.power, strict=True)]
-    )
 
 
 def test_a_vessel_under_moving_tissue(tmp_path, capsys):
@@ -104,47 +59,19 @@ def test_a_vessel_under_moving_tissue(tmp_path, capsys):
     assert "vx, vz" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    ("waves", "is_stored"),
-    [
-        pytest.param(usjax.PlaneWaves([0.0]), False, id="plane"),
-        pytest.param(usjax.DivergingWaves([[0, -0.05]]), False, id="diverging"),
-        pytest.param(usjax.DivergingWaves([[0, -0.05]]), True, id="stored"),
-        pytest.param(usjax.FocusedWaves([[0, 0.2]], 0.03), False, id="focused"),
-    ],
-)
-def test_grating_lobes_draw_no_flow_at_a_pitch_of_a_wavelength(tmp_path, no_picture, waves, is_stored):
-    probe = usjax.Probe.linear(elements=96, pitch=3e-4, center_frequency=5e6)
-    acquisition = usjax.Acquisition(probe, waves, 20e6)
-    vessel = Vessel(depth=8e-3, radius=1.8e-3, peak_velocity=0.6, tissue_db=None)
-    rf = simulate_vessel(vessel, acquisition, 500, frames=16, frame_rate=RATE, noise_db=None)
-    usjax.io.save(file := tmp_path / "rf.h5", usjax.Recording(rf, acquisition, np.arange(16) / RATE))
-    grid = workflows.GridOptions(x_mm=(-9, 9), z_mm=(2, 16))
-    if is_stored:
-        file, grid = stored_images(file, grid), workflows.GridOptions()
-    flow, kept = (
-        maps(file, tmp_path / "flow.h5", grid=grid, keep_lobes=each, gate_mm=(7, 12))
-        for each in (False, True)
-    )
-    beyond = ~dataclasses.replace(vessel, radius=3.3e-3).contains(points := flow.grid.points())
-    is_drawn, was_drawn = (each.power[0] > 0.01 * np.quantile(each.power, 0.999) for each in (flow, kept))
-    assert is_drawn[beyond].mean() < 0.01 and was_drawn[beyond].mean() > 0.05
-    core = dataclasses.replace(vessel, radius=1.4e-3).contains(points)
-    np.testing.assert_allclose(flow.power[0][core], kept.power[0][core], rtol=1e-3)
-    assert flow.spectra.power.sum() < 0.3 * kept.spectra.power.sum()  # The gate is in a lobe.
-
-
-def test_lobes_that_cannot_be_found_are_refused_or_named(point, tmp_path, no_picture):
-    coarse = usjax.Grid(GRID.x, GRID.z[::5])
-    done = workflows.doppler(point, tmp_path / "flow.h5", grid=coarse)
-    assert "Grating lobes may show as flow: to find them takes even rows at most 0.18 mm apart" in done.notes
-    file = stored_images(point, usjax.Grid(GRID.x, GRID.z[40:60]), tmp_path)
-    with pytest.raises(ValueError, match=r"takes at least 29 rows and 2 columns: .* `keep_lobes`"):
-        workflows.doppler(file, tmp_path / "flow.h5")
-    high = workflows.BeamformerOptions(band=(6e6, 7e6), f_number=1.5)
-    workflows.beamform(point, file, grid=GRID, processing=high)
-    with pytest.raises(ValueError, match="a `band` that keeps the low frequencies"):
-        workflows.doppler(file, tmp_path / "flow.h5")
+@pytest.mark.parametrize(("peak", "tissue_db"), [(0.45, 30), (0.25, None)])
+def test_one_motion_at_a_quarter_of_the_nyquist_limit_is_tissue_only_over_blood(
+    tmp_path, no_picture, peak, tissue_db
+):
+    probe = usjax.Probe.linear(elements=48, pitch=3e-4, center_frequency=5e6)
+    acquisition = usjax.Acquisition(probe, usjax.PlaneWaves([0.0]), 20e6)
+    vessel = Vessel(6e-3, 1.5e-3, peak_velocity=peak, tissue_db=tissue_db, tissue_velocity=0.055)
+    rf = simulate_vessel(vessel, acquisition, 320, frames=12, frame_rate=RATE)
+    usjax.io.save(file := tmp_path / "rf.h5", usjax.Recording(rf, acquisition, np.arange(12) / RATE))
+    flow = maps(file, tmp_path / "flow.h5", grid=workflows.GridOptions(), clutter="svd")
+    inside = vessel.contains(flow.grid.points())
+    assert np.median(flow.power[0][inside]) > 10 * np.median(flow.power[0][~inside])
+    assert (flow.rank[0] == 0) == (tissue_db is None)
 
 
 def test_simulated_tissue_has_no_fast_echoes():
@@ -250,42 +177,6 @@ def test_echoes_below_the_centre_frequency_read_the_true_velocity(point, tmp_pat
     assert flow.spectra.velocities @ spectrum / spectrum.sum() == pytest.approx(SPEED, rel=0.03)
 
 
-def test_another_sound_speed_scales_the_velocity_of_stored_images(point, tmp_path, no_picture):
-    file, reading = stored_images(point, GRID, tmp_path), RecordingOptions(sound_speed=1400.0)
-    flow = maps(file, tmp_path / "flow.h5", reading, workflows.GridOptions())
-    assert brightest(flow) == pytest.approx(SPEED * 1400 / 1540, rel=0.015)
-
-
-def test_stored_images_fade_only_where_the_record_ends(tmp_path, no_picture):
-    """The record's 220 samples reach 8.47 mm, and at F/1.5 the aperture's edge reaches that from 8.25 mm."""
-    file = write_point(tmp_path / "noisy.h5", np.arange(8) / RATE, frames=8, noise=0.1)
-    grid = workflows.GridOptions(x_mm=(-1, 1), z_mm=(3, 8.4))
-    flow = maps(stored_images(file, grid), tmp_path / "flow.h5", grid=workflows.GridOptions())
-    rows, z = flow.power[0].mean(axis=1), flow.grid.z
-    assert not rows[z > 8.25e-3].any()
-    assert rows[(z > 6.3e-3) & (z < 6.7e-3)].mean() > 0.8 * rows[(z > 3.6e-3) & (z < 4e-3)].mean()
-
-
-def test_stored_images_of_a_sector_read_the_true_velocity_at_its_side(tmp_path, no_picture):
-    """A scatterer 40° from the axis approaches along its beam. The rows alone would read it 30% too fast."""
-    probe, ray = usjax.Probe.linear(elements=16, pitch=1.5e-4, center_frequency=5e6), np.array([0.64, 0.77])
-    source, times = np.array([0, -1e-3]), np.arange(260) / 20e6
-    points = [(6e-3 - SPEED * frame / RATE) * ray for frame in range(8)]
-    # These are the echoes of a plane wave, delayed to the diverging wave's arrival.
-    delays = [(np.linalg.norm(at - source) - 1e-3 - at[1]) / scenes.SPEED for at in points]
-    rf = [
-        [scenes.echoes(at[None], np.ones(1), probe.positions[:, 0], 0, times - delay)]
-        for at, delay in zip(points, delays, strict=True)
-    ]
-    acquisition = usjax.Acquisition(probe, usjax.DivergingWaves([source]), 20e6)
-    usjax.io.save(file := tmp_path / "rf.h5", usjax.Recording(np.real(rf), acquisition, np.arange(8) / RATE))
-    grid, out = workflows.GridOptions(x_mm=(2, 6), z_mm=(3, 6.5)), tmp_path / "flow.h5"
-    for source, options in (file, grid), (stored_images(file, grid), workflows.GridOptions()):
-        assert brightest(maps(source, out, grid=options)) == pytest.approx(SPEED, rel=0.02)
-    with pytest.raises(ValueError, match=r"need columns at most 0.092 mm apart"):
-        maps(stored_images(file, GRID), out, grid=workflows.GridOptions())
-
-
 def test_blocks_keep_to_their_most_frames():
     channels = np.arange(10.0).reshape(10, 1, 1, 1)
     blocks = list(in_blocks(lambda block: block, channels, 1, most_frames=4))
@@ -298,62 +189,6 @@ def test_a_long_recording_is_averaged_over_runs(point, tmp_path, monkeypatch, no
     monkeypatch.setattr(flow_ensembles, "LONGEST_RUN", 8)
     whole = maps(point, tmp_path / "whole.h5")
     assert error_db(whole.power, parts.power.mean(axis=0, keepdims=True)) < -100
-
-
-@pytest.mark.parametrize(("rows", "is_enough"), [(81, True), (35, True), (53, False), (21, False)])
-def test_images_give_the_same_velocity_or_are_refused(point, tmp_path, no_picture, rows, is_enough):
-    """At 35 rows the band lies in the second Nyquist zone, and at 53 it folds."""
-    recording, grid = usjax.load(point), usjax.Grid(GRID.x, np.linspace(3e-3, 7e-3, rows))
-    z = grid.z[:, None] - 5.3e-3 + SPEED * recording.times[:, None, None] + 0 * grid.x
-    images = np.exp(-((z / 5e-4) ** 2) + 4j * np.pi * z / scenes.WAVELENGTH)
-    file, given = tmp_path / "images.h5", RecordingOptions(center_frequency=5e6, sound_speed=1540.0)
-    with usjax.io.writing_images(file, grid, times=recording.times) as write:
-        write(image=images.real, envelope=abs(images))
-    if is_enough:
-        assert brightest(maps(file, tmp_path / "flow.h5", given, workflows.GridOptions())) == pytest.approx(
-            SPEED, rel=0.03
-        )
-    else:
-        with pytest.raises(ValueError, match=r"rows at most 0.051 mm apart"):
-            maps(file, tmp_path / "flow.h5", given, workflows.GridOptions())
-
-
-def test_beamforms_file_makes_a_movie_in_a_bucket(point, tmp_path, monkeypatch, no_picture):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    folder, local = usjax.io.locations.locate(f"memory://doppler/{tmp_path.name}"), tmp_path / "flow.gif"
-    workflows.beamform(
-        point, folder / "images.h5", grid=GRID, processing=workflows.BeamformerOptions(f_number=1.5)
-    )
-    run(
-        "doppler",
-        folder / "images.h5",
-        "-o",
-        folder / "flow.h5",
-        "-o",
-        local,
-        "--ensemble",
-        8,
-        "--clutter",
-        "none",
-    )
-    np.testing.assert_allclose(brightest(usjax.io.load_flow(folder / "flow.h5")), SPEED, rtol=0.03)
-    usjax.io.locations.remove(folder)
-    with av.open(local) as movie:
-        pictures = np.array([frame.to_ndarray(format="rgb24") for frame in movie.decode()], int)
-    assert len(pictures) == 3 and (pictures[0] != pictures[2]).any()
-    assert (pictures[..., 0] - pictures[..., 2] > 100).mean() > 0.005  # It is in colour.
-
-
-def test_whole_aperture_images_are_refused_if_they_have_grating_lobes(point, tmp_path, no_picture):
-    workflows.beamform(point, file := tmp_path / "images.h5", grid=GRID)
-    with pytest.raises(ValueError, match=r"pitch of 0.97 λ: .* `f_number` 1.5"):
-        maps(file, tmp_path / "flow.h5", grid=workflows.GridOptions())
-    with h5py.File(file := shutil.copy(file, tmp_path / "fine.h5"), "r+") as stored:
-        settings = json.loads(stored.attrs["settings"]) | {"pitch": None, "center_frequency": None}
-        settings["parameters"]["pitch"] = "0.16 mm (file)"  # As usjax 0.1.0 stored it.
-        stored.attrs["settings"] = json.dumps(settings)
-    flow = maps(file, tmp_path / "flow.h5", grid=workflows.GridOptions())
-    assert brightest(flow) == pytest.approx(SPEED, rel=0.03)
 
 
 @pytest.mark.parametrize(("speed", "noise"), [(0.005, 0.01), (0.005, 0), (SPEED, 0.01)])

@@ -12,8 +12,8 @@ from tests import sharded
 from tests.doppler import scenes
 from tests.reference import error_db
 from usjax import doppler
-from usjax.doppler import clutter, records, remnant, response, svd, wavenumbers
-from usjax.doppler.autocorrelation import autocorrelation, broadly_smoothed
+from usjax.doppler import clutter, records, remnant, response, stray_echoes, svd, wavenumbers
+from usjax.doppler.autocorrelation import Autocorrelation, autocorrelation, broadly_smoothed
 from usjax.doppler.filtered import of_blood
 from usjax.doppler.lobes import LowBand, tilted_low
 from usjax.doppler.rank import choose_rank
@@ -134,6 +134,13 @@ def test_the_rank_ends_where_the_components_enter_a_lumen(make, seed):
     losses, choose = scenes.rank_losses(scene), jax.jit(choose_rank)
     assert losses[int(choose(values, vectors, values[:, None] * maps))] < 1
     assert losses[int(choose(values, vectors))] > 3
+
+
+@pytest.mark.parametrize("seed", [96541, 97045])
+def test_fast_tissue_is_removed_from_over_faint_blood(seed):
+    """8 frames, with tissue at a quarter of the Nyquist limit. Rank 0 leaves 21 and 31 dB more error."""
+    scene = scenes.hard_vessel(seed)
+    assert scenes.rank_losses(scene)[int(doppler.clutter_rank(scene.images))] < 1
 
 
 def test_a_slow_vessel_that_tissue_fills_is_kept_beside_a_fast_one():
@@ -352,6 +359,41 @@ def test_only_weak_flow_that_lacks_the_low_band_is_a_grating_lobe(spread, weak_g
     share = true_share(images + 0.02 * scenes.speckle(rng, *images.shape), cutoff)
     assert (share[:32] == 1).all()
     assert share[64:].max() < 0.2 if is_lobe else (share == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("strong", "weak", "shift", "coherence", "is_stray"),
+    [
+        pytest.param((0, 1), (0, 1.25), 0.4, 0.9, True, id="grating lobe"),
+        pytest.param((0, 1), (0.3, 1), 0.4, 0.9, True, id="side lobe"),
+        pytest.param((0, 1), (0, 1.3), 0.05, 0.9, True, id="tissue past the filter"),
+        pytest.param((0, 1), (0.05, 1.05), 0.4, 0.9, False, id="weak blood"),
+        pytest.param((0, 1), (0, 1.17), 0.05, 0.9, False, id="slow blood"),
+        pytest.param((0, 1), (0, 0.75), 0.4, 0.9, False, id="attenuated blood"),
+        pytest.param((0, 0.75), (0, 1), 0.4, 0.9, False, id="above attenuated blood"),
+        pytest.param((0.25, 1.2), (0.25, 1.2), 0.4, 0.9, False, id="another frequency and steering"),
+        pytest.param((0, 1), (0.4, 1.4), 0.4, 0.1, False, id="noise"),
+    ],
+)
+def test_only_weak_flow_with_a_wavenumber_unlike_bloods_is_stray(strong, weak, shift, coherence, is_stray):
+    """The lower half is 15 dB weaker, and the filter's cut-off is at 0.1 of the Nyquist limit."""
+    is_weak = np.broadcast_to(np.arange(96)[:, None] >= 48, (96, 40))
+    power, found = np.where(is_weak, 0.03, 1), np.where(is_weak[..., None], weak, strong)
+    blood = Autocorrelation(power, coherence * power * np.exp(1j * np.pi * shift), power)
+    beams = np.broadcast_to([0.0, 1.0], found.shape)
+    share = jax.jit(stray_echoes.true_share, static_argnums=4)(blood, found, beams, 0.1, (2.0, 2.0))
+    assert (share[:48] == 1).all()
+    assert share[72:].max() < 0.05 if is_stray else (share == 1).all()
+
+
+def test_weak_flow_above_strong_flow_may_have_a_far_longer_wavenumber():
+    """The pulse starts 25% above the stated frequency, and attenuation takes that away with depth."""
+    rows = np.broadcast_to(np.arange(96)[:, None], (96, 40))
+    power, found = np.where(rows < 64, 0.03, 1), np.stack([0 * rows, 1.25 - rows / 300], axis=-1)
+    blood, beams = Autocorrelation(power, 0.9j * power, power), np.broadcast_to([0.0, 1.0], found.shape)
+    assert (
+        jax.jit(stray_echoes.true_share, static_argnums=4)(blood, found, beams, 0.1, (2.0, 2.0)) == 1
+    ).all()
 
 
 @pytest.mark.parametrize("angle", [0, 20, 30, -45])

@@ -15,7 +15,7 @@ from usjax._core.numerics import chebyshev, phasor
 from usjax._core.pytree import namespace, store
 from usjax._core.units import Values
 from usjax.acquisition import Acquisition
-from usjax.geometry import Probe
+from usjax.geometry import DelayedWaves, DivergingWaves, Probe
 from usjax.geometry.transmits import Answer
 
 Apodization: TypeAlias = Callable[[Array, Array], Array]
@@ -23,6 +23,8 @@ Apodization: TypeAlias = Callable[[Array, Array], Array]
 
 # The share of the aperture that is a raised cosine, and the height at which it ends.
 _WINDOWS = {"tukey": (0.25, 0.0), "hann": (1.0, 0.0), "hamming": (1.0, 0.08), "rectangular": (1.0, 1.0)}
+_WIDEST_STEERED_PITCH = 0.85
+"""In wavelengths. Above it, a beam at 45° has a grating lobe even at 0.7 of the centre frequency."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,6 +121,19 @@ class Aperture:
         # Two half-planes bound the windows only if those span less than half a turn.
         too_wide = jnp.ptp(jnp.arctan(steering), axis=0) >= 2 * math.atan(width)
         return (within(-1, steering[:1]) & within(1, steering[1:])).any(axis=0) | too_wide
+
+
+def steers_into_lobes(acquisition: Acquisition) -> bool:
+    """Whether the windows follow diverging waves on so coarse an array that it aliases the whole band.
+
+    A focused beam does not count, since it does not insonify the place that its lobe looks at.
+    """
+    waves = acquisition.transmits
+    diverge = isinstance(waves, DivergingWaves) or (
+        isinstance(waves, DelayedWaves) and bool((waves.rays.sine[:, -1] > waves.rays.sine[:, 0]).all())
+    )
+    is_coarse = acquisition.probe.pitch > _WIDEST_STEERED_PITCH * acquisition.wavelength
+    return bool(diverge and is_coarse and acquisition.aperture_follows_beam)
 
 
 def bearing(

@@ -24,13 +24,15 @@ _CENTRE, _SPREAD = 0.7, 0.09
 """The low band's Gaussian gain, in centre frequencies."""
 _COARSEST_ROWS = 0.6
 """In wavelengths. Rows that are further apart fold the high frequencies onto the low band."""
-_NEAR, _AROUND = 3.0, 8.0
+NEAR, AROUND = 3.0, 8.0
 """In wavelengths. A lobe lacks the band over both widths: the first spares thin vessels, and the second
 spares the chance nulls of speckle."""
 _SURELY_LOBE, _SURELY_BLOOD = 0.35, 0.5
 """How much of the low band a place has, as a share of what blood of its power would have."""
-_STRONGEST_LOBE = 0.1
+STRONGEST_LOBE = 0.1
 """As a share of the strongest flow's power."""
+_FULL_WEIGHT = 0.01
+"""The share of that power from which places count alike in a mean."""
 
 
 class Taps(NamedTuple):
@@ -107,18 +109,21 @@ class LowBand:
         (down, across), (rows, columns) = self._strides, blood.power.shape
         near, around = (
             (width * self.wavelength[0] / down, width * self.wavelength[1] / across)
-            for width in (_NEAR, _AROUND)
+            for width in (NEAR, AROUND)
         )
         blood = jax.tree.map(lambda each: smoothed(self.sampled(each), near), blood)
         low = smoothed(low_power, near)
         content = low / jnp.where(blood.power > 0, blood.power, 1)
-        mean = smoothed(content, around) / smoothed(jnp.ones_like(content), around)
+        # Where the image fades out, its little power is mostly in the low band, and must not spare a lobe.
+        weights = jnp.minimum(blood.power / jnp.where(blood.power > 0, blood.power.max(), 1), _FULL_WEIGHT)
+        total = smoothed(weights, around)
+        mean = smoothed(weights * content, around) / jnp.where(total > 0, total, 1)
         expected = _content_of_blood(content, blood.power)
         found = jnp.where(expected > 0, jnp.maximum(content, mean) / jnp.where(expected > 0, expected, 1), 1)
         share = jnp.interp(
             found, jnp.array([0, _SURELY_LOBE, _SURELY_BLOOD]), jnp.array([0, _SURELY_LOBE, 1])
         )
-        is_spared = _is_slow(blood, cutoff) | (blood.power > _STRONGEST_LOBE * blood.power.max())
+        is_spared = _is_slow(blood, cutoff) | (blood.power > STRONGEST_LOBE * blood.power.max())
         lost = jnp.where(is_spared, 0, 1 - share)
         places = np.meshgrid(
             (np.arange(rows) - self._reach) / down, np.arange(columns) / across, indexing="ij"

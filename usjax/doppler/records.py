@@ -34,22 +34,21 @@ def prepared(
     samples, frequency = channels.shape[-1], acquisition.probe.center_frequency
     to_end = np.minimum(np.arange(samples), np.arange(samples)[::-1]) + 0.5
     length = min(_FADED_PERIODS * acquisition.sampling_frequency / frequency, samples / 8)
-    fade = np.sin(np.pi / 2 * np.minimum(to_end / length, 1), dtype=np.float32) ** 2
-
-    def gain(frequencies: Float[np.ndarray, " bin"]) -> Float[np.ndarray, " bin"]:
-        shares = np.maximum(frequencies / frequency, 0)
-        return np.sqrt(shares) * (_gaussian(shares, _HALF_BAND) if banded else 1)
-
-    return signal.zero_phase_filter(channels * fade, acquisition, gain)
+    fade = _rising(to_end / length)
+    return signal.zero_phase_filter(
+        channels * fade, acquisition, lambda frequencies: gain(frequencies / frequency, banded=banded)
+    )
 
 
-def image_fade(depths: Float[np.ndarray, " z"], end: float, f_number: float) -> Float[np.ndarray, " z"]:
-    """The nearest thing to that fade for images that are already formed. Depths are in wavelengths.
+def gain(shares: Float[np.ndarray, " bin"], *, banded: bool) -> Float[np.ndarray, " bin"]:
+    """That of `prepared`, at frequencies over the centre frequency."""
+    shares = np.maximum(shares, 0)
+    return np.sqrt(shares) * (_gaussian(shares, _HALF_BAND) if banded else 1)
 
-    It ends where the aperture's outermost element first reaches the record's `end`, less the pulse's length.
-    """
-    last = 2 * end / (1 + np.hypot(1, 1 / (2 * f_number))) - _PULSE_WAVELENGTHS
-    return np.sin(np.pi / 2 * np.clip((last - depths) / (_FADED_PERIODS / 2), 0, 1), dtype=np.float32) ** 2
+
+def image_fade(margin: Float[np.ndarray, "z x"]) -> Float[np.ndarray, "z x"]:
+    """As long as the fade of `prepared`. It is 0 within a pulse's length of the `margin`'s end, in λ."""
+    return _rising((margin - _PULSE_WAVELENGTHS) / (_FADED_PERIODS / 2))
 
 
 def mean_frequency(center_frequency: float, bandwidth: float, low: float, high: float) -> float:
@@ -63,3 +62,7 @@ def mean_frequency(center_frequency: float, bandwidth: float, low: float, high: 
 def _gaussian(shares: Float[np.ndarray, " bin"], half_width: float) -> Float[np.ndarray, " bin"]:
     """Of frequencies over the centre frequency. It is a half at `1 ± half_width`."""
     return 0.5 ** ((shares - 1) / half_width) ** 2
+
+
+def _rising(shares: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    return np.sin(np.pi / 2 * np.clip(shares, 0, 1), dtype=np.float32) ** 2

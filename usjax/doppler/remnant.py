@@ -1,4 +1,4 @@
-"""Removing the tissue's last term, by as much of it as repeats the tissue's own speckle.
+"""Removing residual clutter, the tissue's last term, by as much of it as repeats the tissue's own speckle.
 
 Each singular component of the tissue is many times weaker than the one before. So the first that is as weak
 as the blood mixes with the blood's components, and no rank parts them. It would show as specks of slow flow

@@ -12,7 +12,8 @@ from jaxtyping import Complex, Num
 
 import usjax
 from usjax.acquisition import Acquisition
-from usjax.beamforming.aperture import Aperture
+from usjax.beamforming.aperture import Aperture, steers_into_lobes
+from usjax.beamforming.margins import image_margin
 from usjax.beamforming.planning import repays_compiling
 from usjax.beamforming.processing import Processing
 from usjax.geometry import Grid, PolarGrid
@@ -23,7 +24,7 @@ from usjax.workflows.blocks import in_blocks
 from usjax.workflows.declaring import check_option
 from usjax.workflows.grids import choose_grid
 from usjax.workflows.options import BeamformerOptions, DynamicRange, GridOptions, RecordingOptions
-from usjax.workflows.outputs import with_picture, writing
+from usjax.workflows.outputs import HDF5_SUFFIXES, with_picture, writing
 from usjax.workflows.recordings import files_read, provenance_settings, read_recording, reading_notes
 from usjax.workflows.reporting import OnProgress, ignore
 
@@ -77,11 +78,15 @@ def beamform(
         drafts = stack.enter_context(usjax.io.replacing(*outputs, inputs=files_read(file, reading)))
         if isinstance(grid, GridOptions):
             grid = choose_grid(acquisition, recording.channels.shape[-1], grid)
+        shape, margin = recording.channels.shape, None
+        if shape[0] > 1 and any(each.suffix.lower() in HDF5_SUFFIXES for each in outputs):  # For Doppler.
+            margin = image_margin(acquisition, grid, shape[-1], processing.f_number)
+            settings["steered_into_lobes"] = steers_into_lobes(acquisition)
         writers = [
-            stack.enter_context(writing(draft, grid, recording.times, settings, dynamic_range))
+            stack.enter_context(writing(draft, grid, recording.times, settings, dynamic_range, margin))
             for draft in drafts
         ]
-        options = for_one_run(processing, acquisition, grid, recording.channels.shape)
+        options = for_one_run(processing, acquisition, grid, shape)
         form = functools.partial(form_images, acquisition=acquisition, grid=grid, options=options)
         pixels = math.prod(grid.shape)
         for images in in_blocks(

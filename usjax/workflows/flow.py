@@ -11,10 +11,11 @@ from usjax.geometry import Grid, PolarGrid
 from usjax.io.channels.summary import Parameter
 from usjax.io.flow import Flow, Spectra
 from usjax.io.locations import Location, PathLike
-from usjax.io.outputs import PICTURE_SUFFIXES
+from usjax.io.outputs import PICTURE_SUFFIXES, hdf5
 from usjax.workflows.declaring import check_option
+from usjax.workflows.flow_channels import frames_of_channels
 from usjax.workflows.flow_ensembles import schedule
-from usjax.workflows.flow_frames import open_frames
+from usjax.workflows.flow_images import frames_of_images
 from usjax.workflows.flow_maps import flow_maps
 from usjax.workflows.flow_options import DopplerOptions
 from usjax.workflows.options import BeamformerOptions, DynamicRange, GridOptions, RecordingOptions
@@ -83,6 +84,8 @@ def doppler(
     outputs = with_picture(out, (*HDF5_SUFFIXES, *PICTURE_SUFFIXES, ".mp4", ".gif"))
     with contextlib.ExitStack() as stack:
         stack.enter_context(usjax.io.concerning(file))
+        holds_images = not reading.describe and hdf5.format_of(file) == hdf5.IMAGES
+        open_frames = frames_of_images if holds_images else frames_of_channels
         frames = open_frames(file, reading, grid, processing, flow)
         plan = schedule(frames.count, frames.times, flow, selected=reading.frames is not None)
         rate, frequency = plan.frame_rate, frames.center_frequency

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Complex, Float, Int
 from usjax import doppler
 from usjax._core.arguments import Number
 from usjax._core.units import Values
-from usjax.doppler import clutter, ensembles, remnant, response, spectra, svd, wavenumbers
+from usjax.doppler import clutter, ensembles, remnant, response, spectra, stray_echoes, svd, wavenumbers
 from usjax.doppler.autocorrelation import Autocorrelation, Widths, autocorrelation, smoothed, widths_of
 from usjax.doppler.color import moments
 from usjax.doppler.filtered import of_blood
@@ -74,6 +74,7 @@ class _Scales(NamedTuple):
         region: The widths over which flow is told from noise.
         columns: How many make about λ/2. It is 0 if no pixels are close enough to show the wavenumber.
         low: The filter of the test for grating lobes.
+        strays: The wavelength, if stray echoes are to be found by their wavenumber.
         tilt: The wavelength in rows, if vector flow is to lean on the frequencies that have no lobes.
     """
 
@@ -83,6 +84,7 @@ class _Scales(NamedTuple):
     region: Widths
     columns: int
     low: LowBand | None
+    strays: Widths | None
     tilt: float | None
 
 
@@ -111,7 +113,7 @@ def flow_maps(
 ) -> Iterator[Mapped]:
     """One ensemble after another, each with the part of the spectrogram that is new."""
     grid, steps = frames.grid, wavenumbers.pixel_steps(frames.grid, frames.wavelength)
-    scales, taps = _scales(frames, steps, options.smoothing_mm), None
+    scales, taps = _scales(frames, steps, options), None
     if scales.low is not None and not frames.is_upright:
         taps = scales.low.along(frames.beams, np.asarray(grid.points()) / frames.wavelength)
     remove, gate = _chosen_filter(options, plan), None
@@ -166,13 +168,13 @@ def flow_maps(
         yield Mapped(flow, cutoff, is_noise=cutoff > 0 and not has_flow)
 
 
-def _scales(frames: Frames, steps: Float[Values, "side z x 2"], smoothing_mm: float | None) -> _Scales:
+def _scales(frames: Frames, steps: Float[Values, "side z x 2"], options: DopplerOptions) -> _Scales:
     rows, columns = widths_of(frames.grid, frames.wavelength)
 
     def widths(wavelengths: float, least: float = 0.0) -> Widths:
         return max(wavelengths * rows, least), max(wavelengths * columns, least)
 
-    given = None if smoothing_mm is None else 1e-3 * smoothing_mm / frames.wavelength
+    given = None if options.smoothing_mm is None else 1e-3 * options.smoothing_mm / frames.wavelength
     color, vectors = (_SMOOTHING, _VECTOR_SMOOTHING) if given is None else (given, given)
     is_close = any(
         count * widest >= 1 for count, widest in zip((rows, columns), wavenumbers.WIDEST_STEPS, strict=True)
@@ -184,6 +186,7 @@ def _scales(frames: Frames, steps: Float[Values, "side z x 2"], smoothing_mm: fl
         region=widths(_REGION_WAVELENGTHS, _REGION_PIXELS),
         columns=is_close * max(1, min(round(columns / 2), frames.grid.shape[1] - 1)),
         low=LowBand((rows, columns)) if frames.tests_lobes else None,
+        strays=None if options.keep_lobes else (rows, columns),
         tilt=rows if frames.directions is not None and wavenumbers.shows_wavenumbers(steps) else None,
     )
 
@@ -263,15 +266,17 @@ def _estimated(
 ) -> _Estimates:
     blood, cutoff, share = sums.blood, response.cutoff(sums.tones, runs), jnp.ones_like(sums.blood.power)
     if scales.low is not None and sums.low_power is not None:
-        # `paired` stays, so a lobe's velocity gets the variance of noise.
         share = scales.low.true_share(blood, sums.low_power, cutoff)
-        blood = blood._replace(power=share * blood.power, lagged=share * blood.lagged)
-    velocity, variance = moments(blood, nyquist, scales.color)
-    shifts, lengths = velocity / nyquist, wavenumbers.length_along(beams, beams)
+    turn, found = jnp.zeros_like(share), beams
     if sums.neighbours is not None:
-        turn, lengths = _from_neighbours(sums.blood.lagged, sums.neighbours, beams, steps, scales)
-        shifts += turn / jnp.pi
-    velocity = jnp.clip(response.unbiased(shifts, sums.tones) / lengths, -1, 1) * nyquist
+        turn, found = _from_neighbours(blood.lagged, sums.neighbours, beams, steps, scales)
+        if scales.strays is not None:
+            share *= stray_echoes.true_share(blood, found, beams, cutoff, scales.strays)
+    # `paired` stays, so a lobe's velocity gets the variance of noise.
+    blood = blood._replace(power=share * blood.power, lagged=share * blood.lagged)
+    velocity, variance = moments(blood, nyquist, scales.color)
+    shifts = response.unbiased(velocity / nyquist + turn / jnp.pi, sums.tones)
+    velocity = jnp.clip(shifts / wavenumbers.length_along(found, beams), -1, 1) * nyquist
     vectors = None
     if directions is not None and sums.by_view is not None:
         vectors = fitted_vectors(sums.by_view, directions, steps, nyquist, scales.vectors)
@@ -286,9 +291,11 @@ def _from_neighbours(
     beams: Float[Array, "z x 2"],
     steps: Float[Array, "side z x 2"],
     scales: _Scales,
-) -> tuple[Float[Array, "z x"], Float[Array, "z x"]]:
-    """The `imbalance` of each pixel's phase, and the blood's wavenumber along its beam."""
+) -> tuple[Float[Array, "z x"], Float[Array, "z x 2"]]:
+    """The `imbalance` of each pixel's phase, and the blood's wavenumber."""
     steps, spatial = steps.at[1].multiply(scales.columns), products.spatial(smoothed(lagged, scales.color))
-    lengths = wavenumbers.length_along(wavenumbers.measured(beams, spatial, steps, scales.wavenumber), beams)
-    along = beams * (lengths / wavenumbers.length_along(beams, beams))[..., None]
-    return wavenumbers.imbalance(lagged, products, along, steps, scales.columns, scales.color), lengths
+    found = wavenumbers.measured(beams, spatial, steps, scales.wavenumber)
+    along = (
+        beams * (wavenumbers.length_along(found, beams) / wavenumbers.length_along(beams, beams))[..., None]
+    )
+    return wavenumbers.imbalance(lagged, products, along, steps, scales.columns, scales.color), found

@@ -21,7 +21,7 @@ class DopplerOptions(Options):
         step: The frames from one ensemble's start to the next's. By default they do not overlap.
         smoothing_mm: The width at half height of the Gaussian under which the velocity and its variance are
             estimated. By default one wavelength, and four for the vectors. The power is not smoothed.
-        keep_lobes: Leave the false flow of grating lobes in the maps.
+        keep_lobes: Leave the false flow of grating lobes and side lobes in the maps.
         vector: Also estimate vector flow, from each transmit's own images.
         gate_mm: The `(x, z)` at which to take a spectrogram.
         gate_size_mm: The side of that square gate.
@@ -44,7 +44,11 @@ class DopplerOptions(Options):
     ] = None
     ensemble: Annotated[
         int | None,
-        Help("How many frames make one map. By default, all. A clutter filter needs 8.", min=2, max=2048),
+        Help(
+            "How many frames make one map. By default, all. A clutter filter needs at least 8.",
+            min=2,
+            max=2048,
+        ),
     ] = None
     step: Annotated[
         int | None,
@@ -54,7 +58,9 @@ class DopplerOptions(Options):
         float | None,
         Help("The width over which velocity is averaged. By default, λ, and 4 λ for vectors.", min=0, max=50),
     ] = None
-    keep_lobes: Annotated[bool, Help("Leave the false flow of grating lobes in the maps.")] = False
+    keep_lobes: Annotated[bool, Help("Leave the false flow of grating lobes and side lobes in the maps.")] = (
+        False
+    )
     vector: Annotated[bool, Help("Add vector flow, from two or more steering angles.")] = False
     gate_mm: Annotated[Sequence[float] | None, Help("Add a spectrogram at this point.", "X,Z", "numbers")] = (
         None
@@ -91,8 +97,16 @@ class VesselOptions(Options):
     """
 
     prf: Annotated[float, Help("For a vessel: transmits per second.", "HZ", min=1, max=1e5)] = 10e3
-    peak_velocity: Annotated[float, Help("On the axis, averaged over time.", "M/S", min=-20, max=20)] = 0.15
-    flow_angle_deg: Annotated[float, Help("From the array, towards the probe.", min=-180, max=180)] = 30.0
-    pulsatility: Annotated[float, Help("The share by which the flow rises and falls.", min=0, max=10)] = 0.0
+    peak_velocity: Annotated[
+        float, Help("The blood's speed on the vessel's axis, averaged over time.", "M/S", min=-20, max=20)
+    ] = 0.15
+    flow_angle_deg: Annotated[
+        float, Help("The flow's angle to the array. Positive is towards the probe.", min=-180, max=180)
+    ] = 30.0
+    pulsatility: Annotated[
+        float, Help("The fraction of its mean by which the blood's speed rises and falls.", min=0, max=10)
+    ] = 0.0
     tissue_db: Annotated[float, Help("The tissue's level above the blood.", min=-120, max=120)] = 40.0
-    tissue_velocity: Annotated[float, Help("Its fastest motion.", "M/S", min=-1, max=1)] = 5e-3
+    tissue_velocity: Annotated[
+        float, Help("The peak speed of the tissue around the vessel.", "M/S", min=-1, max=1)
+    ] = 5e-3

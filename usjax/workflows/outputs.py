@@ -55,6 +55,7 @@ def writing(
     times: np.ndarray | None,
     settings: Mapping[str, object],
     dynamic_range: float,
+    margin: np.ndarray | None = None,
 ) -> Iterator[Callable[[np.ndarray], object]]:
     """Yield a function that takes consecutive blocks of `(frame, z, x)` images."""
     suffix, title = path.suffix.lower(), str(settings["file"])
@@ -71,7 +72,9 @@ def writing(
         ) as write:
             yield write
     else:
-        with usjax.io.writing_images(path, grid, times=times, settings=settings) as write_named:
+        with usjax.io.writing_images(
+            path, grid, times=times, settings=settings, margin=margin
+        ) as write_named:
             yield lambda images: write_named(image=images.real, envelope=abs(images))
 
 

@@ -100,6 +100,7 @@ def provenance_settings(file: PathLike, recording: Recording, reading: Recording
         "sound_speed": float(recording.acquisition.sound_speed),
         "center_frequency": float(recording.acquisition.probe.center_frequency),
         "pitch": float(recording.acquisition.probe.pitch),
+        "bandwidth": float(recording.acquisition.probe.bandwidth),
     }
 
 

@@ -29,6 +29,7 @@ def writing_images(
     *,
     times: np.ndarray | None = None,
     settings: Mapping[str, object] | None = None,
+    margin: np.ndarray | None = None,
 ) -> Iterator[Callable[..., None]]:
     """Yield a function that appends `(frame, z, x)` arrays by name, as in `write(image=..., envelope=...)`.
 
@@ -37,6 +38,8 @@ def writing_images(
         grid: Stored as `x` and `z`, or as `angles`, `radii` and `apex`.
         times: When each frame was taken.
         settings: How the images were made, kept as JSON in the attribute `settings`.
+        margin: How far each pixel lies within the region that the waves insonify and the record covers, in
+            metres. `usjax doppler` fades the images out as that falls to zero.
     """
 
     def write(**blocks: np.ndarray | jax.Array) -> None:
@@ -45,7 +48,8 @@ def writing_images(
                 raise ValueError(f"{name} must be frames of shape {grid.shape}, but has shape {images.shape}")
             append(file, name, np.asarray(images))
 
-    with creating_ours(path, IMAGES, dataclasses.asdict(grid) | {"times": times}, settings) as file:
+    fields = dataclasses.asdict(grid) | {"times": times, "margin": margin}
+    with creating_ours(path, IMAGES, fields, settings) as file:
         yield write
 
 
