@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -37,3 +38,13 @@ def report(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> 
     for row in [header, ["---"] * len(header), *rows]:
         cells = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row)
         print("|", " | ".join(cells), "|", flush=True)
+
+
+def run_parts(usage: str | None, *parts: Callable[[], None]) -> None:
+    """Those that the command line names, or else all."""
+    names = [part.__name__ for part in parts]
+    if set(sys.argv[1:]) - set(names):
+        sys.exit(usage)
+    for part in parts:
+        if part.__name__ in (sys.argv[1:] or names):
+            part()
