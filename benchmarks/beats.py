@@ -152,7 +152,7 @@ class Examined(NamedTuple):
     errors: dict[str, np.ndarray]
     uncertainties: dict[str, np.ndarray]
     miss_mm: float
-    was_moved: bool
+    was_doubted: bool
 
 
 def reported(motion: Motion) -> np.ndarray:
@@ -180,6 +180,9 @@ def examine(heart: SimulatedHeart, seed: int) -> Examined:
         screen = Screen(as_bmode(cine.frames, rf=False), cine.sector)
         wall = choose_wall(cine, screen, 0, NodeOptions(landmarks=landmarks, view="a4c"))
         assert wall is not None
+        if inwards and wall.suggested_landmarks is not None:
+            wall = choose_wall(cine, screen, 0, NodeOptions(landmarks=wall.suggested_landmarks, view="a4c"))
+            assert wall is not None
         return cine, wall
 
     def measured(cine: Cine, wall: Wall) -> Motion:
@@ -191,7 +194,7 @@ def examine(heart: SimulatedHeart, seed: int) -> Examined:
     motions = {
         USUAL[0]: looped,
         USUAL[1]: whole,
-        "One beat, landmarks 9 mm towards the cavity": measured(*fitted(one_beat, 0.009)),
+        "One beat, landmarks 9 mm towards the cavity, then as suggested": measured(*fitted(one_beat, 0.009)),
         "The tracker alone: one beat, the true wall": measured(loop, Wall(truth[first], even, True)),
     }
     strains = {name: reported(motion) for name, motion in motions.items()}
@@ -210,7 +213,7 @@ def examine(heart: SimulatedHeart, seed: int) -> Examined:
     errors = {name: 100 * (found - peak_strains(truth[one_beat])) for name, found in strains.items()}
     distances = spatial.KDTree(resample_contour(truth[first], count=999)).query(wall.contour)[0]
     miss_mm = 1e3 * heart.spacing[0] * distances.mean()
-    return Examined(timings, errors, stated, miss_mm, wall.moved_landmarks() is not None)
+    return Examined(timings, errors, stated, miss_mm, wall.suggested_landmarks is not None)
 
 
 def real() -> Iterator[list]:
@@ -273,8 +276,8 @@ def report_walls(kinds: dict[str, list[Examined]]) -> None:
     rows = []
     for title, hearts in kinds.items():
         misses = [each.miss_mm for each in hearts]
-        rows.append([title, np.mean(misses), np.max(misses), sum(each.was_moved for each in hearts)])
-    header = ["", "Mean", "Worst heart", "Hearts with a landmark moved"]
+        rows.append([title, np.mean(misses), np.max(misses), sum(each.was_doubted for each in hearts)])
+    header = ["", "Mean", "Worst heart", "Hearts with a good landmark doubted"]
     report("The fitted wall's distance from the true one, in mm", header, rows)
 
 

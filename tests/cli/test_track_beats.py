@@ -67,7 +67,7 @@ def test_landmarks_give_the_strain_of_each_beat_without_drift(capsys):
     printed = capsys.readouterr().out
     assert f"{float(mean['global_longitudinal']):.1%} ± {float(sd['global_longitudinal']):.1%}" in printed
     assert "End-diastolic frames: 5, 17, 29" in printed and "basal anterior" in printed
-    assert "moved" not in printed.split()
+    assert "cavity" not in printed
 
     with av.open("out/overlay.mp4") as movie:
         shown = next(movie.decode(video=0)).to_ndarray(format="rgb24")
@@ -85,12 +85,15 @@ def test_chosen_frames_of_a_real_cine_have_the_end_diastoles_of_the_file(sample_
     assert done.motion.end_diastoles.tolist() == expected
 
 
-def test_a_landmark_in_a_real_cavity_is_moved_to_the_wall(sample_data, capsys):
-    """The second lies 13 mm from the lateral wall. Left there, it gave a strain of −27%."""
+def test_a_landmark_in_a_real_cavity_gets_one_on_the_wall_suggested(sample_data, capsys):
+    """The second lies 13 mm from the lateral wall. Left there, it gives a strain of −27%."""
     Path("nodes.csv").write_text("row,column\n200,300\n")
     file = sample_data / "cines/color3d_jpeg_baseline.dcm"
     track(f"{file} --frames 20:49 --landmarks 262,303 255,400 125,340")
-    assert "in the cavity were moved out to the wall, giving 262,303 253,427" in capsys.readouterr().out
+    (advice,) = (line for line in capsys.readouterr().out.splitlines() if "in the cavity" in line)
+    better = "--landmarks 262,303 253,427 125,340"
+    assert advice.endswith(better)
+    track(f"{file} --frames 20:49 {better}")
     with h5py.File("out/tracks.h5") as stored:
         assert -0.2 < np.nanmin(stored["beat_global_strain"]) < -0.15
 

@@ -13,6 +13,7 @@ from usjax.tracking import beats as finding
 from usjax.tracking import find_beats, find_repeats, fit_wall, velocity
 from usjax.tracking.beats import end_diastoles_of_part, lattice, turns_back
 from usjax.tracking.filling import Filling, Stretch, peaks
+from usjax.tracking.landmarks import better_landmarks
 from usjax.tracking.segments import standard_segments
 from usjax.tracking.strain import LongitudinalStrain, strain_between
 from usjax.tracking.verdicts import scatter
@@ -185,11 +186,14 @@ def test_the_fitted_wall_follows_the_image_between_the_landmarks(left, right, le
 
 @pytest.mark.parametrize("levels", [(1, 0.3), (0.3, 1)], ids=["dark cavity", "bright cavity"])
 @pytest.mark.parametrize("inwards", [(0, 14, 0), (0, 0, 10), (10, 10, 10)], ids=str)
-def test_landmarks_in_the_cavity_are_moved_out_to_the_wall(inwards, levels):
+def test_landmarks_in_the_cavity_are_kept_and_others_on_the_wall_suggested(inwards, levels):
     """The wall is 14 px thick."""
     true = arch()[[0, 200, 100]]
     given = true + np.array(inwards)[:, None] * [[0, 1], [0, -1], [1, 0]]
-    fitted = fit_wall(picture(arch(), *levels), given)
+    frame = picture(arch(), *levels)
+    np.testing.assert_allclose(fit_wall(frame, given)[[0, 48, 24]], given, atol=1e-3)
+    assert better_landmarks(frame, true, None, None) is None
+    fitted = fit_wall(frame, better_landmarks(frame, given, None, None))
     assert spatial.KDTree(arch()).query(fitted)[0].max() < 4
     stay = np.equal(inwards, 0)
     np.testing.assert_allclose(fitted[[0, 48, 24]][stay], true[stay], atol=1e-3)

@@ -36,9 +36,12 @@ def track(
         print(
             "To use this wall again: --landmarks", *(f"{row:g},{column:g}" for row, column in done.landmarks)
         )
-    if done.moved_landmarks is not None:
-        moved = " ".join(f"{row:.0f},{column:.0f}" for row, column in done.moved_landmarks)
-        print(f"Landmarks in the cavity were moved out to the wall, giving {moved}: check reference.png")
+    if done.suggested_landmarks is not None:
+        moved = " ".join(f"{row:.0f},{column:.0f}" for row, column in done.suggested_landmarks)
+        print(
+            "A landmark seems to lie in the cavity, which makes the strain wrong. Check the wall in "
+            f"reference.png, and if it runs through blood, use --landmarks {moved}"
+        )
     if repeats := motion.repeated.sum():
         print(f"{repeats} of the {frames} frames repeat the one before, and velocities leave them out")
     print("End-diastolic frames:", ", ".join(map(str, motion.end_diastoles)) or "none")

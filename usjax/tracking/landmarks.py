@@ -27,7 +27,7 @@ _DEPTHS = np.linspace(0, 1, 32) ** 1.6  # From the apex. The points are then abo
 _BULLET = np.sqrt(1 - np.maximum(1 - _DEPTHS / 0.55, 0) ** 2)
 _STIFFNESS = 2.0  # The contrast that an arch must gain, for each square of its departure from the usual.
 _WAIST = 10.0  # How much more a hollow side costs than a bulging one.
-_GAIN = 0.01  # The contrast that the wall must gain for a landmark to be moved.
+_GAIN = 0.01  # The contrast that the wall must gain for another landmark to be suggested.
 
 
 def fit_wall(
@@ -39,9 +39,9 @@ def fit_wall(
 ) -> Float[np.ndarray, "point 2"]:
     """49 points along the wall of a ventricle, from the valve's left end through the apex to its right end.
 
-    Points 0, 48 and 24 are the landmarks, except that one in the cavity is moved out to the middle of the
-    wall. Each side is the smooth arch that best has wall along it and cavity within, whether the cavity is
-    dark or, with a contrast agent, bright. Where the image shows no wall, it keeps a usual shape.
+    Points 0, 48 and 24 are the landmarks. Each side is the smooth arch with the most contrast between the
+    wall and the cavity, which may be dark or, with a contrast agent, bright. Where the image shows no wall,
+    it keeps a typical shape.
 
     Args:
         frame: `(row, column)` grey levels of an apical view, at any rotation.
@@ -50,6 +50,31 @@ def fit_wall(
         spacing: The size of a pixel as (row, column), if it is not square.
         sector: The pixels that show echoes. By default all of them.
     """
+    brightness, given, sizes = _read(frame, landmarks, spacing, sector)
+    sides = [resample_contour(arch / sizes, sizes, SIDE_POINTS) for arch in _fit_sides(brightness, given)[0]]
+    return np.clip(np.concatenate([sides[0][:0:-1], sides[1]]), 0, np.array(np.shape(frame)) - 1)
+
+
+def better_landmarks(
+    frame: ArrayInput, landmarks: ArrayInput, spacing: ArrayInput | None, sector: ArrayInput | None
+) -> Float[np.ndarray, "3 2"] | None:
+    """The valve's ends and the apex on the wall, if a landmark for `fit_wall` seems in the cavity."""
+    brightness, given, sizes = _read(frame, landmarks, spacing, sector)
+    # A wall in shadow looks like cavity too, so a move counts only if the whole wall then fits better.
+    moves = moves_out_of_cavity(brightness, given)
+    choices = np.array(list(itertools.product(*(range(1 + move.any()) for move in moves))))
+    if len(choices) == 1:
+        return None
+    scores = [_fit_sides(brightness, given + each[:, None] * moves)[1] for each in choices]
+    best = choices[np.argmax(scores - _GAIN * choices.sum(axis=1))]
+    moved = np.clip((given + best[:, None] * moves) / sizes, 0, np.array(np.shape(frame)) - 1)
+    return moved if best.any() else None
+
+
+def _read(
+    frame: ArrayInput, landmarks: ArrayInput, spacing: ArrayInput | None, sector: ArrayInput | None
+) -> tuple[Brightness, Float[np.ndarray, "3 2"], Float[np.ndarray, " 2"]]:
+    """The frame's grey levels and the `_ordered` landmarks, in square pixels, and a pixel's size in those."""
     if (frame := static_array("frame", frame)).ndim != 2 or frame.dtype.kind == "c":
         raise ValueError(
             f"frame must be one picture of grey levels, not {frame.dtype} of shape {frame.shape}"
@@ -63,15 +88,7 @@ def fit_wall(
     def brightness(points: np.ndarray) -> np.ndarray:
         return ndimage.map_coordinates(levels, np.moveaxis(points / sizes, -1, 0), order=1, cval=np.nan)
 
-    # A wall in shadow looks like cavity too, so a landmark moves only if the whole wall then fits better.
-    moves = moves_out_of_cavity(brightness, given)
-    choices = np.array(list(itertools.product(*(range(1 + move.any()) for move in moves))))
-    arches, scores = zip(
-        *(_fit_sides(brightness, given + each[:, None] * moves) for each in choices), strict=True
-    )
-    best = arches[np.argmax(scores - _GAIN * choices.sum(axis=1))]
-    sides = [resample_contour(arch / sizes, sizes, SIDE_POINTS) for arch in best]
-    return np.clip(np.concatenate([sides[0][:0:-1], sides[1]]), 0, np.array(frame.shape) - 1)
+    return brightness, given, sizes
 
 
 def _ordered(landmarks: Float[np.ndarray, "landmark 2"]) -> Float[np.ndarray, "3 2"]:

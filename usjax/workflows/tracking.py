@@ -49,14 +49,14 @@ class Tracked:
             are the columns of `beats.csv`, and its `over_beats()` their means and standard deviations.
         landmarks: Those that were given or clicked, as `(row, column)` pixels.
         hidden: The share of the sector that the pictures hide, at its rim and wherever there may be text.
-        moved_landmarks: If any lay in the cavity and was moved out to the wall, the three that were used.
+        suggested_landmarks: If one of those seems to lie in the cavity, three on the wall to try instead.
     """
 
     files: list[Location]
     motion: Motion = dataclasses.field(repr=False)
     landmarks: Float[np.ndarray, "3 2"] | None = None
     hidden: float = 0.0
-    moved_landmarks: Float[np.ndarray, "3 2"] | None = None
+    suggested_landmarks: Float[np.ndarray, "3 2"] | None = None
 
 
 def track(
@@ -109,7 +109,7 @@ def track(
             tables.save_beats_table(drafts[5], motion)
             overlays.save_reference(drafts[6], screen, motion)
     hidden = float(1 - cine.showable[cine.sector].mean())
-    return Tracked(files, motion, landmarks, hidden, None if wall is None else wall.moved_landmarks())
+    return Tracked(files, motion, landmarks, hidden, None if wall is None else wall.suggested_landmarks)
 
 
 def measure_motion(

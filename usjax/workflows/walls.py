@@ -14,7 +14,7 @@ from usjax.plots.overlays import Screen
 from usjax.tracking.beats import lattice
 from usjax.tracking.checks import checked_points
 from usjax.tracking.filling import locate_probe
-from usjax.tracking.landmarks import SIDE_POINTS
+from usjax.tracking.landmarks import SIDE_POINTS, better_landmarks
 from usjax.tracking.radiofrequency import BMode
 from usjax.tracking.segments import Segments, numbered_segments, standard_segments
 from usjax.tracking.walls import FEWEST_FOR_SHAPE, crosses_its_valve, opens_at_its_apex, opens_at_its_side
@@ -27,7 +27,8 @@ class Wall(NamedTuple):
     """A contour in the first frame.
 
     It `is_ventricle` if it is known to run from the valve through the apex, and `is_sketch` if it was drawn
-    through too few points to show the wall's shape.
+    through too few points to show the wall's shape. It has `suggested_landmarks` if one of its
+    own seems to lie in the cavity.
     """
 
     contour: Float[np.ndarray, "point 2"]
@@ -35,14 +36,7 @@ class Wall(NamedTuple):
     is_ventricle: bool
     landmarks: Float[np.ndarray, "3 2"] | None = None
     is_sketch: bool = False
-
-    def moved_landmarks(self) -> Float[np.ndarray, "3 2"] | None:
-        """The valve's ends and the apex of the fitted wall, if any is not one of the `landmarks`."""
-        if self.landmarks is None:
-            return None
-        placed = self.contour[[0, -1, SIDE_POINTS - 1]]
-        gaps = np.linalg.norm(placed[:, None] - self.landmarks, axis=-1).min(axis=1)
-        return placed if gaps.max() > 0.5 else None
+    suggested_landmarks: Float[np.ndarray, "3 2"] | None = None
 
 
 def choose_wall(cine: Cine, screen: Screen, first: int, options: NodeOptions) -> Wall | None:
@@ -64,7 +58,8 @@ def choose_wall(cine: Cine, screen: Screen, first: int, options: NodeOptions) ->
         with _blaming("view"):
             segments = standard_segments(square, options.view, mirrored=options.mirrored, apex=apex)
     is_ventricle = landmarks is not None or options.view is not None
-    return Wall(contour, segments, is_ventricle, landmarks, is_sketch=0 < points < FEWEST_FOR_SHAPE)
+    suggested = None if landmarks is None else _suggested(cine, screen.bmode, landmarks)
+    return Wall(contour, segments, is_ventricle, landmarks, 0 < points < FEWEST_FOR_SHAPE, suggested)
 
 
 def check_ends(tracked: Float[np.ndarray, "frame point 2"], cine: Cine, is_sketch: bool) -> None:
@@ -102,6 +97,14 @@ def _fitted(cine: Cine, bmode: BMode, landmarks: Float[np.ndarray, "3 2"]) -> Fl
     if abs(axis @ beam) < 0.5 * np.linalg.norm(axis) * np.linalg.norm(beam):
         raise ValueError(f"their ventricle lies across the beams, unlike that of an apical view: {advice}")
     return contour
+
+
+def _suggested(
+    cine: Cine, bmode: BMode, landmarks: Float[np.ndarray, "3 2"]
+) -> Float[np.ndarray, "3 2"] | None:
+    spacing, sector = bmode.step * [cine.aspect, 1], bmode.resample(cine.sector)
+    better = better_landmarks(bmode.frames[0], bmode.from_images(landmarks), spacing, sector)
+    return None if better is None else bmode.to_images(better)
 
 
 def _clicked(cine: Cine, screen: Screen) -> Float[np.ndarray, "3 2"]:
