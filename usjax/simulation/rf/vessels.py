@@ -149,6 +149,10 @@ def vessel_frames(
     echogenicity = 10 ** ((vessel.tissue_db or 0) / 20) * rng.normal(size=len(tissue))
     sway = vessel.tissue_velocity * tissue[:, 1:] / vessel.depth * _TISSUE_MOTION
 
+    # Each count of scatterers is compiled anew, so silent ones round it up, by an eighth at most.
+    count = len(cells) + len(tissue)
+    silent = -count % (1 << max(count.bit_length() - 4, 0))
+
     # An echo that drifted past an end of the record would vanish at once, and flash through any filter.
     probe, rate = acquisition.probe, acquisition.sampling_frequency
     margin = math.ceil(3 * rate / (probe.center_frequency * probe.bandwidth))
@@ -162,8 +166,9 @@ def vessel_frames(
         along = (cells[:, 0] + speeds * flowed + reach) % (2 * reach) - reach
         blood = np.stack([along, cells[:, 1]], axis=1) @ vessel._axes + [0, vessel.depth]
         in_view = np.clip(np.minimum(blood - low, high - blood).min(axis=1) / (2 * wavelength), 0, 1)
-        points = Points(np.vstack([blood, tissue + sway * math.sin(turning * time) / turning]))
-        reflectivity = np.concatenate([strengths * in_view, tissue_gain * echogenicity])
+        places = np.vstack([blood, tissue + sway * math.sin(turning * time) / turning])
+        points = Points(np.pad(places, [(0, silent), (0, 0)], mode="edge"))
+        reflectivity = np.concatenate([strengths * in_view, tissue_gain * echogenicity, np.zeros(silent)])
         model = Measurement(longer.select(wave), points, plan.samples, plan)
         return np.asarray(model.forward(reflectivity.reshape(points.shape)))[0, :, margin:-margin]
 
