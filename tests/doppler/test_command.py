@@ -198,6 +198,40 @@ def test_the_command_says_if_the_filter_left_only_noise(tmp_path, capsys, no_pic
     assert any("left only noise" in note for note in done.notes) == (done.cutoff > speed) == (speed < SPEED)
 
 
+def test_the_maps_are_blank_if_tissue_fills_the_spectrum(tmp_path, no_picture):
+    """It moves at 0.23 of the Nyquist limit at the vessel, and at twice that below."""
+    probe = usjax.Probe.linear(elements=48, pitch=3e-4, center_frequency=5e6)
+    acquisition = usjax.Acquisition(probe, usjax.PlaneWaves([0.0]), 20e6)
+    vessel = Vessel(6e-3, 1.5e-3, peak_velocity=0.45, tissue_velocity=0.07)
+    rf = simulate_vessel(vessel, acquisition, 320, frames=12, frame_rate=RATE)
+    usjax.io.save(file := tmp_path / "rf.h5", usjax.Recording(rf, acquisition, np.arange(12) / RATE))
+    done = workflows.doppler(file, out := tmp_path / "flow.h5")
+    flow = usjax.io.load_flow(out)
+    assert done.notes[-1].startswith("The maps are blank: the tissue moves so fast")
+    assert not flow.power.any() and not flow.velocity.any() and flow.envelope.any()
+    assert maps(file, out, grid=workflows.GridOptions(), clutter="svd", rank=done.ranks[0]).power.any()
+
+
+def test_each_wave_of_a_sector_is_formed_with_steered_apertures(tmp_path, no_picture):
+    """Alone, the wave at 0° would have apertures that look straight ahead, and miss a point at 30°."""
+    probe = usjax.Probe.linear(elements=16, pitch=1.5e-4, center_frequency=5e6)
+    angles, ray = np.radians([-30, 0, 30]), np.array([0.5, 0.866])
+    points = [(9e-3 - SPEED * frame / RATE) * ray[None] for frame in range(8)]
+    rf = [
+        [scenes.echoes(at, np.ones(1), probe.positions[:, 0], each, np.arange(320) / 20e6) for each in angles]
+        for at in points
+    ]
+    acquisition = usjax.Acquisition(probe, usjax.PlaneWaves(angles), 20e6)
+    usjax.io.save(file := tmp_path / "rf.h5", usjax.Recording(np.real(rf), acquisition, np.arange(8) / RATE))
+    grid, out = workflows.GridOptions(x_mm=(3, 6), z_mm=(6, 9.5)), tmp_path / "flow.h5"
+    compound, flow = (maps(file, out, grid=grid, vector=each) for each in (False, True))
+    assert flow.power.max() == pytest.approx(compound.power.max(), rel=0.02)
+    at = flow.power.argmax()
+    np.testing.assert_allclose([flow.vx.flat[at], flow.vz.flat[at]], -SPEED * ray, rtol=0.1)
+    stored = maps(stored_images(file, grid), out, grid=workflows.GridOptions())
+    assert brightest(stored) == pytest.approx(brightest(compound), rel=0.03)
+
+
 def test_pauses_may_lie_between_ensembles(tmp_path, no_picture):
     file = write_point(tmp_path / "bursts.h5", np.arange(FRAMES) / RATE + np.arange(FRAMES) // 8)
     np.testing.assert_allclose(brightest(maps(file, tmp_path / "flow.h5", ensemble=8)), SPEED, rtol=0.03)

@@ -365,7 +365,7 @@ def test_only_weak_flow_that_lacks_the_low_band_is_a_grating_lobe(spread, weak_g
     ("strong", "weak", "shift", "coherence", "is_stray"),
     [
         pytest.param((0, 1), (0, 1.25), 0.4, 0.9, True, id="grating lobe"),
-        pytest.param((0, 1), (0.3, 1), 0.4, 0.9, True, id="side lobe"),
+        pytest.param((0, 1), (0.3, 1), 0.4, 0.9, False, id="insonified by one steered wave"),
         pytest.param((0, 1), (0, 1.3), 0.05, 0.9, True, id="tissue past the filter"),
         pytest.param((0, 1), (0.05, 1.05), 0.4, 0.9, False, id="weak blood"),
         pytest.param((0, 1), (0, 1.17), 0.05, 0.9, False, id="slow blood"),

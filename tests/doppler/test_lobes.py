@@ -52,9 +52,12 @@ def test_grating_lobes_draw_no_flow_at_a_pitch_of_a_wavelength(tmp_path, no_pict
 def test_lobes_that_cannot_be_found_are_refused_or_named(point, tmp_path, no_picture):
     coarse = usjax.Grid(GRID.x, GRID.z[::5])
     done = workflows.doppler(point, tmp_path / "flow.h5", grid=coarse)
-    assert "Grating lobes may show as flow: to find them takes even rows at most 0.18 mm apart" in done.notes
+    assert (
+        "Grating lobes may show as flow: the test that finds them needs even rows at most 0.18 mm apart"
+        in done.notes
+    )
     file = stored_images(point, usjax.Grid(GRID.x, GRID.z[40:60]), tmp_path)
-    with pytest.raises(ValueError, match=r"takes at least 29 rows and 2 columns: .* `keep_lobes`"):
+    with pytest.raises(ValueError, match=r"needs at least 29 rows and 2 columns: .* `keep_lobes`"):
         workflows.doppler(file, tmp_path / "flow.h5")
     high = workflows.BeamformerOptions(band=(6e6, 7e6), f_number=1.5)
     workflows.beamform(point, file, grid=GRID, processing=high)

@@ -115,7 +115,12 @@ def as_released(file):
     """usjax 0.1.0 stored no margin, and these numbers only as text."""
     with h5py.File(file, "r+") as stored:
         settings = json.loads(stored.attrs["settings"]) | {"pitch": None, "center_frequency": None}
-        del settings["bandwidth"], settings["steered_into_lobes"], stored["margin"]
+        del (
+            settings["bandwidth"],
+            settings["steered_apertures"],
+            settings["steered_into_lobes"],
+            stored["margin"],
+        )
         stored.attrs["settings"] = json.dumps(settings)
     return file
 

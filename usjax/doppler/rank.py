@@ -206,4 +206,4 @@ def _past_fast_tissue(
     first = jnp.argmax(is_dim)
     is_tissue = (parts.shift[0] <= _FASTEST_TISSUE) & (parts.shift[0] < parts.shift[first])
     is_tissue &= (parts.step[rank] < _OTHER_MOTION) & (level[first] < level[rank] - _LEAST_CLUTTER_DB)
-    return jnp.where(is_tissue & jnp.any(is_dim & is_blood) & (2 * first <= frames + 2), first, rank)
+    return jnp.where(is_tissue & jnp.any(is_dim & is_blood), first, rank)

@@ -1,8 +1,9 @@
 """Telling blood from echoes that leak in from elsewhere, by their mean wavenumber.
 
-A pixel's own blood fills the pulse's band and the whole aperture. A grating lobe comes from the high end of
-the band and one side of the aperture, as do side lobes and the tissue echoes that pass a clutter filter. So
-their mean wavenumber is longer than the blood's, or points off the beam.
+A pixel's own blood fills the pulse's band. A grating lobe comes from the high end of the band, as do the
+tissue echoes that pass a clutter filter. So their mean wavenumber is longer than the blood's.
+
+Its direction is no evidence: where only some of the waves insonify a vessel, it points off the beam too.
 """
 
 import jax
@@ -13,11 +14,10 @@ from jaxtyping import Float
 from usjax.doppler.autocorrelation import Autocorrelation, Widths, broadly_smoothed
 from usjax.doppler.color import phase
 from usjax.doppler.lobes import AROUND, NEAR, STRONGEST_LOBE
+from usjax.doppler.wavenumbers import length_along
 
 _SURELY_BLOOD, _SURELY_STRAY = 0.1, 0.18
-"""How far the wavenumber lies from the blood's, as a share of `4π / λ`."""
-_ACROSS = 0.7
-"""The weight of its part across the beam, which varies more in true flow."""
+"""How much longer the wavenumber is than the blood's, as a share of `4π / λ`."""
 _NEAR_WEIGHT = 1.5
 _FILTER_BIAS = 0.1
 """By this much a clutter filter can lengthen the wavenumber of slow flow, as it takes the low band."""
@@ -35,7 +35,7 @@ def true_share(
     cutoff: Float[Array, ""],
     wavelength: Widths,
 ) -> Float[Array, "z x"]:
-    """How much of each pixel's power is its own. It is exactly 1 unless its wavenumber is far from blood's.
+    """How much of each pixel's power is its own. It is exactly 1 unless its wavenumber is too long.
 
     Args:
         blood: After the clutter filter.
@@ -49,39 +49,34 @@ def true_share(
         jnp.stack([blood.power, blood.paired, blood.lagged.real, blood.lagged.imag]) / top, near
     )
     lagged, is_strong = real + 1j * imaginary, power > STRONGEST_LOBE * power.max()
-    along, across = _excess(found, beams, power)
+    excess = _excess(found, beams, power)
     # Without the ceiling, a strong vessel would outweigh the stray echoes far around it.
     weights = jnp.minimum(blood.power / top, STRONGEST_LOBE / 2 * power.max())
     bias = jnp.where(abs(phase(lagged)) / jnp.pi < cutoff, _FILTER_BIAS, 0)
 
-    def distance(widths: Widths) -> Float[Array, "z x"]:
-        total, *parts = broadly_smoothed(jnp.stack([weights, weights * along, weights * across]), widths)
-        longer, aside = (part / jnp.where(total > 0, total, 1) for part in parts)
-        return jnp.hypot(jnp.maximum(longer, 0), _ACROSS * aside) - bias
+    def longer(widths: Widths) -> Float[Array, "z x"]:
+        total, weighted = broadly_smoothed(jnp.stack([weights, weights * excess]), widths)
+        return weighted / jnp.where(total > 0, total, 1) - bias
 
     # The narrow mean spares a thin vessel within a lobe, and the wide one spares speckle's chance values.
-    lost = _ramp(jnp.minimum(_NEAR_WEIGHT * distance(near), distance(around)), _SURELY_BLOOD, _SURELY_STRAY)
+    lost = _ramp(jnp.minimum(_NEAR_WEIGHT * longer(near), longer(around)), _SURELY_BLOOD, _SURELY_STRAY)
     lost *= _ramp(abs(lagged) / jnp.where(paired > 0, paired, 1), _NOISE, _SIGNAL)
     return 1 - (1 - _LEAST_SHARE) * jnp.where(is_strong, 0, lost)
 
 
 def _excess(
     found: Float[Array, "z x 2"], beams: Float[Array, "z x 2"], power: Float[Array, "z x"]
-) -> tuple[Float[Array, "z x"], Float[Array, "z x"]]:
-    """Along each beam and across it, over that of the strongest flow.
+) -> Float[Array, "z x"]:
+    """Along each beam, over the blood's wavenumber.
 
-    Attenuation shortens the wavenumber with depth. So along the beam, the reference is the strongest flow
-    down to each row, or the strongest of all, or the geometry's: whichever is longest.
+    Attenuation shortens that with depth. So it is taken from the strongest flow down to each row, or the
+    strongest of all, or the geometry: whichever is longest.
     """
-    x, z = jnp.moveaxis(beams / jnp.maximum(jnp.linalg.norm(beams, axis=-1, keepdims=True), 1e-6), -1, 0)
-    dx, dz = jnp.moveaxis(found - beams, -1, 0)
-    along, across = dx * x + dz * z, dx * z - dz * x
+    along = length_along(found, beams, longest=jnp.inf) - length_along(beams, beams)
     weights = jnp.where(power > _REFERENCE * jax.lax.cummax(power.max(axis=1))[:, None], power, 0)
-    total, longer, aside = jnp.cumsum(
-        jnp.stack([weights, weights * along, weights * across]).sum(axis=2), axis=1
-    )
-    longer, aside = (each / jnp.where(total > 0, total, 1) for each in (longer, aside))
-    return along - jnp.maximum(longer, jnp.maximum(longer[-1], 0))[:, None], across - aside[-1]
+    total, weighted = jnp.cumsum(jnp.stack([weights, weights * along]).sum(axis=2), axis=1)
+    so_far = weighted / jnp.where(total > 0, total, 1)
+    return along - jnp.maximum(so_far, jnp.maximum(so_far[-1], 0))[:, None]
 
 
 def _ramp(values: Float[Array, "z x"], low: float, high: float) -> Float[Array, "z x"]:

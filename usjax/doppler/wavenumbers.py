@@ -106,10 +106,12 @@ def of_image(
 
 
 @jax.jit
-def length_along(found: Float[Values, "z x 2"], beams: Float[Values, "z x 2"]) -> Float[Array, "z x"]:
+def length_along(
+    found: Float[Values, "z x 2"], beams: Float[Values, "z x 2"], longest: Number = _LONGEST
+) -> Float[Array, "z x"]:
     """The part of the wavenumbers along the beams. It is the Doppler velocity over the true one."""
     length = jnp.sum(found * beams, axis=-1) / jnp.maximum(jnp.linalg.norm(beams, axis=-1), 1e-6)
-    return jnp.clip(length, _SHORTEST, _LONGEST)
+    return jnp.clip(length, _SHORTEST, longest)
 
 
 def imbalance(

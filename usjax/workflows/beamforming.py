@@ -81,6 +81,7 @@ def beamform(
         shape, margin = recording.channels.shape, None
         if shape[0] > 1 and any(each.suffix.lower() in HDF5_SUFFIXES for each in outputs):  # For Doppler.
             margin = image_margin(acquisition, grid, shape[-1], processing.f_number)
+            settings["steered_apertures"] = bool(acquisition.aperture_follows_beam)
             settings["steered_into_lobes"] = steers_into_lobes(acquisition)
         writers = [
             stack.enter_context(writing(draft, grid, recording.times, settings, dynamic_range, margin))

@@ -40,7 +40,7 @@ class Doppler:
             It is the highest of any ensemble.
         assumed: The parameters that the file does not give, and that were estimated or left at a default.
         notes: The sentences that the command prints on how the file was read and cut into ensembles, and if
-            the clutter filter left only noise.
+            the clutter filter left only noise or no room for flow.
     """
 
     files: list[Location]
@@ -99,22 +99,34 @@ def doppler(
             for draft in stack.enter_context(usjax.io.replacing(*outputs, inputs=files_read(file, reading)))
         ]
         ranks: list[int] = []
-        cutoff, noisy = 0.0, 0
-        for maps, slowest, is_noise in flow_maps(frames, plan, nyquist, flow, on_progress):
+        cutoff, noisy, swamped = 0.0, 0, 0
+        for maps, slowest, is_noise, is_swamped in flow_maps(frames, plan, nyquist, flow, on_progress):
             ranks += [] if maps.rank is None else maps.rank.tolist()
-            cutoff, noisy = max(cutoff, slowest), noisy + is_noise
+            cutoff, noisy, swamped = max(cutoff, slowest), noisy + is_noise, swamped + is_swamped
             for write in writers:
                 write(maps)
-    count, notes = len(plan.starts), frames.notes + plan.notes()
-    if noisy:
-        where = f" in {noisy} of the {count} ensembles" * (count > 1)
-        notes.append(
-            f"The clutter filter left only noise{where}. Slow motion with nothing brighter in view is "
-            "removed as tissue: to measure it, use `clutter` none"
-        )
+    count = len(plan.starts)
+    notes = frames.notes + plan.notes() + _filter_notes(count, noisy, swamped)
     return Doppler(
         outputs, frames.grid, count, rate, frequency, nyquist, ranks, cutoff, frames.assumed, notes
     )
+
+
+def _filter_notes(count: int, noisy: int, swamped: int) -> list[str]:
+    """For so many of the `count` ensembles."""
+
+    def where(some: int) -> str:
+        return f" in {some} of the {count} ensembles" * (count > 1)
+
+    only_noise = (
+        f"The clutter filter left only noise{where(noisy)}. Slow motion with nothing brighter in view is "
+        "removed as tissue: to measure it, use `clutter` none"
+    )
+    too_fast = (
+        f"The maps are blank{where(swamped)}: the tissue moves so fast that it fills the Doppler spectrum, "
+        "and flow would read reversed. Record at a higher frame rate. To map the tissue, use `clutter` none"
+    )
+    return [only_noise] * bool(noisy) + [too_fast] * bool(swamped)
 
 
 @contextlib.contextmanager

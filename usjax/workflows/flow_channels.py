@@ -38,17 +38,22 @@ _BLOCK_FRAMES = 16
 
 @pytree
 class _Unsteered(Acquisition):
-    """Its receive apertures look straight ahead, whatever the waves do."""
+    """Its receive apertures look straight ahead, whatever its waves do."""
 
     __init__ = Acquisition.__init__
+    aperture_follows_beam = False
 
-    @classmethod
-    def of(cls, acquisition: Acquisition) -> Acquisition:
-        return cls(*(getattr(acquisition, each.name) for each in dataclasses.fields(acquisition)))
 
-    @property
-    def aperture_follows_beam(self) -> bool:
-        return False
+@pytree
+class _Steered(Acquisition):
+    """Its receive apertures follow the beam, as they must for each wave of a sector that is formed alone."""
+
+    __init__ = Acquisition.__init__
+    aperture_follows_beam = True
+
+
+def _as_kind(kind: type[Acquisition], acquisition: Acquisition) -> Acquisition:
+    return kind(*(getattr(acquisition, each.name) for each in dataclasses.fields(acquisition)))
 
 
 def frames_of_channels(
@@ -72,7 +77,9 @@ def frames_of_channels(
         whole = choose_grid(acquisition, shape[-1], grid)
         grid = whole if grid.pixel_mm or grid.shape else _thinned(whole)
     if is_unsteered := steers_into_lobes(acquisition) and not flow.keep_lobes:
-        acquisition = _Unsteered.of(acquisition)
+        acquisition = _as_kind(_Unsteered, acquisition)
+    elif flow.vector and acquisition.aperture_follows_beam:
+        acquisition = _as_kind(_Steered, acquisition)
     options, directions = for_one_run(processing, acquisition, grid, shape), None
     if flow.vector:
         _check_steering(acquisition)
@@ -88,7 +95,7 @@ def frames_of_channels(
     frequency, band_notes = echo_frequency(probe.center_frequency, probe.bandwidth, band)
     speed = float(acquisition.sound_speed)
     tests_lobes, unmet = lobe_test(pitch, grid, speed, frequency, band, flow)
-    lobe_notes = [f"Grating lobes may show as flow: to find them takes {unmet}"] if unmet else []
+    lobe_notes = [f"Grating lobes may show as flow: the test that finds them needs {unmet}"] if unmet else []
     lobe_notes += [
         f"The receive apertures are not steered, which narrows the sector: at a pitch of {pitch:.2f} λ, "
         "their grating lobes would pass for flow. `keep_lobes` steers them"
@@ -121,7 +128,7 @@ def frames_of_channels(
         assumptions(recording),
         reading_notes(recording) + band_notes + lobe_notes,
         tests_lobes,
-        has_upright_beams(stated, grid),
+        has_upright_beams(stated, grid) and not acquisition.aperture_follows_beam,
         compound_beams(acquisition, grid, options.f_number, options.window),
         directions,
     )

@@ -45,7 +45,8 @@ def frames_of_images(
     stored = open_rf_images(file)
     check_beamformer(stored.settings.get("beamformer"))
     stated = {each.name: each for each in stored_parameters(stored.settings)}
-    count, times, is_upright = stored.image.shape[0], stored.times, has_upright_beams(stated, stored.grid)
+    count, times = stored.image.shape[0], stored.times
+    is_upright = has_upright_beams(stated, stored.grid) and not stored.settings.get("steered_apertures")
     if stated and "bandwidth" not in stored.settings:  # Only usjax 0.1.0 left that out.
         if not is_upright:
             raise ValueError(
@@ -82,8 +83,8 @@ def frames_of_images(
     tests_lobes, unmet = lobe_test(pitch, stored.grid, formed_at, echoes, band, flow)
     if unmet:
         raise ValueError(
-            f"its grating lobes would show as flow at a pitch of {pitch:.2f} λ, and to find them takes "
-            f"{unmet}: beamform it so, or give `keep_lobes`"
+            f"its grating lobes would show as flow at a pitch of {pitch:.2f} λ, and the test that finds them "
+            f"needs {unmet}: beamform it again with that, or give `keep_lobes`"
         )
     down = _unit(wavenumbers.pixel_steps(stored.grid, wavelength)[0])
     beams = down if is_upright else _measured_beams(stored, int(chosen[0]), wavelength, down)

@@ -36,6 +36,8 @@ _REGION_WAVELENGTHS, _REGION_PIXELS = 4.0, 8.0
 """The least width of a region in which flow is told from noise. The tissue's last term takes twice that."""
 _ROUNDING = 1e-9
 """Of the strongest echo's power. Data with no noise leaves less than this in place of noise."""
+_HIGHEST_CUTOFF = 0.75
+"""In Nyquist limits. Above it, the little that a filter leaves of flow aliases, and reads as reversed."""
 _QUICK_FRAMES = 64
 """No progress is shown for so few."""
 
@@ -46,11 +48,13 @@ class Mapped(NamedTuple):
     Attributes:
         cutoff: In m/s, the fastest flow that the clutter filter took half the power of.
         is_noise: Whether it left nothing else.
+        is_swamped: Whether tissue filled so much of the spectrum that the maps were left blank.
     """
 
     flow: Flow
     cutoff: float
     is_noise: bool
+    is_swamped: bool
 
 
 class _Filter(NamedTuple):
@@ -140,6 +144,9 @@ def flow_maps(
         found = _estimated(
             sums, frames.beams, frames.directions, steps, nyquist, len(starts), plan.length, scales
         )
+        cutoff = float(found.cutoff)
+        if is_swamped := bool(ranks) and options.rank is None and cutoff > _HIGHEST_CUTOFF * nyquist:
+            found = _blank(found, nyquist)
         if gate is not None:
             pieces = gate.less_lobes(pieces, sums.blood.power, np.asarray(found.true_share))
         blood, whole = (
@@ -164,8 +171,14 @@ def flow_maps(
             rank=np.array([max(ranks)]) if ranks else None,
             spectra=Spectra.joined(pieces),
         )
-        cutoff, has_flow = float(found.cutoff), bool(found.has_flow) and blood.max() > _ROUNDING * whole.max()
-        yield Mapped(flow, cutoff, is_noise=cutoff > 0 and not has_flow)
+        has_flow = bool(found.has_flow) and blood.max() > _ROUNDING * whole.max()
+        yield Mapped(flow, cutoff, cutoff > 0 and not (has_flow or is_swamped), is_swamped)
+
+
+def _blank(found: _Estimates, nyquist: float) -> _Estimates:
+    """With no power, no velocity and the variance of noise."""
+    blank = jax.tree.map(np.zeros_like, found)
+    return blank._replace(color=blank.color._replace(variance=blank.power + 2 * (nyquist / np.pi) ** 2))
 
 
 def _scales(frames: Frames, steps: Float[Values, "side z x 2"], options: DopplerOptions) -> _Scales:

@@ -21,7 +21,7 @@ class DopplerOptions(Options):
         step: The frames from one ensemble's start to the next's. By default they do not overlap.
         smoothing_mm: The width at half height of the Gaussian under which the velocity and its variance are
             estimated. By default one wavelength, and four for the vectors. The power is not smoothed.
-        keep_lobes: Leave the false flow of grating lobes and side lobes in the maps.
+        keep_lobes: Leave the false flow of grating lobes in the maps.
         vector: Also estimate vector flow, from each transmit's own images.
         gate_mm: The `(x, z)` at which to take a spectrogram.
         gate_size_mm: The side of that square gate.
@@ -58,9 +58,7 @@ class DopplerOptions(Options):
         float | None,
         Help("The width over which velocity is averaged. By default, λ, and 4 λ for vectors.", min=0, max=50),
     ] = None
-    keep_lobes: Annotated[bool, Help("Leave the false flow of grating lobes and side lobes in the maps.")] = (
-        False
-    )
+    keep_lobes: Annotated[bool, Help("Leave the false flow of grating lobes in the maps.")] = False
     vector: Annotated[bool, Help("Add vector flow, from two or more steering angles.")] = False
     gate_mm: Annotated[Sequence[float] | None, Help("Add a spectrogram at this point.", "X,Z", "numbers")] = (
         None
