@@ -196,7 +196,7 @@ def test_a_contour_off_moving_tissue_is_said_to_be(noise, capsys):
     write_dicom("a.dcm", frames)
     Path("wall.csv").write_text("row,column\n40,140\n120,140\n")
     track("a.dcm --contour wall.csv")
-    assert "does not lie on moving tissue" in capsys.readouterr().out
+    assert ("hardly moves" if noise == 2 else "does not lie on moving tissue") in capsys.readouterr().out
     with h5py.File("out/tracks.h5") as file:
         assert not file["on_moving_tissue"][()]
         np.testing.assert_allclose(file["global_strain"], 0 if noise == 2 else np.nan, atol=0.01)

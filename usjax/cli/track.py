@@ -77,7 +77,7 @@ def _report_strain(motion: "Motion") -> None:
         )
         return
     if not motion.on_moving_tissue:
-        print("The contour does not lie on moving tissue, as it stands still: check it in reference.png")
+        print("The contour hardly moves, so it may not lie on the wall: check it in reference.png")
     print(f"Confidence in the wall: {motion.wall_confidence:.2f}")
     reasons = motion.without_strain()
     for reason, fate in ("not tracked", "so left out of"), ("too uncertain", "but counted in"):
