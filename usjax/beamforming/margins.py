@@ -48,9 +48,9 @@ def side_margin(acquisition: Acquisition, grid: Grid | PolarGrid) -> Float[np.nd
     for side, end in (-1, positions[positions[:, 0].argmin()]), (1, positions[positions[:, 0].argmax()]):
         paths = np.asarray(waves.arrival(end + wavelength * np.array([[0, 1], [1, 1], [0, 2]])))
         across, down = (paths[:, 1:] - paths[:, :1]).T
-        angle = min(np.arctan2(side * across, down).max() + _DIFFRACTION, np.pi / 2)
-        # One wave may lean inwards, but diffraction still insonifies all that lies under the array.
-        inwards = np.array([-side * np.cos(angle := max(angle, _DIFFRACTION)), np.sin(angle)])
+        # A lone wave may lean inwards, but all that lies under the array is kept.
+        angle = np.clip(np.arctan2(side * across, down).max(), 0, np.pi / 2 - _DIFFRACTION) + _DIFFRACTION
+        inwards = np.array([-side * np.cos(angle), np.sin(angle)])
         margin = np.minimum(
             margin, (points - end) @ inwards + _SPILL_WAVELENGTHS * wavelength, dtype=np.float32
         )

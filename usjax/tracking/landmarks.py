@@ -52,7 +52,7 @@ def fit_wall(
     """
     brightness, given, sizes = _read(frame, landmarks, spacing, sector)
     sides = [resample_contour(arch / sizes, sizes, SIDE_POINTS) for arch in _fit_sides(brightness, given)[0]]
-    return np.clip(np.concatenate([sides[0][:0:-1], sides[1]]), 0, np.array(np.shape(frame)) - 1)
+    return np.clip(np.concatenate([sides[0][:0:-1], sides[1]]), 0, np.array(np.asarray(frame).shape) - 1)
 
 
 def better_landmarks(
@@ -67,7 +67,7 @@ def better_landmarks(
         return None
     scores = [_fit_sides(brightness, given + each[:, None] * moves)[1] for each in choices]
     best = choices[np.argmax(scores - _GAIN * choices.sum(axis=1))]
-    moved = np.clip((given + best[:, None] * moves) / sizes, 0, np.array(np.shape(frame)) - 1)
+    moved = np.clip((given + best[:, None] * moves) / sizes, 0, np.array(np.asarray(frame).shape) - 1)
     return moved if best.any() else None
 
 

@@ -145,7 +145,9 @@ def flow_maps(
             sums, frames.beams, frames.directions, steps, nyquist, len(starts), plan.length, scales
         )
         cutoff = float(found.cutoff)
-        if is_swamped := bool(ranks) and options.rank is None and cutoff > _HIGHEST_CUTOFF * nyquist:
+        # A narrow notch near the Nyquist limit, as for a tone of interference, leaves room enough.
+        is_wide = options.rank is None and 3 * max(ranks, default=0) >= plan.length
+        if is_swamped := is_wide and cutoff > _HIGHEST_CUTOFF * nyquist:
             found = _blank(found, nyquist)
         if gate is not None:
             pieces = gate.less_lobes(pieces, sums.blood.power, np.asarray(found.true_share))
