@@ -152,7 +152,7 @@ def test_fine_sharp_speckle_with_no_text_is_shown(speed, count):
 
 @pytest.mark.parametrize("lossy", [False, True])
 def test_a_name_that_moves_across_a_doppler_jet_is_hidden(sample_data, lossy):
-    """After noise and compression, the network is sure of it in only one pair of frames."""
+    """After noise and compression, part of it is found in the whole clip, and the rest only beside that."""
     frames = (2.5 * usjax.load_cine(sample_data / "cines/jpeg-ls-Palette.dcm").frames).clip(0, 255)
     words = Inscription("Vavoho Gehe", "DejaVuSansMono-BoldOblique", 17, (321, 159), speed=(0, -5))
     words.burn(frames := frames.astype(np.uint8), Ink(words.levels_behind(frames)))

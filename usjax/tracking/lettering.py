@@ -108,11 +108,13 @@ def _paths_of_moving_text(clip: ReducedClip, shown: Mask, reach: int) -> Mask:
     seldom all of it, or in every pair. So it is followed both ways in time for as long as it is probable, and
     the box carries the letters that any pair shows along the path.
     """
+    # Beside text that is already hidden, it is likely the rest of the same words.
+    least = np.where(dilated(~shown, 2 * reach + 1), SURE, SURE_IN_A_PAIR)
 
     @functools.cache
     def judged(first: int) -> tuple[Mask, Mask, Mask]:
         pair = Logits(clip.excerpt(first, first + 2)).contrast
-        return pair > POSSIBLE, pair > PROBABLE, (pair > SURE_IN_A_PAIR) & shown
+        return pair > POSSIBLE, pair > PROBABLE, (pair > least) & shown
 
     firsts = [*range(0, len(clip.frames) - 2, 2), len(clip.frames) - 2]
     paths = np.zeros(clip.frames.shape[1:], bool)
